@@ -1,0 +1,33 @@
+"""The activations that an op can apply as it stores its result."""
+
+import math
+import numbers
+from typing import NamedTuple, TypeAlias
+
+NAMES = ("relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "tanh", "hardswish")
+"""In the order of activation.glsl, where 0 is no activation."""
+
+ActivationLike: TypeAlias = str | tuple[str, float] | None
+
+
+class Activation(NamedTuple):
+    name: str | None = None
+    slope: float = 0.0
+
+    @property
+    def constants(self) -> dict[str, float]:
+        return {"ACTIVATION": NAMES.index(self.name) + 1 if self.name else 0, "SLOPE": self.slope}
+
+
+def parse(op: str, value: object) -> Activation:
+    match value:
+        case None:
+            return Activation()
+        case str(name) if name in NAMES:
+            return Activation(name, 0.01 if name == "leaky_relu" else 0.0)
+        case ["leaky_relu", numbers.Real() as slope] if math.fabs(slope) < 3e38:
+            return Activation("leaky_relu", float(slope))
+    raise ValueError(
+        f'{op}: activation must be one of {", ".join(NAMES)}, or ("leaky_relu", slope); '
+        f"got {value!r}"
+    )

@@ -1,0 +1,1 @@
+"""Convolution: from a call, through a problem and a config, to dispatches."""

@@ -1,0 +1,91 @@
+"""Depthwise convolution, with any channel multiplier."""
+
+import math
+from dataclasses import dataclass, replace
+
+from vkconv.conv import phases
+from vkconv.conv.divide import Shape, max_terms
+from vkconv.conv.kernels.base import ranked
+from vkconv.conv.kernels.strip import Stripped, fits_one_step, step_s
+from vkconv.conv.packing import Layout, Packing, Rearrangement
+from vkconv.conv.piece import Piece
+from vkconv.conv.policy import Target
+from vkconv.conv.problem import Problem, Triple
+from vkconv.schedule import SPAN_LIMIT, ceil_div, shader
+from vkrt import Dispatch
+
+_MAX_CHANNELS = 65535
+
+
+@dataclass(frozen=True, kw_only=True)
+class Depthwise(Stripped):
+    """It treats the groups as the channels of one group, and never cuts them."""
+
+    algorithm = "depthwise"
+
+    def shape(self, layout: Layout) -> Shape:
+        return Shape(self.grid, self.work, k_block=_MAX_CHANNELS)
+
+    def grid(self, piece: Piece) -> Triple:
+        return self.workgroups(piece), ceil_div(len(piece.y_channels), self.block_k), 1
+
+    def work(self, piece: Piece) -> float:
+        return 4 * piece.pixels * len(piece.y_channels) * piece.taps + piece.traffic
+
+    def cost(self, problem: Problem, target: Target) -> float:
+        total = 0.0
+        for piece in phases.pieces(problem):
+            width, rows = self.width(piece), piece.taps // step_s(piece)
+            channel = rows * (10 * self.columns(piece) + step_s(piece) * (width + 1)) + 20 * width
+            invocations = math.prod(self.grid(piece)) * self.invocations
+            total += invocations * (self.thread_k * channel + 200) / target.cores
+        return total
+
+    def packing(self, problem: Problem) -> Packing:
+        # With one input channel a group, plain weights are [k][taps], transposed or not.
+        packing = Rearrangement.of(problem, Layout(self.block_k))
+        return replace(packing, shape=(1, 1, problem.groups * problem.k), transposed=False)
+
+    def dispatch(self, piece: Piece, layout: Layout) -> Dispatch:
+        channels = len(piece.y_channels)
+        joined = replace(piece, groups=range(1), k=range(channels), shape=(1, 1, channels))
+        constants = self._constants(piece) | {
+            "MULTIPLIER": len(piece.k),
+            "STEP_R": piece.axes[1].taps if fits_one_step(piece) else 1,
+            "RAGGED": channels % self.block_k != 0,
+        }
+        dispatch = self._dispatch(
+            joined,
+            layout,
+            shader("depthwise", half=piece.y.itemsize == 2),
+            constants,
+            invocations=self.invocations,
+            subgroup_size=self.subgroup_size,
+            w_stride=piece.taps * layout.block,
+            y_run=self._y_run(joined, channels),
+        )
+        return replace(dispatch, reads={**dispatch.reads, "x": piece.x_span()})
+
+
+def refusal(problem: Problem, target: Target) -> str | None:
+    if problem.c != 1:
+        return f"it needs one input channel in each group, and these have {problem.c}"
+    image_bytes = 4 * max(problem.x_count, problem.y_count) // max(problem.batch, 1)
+    if (
+        problem.taps > max_terms(target.info)
+        or problem.groups * problem.k > _MAX_CHANNELS
+        or image_bytes > SPAN_LIMIT
+    ):
+        return "the filter, the channels or one image are too large for it"
+    return None
+
+
+def configs(problem: Problem, target: Target) -> list[Depthwise]:
+    if target.lanes > 1:
+        strips = [(1, 7), (1, 14)]
+    elif problem.x_channels_last:
+        strips = [(4, 2), (4, 1)]
+    else:
+        strips = [(1, 4), (1, 2)]
+    found = (Depthwise(lanes=target.lanes, thread_k=k, thread_p=p) for k, p in strips)
+    return ranked(found, problem, target)

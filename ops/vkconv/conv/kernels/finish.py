@@ -1,0 +1,48 @@
+"""The epilogue as a dispatch of its own: for split sums, and for outputs that no term reaches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vkconv.conv import phases
+from vkconv.conv.divide import Shape, divide
+from vkconv.conv.piece import Piece, View
+from vkconv.conv.problem import Problem, Triple
+from vkconv.schedule import Schedule, ceil_div, shader
+from vkrt import DeviceInfo, Dispatch
+
+_INVOCATIONS = 64
+
+
+def unreached(problem: Problem, pieces: Sequence[Piece], info: DeviceInfo) -> Schedule:
+    """If the pieces leave outputs out, give all outputs the value of an empty sum first."""
+    if not problem.y_count or sum(piece.pixels for piece in pieces) == problem.pixels:
+        return Schedule([])
+    whole = phases.whole(replace(problem, c=1, padding_mode="zeros"))
+    unread = replace(whole.y, channels=problem.groups)
+    parts = divide(replace(whole, x=unread), Shape(_grid, lambda part: part.traffic), info)
+    return Schedule([_dispatch(part, 0) for part in parts])
+
+
+def summed(problem: Problem, operand: str, splits: int) -> Schedule:
+    """Add up partial results, which lie in `operand` like one with `splits` times the channels."""
+    whole = phases.whole(replace(problem, c=splits * problem.k, padding_mode="zeros"))
+    partials = View(operand, splits * problem.k, problem.output, problem.y_channels_last, 4)
+    return Schedule([_dispatch(replace(whole, x=partials).flattened(), splits)])
+
+
+def _grid(piece: Piece) -> Triple:
+    return ceil_div(piece.pixels, _INVOCATIONS), len(piece.k), len(piece.groups)
+
+
+def _dispatch(piece: Piece, splits: int) -> Dispatch:
+    ending, reads = piece.ending(1)
+    return Dispatch(
+        shader=shader("finish", half=piece.y.itemsize == 2),
+        constants=piece.constants() | ending | {"SPLITS": splits},
+        invocations=_INVOCATIONS,
+        arguments=piece.arguments(),
+        reads=reads | ({"x": piece.x_span()} if splits else {}),
+        writes={"y": piece.y_span(piece.y)},
+        grid=_grid(piece),
+        work=piece.traffic,
+    )

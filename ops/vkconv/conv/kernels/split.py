@@ -1,0 +1,68 @@
+"""A split reduction, for problems with too few blocks to fill the device.
+
+Splitting the input channels is a grouped convolution, whose packed weights are the very same
+bytes. The groups' results go to a workspace, and are then added in a fixed order.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from vkconv.conv.kernels import direct, finish
+from vkconv.conv.kernels.base import Config, ranked
+from vkconv.conv.kernels.block import Blocked
+from vkconv.conv.packing import Packing, Rearrangement
+from vkconv.conv.policy import Target
+from vkconv.conv.problem import Epilogue, Problem
+from vkconv.schedule import Schedule
+from vkrt import DeviceInfo
+
+_MAX_OUTPUTS = 1 << 19  # With 32 splits, a workspace of 64 MiB.
+_MIN_TERMS = 64  # In a split.
+_DISPATCH_COST = 500_000  # A barrier and a launch: about 3 µs of a core.
+
+
+@dataclass(frozen=True)
+class Split(Config):
+    multiply: Blocked
+    splits: int
+
+    algorithm = "split"
+
+    def __str__(self) -> str:
+        return f"{self.multiply} split {self.splits}"
+
+    def cost(self, problem: Problem, target: Target) -> float:
+        traffic = 8 * self.splits * problem.y_count * target.policy.byte_cost / target.cores
+        return self.multiply.cost(_grouped(problem, self.splits), target) + traffic + _DISPATCH_COST
+
+    def packing(self, problem: Problem) -> Packing:
+        layout = self.multiply.layout(problem.c // self.splits, problem.k, problem.x_channels_last)
+        return Rearrangement.of(problem, layout)
+
+    def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
+        grouped = _grouped(problem, self.splits)
+        multiplying = self.multiply.schedule(grouped, info).renamed(y="splits")
+        workspace = Schedule([], {"splits": 4 * grouped.y_count})
+        return workspace + multiplying + finish.summed(problem, "splits", self.splits)
+
+
+def refusal(problem: Problem, target: Target) -> str | None:
+    if problem.groups > 1 or problem.transposed:
+        return "it takes neither groups nor transposed problems"
+    if problem.y_count > _MAX_OUTPUTS or problem.k > 65535:
+        return "there are outputs enough to fill the device"
+    return None
+
+
+def configs(problem: Problem, target: Target) -> list[Split]:
+    found = direct.configs(problem, target)
+    blocked = [c for c in found if isinstance(c, Blocked) and c.algorithm == found[0].algorithm]
+    most = math.gcd(problem.c, 32)
+    counts = [
+        n for n in (2, 4, 8, 16, 32) if n <= most and problem.c // n * problem.taps >= _MIN_TERMS
+    ]
+    return ranked((Split(config, n) for config in blocked for n in counts), problem, target)
+
+
+def _grouped(problem: Problem, splits: int) -> Problem:
+    return replace(problem, groups=splits, c=problem.c // splits, y_size=4, epilogue=Epilogue())

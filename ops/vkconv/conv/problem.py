@@ -1,0 +1,73 @@
+"""A convolution as a frozen value: all that decides which work is done, and no data."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from vkconv.activations import Activation
+
+Triple: TypeAlias = tuple[int, int, int]
+"""Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
+
+AXIS_LIMIT = 1 << 30  # Shaders keep coordinates in signed 32-bit integers.
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")  # In the order of piece.glsl.
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What happens to a finished sum. The sizes are bytes per element, or 0 for no such operand."""
+
+    bias_size: int = 0
+    residual_size: int = 0
+    activation: Activation = field(default_factory=Activation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """`c` and `k` are the input and output channels of one group."""
+
+    batch: int
+    c: int
+    k: int
+    image: Triple
+    output: Triple
+    groups: int = 1
+    filter: Triple = (1, 1, 1)
+    stride: Triple = (1, 1, 1)
+    dilation: Triple = (1, 1, 1)
+    before: Triple = (0, 0, 0)
+    after: Triple = (0, 0, 0)
+    """Padding. In a transposed problem it crops the output."""
+    padding_mode: str = "zeros"
+    transposed: bool = False
+    x_channels_last: bool = False
+    y_channels_last: bool = False
+    x_size: int = 4
+    w_size: int = 4
+    y_size: int = 4
+    """Bytes per element."""
+    may_round: bool = False
+    """Whether float32 operands may be rounded to float16."""
+    epilogue: Epilogue = Epilogue()
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.filter)
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * math.prod(self.output)
+
+    @property
+    def x_count(self) -> int:
+        return self.batch * self.groups * self.c * math.prod(self.image)
+
+    @property
+    def y_count(self) -> int:
+        return self.pixels * self.groups * self.k
+
+    @property
+    def flops(self) -> int:
+        """Useful ones: a transposed problem's inserted zeros do not count."""
+        places = math.prod(self.image if self.transposed else self.output)
+        return 2 * self.batch * places * self.groups * self.k * self.c * self.taps

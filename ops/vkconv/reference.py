@@ -1,0 +1,112 @@
+"""Convolution by its definition, in float64 on the host, to check results against.
+
+It shares no code with the kernels' planning, and the tests hold it to onnxruntime.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+
+TOLERANCE = {4: 1e-5, 2: 2e-3}
+"""The most `error` that a result may have, by the bytes of the narrowest type involved."""
+
+_NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda v: np.maximum(v, 0),
+    "relu6": lambda v: np.clip(v, 0, 6),
+    "leaky_relu": lambda v: np.where(v < 0, 0.01 * v, v),
+    "silu": lambda v: v * np.exp(-np.logaddexp(0, -v)),
+    "gelu": lambda v: v / 2 * np.vectorize(math.erfc, otypes=[float])(-v / math.sqrt(2)),
+    "sigmoid": lambda v: np.exp(-np.logaddexp(0, -v)),
+    "tanh": np.tanh,
+    "hardswish": lambda v: v * np.clip(v + 3, 0, 6) / 6,
+}
+
+
+def error(result: ArrayLike, expected: ArrayLike) -> float:
+    """‖result − expected‖ / ‖expected‖. A wrong shape, or a value that is not finite, gives ∞."""
+    got, wanted = np.asarray(result, np.float64), np.asarray(expected, np.float64)
+    if got.shape != wanted.shape or not np.isfinite(got).all():
+        return math.inf
+    return float(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1))
+
+
+def conv(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    output_padding: Any = 0,
+    transposed: bool = False,
+    activation: str | tuple[str, float] | None = None,
+    residual: ArrayLike | None = None,
+    padding_mode: str = "zeros",
+    channels_last: bool = False,
+) -> Array:
+    """Any of the convolution ops, for a batched x. The weight's shape tells the rank."""
+    x, w = np.asarray(x, np.float64), np.asarray(weight, np.float64)
+    x = np.moveaxis(x, -1, 1) if channels_last else x
+    rank = w.ndim - 2
+    stride, dilation = np.broadcast_to(stride, rank), np.broadcast_to(dilation, rank)
+    reach = dilation * (np.array(w.shape[2:]) - 1) + 1
+    pads = _pads(padding, np.array(x.shape[2:]), reach, stride)
+    if transposed:
+        size = (np.array(x.shape[2:]) - 1) * stride + reach + output_padding
+        y = _scatter(x, w, size, stride, dilation, groups)
+        y = y[(..., *(slice(a, n - b) for (a, b), n in zip(pads, size, strict=True)))]
+    else:
+        mode: Any = _NUMPY_MODES[padding_mode]
+        x = np.pad(x, [(0, 0), (0, 0), *pads], mode)
+        y = _gather(x, w, (x.shape[2:] - reach) // stride + 1, stride, dilation, groups)
+    if bias is not None:
+        y = y + np.asarray(bias, np.float64).reshape(-1, *[1] * rank)
+    y = np.moveaxis(y, 1, -1) if channels_last else y
+    return activate(y if residual is None else y + np.asarray(residual, np.float64), activation)
+
+
+def activate(v: Array, activation: str | tuple[str, float] | None) -> Array:
+    if isinstance(activation, tuple):
+        return np.where(v < 0, activation[1] * v, v)
+    return _ACTIVATIONS[activation](v) if activation else v
+
+
+def _pads(padding: Any, size: Any, reach: Any, stride: Any) -> list[Sequence[int]]:
+    if padding == "same":
+        totals = np.maximum(0, (size - 1) // stride * stride + reach - size)
+        return [(total // 2, (total + 1) // 2) for total in totals]
+    per_axis = [0 if padding == "valid" else padding] if np.isscalar(padding) else list(padding)
+    return [tuple(np.broadcast_to(item, 2)) for item in per_axis * (len(size) // len(per_axis))]
+
+
+def _window(tap: Sequence[int], count: Any, stride: Any, dilation: Any) -> tuple[Any, ...]:
+    """The places that one tap meets, as an index."""
+    axes = zip(tap, count, stride, dilation, strict=True)
+    return (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, s, d in axes))
+
+
+def _gather(x: Array, w: Array, size: Any, stride: Any, dilation: Any, groups: int) -> Array:
+    n, k, c, pixels = len(x), len(w) // groups, w.shape[1], math.prod(size)
+    y = np.zeros((n, groups, k, pixels))
+    for tap in np.ndindex(w.shape[2:]):
+        seen = x[_window(tap, size, stride, dilation)].reshape(n, groups, c, pixels)
+        y += np.ascontiguousarray(w[(..., *tap)]).reshape(groups, k, c) @ seen
+    return y.reshape(n, groups * k, *size)
+
+
+def _scatter(x: Array, w: Array, size: Any, stride: Any, dilation: Any, groups: int) -> Array:
+    n, c, k, image = len(x), len(w) // groups, w.shape[1], x.shape[2:]
+    y = np.zeros((n, groups * k, *size))
+    inputs = x.reshape(n, groups, c, math.prod(image))
+    for tap in np.ndindex(w.shape[2:]):
+        spread = np.ascontiguousarray(w[(..., *tap)].reshape(groups, c, k).mT) @ inputs
+        y[_window(tap, image, stride, dilation)] += spread.reshape(n, groups * k, *image)
+    return y

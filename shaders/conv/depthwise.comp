@@ -1,0 +1,54 @@
+#version 460
+// Depthwise convolution: output channel k reads input channel k / MULTIPLIER alone.
+//
+// An invocation sums a strip of outputs (strip.glsl). Workgroup (x, y) has strips x and channel
+// block y. The piece is given as one group with K channels, and the weights are packed as
+// [channel block][tap][channel].
+//
+// Limits: STEP_R is 1, or it is R and STEP_S is S.
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#include "piece.glsl"
+#include "epilogue.glsl"
+#include "strip.glsl"
+
+layout(constant_id = 50) const uint MULTIPLIER = 1;
+layout(constant_id = 51) const uint STEP_R = 1;
+layout(constant_id = 52) const bool RAGGED = false;  // Whether BLOCK_K fails to divide K.
+
+float load_own_input(Row row, uint j, int column) {
+    float own;
+    [[unroll]] for (uint lane = 0; lane < LANES; lane++) {
+        const uint k = RAGGED ? min(channel_of(j, lane), K - 1) : channel_of(j, lane);
+        const float other = load_unmasked(row, k / MULTIPLIER, column);
+        own = lane == 0 || lane == own_lane() ? other : own;
+    }
+    return masked(own, row, column);
+}
+
+void main() {
+    locate_strip();
+
+    uint first_tap = 0;
+    do {
+        const Address rows = advance(w, 4 * (gl_WorkGroupID.y * w_stride + first_tap * BLOCK_K));
+        [[unroll]] for (uint r = 0; r < STEP_R; r++) {
+            const Row row = locate_row(first_tap + r * S);
+            [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
+                [[unroll]] for (uint s = 0; s < STEP_S; s++) {
+                    const float weight = load_weight(rows, r * S + s, j);
+                    [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+                        const float value = load_own_input(row, j, column_of(p, s));
+                        sums[j * THREAD_P + p] = fma(weight, value, sums[j * THREAD_P + p]);
+                    }
+                }
+            }
+        }
+    } while ((first_tap += STEP_R * STEP_S) < TAPS);
+
+    finish_strip();
+}

@@ -1,0 +1,27 @@
+#version 460
+// The epilogue on its own: adds up SPLITS partial sums in order, and finishes the total.
+// With none, it gives the outputs that no term reaches.
+//
+// x holds the partial sums as SPLITS × K channels. An invocation has one output: workgroup
+// (x, y, z) has pixels x of channel y in group z.
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+
+#include "piece.glsl"
+#include "epilogue.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 40) const uint SPLITS = 0;
+
+void main() {
+    if (gl_GlobalInvocationID.x >= N * extent.x * extent.y * extent.z) return;
+    const uvec4 pixel = unravel(gl_GlobalInvocationID.x, extent);
+    const uint k = gl_WorkGroupID.z * K + gl_WorkGroupID.y;
+    const uint first = x_image(pixel.w) + x_place(window_corner(pixel.xyz));
+
+    float sum = 0;
+    [[unroll]] for (uint i = 0; i < SPLITS; i++) sum += load(x, first + x_channel(i * K + k), false);
+    finish_run(y_pixel(pixel) + y_channel(k), vec4(sum), load_bias(k));
+}

@@ -1,0 +1,143 @@
+#version 460
+// The three transforms of Winograd's F(M×M, 3×3), for M = 2 or 4. Between those of the input and
+// the output, a direct kernel multiplies: a 1×1 convolution with a group for each of the SIDE²
+// points, and a pixel for each tile.
+//
+//   WEIGHTS  w, plain          → y as [point][k][c]
+//   INPUT    x                 → y as [point][c][tile]
+//   OUTPUT   x, the products   → y, through the epilogue
+//
+// An invocation has one tile of one channel. As in strip.glsl, with LANES = 1 a workgroup has many
+// tiles (x) of channel y, and with more it has tile x of the LANES channels of block y. The
+// products are then [tile][point][k] and not [point][k][tile]. `w_stride` is the tiles' pitch.
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#include "piece.glsl"
+#include "epilogue.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 40) const uint STAGE = 0;
+layout(constant_id = 41) const uint M = 4;
+layout(constant_id = 42) const uint LANES = 1;
+layout(constant_id = 43) const bool RAGGED = false;  // Whether LANES fails to divide the channels.
+
+const uint WEIGHTS = 0, INPUT = 1, OUTPUT = 2;
+const uint SIDE = M + 2;
+
+// The points are 0, ±A, ±B and ∞, or for M = 2 they are 0, ±1 and ∞. These A and B are exact in
+// binary, and lose about half as much precision as the usual 1 and 2.
+const float A = 0.625, B = 1.5, A2 = A * A, B2 = B * B;
+
+#define Line float[6]
+
+Line weights_line(Line g) {
+    if (M == 2) return Line(-g[0], (g[0] + g[2] + g[1]) / 2, (g[0] + g[2] - g[1]) / 2, g[2], 0, 0);
+    const float even_a = g[0] + A2 * g[2], scale_a = 1 / (2 * A2 * (A2 - B2));
+    const float even_b = g[0] + B2 * g[2], scale_b = 1 / (2 * B2 * (B2 - A2));
+    return Line(g[0] * (1 / (A2 * B2)), (even_a + A * g[1]) * scale_a, (even_a - A * g[1]) * scale_a,
+                (even_b + B * g[1]) * scale_b, (even_b - B * g[1]) * scale_b, g[2]);
+}
+
+Line input_line(Line d) {
+    if (M == 2) return Line(d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1], 0, 0);
+    const float even_a = d[4] - B2 * d[2], odd_a = A * (d[3] - B2 * d[1]);
+    const float even_b = d[4] - A2 * d[2], odd_b = B * (d[3] - A2 * d[1]);
+    return Line(A2 * B2 * d[0] - (A2 + B2) * d[2] + d[4], even_a + odd_a, even_a - odd_a,
+                even_b + odd_b, even_b - odd_b, A2 * B2 * d[1] - (A2 + B2) * d[3] + d[5]);
+}
+
+Line output_line(Line m) {
+    if (M == 2) return Line(m[0] + m[1] + m[2], m[1] - m[2] + m[3], 0, 0, 0, 0);
+    const float even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
+    return Line(m[0] + even_a + even_b, A * odd_a + B * odd_b, A2 * even_a + B2 * even_b,
+                A2 * A * odd_a + B2 * B * odd_b + m[5], 0, 0);
+}
+
+float tile[6][6];
+
+// Transform the rows and transpose; twice makes the 2D transform. What is not used costs nothing.
+void transform() {
+    [[unroll]] for (uint pass = 0; pass < 2; pass++) {
+        const float old[6][6] = tile;
+        [[unroll]] for (uint i = 0; i < 6; i++) {
+            const Line line = STAGE == WEIGHTS ? weights_line(old[i])
+                            : STAGE == INPUT   ? input_line(old[i]) : output_line(old[i]);
+            [[unroll]] for (uint j = 0; j < 6; j++) tile[j][i] = line[j];
+        }
+    }
+}
+
+#define FOR_SQUARE(side) \
+    [[unroll]] for (uint i = 0; i < side; i++) [[unroll]] for (uint j = 0; j < side; j++)
+
+uint own_lane() { return LANES == 1 ? 0 : gl_SubgroupInvocationID; }
+uint channel_of(uint lane, uint count) {
+    const uint channel = gl_WorkGroupID.y * LANES + lane;
+    return RAGGED ? min(channel, count - 1) : channel;
+}
+
+// x[index + channel · step] for the invocation's channel, from addresses that no lane differs in.
+float load_own(uint index, uint step, uint count) {
+    float own;
+    [[unroll]] for (uint lane = 0; lane < LANES; lane++) {
+        const float other = load(x, index + channel_of(lane, count) * step, X_HALF);
+        own = lane == 0 || lane == own_lane() ? other : own;
+    }
+    return own;
+}
+
+void transform_weights() {
+    const uint filter_index = gl_WorkGroupID.y * C + gl_GlobalInvocationID.x;
+    if (gl_GlobalInvocationID.x >= C) return;
+    FOR_SQUARE(3) tile[i][j] = load(w, 9 * filter_index + 3 * i + j, X_HALF);
+    transform();
+    FOR_SQUARE(SIDE) store(y, (i * SIDE + j) * K * C + filter_index, tile[i][j], false);
+}
+
+void transform_input(uint index, uvec4 first) {
+    FOR_SQUARE(SIDE) {
+        // A tile that sticks out of the piece must not mix in what lies there.
+        const uvec2 wanted = first.xy + uvec2(j, i), place = min(wanted, extent.xy + 1);
+        const ivec3 at = window_corner(uvec3(place, 0));
+        const float value = load_own(x_image(first.w) + x_place(source(at)), x_channel(1), C);
+        const bool needed = wanted == place, inside = has_value(at);
+        tile[i][j] = needed && inside ? value : 0;
+    }
+    transform();
+    const uint c = gl_WorkGroupID.y * LANES + own_lane();
+    if (c < C) FOR_SQUARE(SIDE) store(y, ((i * SIDE + j) * C + c) * w_stride + index, tile[i][j], false);
+}
+
+void transform_output(uint index, uvec4 first) {
+    FOR_SQUARE(SIDE) {
+        const uint point = i * SIDE + j;
+        tile[i][j] = LANES == 1 ? load_own(point * K * w_stride + index, w_stride, K)
+                                : load_own((index * SIDE * SIDE + point) * K, 1, K);
+    }
+    transform();
+    const uint k = gl_WorkGroupID.y * LANES + own_lane();
+    const vec4 biases = load_bias(min(k, K - 1));
+    FOR_SQUARE(M) {
+        const uvec4 pixel = first + uvec4(j, i, 0, 0);
+        const bool inside = all(lessThan(uvec3(pixel.xy, k), uvec3(extent.xy, K)));
+        if (inside) finish_run(y_pixel(pixel) + y_channel(k), vec4(tile[i][j]), biases);
+    }
+}
+
+void main() {
+    FOR_SQUARE(6) tile[i][j] = 0;
+    if (STAGE == WEIGHTS) {
+        transform_weights();
+        return;
+    }
+    const uvec3 tiles = uvec3((extent.xy + M - 1) / M, 1);
+    const uint index = LANES == 1 ? gl_GlobalInvocationID.x : gl_WorkGroupID.x;
+    if (LANES == 1 && index >= N * tiles.x * tiles.y) return;
+    const uvec4 first = unravel(index, tiles) * uvec4(M, M, 1, 1);
+    if (STAGE == INPUT) transform_input(index, first);
+    else transform_output(index, first);
+}

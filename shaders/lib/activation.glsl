@@ -1,0 +1,47 @@
+// The activations. None overflows on a finite input, and each passes a NaN on.
+
+// Indices into NAMES in activations.py.
+const uint IDENTITY = 0, RELU = 1, RELU6 = 2, LEAKY_RELU = 3, SILU = 4, GELU = 5, SIGMOID = 6,
+           TANH = 7, HARDSWISH = 8;
+
+// Unlike clamp(), keeps a NaN. `precise` stops compilers from turning it back into min and max.
+float limit(float v, float low, float high) {
+    precise float limited = v < low ? low : v > high ? high : v;
+    return limited;
+}
+
+float sigmoid(float v) {
+    const float e = exp(-abs(v));
+    return isnan(v) ? v : (v < 0 ? e : 1) / (1 + e);
+}
+
+// The built-in overflows on some drivers, and is inexact near 0 on others.
+float stable_tanh(float v) {
+    const float e = exp(-2 * abs(v)), v2 = v * v;
+    const float series = v * (1 + v2 * (-1. / 3 + v2 * (2. / 15 + v2 * (-17. / 315))));
+    return abs(v) < 0.2 || isnan(v) ? series : sign(v) * (1 - e) / (1 + e);
+}
+
+// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun.
+float normal_cdf(float v) {
+    const float z = min(abs(v), 20) * sqrt(0.5), t = 1 / (1 + 0.3275911 * z);
+    const float series =
+        0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
+    const float tail = 0.5 * t * series * exp(-z * z);
+    return v < 0 ? tail : 1 - tail;
+}
+
+float activate(float v, uint kind, float slope) {
+    if (kind == RELU) {
+        precise float rectified = v < 0 ? 0 : v;
+        return rectified;
+    }
+    if (kind == RELU6) return limit(v, 0, 6);
+    if (kind == LEAKY_RELU) return v < 0 ? slope * v : v;
+    if (kind == SILU) return v * sigmoid(v);
+    if (kind == GELU) return v * normal_cdf(v);
+    if (kind == SIGMOID) return sigmoid(v);
+    if (kind == TANH) return stable_tanh(v);
+    if (kind == HARDSWISH) return v * (limit(v + 3, 0, 6) * (1. / 6));
+    return v;
+}

@@ -1,0 +1,68 @@
+// Tensors are reached by device address, and hold float32 or float16. Which of the two is a
+// specialization constant, so the choices below cost nothing once the pipeline is built.
+//
+// Without the HALF macro no 16-bit feature is used: float16 can be read, but not written.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+#ifdef HALF
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+
+#define Address uvec2
+
+layout(buffer_reference, buffer_reference_align = 4) buffer Floats { float v[]; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Floats2 { vec2 v[]; };
+layout(buffer_reference, buffer_reference_align = 16) buffer Floats4 { vec4 v[]; };
+layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint v[]; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Words2 { uvec2 v[]; };
+#ifdef HALF
+layout(buffer_reference, buffer_reference_align = 2) buffer Halves { float16_t v[]; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Halves4 { f16vec4 v[]; };
+#endif
+
+Address advance(Address base, uint bytes) {
+    uint carry;
+    base.x = uaddCarry(base.x, bytes, carry);
+    return Address(base.x, base.y + carry);
+}
+
+float load(Address base, uint index, bool is_half) {
+    if (!is_half) return Floats(base).v[index];
+#ifdef HALF
+    return float(Halves(base).v[index]);
+#else
+    index += base.x / 2 % 2;
+    const uint pair = Words(Address(base.x & ~3u, base.y)).v[index / 2];
+    return unpackHalf2x16(pair >> index % 2 * 16).x;
+#endif
+}
+
+// A run of 1, 2 or 4 elements in one access. The address and the index are aligned to the run.
+vec4 load_run(Address base, uint index, uint run, bool is_half) {
+    if (run == 1) return vec4(load(base, index, is_half), 0, 0, 0);
+    if (run == 2) {
+        if (is_half) return vec4(unpackHalf2x16(Words(base).v[index / 2]), 0, 0);
+        return vec4(Floats2(base).v[index / 2], 0, 0);
+    }
+    if (!is_half) return Floats4(base).v[index / 4];
+    const uvec2 pairs = Words2(base).v[index / 4];
+    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+}
+
+void store(Address base, uint index, float value, bool is_half) {
+    if (!is_half) Floats(base).v[index] = value;
+#ifdef HALF
+    else Halves(base).v[index] = float16_t(value);
+#endif
+}
+
+// A run of 1 or 4 elements.
+void store_run(Address base, uint index, uint run, vec4 values, bool is_half) {
+    if (run == 1) store(base, index, values.x, is_half);
+    else if (!is_half) Floats4(base).v[index / 4] = values;
+#ifdef HALF
+    else Halves4(base).v[index / 4] = f16vec4(values);
+#endif
+}

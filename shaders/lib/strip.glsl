@@ -1,0 +1,103 @@
+// An invocation's strip of outputs: THREAD_K channels by THREAD_P neighbours in one row.
+//
+// With LANES = 1, the invocations of a workgroup have different strips of the same channels. That
+// suits GPUs, which then fetch each weight once for all of them.
+//
+// With LANES > 1, the workgroup is one subgroup, whose lanes have different channels of the same
+// strip. That suits lavapipe, where a load from an address that differs among lanes is a slow
+// gather: here every address is the same in all lanes. An input becomes one broadcast, and LLVM
+// merges the lanes' loads of a weight into one vector load.
+//
+// lavapipe carries out such a load even where no lane is active. So no branch guards a load here,
+// every index is clamped instead, and loops test their condition at the end.
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 40) const uint LANES = 1;
+layout(constant_id = 41) const uint THREAD_K = 4;
+layout(constant_id = 42) const uint THREAD_P = 4;  // At most extent.x.
+layout(constant_id = 43) const uint STEP_S = 1;    // Taps of a row in one step. It divides S.
+layout(constant_id = 44) const uint HEAD = 0;      // A step's first and last columns, which alone
+layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
+
+const uint BLOCK_K = LANES * THREAD_K;
+
+uvec4 strip;       // Its first pixel.
+uint strip_start;  // The first of its pixels that no other strip has.
+float sums[THREAD_K * THREAD_P];
+
+// The last strip of a row moves left to be whole, and invocations past the end have no pixel.
+void locate_strip() {
+    const uvec3 strips = uvec3((extent.x + THREAD_P - 1) / THREAD_P, extent.yz);
+    const uint index = LANES == 1 ? gl_GlobalInvocationID.x : gl_WorkGroupID.x;
+    const uint count = N * strips.x * strips.y * strips.z;
+    strip = unravel(min(index, count - 1), strips);
+    const uint wanted = strip.x * THREAD_P;
+    strip.x = min(wanted, extent.x - THREAD_P);
+    strip_start = index < count ? wanted - strip.x : THREAD_P;
+    [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) sums[i] = 0;
+}
+
+// The invocation's j-th channel within its group, as it is in lane `lane`.
+uint channel_of(uint j, uint lane) { return gl_WorkGroupID.y * BLOCK_K + j * LANES + lane; }
+uint own_lane() { return LANES == 1 ? 0 : gl_SubgroupInvocationID; }
+
+// The weight for channel j, from packed rows of BLOCK_K channels.
+float load_weight(Address rows, uint row, uint j) {
+    const uint first = row * BLOCK_K + j * LANES;
+    if (LANES == 1 && THREAD_K % 4 == 0) return load_run(rows, first / 4 * 4, 4, false)[j % 4];
+    float own = load(rows, first, false);
+    [[unroll]] for (uint lane = 1; lane < LANES; lane++) {
+        const float other = load(rows, first + lane, false);
+        own = lane == own_lane() ? other : own;
+    }
+    return own;
+}
+
+// Tap s of pixel p is in this column of a step. Loads of the same column merge into one.
+int column_of(uint p, uint s) { return int(p) * STRIDE_W + int(s) * DILATION_W; }
+
+bool may_be_outside(int column) {
+    return column < int(HEAD) || column > column_of(THREAD_P - 1, STEP_S - 1) - int(TAIL);
+}
+
+// A row of x as a step reads it.
+struct Row {
+    uint start;
+    int first_column;
+    bool has_values;
+};
+
+Row locate_row(uint first_tap) {
+    const ivec3 at = window_corner(strip.xyz) + tap_shift(first_tap);
+    const bool in_height = has_value(at.y, x_size.y, PADDED_H);
+    const bool in_depth = has_value(at.z, x_size.z, PADDED_D);
+    return Row(x_image(strip.w) + x_place(ivec3(0, source(at).yz)), at.x, in_height && in_depth);
+}
+
+// An input, or for a padding zero a value nearby, which `masked` then drops.
+float load_unmasked(Row row, uint c, int column) {
+    const int at = source(row.first_column + column, x_size.x, may_be_outside(column));
+    return load(x, row.start + x_channel(c) + x_place(ivec3(at, 0, 0)), X_HALF);
+}
+
+float masked(float value, Row row, int column) {
+    const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
+    return row.has_values && in_width ? value : 0;
+}
+
+void finish_strip() {
+    const uint first = y_pixel(strip), pixel_step = y_pixel(uvec4(1, 0, 0, 0));
+    [[unroll]] for (uint j = 0; j < THREAD_K; j += Y_RUN_K) {
+        const uint k = channel_of(j, own_lane());
+        const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);
+        const vec4 biases = load_bias(channel);
+        [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_RUN_P) {
+            vec4 run = vec4(0);
+            [[unroll]] for (uint e = 0; e < Y_RUN; e++) {
+                run[e] = sums[(j + e % Y_RUN_K) * THREAD_P + p + e % Y_RUN_P];
+            }
+            const bool owned = p >= strip_start;
+            if (k < K && owned) finish_run(first + y_channel(channel) + p * pixel_step, run, biases);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+"""Compile the shaders whose sources changed (`make shaders`).
+
+A shader's `// variants:` line lists macros, and every subset of them is built. The SPIR-V is
+committed with a hash of its sources, so installing vkconv needs no compiler.
+"""
+
+import hashlib
+import itertools
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+SHADERS = Path(__file__).parents[1] / "shaders"
+MATRIX_GLSLANG = 13  # The first release with GL_KHR_cooperative_matrix.
+
+
+class Target(NamedTuple):
+    name: str
+    source: Path
+    macros: tuple[str, ...]
+    digest: str
+
+
+def targets(root: Path) -> Iterator[Target]:
+    for source in sorted(root.glob("*/*.comp")):
+        text = _with_includes(source, root / "lib")
+        listed = re.search(r"^// variants: (.*)", text, re.MULTILINE)
+        macros = listed[1].split() if listed else []
+        for count in range(len(macros) + 1):
+            for chosen in itertools.combinations(macros, count):
+                name = "-".join([source.stem, *chosen]).lower() + ".spv"
+                yield Target(name, source, chosen, hashlib.sha256(text.encode()).hexdigest())
+
+
+def stale(root: Path) -> list[Target]:
+    built = _manifest(root)
+    return [
+        target
+        for target in targets(root)
+        if built.get(target.name) != target.digest or not (root / "spv" / target.name).exists()
+    ]
+
+
+def build(root: Path) -> None:
+    compiler = shutil.which("glslang") or shutil.which("glslangValidator")
+    if not compiler or not shutil.which("spirv-val"):
+        sys.exit("glslang and spirv-val are needed: see docs/development.md")
+    version = subprocess.check_output([compiler, "--version"], text=True)
+    has_matrices = int(version.split(":")[2].split(".")[0]) >= MATRIX_GLSLANG
+
+    names = {target.name for target in targets(root)}
+    built = {name: digest for name, digest in _manifest(root).items() if name in names}
+    for orphan in {path.name for path in root.glob("spv/*.spv")} - names:
+        (root / "spv" / orphan).unlink()
+    try:
+        for target in stale(root):
+            if "GL_KHR_cooperative_matrix" in target.source.read_text("utf-8") and not has_matrices:
+                print(f"skipped {target.name}: it needs glslang {MATRIX_GLSLANG} or later")
+                continue
+            output = root / "spv" / target.name
+            flags = ["--quiet", "--target-env", "vulkan1.2", f"-I{root / 'lib'}", "-o", str(output)]
+            defines = [f"-D{macro}" for macro in target.macros]
+            subprocess.run([compiler, *flags, *defines, target.source], check=True)
+            subprocess.run(["spirv-val", "--target-env", "vulkan1.2", output], check=True)
+            built[target.name] = target.digest
+            print(f"built {target.name}")
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{Path(error.cmd[0]).name} failed")
+    finally:
+        (root / "spv/sources.json").write_text(json.dumps(built, indent=2, sort_keys=True) + "\n")
+
+
+def _manifest(root: Path) -> dict[str, str]:
+    path = root / "spv/sources.json"
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def _with_includes(path: Path, library: Path) -> str:
+    return re.sub(
+        r'^#include "(.*)"',
+        lambda match: _with_includes(library / match[1], library),
+        path.read_text("utf-8"),
+        flags=re.MULTILINE,
+    )
+
+
+if __name__ == "__main__":
+    build(SHADERS)

@@ -1,0 +1,132 @@
+"""The one door to Vulkan: a struct builder and a checked call.
+
+Only the `vulkan` package's raw `ffi` and `lib` are used. Its wrappers are some 50 times slower,
+let nested pointers dangle, and have hundreds of constants that are missing or wrong.
+"""
+
+import functools
+import re
+import weakref
+from typing import Any, TypeAlias
+
+from vkrt.errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
+
+CData: TypeAlias = Any
+
+ffi: Any
+lib: Any
+try:
+    import vulkan
+except OSError:  # No loader. Importing must still work; `require_loader` tells the user.
+    ffi = lib = None
+else:
+    ffi, lib = vulkan.ffi, vulkan.lib
+
+_WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z])")
+_children: weakref.WeakKeyDictionary[CData, list[Any]] = weakref.WeakKeyDictionary()
+_extensions: dict[str, CData] = {}
+
+
+def require_loader() -> None:
+    if lib is None:
+        raise NoDeviceError(
+            "the Vulkan loader is not installed. Install libvulkan1 (Debian, Ubuntu), "
+            "vulkan-loader (Fedora), vulkan-loader and molten-vk (Homebrew), "
+            "or your GPU's driver (Windows)"
+        )
+
+
+def call(name: str, *args: Any) -> Any:
+    """Call a Vulkan function, and turn a failure into an exception."""
+    result = (_extensions.get(name) or getattr(lib, name))(*args)
+    if result and result < 0:
+        raise failure(name, result)
+    return result
+
+
+def failure(name: str, result: int) -> Error:
+    code = ffi.string(ffi.cast("VkResult", result))
+    if result == lib.VK_ERROR_DEVICE_LOST:
+        return DeviceLostError(
+            f"the device was lost ({name} returned {code}), and its tensors with it. The driver "
+            "crashed or its watchdog fired; restart the program"
+        )
+    if "MEMORY" in code or result == lib.VK_ERROR_TOO_MANY_OBJECTS:
+        return OutOfMemoryError(f"the driver is out of memory ({name} returned {code})")
+    return Error(f"{name} failed with {code}")
+
+
+def load_extension(instance: CData, name: str) -> None:
+    """Make a function that the loader does not export known to `call`."""
+    _extensions[name] = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(instance, name.encode()))
+
+
+def struct(name: str, /, **fields: Any) -> CData:
+    """A pointer to a new struct, with its `sType` set. It keeps alive all that it points to.
+
+    A string becomes a C string and a list becomes an array.
+    """
+    pointer = ffi.new(f"{name} *")
+    members = _members(name)
+    if "sType" in members:
+        pointer.sType = _structure_type(name)
+    held = _children[pointer] = []
+    for field, value in fields.items():
+        setattr(pointer, field, _convert(members[field], value, held))
+    return pointer
+
+
+def chain(*structs: CData) -> CData:
+    """Link structs through `pNext`, and return the first."""
+    for head, tail in zip(structs, structs[1:], strict=False):
+        head.pNext = tail
+        _children[head].append(tail)
+    return structs[0]
+
+
+def output(ctype: str, name: str, *args: Any) -> Any:
+    """Call a function whose last argument receives one value, and return that value."""
+    pointer = ffi.new(f"{ctype} *")
+    call(name, *args, pointer)
+    return pointer[0]
+
+
+def create(ctype: str, parent: CData, info: CData) -> CData:
+    """`vkCreateX(parent, info, NULL, &x)` for the handle type `VkX`."""
+    return output(ctype, f"vkCreate{ctype[2:]}", parent, info, ffi.NULL)
+
+
+def listing(ctype: str, name: str, *args: Any) -> CData:
+    """Vulkan's two-call enumeration. The items live as long as the returned array."""
+    count = ffi.new("uint32_t *")
+    call(name, *args, count, ffi.NULL)
+    items = ffi.new(f"{ctype}[]", count[0])
+    if ffi.typeof(ctype).kind == "struct" and "sType" in _members(ctype):
+        for item in items:
+            item.sType = _structure_type(ctype)
+    call(name, *args, count, items)
+    return items
+
+
+def text(chars: CData) -> str:
+    return str(ffi.string(chars).decode(errors="replace"))
+
+
+def _convert(ctype: CData, value: Any, held: list[Any]) -> Any:
+    if isinstance(value, str):
+        value = ffi.new("char[]", value.encode())
+    elif isinstance(value, list):
+        items = [_convert(ctype.item, item, held) for item in value]
+        value = ffi.new(ffi.getctype(ctype.item, "[]"), items)
+    held.append(value)
+    return value[0] if ctype.kind == "struct" else value
+
+
+@functools.cache
+def _members(name: str) -> dict[str, CData]:
+    return {field: member.type for field, member in ffi.typeof(name).fields}
+
+
+@functools.cache
+def _structure_type(name: str) -> int:
+    return int(getattr(lib, "VK_STRUCTURE_TYPE_" + _WORD_BREAK.sub("_", name[2:]).upper()))

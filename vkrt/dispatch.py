@@ -1,0 +1,65 @@
+"""A dispatch as plain data, and the rule that puts barriers between dispatches."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+
+class Span(NamedTuple):
+    """Bytes of a named operand. Which buffer that is gets settled when the dispatch runs."""
+
+    operand: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispatch:
+    """One launch of a shader. All names are the shader's own.
+
+    The address of each span in `reads` and `writes` goes to the push constant of that name, and
+    the shader must touch nothing outside those spans.
+    """
+
+    shader: Path
+    constants: Mapping[str, float]
+    invocations: int
+    """In a workgroup. Shaders take this as the constant with id 0."""
+    arguments: Mapping[str, float | Sequence[int]]
+    reads: Mapping[str, Span]
+    writes: Mapping[str, Span]
+    grid: tuple[int, int, int]
+    work: float
+    """Estimated cost in FLOPs, by which submissions are cut."""
+    subgroup_size: int = 0
+    """If not 0, the workgroup is made of full subgroups of this size."""
+
+
+Access: TypeAlias = tuple[Hashable, int, int, bool]
+"""A buffer, the start and the end of a range in it, and whether the range is written."""
+
+
+class Hazards:
+    """The ranges touched since the last barrier."""
+
+    def __init__(self) -> None:
+        self._read: dict[Hashable, set[tuple[int, int]]] = {}
+        self._written: dict[Hashable, set[tuple[int, int]]] = {}
+
+    def needs_barrier(self, accesses: Sequence[Access]) -> bool:
+        """Note one command's accesses, and say whether a barrier has to come before it."""
+        conflict = self._conflicts(accesses)
+        if conflict:
+            self._read, self._written = {}, {}
+        for buffer, start, end, writes in accesses:
+            (self._written if writes else self._read).setdefault(buffer, set()).add((start, end))
+        return conflict
+
+    def _conflicts(self, accesses: Sequence[Access]) -> bool:
+        for buffer, start, end, writes in accesses:
+            for earlier in (self._written, self._read) if writes else (self._written,):
+                for low, high in earlier.get(buffer, ()):
+                    if low < end and start < high:
+                        return True
+        return False

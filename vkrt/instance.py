@@ -1,0 +1,97 @@
+"""The Vulkan instance: device discovery and the validation layer."""
+
+import logging
+
+from vkrt import binding as vk
+from vkrt.binding import CData, ffi, lib
+from vkrt.errors import Error, NoDeviceError, UnsupportedError
+from vkrt.physical import PhysicalDevice
+
+log = logging.getLogger("vkconv.validation")
+
+_VULKAN_1_3 = 1 << 22 | 3 << 12
+_VALIDATION = "VK_LAYER_KHRONOS_validation"
+_PORTABILITY = "VK_KHR_portability_enumeration"
+_REMEDY = (
+    "Install your GPU's Vulkan driver, or a CPU driver: mesa-vulkan-drivers on Debian, Ubuntu "
+    "and Fedora. If VK_ICD_FILENAMES or VK_DRIVER_FILES is set, check that it names a driver"
+)
+
+
+class Instance:
+    """Finds the usable devices. With `validate`, the validation layer's findings are logged."""
+
+    def __init__(self, validate: bool = False) -> None:
+        vk.require_loader()
+        info = _create_info(validate)
+        try:
+            self.handle = vk.output("VkInstance", "vkCreateInstance", info, ffi.NULL)
+        except Error as error:
+            raise NoDeviceError(f"no Vulkan driver could be loaded ({error}). {_REMEDY}") from None
+        vk.load_extension(self.handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+        self._messenger = self._listen() if validate else None
+        try:
+            self.physical = self._usable()
+        except NoDeviceError:
+            self.close()
+            raise
+        self.devices = [device.describe(index) for index, device in enumerate(self.physical)]
+
+    def close(self) -> None:
+        if self._messenger is not None:
+            vk.call("vkDestroyDebugUtilsMessengerEXT", self.handle, self._messenger, ffi.NULL)
+        vk.call("vkDestroyInstance", self.handle, ffi.NULL)
+
+    def _usable(self) -> list[PhysicalDevice]:
+        try:
+            handles = vk.listing("VkPhysicalDevice", "vkEnumeratePhysicalDevices", self.handle)
+        except Error:  # How the loader says that none of its drivers found hardware.
+            handles = []
+        found = [PhysicalDevice(handle) for handle in handles]
+        if usable := [device for device in found if not device.lacks()]:
+            return usable
+        reasons = "".join(f"; {device.name} lacks {device.lacks()}" for device in found)
+        raise NoDeviceError(f"no usable Vulkan device was found{reasons}. {_REMEDY}")
+
+    def _listen(self) -> CData:
+        def report(severity: int, kind: int, data: CData, user: CData) -> int:
+            log.error("%s", vk.text(data.pMessage))
+            return 0
+
+        self._callback = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", report)
+        vk.load_extension(self.handle, "vkCreateDebugUtilsMessengerEXT")
+        vk.load_extension(self.handle, "vkDestroyDebugUtilsMessengerEXT")
+        info = vk.struct(
+            "VkDebugUtilsMessengerCreateInfoEXT",
+            messageSeverity=lib.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
+            | lib.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+            messageType=lib.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
+            pfnUserCallback=self._callback,
+        )
+        return vk.create("VkDebugUtilsMessengerEXT", self.handle, info)
+
+
+def _create_info(validate: bool) -> CData:
+    offered = vk.listing(
+        "VkExtensionProperties", "vkEnumerateInstanceExtensionProperties", ffi.NULL
+    )
+    portable = any(vk.text(extension.extensionName) == _PORTABILITY for extension in offered)
+    extensions = [_PORTABILITY] * portable + ["VK_EXT_debug_utils"] * validate
+    if validate:
+        layers = vk.listing("VkLayerProperties", "vkEnumerateInstanceLayerProperties")
+        if not any(vk.text(layer.layerName) == _VALIDATION for layer in layers):
+            raise UnsupportedError(
+                "validation was asked for, but the Khronos validation layer is not installed. "
+                "Install vulkan-validationlayers, or unset VKCONV_VALIDATE"
+            )
+    return vk.struct(
+        "VkInstanceCreateInfo",
+        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * portable,
+        pApplicationInfo=vk.struct(
+            "VkApplicationInfo", pEngineName="vkconv", apiVersion=_VULKAN_1_3
+        ),
+        enabledLayerCount=int(validate),
+        ppEnabledLayerNames=[_VALIDATION],
+        enabledExtensionCount=len(extensions),
+        ppEnabledExtensionNames=extensions,
+    )

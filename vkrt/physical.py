@@ -1,0 +1,208 @@
+"""Reading a physical device's properties, and creating a logical device with what it offers."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from vkrt import binding as vk
+from vkrt.binding import CData, ffi, lib
+from vkrt.info import VENDORS, DeviceInfo, architecture
+
+VULKAN_1_2 = 1 << 22 | 2 << 12
+_SIZE_CONTROL = "VK_EXT_subgroup_size_control"
+_MATRICES = "VK_KHR_cooperative_matrix"
+_KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # By VkPhysicalDeviceType.
+
+# Extension, the struct that it adds to the properties, and that struct's core count.
+_CORE_COUNTS = (
+    ("VK_NV_shader_sm_builtins", "ShaderSMBuiltinsPropertiesNV", "shaderSMCount"),
+    ("VK_AMD_shader_core_properties2", "ShaderCoreProperties2AMD", "activeComputeUnitCount"),
+    ("VK_ARM_shader_core_builtins", "ShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
+)
+
+# The features that are switched on wherever they exist: struct, its extension, its members.
+_FEATURES = (
+    ("Vulkan11Features", None, ("storageBuffer16BitAccess",)),
+    (
+        "Vulkan12Features",
+        None,
+        ("bufferDeviceAddress", "timelineSemaphore", "shaderFloat16", "vulkanMemoryModel"),
+    ),
+    ("SubgroupSizeControlFeatures", _SIZE_CONTROL, ("subgroupSizeControl", "computeFullSubgroups")),
+    ("CooperativeMatrixFeaturesKHR", _MATRICES, ("cooperativeMatrix",)),
+    (
+        "PipelineExecutablePropertiesFeaturesKHR",
+        "VK_KHR_pipeline_executable_properties",
+        ("pipelineExecutableInfo",),
+    ),
+)
+
+
+class PhysicalDevice:
+    def __init__(self, handle: CData) -> None:
+        self.handle = handle
+        self.properties = vk.output(
+            "VkPhysicalDeviceProperties", "vkGetPhysicalDeviceProperties", handle
+        )
+        self.name = vk.text(self.properties.deviceName)
+        self.memory = vk.output(
+            "VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", handle
+        )
+        extensions = vk.listing(
+            "VkExtensionProperties", "vkEnumerateDeviceExtensionProperties", handle, ffi.NULL
+        )
+        self.extensions = {vk.text(extension.extensionName) for extension in extensions}
+        self.features = self._features() if self.properties.apiVersion >= VULKAN_1_2 else set()
+        families = vk.listing(
+            "VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", handle
+        )
+        compute = [i for i, f in enumerate(families) if f.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
+        self.family = compute[0] if compute else None
+        self.timestamp_bits = int(families[compute[0]].timestampValidBits) if compute else 0
+
+    def lacks(self) -> str | None:
+        """What keeps this device from being used, if anything does."""
+        if self.properties.apiVersion < VULKAN_1_2:
+            return "Vulkan 1.2"
+        if self.family is None:
+            return "a compute queue"
+        return (
+            " and ".join(sorted({"bufferDeviceAddress", "timelineSemaphore"} - self.features))
+            or None
+        )
+
+    def describe(self, index: int) -> DeviceInfo:
+        limits = self.properties.limits
+        v11, v12 = self._query("Vulkan11Properties"), self._query("Vulkan12Properties")
+        kind = _KINDS[self.properties.deviceType]
+        vendor = VENDORS.get(self.properties.vendorID, "unknown")
+
+        subgroup_range, max_subgroups = (v11.subgroupSize, v11.subgroupSize), 0
+        if _SIZE_CONTROL in self.extensions:
+            control = self._query("SubgroupSizeControlProperties")
+            subgroup_range = (control.minSubgroupSize, control.maxSubgroupSize)
+            controlled = {"subgroupSizeControl", "computeFullSubgroups"} <= self.features
+            if controlled and subgroup_range[0] == subgroup_range[1]:
+                max_subgroups = limits.maxComputeWorkGroupInvocations // subgroup_range[0]
+            elif (
+                controlled and control.requiredSubgroupSizeStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
+            ):
+                max_subgroups = control.maxComputeWorkgroupSubgroups
+
+        driver = f"{vk.text(v12.driverName)} {vk.text(v12.driverInfo)}".strip()
+        mesa = re.search(r"Mesa (\d+)", driver)
+        lavapipe = v12.driverID == lib.VK_DRIVER_ID_MESA_LLVMPIPE
+        capped = lavapipe and (mesa is None or int(mesa[1]) < 26)
+        family = architecture(vendor, kind, subgroup_range, _MATRICES in self.extensions)
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        local = lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+        return DeviceInfo(
+            index=index,
+            name=self.name,
+            kind=kind,
+            vendor=vendor,
+            architecture="lavapipe" if lavapipe and not capped else family,
+            driver=driver,
+            cores=os.cpu_count() if kind == "cpu" else self._cores(),
+            memory=max(heap.size for heap in heaps if heap.flags & local or kind != "discrete"),
+            max_allocation=v11.maxMemoryAllocationSize,
+            max_shared_memory=limits.maxComputeSharedMemorySize,
+            max_invocations=min(
+                limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]
+            ),
+            max_workgroups=tuple(limits.maxComputeWorkGroupCount),
+            subgroup_size=v11.subgroupSize,
+            subgroup_range=subgroup_range,
+            float16="storageBuffer16BitAccess" in self.features,
+            matrix_shapes=self._matrix_shapes(),
+            max_subgroups=max_subgroups,
+            shuffle=bool(
+                v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+                and v11.subgroupSupportedStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
+                # MoltenVK's shuffles give wrong results on Macs with AMD GPUs.
+                and (v12.driverID != lib.VK_DRIVER_ID_MOLTENVK or vendor == "apple")
+            ),
+            loop_limit=65535 if capped else None,
+        )
+
+    def open(self) -> CData:
+        """Create a logical device with one compute queue."""
+        extensions = ["VK_KHR_portability_subset"] * (
+            "VK_KHR_portability_subset" in self.extensions
+        )
+        features = []
+        for name, extension, members in _FEATURES:
+            if present := dict.fromkeys(self.features.intersection(members), True):
+                features.append(vk.struct(f"VkPhysicalDevice{name}", **present))
+                extensions += [extension] if extension else []
+        queue = vk.struct(
+            "VkDeviceQueueCreateInfo",
+            queueFamilyIndex=self.family,
+            queueCount=1,
+            pQueuePriorities=[1.0],
+        )
+        info = vk.struct(
+            "VkDeviceCreateInfo",
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=extensions,
+        )
+        return vk.create("VkDevice", self.handle, vk.chain(info, *features))
+
+    def memory_type(self, allowed: int, preferences: Sequence[int]) -> tuple[int, int, int]:
+        """The index, flags and heap size of the best memory type among the `allowed` bits.
+
+        Each preference is a set of flags. The first that some type has decides, and of those
+        types the one with the largest heap wins.
+        """
+        types = [
+            (index, kind.propertyFlags, self.memory.memoryHeaps[kind.heapIndex].size)
+            for index, kind in enumerate(self.memory.memoryTypes[0 : self.memory.memoryTypeCount])
+            if allowed >> index & 1
+        ]
+        wanted = next(want for want in preferences if any(t[1] & want == want for t in types))
+        return max((t for t in types if t[1] & wanted == wanted), key=lambda t: t[2])
+
+    def _query(self, name: str, kind: str = "Properties") -> CData:
+        found = vk.struct(f"VkPhysicalDevice{name}")
+        head = vk.struct(f"VkPhysicalDevice{kind}2", pNext=found)
+        vk.call(f"vkGetPhysicalDevice{kind}2", self.handle, head)
+        return found
+
+    def _features(self) -> set[str]:
+        present = set()
+        for name, extension, members in _FEATURES:
+            if extension is None or extension in self.extensions:
+                found = self._query(name, "Features")
+                present |= {member for member in members if getattr(found, member)}
+        return present
+
+    def _cores(self) -> int | None:
+        for extension, name, member in _CORE_COUNTS:
+            if extension in self.extensions:
+                return int(getattr(self._query(name), member)) or None
+        return None
+
+    def _matrix_shapes(self) -> tuple[tuple[int, int, int], ...]:
+        needed = {
+            "cooperativeMatrix",
+            "shaderFloat16",
+            "vulkanMemoryModel",
+            "storageBuffer16BitAccess",
+        }
+        if not needed <= self.features:
+            return ()
+        shapes = vk.listing(
+            "VkCooperativeMatrixPropertiesKHR",
+            "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR",
+            self.handle,
+        )
+        half, single = lib.VK_COMPONENT_TYPE_FLOAT16_KHR, lib.VK_COMPONENT_TYPE_FLOAT32_KHR
+        return tuple(
+            (shape.MSize, shape.NSize, shape.KSize)
+            for shape in shapes
+            if (shape.AType, shape.BType, shape.CType, shape.ResultType)
+            == (half, half, single, single)
+            and shape.scope == lib.VK_SCOPE_SUBGROUP_KHR
+        )

@@ -1,0 +1,178 @@
+"""Pipelines with constants bound by name, and their cache on disk."""
+
+import hashlib
+import logging
+import struct
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vkrt import binding as vk
+from vkrt import spirv
+from vkrt.binding import CData, ffi, lib
+from vkrt.dispatch import Dispatch
+from vkrt.errors import DeviceLostError, Error, PipelineError
+from vkrt.files import replacing
+from vkrt.info import DeviceInfo
+
+log = logging.getLogger("vkconv.pipelines")
+
+PUSH_BYTES = 128  # All that Vulkan guarantees.
+_CACHE_MAGIC = b"vkconv pipeline cache 1\n"
+
+
+class Step(NamedTuple):
+    """A dispatch made ready for one device. All that it still lacks is buffers."""
+
+    dispatch: Dispatch
+    pipeline: CData
+    push: bytes
+    bindings: tuple[tuple[str, int, int, bool, int], ...]
+    """Operand, start, end, whether it is written, and where in `push` its address goes."""
+
+
+class Pipelines:
+    def __init__(self, device: CData, info: DeviceInfo, cache_file: Path | None) -> None:
+        self._device = device
+        self._one_subgroup_size = info.subgroup_range[0] == info.subgroup_range[1]
+        self._cache_file = cache_file
+        self._built: dict[Hashable, CData] = {}
+        push = vk.struct(
+            "VkPushConstantRange", stageFlags=lib.VK_SHADER_STAGE_COMPUTE_BIT, size=PUSH_BYTES
+        )
+        layout = vk.struct(
+            "VkPipelineLayoutCreateInfo", pushConstantRangeCount=1, pPushConstantRanges=push
+        )
+        self.layout = vk.create("VkPipelineLayout", device, layout)
+        self._saved = _read_cache(cache_file) if cache_file else b""
+        cache = vk.struct(
+            "VkPipelineCacheCreateInfo",
+            initialDataSize=len(self._saved),
+            pInitialData=ffi.from_buffer(self._saved),
+        )
+        self._cache = vk.create("VkPipelineCache", device, cache)
+
+    def __len__(self) -> int:
+        return len(self._built)
+
+    def prepare(self, dispatch: Dispatch, flags: int = 0) -> Step:
+        constants = frozenset(dispatch.constants.items())
+        key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
+        if key not in self._built:
+            self._built[key] = self._build(dispatch, flags)
+        layout = spirv.load(dispatch.shader).arguments
+        push = bytearray(PUSH_BYTES)
+        for name, value in dispatch.arguments.items():
+            offset, code = layout[name]
+            struct.pack_into(
+                code, push, offset, *(value if isinstance(value, Sequence) else [value])
+            )
+        bindings = tuple(
+            (span.operand, span.offset, span.offset + span.size, written, layout[name][0])
+            for spans, written in ((dispatch.reads, False), (dispatch.writes, True))
+            for name, span in spans.items()
+        )
+        return Step(dispatch, self._built[key], bytes(push), bindings)
+
+    def close(self) -> None:
+        if self._cache_file and self._built:
+            try:
+                self._save(self._cache_file)
+            except (OSError, Error) as error:
+                log.debug("the pipeline cache was not saved: %s", error)
+        for pipeline in self._built.values():
+            vk.call("vkDestroyPipeline", self._device, pipeline, ffi.NULL)
+        vk.call("vkDestroyPipelineCache", self._device, self._cache, ffi.NULL)
+        vk.call("vkDestroyPipelineLayout", self._device, self.layout, ffi.NULL)
+
+    def _build(self, dispatch: Dispatch, flags: int) -> CData:
+        module = spirv.load(dispatch.shader)
+        specialization = _specialization(module, dispatch.constants, dispatch.invocations)
+        log.debug("building %s with %s", dispatch.shader.stem, dispatch.constants)
+        source = vk.struct(
+            "VkShaderModuleCreateInfo",
+            codeSize=len(module.code),
+            pCode=ffi.from_buffer("uint32_t[]", module.code),
+        )
+        stage = vk.struct(
+            "VkPipelineShaderStageCreateInfo",
+            stage=lib.VK_SHADER_STAGE_COMPUTE_BIT,
+            pName="main",
+            pSpecializationInfo=specialization,
+        )
+        if dispatch.subgroup_size:
+            stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+        if dispatch.subgroup_size and not self._one_subgroup_size:
+            size = vk.struct(
+                "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo",
+                requiredSubgroupSize=dispatch.subgroup_size,
+            )
+            vk.chain(stage, size)
+        try:
+            stage.module = vk.create("VkShaderModule", self._device, source)
+            info = vk.struct(
+                "VkComputePipelineCreateInfo", flags=flags, stage=stage, layout=self.layout
+            )
+            return vk.output(
+                "VkPipeline",
+                "vkCreateComputePipelines",
+                self._device,
+                self._cache,
+                1,
+                info,
+                ffi.NULL,
+            )
+        except DeviceLostError:
+            raise
+        except Error as error:
+            raise PipelineError(
+                f"the driver cannot build {dispatch.shader.stem}: {error}"
+            ) from None
+        finally:
+            vk.call("vkDestroyShaderModule", self._device, stage.module, ffi.NULL)
+
+    def _save(self, path: Path) -> None:
+        size = ffi.new("size_t *")
+        vk.call("vkGetPipelineCacheData", self._device, self._cache, size, ffi.NULL)
+        memory = ffi.new("char[]", size[0])
+        vk.call("vkGetPipelineCacheData", self._device, self._cache, size, memory)
+        data = bytes(ffi.buffer(memory, size[0]))
+        if data != self._saved:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as scratch:
+                scratch.write_bytes(_header(data) + data)
+
+
+def _specialization(module: spirv.Module, values: Mapping[str, float], invocations: int) -> CData:
+    if mismatch := values.keys() ^ module.constants.keys():
+        raise KeyError(f"constants that only one of shader and host has: {sorted(mismatch)}")
+    words = {
+        number: struct.pack(code, values[name]) for name, (number, code) in module.constants.items()
+    }
+    words[0] = struct.pack("I", invocations)
+    data = b"".join(words.values())
+    entries = [
+        vk.struct("VkSpecializationMapEntry", constantID=number, offset=4 * index, size=4)
+        for index, number in enumerate(words)
+    ]
+    return vk.struct(
+        "VkSpecializationInfo",
+        mapEntryCount=len(entries),
+        pMapEntries=entries,
+        dataSize=len(data),
+        pData=ffi.from_buffer(data),
+    )
+
+
+def _header(data: bytes) -> bytes:
+    return _CACHE_MAGIC + hashlib.sha256(data).digest()
+
+
+def _read_cache(path: Path) -> bytes:
+    """The saved cache, or nothing if it is damaged: drivers trust this data, and crash on it."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return b""
+    data = stored[len(_header(b"")) :]
+    return data if stored.startswith(_header(data)) else b""

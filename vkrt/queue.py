@@ -1,0 +1,156 @@
+"""Asynchronous, batched submission.
+
+Commands gather in a Python list, and are recorded only when their batch is submitted. A
+submission that fails or is interrupted therefore loses nothing: the batch is still there.
+Batches are numbered by tickets, which are the values of one timeline semaphore.
+"""
+
+import struct
+from collections.abc import Mapping
+
+from vkrt import binding as vk
+from vkrt.binding import CData, ffi, lib
+from vkrt.commands import Command, Copy, Encoder, Launch
+from vkrt.memory import Buffer
+from vkrt.pipelines import Step
+
+_MAX_COMMANDS = 128  # In one batch.
+_MAX_IN_FLIGHT = 3  # Batches. This bounds what an exit has to wait for.
+_EARLY_SHARE = 1 / 256  # A batch with this much of the budget is worth starting at once.
+_WAIT_NANOSECONDS = 50_000_000  # Waiting in slices lets Python see Ctrl-C.
+_write_address = struct.Struct("Q").pack_into
+
+
+class Queue:
+    """The caller holds the device's lock."""
+
+    def __init__(self, device: CData, family: int, layout: CData, budget: float) -> None:
+        self.budget = budget
+        self.submitted = self.completed = self.dispatches = 0
+        self._device = device
+        self._handle = vk.output("VkQueue", "vkGetDeviceQueue", device, family, 0)
+        self._encoder = Encoder(layout)
+        self._batch: list[Command] = []
+        self._work = 0.0
+        self._in_doubt = False
+
+        timeline = vk.struct(
+            "VkSemaphoreTypeCreateInfo", semaphoreType=lib.VK_SEMAPHORE_TYPE_TIMELINE
+        )
+        self._timeline = vk.create(
+            "VkSemaphore", device, vk.struct("VkSemaphoreCreateInfo", pNext=timeline)
+        )
+        pool = vk.struct(
+            "VkCommandPoolCreateInfo",
+            flags=lib.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+            queueFamilyIndex=family,
+        )
+        self._pool = vk.create("VkCommandPool", device, pool)
+        self._ring = ffi.new("VkCommandBuffer[]", _MAX_IN_FLIGHT)
+        ring = vk.struct(
+            "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=_MAX_IN_FLIGHT
+        )
+        vk.call("vkAllocateCommandBuffers", device, ring, self._ring)
+
+        self._semaphores = ffi.new("VkSemaphore[]", [self._timeline])
+        self._signal = ffi.new("uint64_t *")
+        self._submit = vk.struct(
+            "VkSubmitInfo",
+            pNext=vk.struct(
+                "VkTimelineSemaphoreSubmitInfo",
+                signalSemaphoreValueCount=1,
+                pSignalSemaphoreValues=self._signal,
+            ),
+            commandBufferCount=1,
+            signalSemaphoreCount=1,
+            pSignalSemaphores=self._semaphores,
+        )
+
+    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
+        dispatch = step.dispatch
+        ticket = self._open(dispatch.work)
+        push = bytearray(step.push)
+        accesses = []
+        for operand, start, end, written, position in step.bindings:
+            buffer = buffers[operand]
+            buffer.ticket = ticket
+            _write_address(push, position, buffer.address + start)
+            accesses.append((buffer.address, start, end, written))
+        self._batch.append(Launch(accesses, step.pipeline, bytes(push), dispatch.grid))
+        self.dispatches += 1
+
+    def copy(self, source: Buffer, start: int, target: Buffer, offset: int, size: int) -> None:
+        source.ticket = target.ticket = self._open(size)
+        region = ffi.new("VkBufferCopy *", (source.offset + start, target.offset + offset, size))
+        accesses = [
+            (source.address, start, start + size, False),
+            (target.address, offset, offset + size, True),
+        ]
+        self._batch.append(Copy(accesses, source.block.handle, target.block.handle, region))
+
+    def add(self, command: Command) -> None:
+        self._open(0)
+        self._batch.append(command)
+
+    def start(self) -> None:
+        """Submit the batch if it is worth a submission and the device is about to run dry."""
+        if self._work > self.budget * _EARLY_SHARE and self.submitted - self.poll() < 2:
+            self.flush()
+
+    def flush(self) -> None:
+        self._settle()
+        if not self._batch:
+            return
+        ticket = self.submitted + 1
+        self.wait(ticket - _MAX_IN_FLIGHT)
+        slot = self._ring + ticket % _MAX_IN_FLIGHT
+        vk.call("vkResetCommandBuffer", slot[0], 0)
+        self._encoder.encode(slot[0], self._batch)
+        self._signal[0] = ticket
+        self._submit.pCommandBuffers = slot
+        self._in_doubt = True
+        vk.call("vkQueueSubmit", self._handle, 1, self._submit, ffi.NULL)
+        self.submitted, self._batch, self._work, self._in_doubt = ticket, [], 0.0, False
+
+    def poll(self) -> int:
+        """The ticket of the last batch that has finished."""
+        if self.completed < self.submitted:
+            self.completed = self._counter()
+        return self.completed
+
+    def wait(self, ticket: int) -> None:
+        """Wait for a batch that has been submitted."""
+        if ticket <= self.completed:
+            return
+        value = ffi.new("uint64_t *", ticket)
+        info = ffi.new(
+            "VkSemaphoreWaitInfo *",
+            (lib.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, ffi.NULL, 0, 1, self._semaphores, value),
+        )
+        while vk.call("vkWaitSemaphores", self._device, info, _WAIT_NANOSECONDS) == lib.VK_TIMEOUT:
+            pass
+        self.completed = max(self.completed, ticket)
+
+    def close(self) -> None:
+        vk.call("vkDestroyCommandPool", self._device, self._pool, ffi.NULL)
+        vk.call("vkDestroySemaphore", self._device, self._timeline, ffi.NULL)
+
+    def _open(self, work: float) -> int:
+        """Make room in the batch for a command, and return the batch's ticket."""
+        if self._in_doubt or self._work + work > self.budget or len(self._batch) >= _MAX_COMMANDS:
+            self.flush()
+        self._work += work
+        return self.submitted + 1
+
+    def _settle(self) -> None:
+        """After an exception during submission, find out whether the batch went in."""
+        if self._in_doubt:
+            vk.call("vkQueueWaitIdle", self._handle)
+            if (counter := self._counter()) > self.submitted:
+                self.submitted, self._batch, self._work = counter, [], 0.0
+            self._in_doubt = False
+
+    def _counter(self) -> int:
+        return int(
+            vk.output("uint64_t", "vkGetSemaphoreCounterValue", self._device, self._timeline)
+        )
