@@ -73,6 +73,7 @@ class Device:
         self.physical = physical
         self.handle = physical.open()
         self._guard = _Guard()
+        self._timing = False  # Then work is held back, so that the device never waits for Python.
 
         local, cached = (
             lib.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
@@ -148,7 +149,8 @@ class Device:
         with self._guard:
             for step in steps:
                 self.queue.launch(step, buffers)
-            self.queue.start()
+            if not self._timing:
+                self.queue.start()
 
     def synchronize(self) -> None:
         with self._guard:
@@ -166,6 +168,7 @@ class Device:
             pool = vk.create("VkQueryPool", self.handle, info)
             try:
                 self.synchronize()
+                self._timing = True
                 self.queue.add(Timestamp(pool, 0))
                 record()
                 self.queue.add(Timestamp(pool, 1))
@@ -174,6 +177,7 @@ class Device:
                 flags = lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT
                 vk.call("vkGetQueryPoolResults", self.handle, pool, 0, 2, 16, ticks, 8, flags)
             finally:
+                self._timing = False
                 self.synchronize()
                 vk.call("vkDestroyQueryPool", self.handle, pool, ffi.NULL)
         elapsed = (ticks[1] - ticks[0]) % (1 << self.physical.timestamp_bits)

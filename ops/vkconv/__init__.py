@@ -10,6 +10,7 @@ from vkconv.conv.ops import (
     conv_transpose3d,
 )
 from vkconv.tensor import Tensor, asarray
+from vkconv.tuning import tune
 from vkconv.weights import Weights, pack
 from vkrt import (
     DeviceInfo,
@@ -42,4 +43,5 @@ __all__ = [
     "device",
     "devices",
     "pack",
+    "tune",
 ]

@@ -6,6 +6,7 @@ import operator
 import os
 import threading
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import vkrt
@@ -24,9 +25,10 @@ _FORKED = (
 class Device:
     """An open device. `vkconv.device()` returns it; threads may share it."""
 
-    def __init__(self, runtime: vkrt.Device, switches: settings.Switches) -> None:
+    def __init__(self, runtime: vkrt.Device, switches: settings.Switches, cache_dir: Path) -> None:
         self._runtime = runtime
         self._switches = switches
+        self._cache_dir = cache_dir
         self._plans: dict[Hashable, Any] = {}
 
     @property
@@ -72,10 +74,10 @@ class _Context:
         with self.lock:
             instance = self.instance()
             if index not in self.opened:
-                switches, info = settings.switches(), instance.devices[index]
-                runtime = vkrt.Device(instance.physical[index], info, settings.cache_dir())
-                self.opened[index] = Device(runtime, switches)
-                log.debug("opened %s", info)
+                switches, cache_dir = settings.switches(), settings.cache_dir()
+                runtime = vkrt.Device(instance.physical[index], instance.devices[index], cache_dir)
+                self.opened[index] = Device(runtime, switches, cache_dir)
+                log.debug("opened %s", runtime.info)
             return self.opened[index]
 
     def after_fork(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import vkrt
 
 _INSTALLED = Path(__file__).parent / "spv"
-_SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "shaders" / "spv"
+SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "shaders" / "spv"
 
 SPAN_LIMIT = 1 << 31
 """Bytes of one operand that a dispatch may reach. Drivers keep offsets in 32 bits."""
@@ -18,7 +18,7 @@ BYTE_COST = 8
 
 def shader(stem: str, **macros: bool) -> Path:
     """The variant of a shader with these macros, given in the order that the shader lists them."""
-    return _SPIRV / ("-".join([stem, *(name for name, on in macros.items() if on)]) + ".spv")
+    return SPIRV / ("-".join([stem, *(name for name, on in macros.items() if on)]) + ".spv")
 
 
 def ceil_div(a: int, b: int) -> int:

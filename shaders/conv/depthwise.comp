@@ -22,10 +22,11 @@ layout(constant_id = 52) const bool RAGGED = false;  // Whether BLOCK_K fails to
 
 float load_own_input(Row row, uint j, int column) {
     float own;
-    [[unroll]] for (uint lane = 0; lane < LANES; lane++) {
-        const uint k = RAGGED ? min(channel_of(j, lane), K - 1) : channel_of(j, lane);
-        const float other = load_unmasked(row, k / MULTIPLIER, column);
-        own = lane == 0 || lane == own_lane() ? other : own;
+    [[unroll]] for (uint i = 0; i < LANES; i++) {
+        const float other = RAGGED || MULTIPLIER > 1
+            ? load_unmasked(row, min(channel_of(j, i), K - 1) / MULTIPLIER, 0, column)
+            : load_unmasked(row, channel_of(0, 0), j * LANES + i, column);
+        own = i == 0 || i == lane ? other : own;
     }
     return masked(own, row, column);
 }

@@ -23,13 +23,13 @@ layout(constant_id = 52) const bool RAGGED = false;  // Whether STEP_C fails to 
 
 const uint STEP_TAPS = STEP_R * STEP_S, STEPS_PER_CHANNEL = TAPS / STEP_TAPS;
 
-void multiply_row(Row row, uint c, Address rows, uint first_row) {
+void multiply_row(Row row, uint first_c, uint c, Address rows, uint first_row) {
     [[unroll]] for (uint s = 0; s < STEP_S; s++) {
         float weights[THREAD_K];
         [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_weight(rows, first_row + s, j);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             const int column = column_of(p, s);
-            const float value = masked(load_unmasked(row, c, column), row, column);
+            const float value = masked(load_unmasked(row, first_c, c, column), row, column);
             [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
                 sums[j * THREAD_P + p] = fma(weights[j], value, sums[j * THREAD_P + p]);
             }
@@ -55,7 +55,7 @@ void main() {
             [[unroll]] for (uint c = 0; c < STEP_C; c++) {
                 Row row = whole;
                 if (RAGGED && first_c + c < first_new) row.has_values = false;
-                multiply_row(row, gl_WorkGroupID.z * C + first_c + c, rows, c * TAPS + r * S);
+                multiply_row(row, gl_WorkGroupID.z * C + first_c, c, rows, c * TAPS + r * S);
             }
         }
     } while (++step < steps);

@@ -28,6 +28,9 @@ Address advance(Address base, uint bytes) {
     return Address(base.x, base.y + carry);
 }
 
+// No index is larger than this, and saying so lets a compiler fold a constant that is added to it.
+uint bounded(uint index) { return index & 0x3FFFFFFF; }
+
 float load(Address base, uint index, bool is_half) {
     if (!is_half) return Floats(base).v[index];
 #ifdef HALF

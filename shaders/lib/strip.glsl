@@ -21,12 +21,14 @@ layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
 
 const uint BLOCK_K = LANES * THREAD_K;
 
+uint lane;
 uvec4 strip;       // Its first pixel.
 uint strip_start;  // The first of its pixels that no other strip has.
 float sums[THREAD_K * THREAD_P];
 
 // The last strip of a row moves left to be whole, and invocations past the end have no pixel.
 void locate_strip() {
+    lane = LANES == 1 ? 0 : gl_SubgroupInvocationID;
     const uvec3 strips = uvec3((extent.x + THREAD_P - 1) / THREAD_P, extent.yz);
     const uint index = LANES == 1 ? gl_GlobalInvocationID.x : gl_WorkGroupID.x;
     const uint count = N * strips.x * strips.y * strips.z;
@@ -37,18 +39,17 @@ void locate_strip() {
     [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) sums[i] = 0;
 }
 
-// The invocation's j-th channel within its group, as it is in lane `lane`.
-uint channel_of(uint j, uint lane) { return gl_WorkGroupID.y * BLOCK_K + j * LANES + lane; }
-uint own_lane() { return LANES == 1 ? 0 : gl_SubgroupInvocationID; }
+// The invocation's j-th channel within its group, as it is in lane i.
+uint channel_of(uint j, uint i) { return gl_WorkGroupID.y * BLOCK_K + j * LANES + i; }
 
 // The weight for channel j, from packed rows of BLOCK_K channels.
 float load_weight(Address rows, uint row, uint j) {
     const uint first = row * BLOCK_K + j * LANES;
     if (LANES == 1 && THREAD_K % 4 == 0) return load_run(rows, first / 4 * 4, 4, false)[j % 4];
     float own = load(rows, first, false);
-    [[unroll]] for (uint lane = 1; lane < LANES; lane++) {
-        const float other = load(rows, first + lane, false);
-        own = lane == own_lane() ? other : own;
+    [[unroll]] for (uint i = 1; i < LANES; i++) {
+        const float other = load(rows, first + i, false);
+        own = i == lane ? other : own;
     }
     return own;
 }
@@ -74,30 +75,36 @@ Row locate_row(uint first_tap) {
     return Row(x_image(strip.w) + x_place(ivec3(0, source(at).yz)), at.x, in_height && in_depth);
 }
 
-// An input, or for a padding zero a value nearby, which `masked` then drops.
-float load_unmasked(Row row, uint c, int column) {
-    const int at = source(row.first_column + column, x_size.x, may_be_outside(column));
-    return load(x, row.start + x_channel(c) + x_place(ivec3(at, 0, 0)), X_HALF);
+// The input of channel first_c + c, or for a padding zero a value nearby, which `masked` drops.
+// The part of the index that is a constant is kept apart, to become an offset in the instruction.
+float load_unmasked(Row row, uint first_c, uint c, int column) {
+    const bool checked = may_be_outside(column);
+    const uint ahead = X_CHANNELS_LAST || checked ? 0 : column - HEAD;
+    const int at = source(row.first_column + column - int(ahead), x_size.x, checked);
+    const uint index = row.start + x_place(ivec3(at, 0, 0)) + x_channel(X_CHANNELS_LAST ? first_c : first_c + c);
+    return load(x, bounded(index) + (X_CHANNELS_LAST ? c : ahead), X_HALF);
 }
 
 float masked(float value, Row row, int column) {
     const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
-    return row.has_values && in_width ? value : 0;
+    // Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
+    return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
 }
 
 void finish_strip() {
     const uint first = y_pixel(strip), pixel_step = y_pixel(uvec4(1, 0, 0, 0));
     [[unroll]] for (uint j = 0; j < THREAD_K; j += Y_RUN_K) {
-        const uint k = channel_of(j, own_lane());
+        const uint k = channel_of(j, lane);
         const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);
         const vec4 biases = load_bias(channel);
+        if (k >= K || strip_start == THREAD_P) continue;
         [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_RUN_P) {
             vec4 run = vec4(0);
             [[unroll]] for (uint e = 0; e < Y_RUN; e++) {
                 run[e] = sums[(j + e % Y_RUN_K) * THREAD_P + p + e % Y_RUN_P];
             }
-            const bool owned = p >= strip_start;
-            if (k < K && owned) finish_run(first + y_channel(channel) + p * pixel_step, run, biases);
+            // Where strips overlap, both store the same bits. But a partial sum is added only once.
+            if (!HAS_PARTIAL || p >= strip_start) finish_run(first + y_channel(channel) + p * pixel_step, run, biases);
         }
     }
 }

@@ -1,13 +1,16 @@
 """A problem made ready to run on one device."""
 
+import contextlib
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
 
 import vkrt
 from vkconv import convert
 from vkconv.context import Device
+from vkconv.conv import records
 from vkconv.conv.kernels.base import Config
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem
@@ -17,6 +20,7 @@ from vkconv.schedule import Program, Schedule
 log = logging.getLogger(__name__)
 
 _MAX_PLANS = 1024  # For each device.
+_seen: ContextVar[list[tuple[Device, Problem]] | None] = ContextVar("seen", default=None)
 
 
 class Plan:
@@ -50,11 +54,30 @@ def target_of(device: Device) -> Target:
     return Target(device.info, device._switches)
 
 
+def records_of(device: Device) -> records.Records:
+    return records.in_folder(device._cache_dir)
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[list[tuple[Device, Problem]]]:
+    """Collect the problems whose algorithm this thread leaves to vkconv."""
+    seen: list[tuple[Device, Problem]] = []
+    token = _seen.set(seen)
+    try:
+        yield seen
+    finally:
+        _seen.reset(token)
+
+
 def plan_for(device: Device, problem: Problem, algorithm: str) -> Plan:
+    if (seen := _seen.get()) is not None and algorithm == "auto":
+        seen.append((device, problem))
     key = (problem, algorithm)
     plan: Plan | None = device._plans.get(key)
     if plan is None:
-        plan = first_that_builds(device, problem, select(problem, target_of(device), algorithm))
+        tuned = records_of(device).get(device.info, problem)
+        configs = select(problem, target_of(device), algorithm, tuned)
+        plan = first_that_builds(device, problem, configs)
         log.debug("%s runs on %s", problem, plan.config)
         if len(device._plans) >= _MAX_PLANS:
             device._plans.clear()

@@ -1,9 +1,11 @@
 """Choosing a config. A pure function of data, so every vendor's policy is tested without its GPU."""
 
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vkconv.conv.kernels import coopmat, depthwise, direct, gemm, im2col, register, split, winograd
-from vkconv.conv.kernels.base import Config, Kernel
+from vkconv.conv.kernels.base import Config, Kernel, ranked
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem
 from vkrt import UnsupportedError
@@ -21,24 +23,52 @@ ALGORITHMS = ("auto", *KERNELS)
 _MARGIN = 0.9  # A workspace must promise to save a tenth of the time.
 
 
-def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterator[Config]:
-    """The configs to try, the best first. The later ones serve if a pipeline fails to build."""
-    if algorithm != "auto":
-        if reason := KERNELS[algorithm].refusal(problem, target):
-            raise UnsupportedError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
-        yield from KERNELS[algorithm].configs(problem, target)
-        return
+def select(
+    problem: Problem, target: Target, algorithm: str = "auto", tuned: str | None = None
+) -> Iterator[Config]:
+    """The configs to try, the best first. The later ones serve if a pipeline fails to build.
 
+    The caller's algorithm comes before the name of a tuned config, and that before the policy.
+    """
+    if algorithm != "auto" and (reason := KERNELS[algorithm].refusal(problem, target)):
+        raise UnsupportedError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
+    if tuned:
+        for config in itertools.chain(*search_space(problem, target)):
+            if str(config) == tuned and algorithm in ("auto", config.algorithm):
+                yield config
+    if algorithm == "auto":
+        yield from _by_policy(problem, target)
+    else:
+        yield from KERNELS[algorithm].configs(problem, target)
+
+
+def search_space(problem: Problem, target: Target) -> list[list[Config]]:
+    """For each kernel that `auto` may take, its configs with and without collectives."""
+    targets, switches = [target], target.switches
+    if "collectives" not in switches.disabled | switches.forced:
+        side = "disabled" if target.collectives else "forced"
+        flipped = replace(switches, **{side: getattr(switches, side) | {"collectives"}})
+        targets.append(replace(target, switches=flipped))
+    space = []
+    for kernel in (*KERNELS.values(), split):
+        if kernel is not im2col and kernel.refusal(problem, target) is None:
+            pairs = itertools.zip_longest(*(kernel.configs(problem, each) for each in targets))
+            space.append(list(dict.fromkeys(config for pair in pairs for config in pair if config)))
+    return space
+
+
+def _by_policy(problem: Problem, target: Target) -> Iterator[Config]:
     if problem.groups > 1 and problem.k < 8 and depthwise.refusal(problem, target) is None:
         yield from depthwise.configs(problem, target)
     plain = direct.configs(problem, target)
-    rivals = [
-        config
-        for kernel in (winograd, split)
-        if kernel.refusal(problem, target) is None
-        for config in kernel.configs(problem, target)[:1]
-    ]
-    if rival := min(rivals, key=lambda config: config.cost(problem, target), default=None):
+    for rival in ranked(_rivals(problem, target), problem, target)[:1]:
         if rival.cost(problem, target) < _MARGIN * plain[0].cost(problem, target):
             yield rival
     yield from plain
+
+
+def _rivals(problem: Problem, target: Target) -> Iterator[Config]:
+    """The best configs that need a workspace."""
+    for kernel in (winograd, split):
+        if kernel.refusal(problem, target) is None:
+            yield from kernel.configs(problem, target)[:1]

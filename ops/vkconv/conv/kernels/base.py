@@ -22,6 +22,11 @@ class Config(ABC):
 
     algorithm: ClassVar[str]
 
+    @property
+    def rounds(self) -> bool:
+        """Whether it rounds float32 operands to float16."""
+        return "coopmat" in str(self)
+
     @abstractmethod
     def cost(self, problem: Problem, target: Target) -> float:
         """Estimated time, as the multiply-adds that one core could do in it."""

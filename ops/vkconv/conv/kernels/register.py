@@ -16,7 +16,7 @@ from vkrt import Dispatch
 
 # Channels × pixels of an invocation.
 _STRIPS = ((16, 4), (8, 7), (8, 4), (16, 1), (8, 2), (4, 4), (4, 2), (3, 4), (2, 4), (1, 4), (1, 1))
-_LANE_STRIPS = ((4, 4), (4, 7), (3, 7), (3, 8), (2, 7), (2, 8), (2, 14), (1, 14), (1, 16))
+_LANE_STRIPS = ((8, 7), (8, 4), (4, 7), (4, 8), (3, 8), (2, 14), (2, 16), (1, 16), (1, 28))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ def configs(problem: Problem, target: Target) -> list[Register]:
 def _all(target: Target) -> Iterator[Register]:
     if target.lanes > 1:
         for k, p in _LANE_STRIPS:
-            yield Register(lanes=target.lanes, thread_k=k, thread_p=p, step=400)
+            yield Register(lanes=target.lanes, thread_k=k, thread_p=p, step=600)
         return
     step = 400 if target.info.kind == "cpu" else 64
     for k, p in _STRIPS:

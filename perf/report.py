@@ -1,0 +1,156 @@
+"""Benchmark reports: the JSON file, and its Markdown tables and plot.
+
+    python -m perf.report REPORT.json    # writes REPORT.md and REPORT.png
+
+docs/development.md describes the format.
+"""
+
+import datetime
+import importlib.util
+import json
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import vkconv
+from vkrt.files import replacing
+
+VERSION = 1
+Json: TypeAlias = dict[str, Any]
+
+
+def begin(info: vkconv.DeviceInfo) -> Json:
+    describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    commit = subprocess.getoutput(subprocess.list2cmdline(describe))
+    return {
+        "version": VERSION,
+        "vkconv": vkconv.__version__,
+        "commit": commit if re.fullmatch(r"\S+", commit) else "unknown",
+        "date": datetime.date.today().isoformat(),
+        "device": {
+            "name": info.name,
+            "driver": info.driver,
+            "kind": info.kind,
+            "cores": info.cores,
+        },
+        "sweeps": [],
+    }
+
+
+def save(report: Json, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(report, indent=1) + "\n", "utf-8")
+
+
+def load(path: Path) -> Json:
+    report = json.loads(path.read_text("utf-8-sig"))
+    if not isinstance(report, dict) or report.get("version") != VERSION:
+        raise ValueError(f"it is not a vkconv report of version {VERSION}")
+    return report
+
+
+def render(report: Json, path: Path) -> None:
+    """Write the tables, and the plot if matplotlib is installed, beside the report at `path`."""
+    path.with_suffix(".md").write_text(markdown(report), "utf-8")
+    if any(sweep["cases"] for sweep in report["sweeps"]) and importlib.util.find_spec("matplotlib"):
+        plot(report, path.with_suffix(".png"))
+
+
+def markdown(report: Json) -> str:
+    parts = [_escaped(_heading(report))]
+    if ceilings := report.get("ceilings"):
+        parts.append(f"Ceilings: {ceilings['gflops']:.0f} GFLOPS, {ceilings['gbps']:.1f} GB/s.")
+    if checks := report.get("checks"):
+        failed = sum(not check["passed"] for check in checks)
+        parts.append(f"Checks: {len(checks) - failed} passed, {failed} failed.")
+    for sweep in report["sweeps"]:
+        parts += [f"### {_escaped(_title(sweep))}", _table(sweep)]
+    return "\n\n".join(parts) + "\n"
+
+
+def speedups(sweep: Json, side: str) -> list[float]:
+    """How many times as fast as `side` the first side is, on each case that both ran."""
+    pairs = [
+        [_seconds(case, name) for name in (side, sweep["sides"][0])] for case in sweep["cases"]
+    ]
+    return [other / own for other, own in pairs if own and other]
+
+
+def plot(report: Json, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    sweeps = [sweep for sweep in report["sweeps"] if sweep["cases"]]
+    heights = [1.2 + 0.11 * len(sweep["cases"]) * (len(sweep["sides"]) + 1) for sweep in sweeps]
+    figure = Figure(figsize=(9, sum(heights) + 0.5), layout="constrained")
+    figure.suptitle(_heading(report), size="small", wrap=True, parse_math=False)
+    grid = figure.subplots(len(sweeps), squeeze=False, height_ratios=heights)
+    for sweep, (axes,) in zip(sweeps, grid, strict=True):
+        pitch = len(sweep["sides"]) + 1
+        for index, side in enumerate(sweep["sides"]):
+            rates = [_gflops(case, side) or 0 for case in sweep["cases"]]
+            axes.barh(range(index, pitch * len(rates), pitch), rates, height=1, label=side)
+        names = [case["name"] for case in sweep["cases"]]
+        axes.set_yticks(
+            [pitch * (row + 0.5) - 1 for row in range(len(names))], names, parse_math=False
+        )
+        axes.set(title=_title(sweep), xlabel="GFLOPS", ylim=(pitch * len(names) - 1, -1))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(path, dpi=90)
+
+
+def _heading(report: Json) -> str:
+    device = report["device"]
+    kind = f", a CPU driver on {device['cores']} cores and not a GPU" * (device["kind"] == "cpu")
+    return f"{device['name']}{kind}. Driver {device['driver']}, commit {report['commit']}."
+
+
+def _title(sweep: Json) -> str:
+    clock = "host array in and out" if sweep["timing"] == "host" else "timed on the device"
+    return f"{sweep['suite']}, {sweep['dtype']} {sweep['layout']}, {clock}"
+
+
+def _table(sweep: Json) -> str:
+    """GFLOPS, with the MiB of output and workspace where they are known."""
+    sides = sweep["sides"]
+    rows = [["case, GFLOPS (MiB)", *sides, f"config of {sides[0]}"], ["---"] * (len(sides) + 2)]
+    for case in sweep["cases"]:
+        config = case["results"].get(sides[0], {}).get("config", "")
+        rows.append([case["name"], *(_cell(case, side) for side in sides), config])
+    ratios = [speedups(sweep, side) for side in sides[1:]]
+    for label, summary in (("geometric mean", statistics.geometric_mean), ("least", min)):
+        cells = [f"{summary(each):.2f}×" if each else "" for each in ratios]
+        rows.append([f"{sides[0]} over it, {label}", "", *cells, ""])
+    return "\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows)
+
+
+def _cell(case: Json, side: str) -> str:
+    if (rate := _gflops(case, side)) is None:
+        return "-"
+    peak = case["results"][side].get("peak_bytes")
+    return f"{rate:.1f}" + (f" ({peak / 2**20:.1f})" if peak else "")
+
+
+def _seconds(case: Json, side: str) -> float | None:
+    seconds: float | None = case["results"].get(side, {}).get("seconds")
+    return seconds
+
+
+def _gflops(case: Json, side: str) -> float | None:
+    seconds = _seconds(case, side)
+    return case["flops"] / seconds / 1e9 if seconds else None
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_|<\[\]&]", r"\\\g<0>", " ".join(text.split()))
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or sys.exit(__doc__):
+        try:
+            render(load(Path(name)), Path(name))
+        except (OSError, ValueError) as error:
+            sys.exit(f"{name}: {error}")

@@ -1,0 +1,193 @@
+"""Time a suite with several algorithms, switches and peers, taking turns (`make perf`)."""
+
+import fnmatch
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.progress import track
+
+import vkconv
+from perf import ceilings, peers, report
+from vkconv import benchmark, suites, timing, tuning
+from vkconv.conv import plan, select
+from vkconv.conv.trial import Trial
+from vkconv.settings import Switches
+
+_PEER_TOLERANCE = {"float32": 1e-4, "float16": 2e-2}  # Some peers sum in float16.
+
+
+@dataclass(frozen=True)
+class Side:
+    """An algorithm, "tuned" or a peer, under some switches."""
+
+    name: str
+    algorithm: str
+    switches: Switches = Switches()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    suite: str
+    cases: Sequence[suites.Case]
+    sides: Sequence[Side]
+    dtype: str = "float32"
+    channels_last: bool = False
+    host: bool = False
+    seconds: float = 1
+    tune_seconds: float = 10
+
+    def run(self, device: vkconv.Device, into: report.Json, path: Path) -> Iterator[suites.Case]:
+        """Add to a report, which is saved after each case."""
+        rows: list[report.Json] = []
+        layout, clock = "NHWC" if self.channels_last else "NCHW", "host" if self.host else "device"
+        setup = {"suite": self.suite, "dtype": self.dtype, "layout": layout, "timing": clock}
+        into["sweeps"].append(setup | {"sides": [side.name for side in self.sides], "cases": rows})
+        for case in self.cases:
+            row = {"name": case.name, "x": case.x, "w": case.w, **case.options, "flops": case.flops}
+            rows.append(row | {"results": self._measure(device, case)})
+            report.save(into, path)
+            yield case
+
+    def _measure(self, device: vkconv.Device, case: suites.Case) -> report.Json:
+        results: report.Json = {}
+        timers = {}
+        try:
+            trial = Trial(device, benchmark.problem_of(case, self.dtype, self.channels_last))
+        except vkconv.OutOfMemoryError as error:
+            return {side.name: {"failure": str(error)} for side in self.sides}
+        for side in self.sides:
+            enter = self._peer if side.algorithm in peers.PEERS else self._own
+            try:
+                results[side.name], timers[side.name] = enter(trial, case, side)
+            except vkconv.DeviceLostError:
+                raise
+            except Exception as error:  # Peers raise anything, and the sweep has to go on.
+                results[side.name] = {"failure": str(error)}
+        for name, seconds in timing.interleave(timers, self.seconds).items():
+            results[name]["seconds"] = seconds
+        return results
+
+    def _own(self, trial: Trial, case: suites.Case, side: Side) -> tuple[report.Json, timing.Timer]:
+        algorithm = "auto" if side.algorithm == "tuned" else side.algorithm
+        # A folder of its own keeps the user's tuning records out of the sweep.
+        with tempfile.TemporaryDirectory() as folder:
+            device = vkconv.Device(trial.device._runtime, side.switches, Path(folder))
+            if side.algorithm == "tuned":
+                won = tuning.search(device, trial.problem, self.tune_seconds)
+                plan.records_of(device).put(
+                    device.info, trial.problem, str(won.winner), won.seconds
+                )
+            entrant = benchmark.enter(trial, algorithm, device)
+        result = {"config": str(entrant.plan.config), "error": entrant.error}
+        if not self.host:
+            return result | {"peak_bytes": entrant.peak_bytes}, entrant.timer
+        x, weights = (
+            trial.x[:, 0] if self.channels_last else trial.x[:, :, 0],
+            vkconv.pack(trial.w.reshape(case.w)),
+        )
+        options = case.options | {"algorithm": algorithm, "channels_last": self.channels_last}
+        return result, timing.on_host(
+            lambda: vkconv.conv2d(vkconv.asarray(x, device=device), weights, **options).numpy()
+        )
+
+    def _peer(
+        self, trial: Trial, case: suites.Case, side: Side
+    ) -> tuple[report.Json, timing.Timer]:
+        x = np.moveaxis(trial.x, -1, 1) if self.channels_last else trial.x
+        x, w = np.ascontiguousarray(x).reshape(case.x), trial.w.reshape(case.w)
+        runner = peers.PEERS[side.algorithm](case, x, w, trial.device.info)
+        y = runner.host_to_host()
+        error = trial.error(np.moveaxis(y, 1, -1) if self.channels_last else y)
+        if not error <= _PEER_TOLERANCE[self.dtype]:
+            raise ValueError(f"a wrong result (error {error:.1e})")
+        timer = timing.on_host(runner.host_to_host) if self.host else runner.on_device
+        if timer is None:
+            raise ValueError("it can be timed only with --host")
+        return {"error": error}, timer
+
+
+def cross(
+    algorithms: Sequence[str], collectives: Sequence[str], coopmat: Sequence[str]
+) -> list[Side]:
+    sides = []
+    for algorithm, shuffles, matrices in itertools.product(algorithms, collectives, coopmat):
+        states = {"collectives": shuffles, "coopmat": matrices}
+        disabled = frozenset(feature for feature, state in states.items() if state == "off")
+        forced = frozenset({"collectives"} if shuffles == "on" else ())
+        notes = [f"{feature} {state}" for feature, state in states.items() if state != "policy"]
+        sides.append(Side(", ".join([algorithm, *notes]), algorithm, Switches(disabled, forced)))
+    return sides
+
+
+def _listed(option: str, text: str, known: Sequence[str]) -> list[str]:
+    words = text.replace(",", " ").split()
+    if not words or not set(words) <= set(known):
+        raise typer.BadParameter(f"choose from {', '.join(known)}", param_hint=f"--{option}")
+    return words
+
+
+def _option(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text)
+
+
+def main(
+    suite: Annotated[str, _option("Any of core, ggml and nets, with commas.")] = "core",
+    pattern: Annotated[str, _option("Only cases with this in their name.", "--filter")] = "",
+    algorithms: Annotated[str, _option("Any algorithms, and 'tuned'.")] = "auto",
+    collectives: Annotated[str, _option("Any of policy, on and off.")] = "policy",
+    coopmat: Annotated[str, _option("Any of policy, on and off.")] = "policy",
+    with_peers: Annotated[
+        str, _option("Any of ncnn, ort-webgpu and cudnn, or none.", "--peers")
+    ] = "installed",
+    half: Annotated[bool, _option("Use float16.")] = False,
+    channels_last: bool = False,
+    host: Annotated[
+        bool, _option("Time from host array to host array, not on the device.")
+    ] = False,
+    seconds: Annotated[float, _option("For timing each case.")] = 1,
+    tune_seconds: Annotated[float, _option("For tuning each case.")] = 10,
+    out: Annotated[Path, _option("The report. Tables and a plot go beside it.")] = Path(
+        "out/perf.json"
+    ),
+) -> None:
+    """Time suites of conv2d cases, and write a report."""
+    device, states = vkconv.device(), ("policy", "on", "off")
+    sides = cross(
+        _listed("algorithms", algorithms, (*select.ALGORITHMS, "tuned")),
+        _listed("collectives", collectives, states),
+        _listed("coopmat", coopmat, states),
+    )
+    others = _listed("peers", with_peers, (*peers.PEERS, "installed", "none"))
+    others = peers.installed(device.info, not host) if others == ["installed"] else others
+    sides += [Side(name, name) for name in others if name in peers.PEERS]
+    chosen = {
+        name: [
+            c
+            for c in suites.cases(name, device.info.kind == "cpu")
+            if fnmatch.fnmatch(c.name, f"*{pattern}*")
+        ]
+        for name in _listed("suite", suite, list(suites.SUITES))
+    }
+    if not any(chosen.values()):
+        raise typer.BadParameter("no case has that in its name", param_hint="--filter")
+
+    result = report.begin(device.info) | {"ceilings": ceilings.measure(device)}
+    dtype = "float16" if half else "float32"
+    for name, cases in chosen.items():
+        sweep = Sweep(name, cases, sides, dtype, channels_last, host, seconds, tune_seconds)
+        # The bar redraws only between cases, to keep its thread out of the timings.
+        bar = {"total": len(cases), "auto_refresh": False, "console": Console(stderr=True)}
+        list(track(sweep.run(device, result, out), name, **bar))  # type: ignore[arg-type]
+    report.render(result, out)
+    print(report.markdown(result))
+
+
+if __name__ == "__main__":
+    typer.run(main)
