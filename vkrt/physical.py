@@ -96,6 +96,7 @@ class PhysicalDevice:
         family = architecture(vendor, kind, subgroup_range, _MATRICES in self.extensions)
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
         local = lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+        sizes = [heap.size for heap in heaps if heap.flags & local or kind != "discrete"]
         return DeviceInfo(
             index=index,
             name=self.name,
@@ -104,7 +105,7 @@ class PhysicalDevice:
             architecture="lavapipe" if lavapipe and not capped else family,
             driver=driver,
             cores=os.cpu_count() if kind == "cpu" else self._cores(),
-            memory=max(heap.size for heap in heaps if heap.flags & local or kind != "discrete"),
+            memory=max(sizes, default=v11.maxMemoryAllocationSize),
             max_allocation=v11.maxMemoryAllocationSize,
             max_shared_memory=limits.maxComputeSharedMemorySize,
             max_invocations=min(

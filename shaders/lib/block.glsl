@@ -31,32 +31,68 @@ const uint X_TEAMS = INVOCATIONS / P_QUADS, X_TERMS = BLOCK_T / X_TEAMS;
 uint x_quad() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x / X_TEAMS : gl_LocalInvocationID.x % P_QUADS; }
 uint x_team() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x % X_TEAMS : gl_LocalInvocationID.x / P_QUADS; }
 
-ivec3 corners[4];
-uint starts[4];
+// With zero padding and a filter of ordinary size, a load needs no coordinates. Its address is the
+// window's plus the term's, and one test of bits tells whether it is a zero: a window has a bit for
+// each of its columns, rows and slices that is padding, and a term has those of its own three.
+bool by_bits() { return PADDING_MODE == ZEROS && S + R + T < 32; }
+const uint PAST_THE_END = 1u << 31;  // Every window has this bit, and a term beyond the last.
+const uint X_BYTES = X_HALF ? 2 : 4;
+
+struct Window {
+    uint offset;  // In bytes.
+    uint padding;
+    ivec3 corner;
+};
+
+Window windows[4];
 vec4 fetched_x[X_TERMS];
+
+uint padding_bits(int first, int size, uint taps, int dilation, bool padded) {
+    uint bits = 0;
+    [[unroll]] for (int i = 0; i < (by_bits() && padded ? taps : 0); i++) {
+        bits |= uint(!has_value(first + i * dilation, size, padded)) << i;
+    }
+    return bits;
+}
 
 void locate_windows() {
     [[unroll]] for (uint i = 0; i < 4; i += X_RUN_P) {
         // Past the end, repeat the last pixels. Their sums are never stored.
         const uvec4 pixel = unravel(min(pixel_of(x_quad(), i), pixel_count() - X_RUN_P), extent);
-        corners[i] = window_corner(pixel.xyz);
-        starts[i] = x_image(pixel.w) + x_channel(gl_WorkGroupID.z * C);
-        if (PADDING_MODE == ZEROS) starts[i] += x_place(corners[i]);
+        const ivec3 corner = window_corner(pixel.xyz);
+        const uint start = x_image(pixel.w) + x_channel(gl_WorkGroupID.z * C) + (by_bits() ? x_place(corner) : 0);
+        const uint padding = padding_bits(corner.x, x_size.x, S, DILATION_W, PADDED_W)
+                           | padding_bits(corner.y, x_size.y, R, DILATION_H, PADDED_H) << S % 32
+                           | padding_bits(corner.z, x_size.z, T, DILATION_D, PADDED_D) << (S + R) % 32;
+        windows[i] = Window(start * X_BYTES, padding | PAST_THE_END, corner);
     }
 }
 
-// A term as its shift in the window (xyz), and what it adds to a window's start (w).
-ivec4 decode(uint term) {
-    const uint c = term / (TAPS * CHUNK) * CHUNK + term % CHUNK;
-    const ivec3 shift = tap_shift(term / CHUNK % TAPS);
-    return ivec4(shift, x_channel(c) + (PADDING_MODE == ZEROS ? x_place(shift) : 0));
+// A term as what it adds to a window's offset, and as its bits or else its tap.
+uvec2 decode(uint term) {
+    const uint c = term / (TAPS * CHUNK) * CHUNK + term % CHUNK, tap = term / CHUNK % TAPS;
+    const uint beyond = term < C * TAPS ? 0 : PAST_THE_END;
+    if (!by_bits()) return uvec2(x_channel(c) * X_BYTES, tap | beyond);
+    const uvec3 bits = uvec3(PADDED_W, PADDED_H, PADDED_D) << tap_place(tap) + uvec3(0, S, S + R);
+    return uvec2((x_channel(c) + x_place(tap_shift(tap))) * X_BYTES, bits.x | bits.y | bits.z | beyond);
+}
+
+vec4 gather(Window window, uvec2 term) {
+    uint offset = window.offset + term.x;
+    bool is_zero = (window.padding & term.y) != 0;
+    if (!by_bits()) {
+        const ivec3 at = window.corner + tap_shift(term.y & ~PAST_THE_END);
+        offset += x_place(source(at)) * X_BYTES;
+        is_zero = !has_value(at) || term.y >= PAST_THE_END;
+    }
+    return is_zero ? vec4(0) : load_run(advance(x, offset), 0, X_RUN, X_HALF);
 }
 
 #ifdef SHUFFLE
 // The collective: each lane decodes one term of the step, and the others ask that lane for it.
 // A subgroup with fewer lanes than the step has terms takes several rounds.
 const uint ROUNDS = (BLOCK_T + SHUFFLE_LANES - 1) / (SHUFFLE_LANES > 0 ? SHUFFLE_LANES : 1);
-ivec4 decoded[ROUNDS];
+uvec2 decoded[ROUNDS];
 
 void decode_step(uint first) {
     [[unroll]] for (uint i = 0; i < ROUNDS; i++) {
@@ -64,30 +100,25 @@ void decode_step(uint first) {
     }
 }
 
-ivec4 term_of_step(uint first, uint t) {
-    ivec4 term;
+uvec2 term_of_step(uint first, uint t) {
+    uvec2 term;
     [[unroll]] for (uint i = 0; i < ROUNDS; i++) {
-        const ivec4 offered = subgroupShuffle(decoded[i], t % SHUFFLE_LANES);
+        const uvec2 offered = subgroupShuffle(decoded[i], t % SHUFFLE_LANES);
         if (i == 0 || i == t / SHUFFLE_LANES) term = offered;
     }
     return term;
 }
 #else
 void decode_step(uint first) {}
-ivec4 term_of_step(uint first, uint t) { return decode(first + t); }
+uvec2 term_of_step(uint first, uint t) { return decode(first + t); }
 #endif
 
 void fetch_x(uint first) {
     decode_step(first);
     [[unroll]] for (uint j = 0; j < X_TERMS; j += X_RUN_T) {
-        const uint t = x_team() * X_TERMS + j;
-        const ivec4 term = term_of_step(first, t);
+        const uvec2 term = term_of_step(first, x_team() * X_TERMS + j);
         [[unroll]] for (uint i = 0; i < 4; i += X_RUN_P) {
-            const ivec3 at = corners[i] + term.xyz;
-            const uint index = starts[i] + uint(term.w) + (PADDING_MODE == ZEROS ? 0 : x_place(source(at)));
-            const bool wanted = has_value(at);
-            vec4 run = vec4(0);
-            if (wanted && first + t < C * TAPS) run = load_run(x, index, X_RUN, X_HALF);
+            const vec4 run = gather(windows[i], term);
             [[unroll]] for (uint e = 0; e < X_RUN; e++) fetched_x[j + e % X_RUN_T][i + e % X_RUN_P] = run[e];
         }
     }
@@ -102,12 +133,16 @@ uint w_quad(uint i) { return gl_LocalInvocationID.x + i * INVOCATIONS; }
 bool has_w_quad(uint i) { return W_QUADS % INVOCATIONS == 0 || w_quad(i) < W_QUADS; }
 
 void fetch_w(uint first, bool is_half) {
+    const uint terms = C * TAPS, left = terms - min(first, terms);
+    const uint bytes = is_half ? 2 : 4;
+    const Address step = advance(w, (gl_WorkGroupID.z * terms + first) * w_stride * bytes);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        const uint term = first + w_quad(i) / K_QUADS;
-        const uint k = gl_WorkGroupID.y * BLOCK_K + w_quad(i) % K_QUADS * 4;
-        const uint index = (gl_WorkGroupID.z * C * TAPS + term) * w_stride + k;
-        fetched_w[i] = vec4(0);
-        if (has_w_quad(i) && term < C * TAPS && k < K) fetched_w[i] = load_run(w, index, 4, is_half);
+        // Past the last channel, repeat the last quad. Its sums are never stored.
+        const uint t = w_quad(i) / K_QUADS;
+        const uint quad = min(gl_WorkGroupID.y * K_QUADS + w_quad(i) % K_QUADS, (K - 1) / 4);
+        const uint offset = (t * w_stride + 4 * quad) * bytes;
+        const bool exists = has_w_quad(i);
+        fetched_w[i] = t < left && exists ? load_run(advance(step, offset), 0, 4, is_half) : vec4(0);
     }
 }
 

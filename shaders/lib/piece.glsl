@@ -59,10 +59,14 @@ ivec3 window_corner(uvec3 position) {
     return origin + ivec3(position) * ivec3(STRIDE_W, STRIDE_H, STRIDE_D);
 }
 
-// A tap's place in the window.
-ivec3 tap_shift(uint tap) {
-    return ivec3(tap % S, tap / S % R, tap / (R * S)) * ivec3(DILATION_W, DILATION_H, DILATION_D);
+// A tap as (s, r, t). The conditions spare a division where the answer is known.
+uvec3 tap_place(uint tap) {
+    const uint row = R * T == 1 ? 0 : tap / S, slice = T == 1 ? 0 : row / R;
+    return uvec3(tap - row * S, row - slice * R, slice);
 }
+
+// How far a tap lies from the window's corner.
+ivec3 tap_shift(uint tap) { return ivec3(tap_place(tap)) * ivec3(DILATION_W, DILATION_H, DILATION_D); }
 
 // Whether a coordinate has a value in x, and not a padding zero.
 bool has_value(int at, int size, bool padded) {
