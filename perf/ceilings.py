@@ -12,7 +12,7 @@ _COPY_BYTES = 256 << 20  # Larger than any cache.
 
 
 def measure(device: vkconv.Device) -> dict[str, float]:
-    """float32 GFLOPS of a shader that only multiplies and adds, and GB/s of one that only copies."""
+    """float32 GFLOPS of a shader that only multiplies and adds, and GB/s of one that copies."""
     zeros = np.broadcast_to(np.float32(0), _COPY_BYTES // 4)
     buffers = {name: device._runtime.upload(zeros, np.float32) for name in "xy"}
 

@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 import vkrt
 from vkconv import benchmark
 from vkconv.conv import plan, select
@@ -40,7 +38,7 @@ _CASES = (
     (Case("3x3 dw NHWC", (8, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96), True),
 )
 _FMA = re.compile(r"v_(pk_)?(fma|fmac|mac|mad|fma_mix|mad_mix)(_legacy)?_f32")
-_KINDS = {
+_KINDS: dict[str, str | tuple[str, ...]] = {
     "vector": "v_",
     "scalar": "s_",
     "shared": "ds_",
@@ -99,7 +97,7 @@ def survey(family: str) -> list[Row]:
     rows: dict[CData, Row] = {}
     for dtype in ("float32", "float16"):
         for case, channels_last in _CASES:
-            problem = benchmark.problem_of(case, np.dtype(dtype), channels_last)
+            problem = benchmark.problem_of(case, dtype, channels_last)
             for config in _configs(problem, Target(info)):
                 work = plan.schedule(problem, config, info) + config.packing(problem).schedule()
                 for dispatch in work.dispatches:
@@ -176,8 +174,8 @@ def instruction_mix(assembly: str) -> dict[str, int]:
 
 def table(rows: list[Row]) -> str:
     lines = [
-        "| target | case | type | config | registers | spills | shared KiB | waves | FMA | other vector "
-        "| scalar | shared | memory | FMA share |",
+        "| target | case | type | config | registers | spills | shared KiB | waves | FMA "
+        "| other vector | scalar | shared | memory | FMA share |",
         "|---" * 14 + "|",
     ]
     for row in rows:

@@ -5,6 +5,7 @@ let nested pointers dangle, and have hundreds of constants that are missing or w
 """
 
 import functools
+import itertools
 import re
 import weakref
 from typing import Any, TypeAlias
@@ -78,7 +79,7 @@ def struct(name: str, /, **fields: Any) -> CData:
 
 def chain(*structs: CData) -> CData:
     """Link structs through `pNext`, and return the first."""
-    for head, tail in zip(structs, structs[1:], strict=False):
+    for head, tail in itertools.pairwise(structs):
         head.pNext = tail
         _children[head].append(tail)
     return structs[0]

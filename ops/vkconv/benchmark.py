@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from vkconv import timing
 from vkconv.context import Device
@@ -25,9 +24,9 @@ class Entrant:
     timer: timing.Timer
 
 
-def problem_of(case: Case, dtype: DTypeLike = np.float32, channels_last: bool = False) -> Problem:
+def problem_of(case: Case, dtype: str = "float32", channels_last: bool = False) -> Problem:
     n, c, h, w = case.x
-    x = ((n, h, w, c) if channels_last else case.x), np.dtype(dtype)
+    x: arguments.Signature = ((n, h, w, c) if channels_last else case.x), np.dtype(dtype)
     options = arguments.Options(**case.options, channels_last=channels_last)
     op = arguments.Op("conv2d", 2)
     return arguments.check(op, x, (case.w, x[1]), None, None, options)[0]

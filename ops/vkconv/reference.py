@@ -62,7 +62,7 @@ def conv(
     if transposed:
         size = (np.array(x.shape[2:]) - 1) * stride + reach + output_padding
         y = _scatter(x, w, size, stride, dilation, groups)
-        y = y[(..., *(slice(a, n - b) for (a, b), n in zip(pads, size, strict=True)))]
+        y = y[:, :, *(slice(a, n - b) for (a, b), n in zip(pads, size, strict=True))]
     else:
         mode: Any = _NUMPY_MODES[padding_mode]
         x = np.pad(x, [(0, 0), (0, 0), *pads], mode)

@@ -18,7 +18,7 @@ FLOAT16: Dtype = np.dtype(np.float16)
 
 
 class Tensor:
-    """A float32 or float16 array on a device, in C order. `vkconv.asarray` and the ops make them."""
+    """A float32 or float16 array on a device, in C order, from `vkconv.asarray` or an op."""
 
     __slots__ = ("__weakref__", "_buffer", "_device", "_dtype", "_shape")
 

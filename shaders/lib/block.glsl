@@ -165,7 +165,7 @@ void finish_quads(uint k_quad, uvec4 places, mat4 sums) {
     [[unroll]] for (uint j = 0; j < 4; j += Y_RUN_K) {
         const uint k = gl_WorkGroupID.y * BLOCK_K + 4 * k_quad + j;
         if (k < K) {
-            const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);  // See strip.glsl.
+            const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);  // Clamped for lavapipe: strip.glsl.
             const vec4 biases = load_bias(channel);
             [[unroll]] for (uint i = 0; i < 4; i += Y_RUN_P) {
                 vec4 run = vec4(0);

@@ -152,7 +152,8 @@ def _filter(
         )
     if shape[0] % groups:
         raise ValueError(
-            f"{op.name}: weight is {layout}, so groups={groups} must divide its first size; got {shape}"
+            f"{op.name}: weight is {layout}, so groups={groups} must divide its first size; "
+            f"got {shape}"
         )
     c, k = (shape[0] // groups, shape[1]) if op.transposed else (shape[1], shape[0] // groups)
     if c * groups != channels:
@@ -192,7 +193,8 @@ def _check_mode(op: Op, mode: str, image: Shape, before: Shape, after: Shape) ->
         most = {"reflect": size - 1, "circular": size}.get(mode, pad)
         if pad > most:
             raise ValueError(
-                f"{op.name}: {mode} padding of an axis of size {size} can be at most {most}, got {pad}"
+                f"{op.name}: {mode} padding of an axis of size {size} can be at most {most}, "
+                f"got {pad}"
             )
 
 

@@ -1,4 +1,4 @@
-"""The public convolution ops. They follow `torch.nn.functional`, and docs/api.md has the details."""
+"""The public convolution ops. They follow `torch.nn.functional`; docs/api.md has the details."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

@@ -39,10 +39,10 @@ class Policy:
     """Whether the row comes from timings of vkconv, and not from public reports on other code."""
     direct: str = "gemm"
     """The kernel for ordinary layers."""
-    tiles: tuple[Tile, ...] = ALL_TILES
+    tiles: tuple[Tile, ...] = SMALL_TILES
     banks: int = 32
     """Shared-memory banks to pad for; 0 for no padding."""
-    unroll: int = 16
+    unroll: int = 4
     """Terms that `gemm` multiplies in one stretch of code."""
     subgroup: int = 0
     """The subgroup size to pin, where that can be done; 0 leaves it to the driver."""
@@ -59,21 +59,19 @@ class Policy:
     """Assumed if the device does not say."""
 
 
-# fmt: off
 POLICIES = {
-    "pre-turing": Policy(subgroup=32, collectives=True),
-    "turing+":    Policy(subgroup=32, matrices=True, cores=48),
-    "gcn":        Policy(subgroup=64, collectives=True, byte_cost=8),
-    "rdna":       Policy(subgroup=32, matrices=True, cores=32),
-    "xe":         Policy(tiles=SMALL_TILES, banks=16, unroll=4, cores=8),
-    "mali":       Policy(direct="register", tiles=SMALL_TILES, banks=0, unroll=4, sums=16, matrices=True, cores=8),
-    "adreno":     Policy(tiles=SMALL_TILES, banks=0, unroll=4, sums=16, cores=4),
-    "apple":      Policy(tiles=SMALL_TILES, unroll=4, cores=10),
-    "lavapipe":   Policy(measured=True, direct="register", tiles=SMALL_TILES, unroll=4, lanes=True, byte_cost=3),
-    "cpu":        Policy(measured=True, direct="register", tiles=SMALL_TILES, unroll=4, sums=64, byte_cost=12),
-    "unknown":    Policy(tiles=SMALL_TILES, unroll=4),
+    "pre-turing": Policy(tiles=ALL_TILES, unroll=16, subgroup=32, collectives=True),
+    "turing+": Policy(tiles=ALL_TILES, unroll=16, subgroup=32, matrices=True, cores=48),
+    "gcn": Policy(tiles=ALL_TILES, unroll=16, subgroup=64, collectives=True, byte_cost=8),
+    "rdna": Policy(tiles=ALL_TILES, unroll=16, subgroup=32, matrices=True, cores=32),
+    "xe": Policy(banks=16, cores=8),
+    "mali": Policy(direct="register", banks=0, sums=16, matrices=True, cores=8),
+    "adreno": Policy(banks=0, sums=16, cores=4),
+    "apple": Policy(cores=10),
+    "lavapipe": Policy(measured=True, direct="register", lanes=True, byte_cost=3),
+    "cpu": Policy(measured=True, direct="register", sums=64, byte_cost=12),
+    "unknown": Policy(),
 }
-# fmt: on
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Records:
                 scratch.write_text("\n".join([*kept, json.dumps(record)]) + "\n", "utf-8")
         except OSError as error:
             warnings.warn(
-                f"the tuning result lasts only for this process, since it cannot be saved: {error}. "
+                f"the tuning result cannot be saved, and lasts only for this process: {error}. "
                 "Set VKCONV_CACHE_DIR to a folder that can be written",
                 RuntimeWarning,
                 stacklevel=2,

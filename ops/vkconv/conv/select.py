@@ -1,4 +1,4 @@
-"""Choosing a config. A pure function of data, so every vendor's policy is tested without its GPU."""
+"""Choosing a config. A pure function of data, so each vendor's policy is tested without a GPU."""
 
 import itertools
 from collections.abc import Iterator

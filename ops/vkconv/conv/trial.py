@@ -22,6 +22,8 @@ class Trial:
     def __init__(self, device: Device, problem: Problem) -> None:
         self.device = device
         self.problem = p = replace(problem, epilogue=Epilogue())
+        for size in (p.x_count * p.x_size, p.y_count * p.y_size):
+            device._runtime.allocate(size)  # Refuses what cannot fit, before the host makes it.
         normal = np.random.default_rng(0).standard_normal
         channels = p.groups * p.c
         x_shape = (

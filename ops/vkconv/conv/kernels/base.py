@@ -25,7 +25,7 @@ class Config(ABC):
     @property
     def rounds(self) -> bool:
         """Whether it rounds float32 operands to float16."""
-        return "coopmat" in str(self)
+        return False
 
     @abstractmethod
     def cost(self, problem: Problem, target: Target) -> float:

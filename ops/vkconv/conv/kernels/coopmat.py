@@ -34,6 +34,7 @@ class Coopmat(Blocked):
 
     algorithm = "coopmat"
     weight_size = 2
+    rounds = True
 
     def __str__(self) -> str:
         tiles = f"{self.block_k}x{self.block_p}x{self.block_t}/{self.subgroup_k}x{self.subgroup_p}"

@@ -29,6 +29,10 @@ class Im2col(Config):
     def __str__(self) -> str:
         return f"im2col + {self.multiply}"
 
+    @property
+    def rounds(self) -> bool:
+        return self.multiply.rounds
+
     def cost(self, problem: Problem, target: Target) -> float:
         product = _product(problem)
         traffic = 2 * product.x_count * product.x_size * target.policy.byte_cost / target.cores
@@ -47,7 +51,7 @@ class Im2col(Config):
         )
         pieces = phases.pieces(problem)
         bands = [band for piece in pieces for band in divide(piece, banding, info)]
-        dispatches = []
+        dispatches: list[Dispatch] = []
         for band in bands:
             storing, multiplying = _stages(band)
             parts = divide(storing, Shape(_grid, lambda p: p.traffic, k_block=band.terms), info)

@@ -31,6 +31,10 @@ class Split(Config):
     def __str__(self) -> str:
         return f"{self.multiply} split {self.splits}"
 
+    @property
+    def rounds(self) -> bool:
+        return self.multiply.rounds
+
     def cost(self, problem: Problem, target: Target) -> float:
         traffic = 8 * self.splits * problem.y_count * target.policy.byte_cost / target.cores
         return self.multiply.cost(_grouped(problem, self.splits), target) + traffic + _DISPATCH_COST

@@ -90,6 +90,7 @@ class Winograd(Config):
             return 4 * (product.x_count + product.y_count)
 
         def grid(band: Piece) -> Triple:
+            # One workgroup more than the transforms take, so that any two tiles can be parted.
             return min(_tiles(band, self.side), self._grid(band, 1)[0] + 1), 1, 1
 
         # The two workspaces are each as large as their largest band needs, which is the same band.

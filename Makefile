@@ -1,0 +1,49 @@
+# Each target sets up what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto
+export PYTHON
+
+.PHONY: run test test-drivers test-downloads lint shaders isa perf perf-targets gpu-report device
+
+run: device
+	$(BIN)/python examples/filter_bank.py
+
+test: device
+	$(PYTEST) $(ARGS)
+
+test-drivers: .venv/dev.ready
+	tools/drivers.sh test $(PYTEST) $(ARGS)
+
+test-downloads: device
+	$(PYTEST) -m download
+
+lint: .venv/dev.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+shaders:
+	tools/drivers.sh with glslang $(PYTHON) tools/build_shaders.py
+
+isa: .venv/dev.ready
+	tools/drivers.sh with radv $(BIN)/python -m perf.isa
+
+perf: device .venv/perf.ready
+	tools/drivers.sh with fastest $(BIN)/python -m perf.sweep $(ARGS)
+
+perf-targets: device
+	tools/drivers.sh with fastest $(BIN)/python -m perf.targets $(ARGS)
+
+gpu-report: device .venv/perf.ready
+	$(BIN)/python -m perf.gpu_report $(ARGS)
+
+device: .venv/dev.ready
+	@tools/setup.sh device
+
+.venv/%.ready: pyproject.toml
+	@tools/setup.sh venv
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,3 @@
+from vkconv.cli.main import main
+
+main()

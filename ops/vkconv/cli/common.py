@@ -1,0 +1,100 @@
+"""Options and output that the commands share."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeVar
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+import vkconv
+from vkconv import suites
+
+_Item = TypeVar("_Item")
+
+DeviceOption = Annotated[str | None, typer.Option(help="An index, or a part of the device's name.")]
+SuiteArgument = Annotated[
+    str | None, typer.Argument(help="core (the default), ggml or nets.", show_default=False)
+]
+XOption = Annotated[
+    str | None, typer.Option("--x", help="N,C,H,W of one input, in place of a suite.")
+]
+WOption = Annotated[str | None, typer.Option("--w", help="K,C,R,S of its weight.")]
+HalfOption = Annotated[bool, typer.Option("--half", help="Use float16.")]
+LastOption = Annotated[bool, typer.Option("--channels-last", help="Use NHWC.")]
+
+
+def console(stderr: bool = False) -> Console:
+    """Names are printed as they are, and a table that goes to a file is not folded."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = 200
+    return made
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)
+
+
+def progress(items: Sequence[_Item], description: str) -> Iterable[_Item]:
+    """The bar redraws only between items, to keep its thread out of timings."""
+    where = console(stderr=True)
+    return track(
+        items,
+        description,
+        console=where,
+        transient=True,
+        auto_refresh=False,
+        disable=not where.is_terminal,
+    )
+
+
+def announce(which: str | None) -> vkconv.Device:
+    device = vkconv.device(which)
+    note = ". This is a CPU driver, not a GPU" if device.info.kind == "cpu" else ""
+    console().print(f"{device.info.name}, {device.info.driver}{note}")
+    return device
+
+
+def integers(option: str, text: str, *counts: int) -> tuple[int, ...]:
+    """Numbers as people type shapes: 1,3,8,8 or 1x3x8x8 or (1, 3, 8, 8)."""
+    words = re.split(r"\s*[,xX×\s]\s*", text.strip(" ()[],"))
+    if len(words) not in counts or not all(word.isdecimal() for word in words):
+        expected = " or ".join(map(str, sorted(set(counts))))
+        raise ValueError(
+            f"{option} takes {expected} whole numbers with commas between, got {text!r}"
+        )
+    return tuple(map(int, words))
+
+
+def cases(
+    suite: str | None,
+    x: str | None,
+    w: str | None,
+    stride: int,
+    padding: int,
+    groups: int,
+    on_cpu: bool,
+) -> list[suites.Case]:
+    if x and w and suite is None:
+        shapes = integers("--x", x, 4), integers("--w", w, 4)
+        if 0 in shapes[0] + shapes[1]:
+            raise ValueError("--x and --w cannot have a size of 0: there would be nothing to time")
+        return [
+            suites.Case(
+                " * ".join("x".join(map(str, s)) for s in shapes), *shapes, stride, padding, groups
+            )
+        ]
+    if x or w or (stride, padding, groups) != (1, 0, 1):
+        raise ValueError("give either a suite, or both --x and --w with their options")
+    if (suite or "core") not in suites.SUITES:
+        raise ValueError(f"the suites are {', '.join(suites.SUITES)}; got {suite!r}")
+    return suites.cases(suite or "core", on_cpu)

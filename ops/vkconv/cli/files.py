@@ -1,0 +1,92 @@
+"""Reading and writing the commands' files. Nothing is unpickled, and nothing is half written."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkconv.tensor import HostValue
+from vkrt.files import replacing
+
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+class FileError(ValueError):
+    """A file cannot be used. The message names it and the cause."""
+
+
+@contextlib.contextmanager
+def _blaming(path: Path, problem: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise FileError(f"{str(path)!r}: images need Pillow. Run: pip install pillow") from None
+    except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+        cause = getattr(error, "strerror", None) or error
+        raise FileError(f"{str(path)!r} {problem}: {cause}") from None
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """Mapping the file refuses pickles, and a header that claims more than the file holds."""
+    with _blaming(path, "cannot be read as a .npy file of real numbers"):
+        return HostValue(np.lib.format.open_memmap(path, mode="r"), "it").array
+
+
+def read_image(path: Path, channels: int) -> NDArray[np.float32]:
+    """Upright, as (channels, H, W) from 0 to 1: grey, grey and alpha, RGB or RGBA."""
+    with _blaming(path, "cannot be read as an image"):
+        from PIL import Image, ImageOps
+
+        with (
+            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+            Image.open(path) as opened,
+        ):
+            image = ImageOps.exif_transpose(opened)
+    if channels not in _MODES:
+        raise FileError(f"{str(path)!r} gives 1 to 4 channels, but the weights take {channels}")
+    if image.mode[0] in "IF":  # Deep grey, which `convert` would clip.
+        grey = np.asarray(image, np.float32) / (65535 if image.mode[0] == "I" else 1)
+        return np.stack([grey if band != "A" else np.ones_like(grey) for band in _MODES[channels]])
+    pixels = np.asarray(image.convert("RGBA").convert(_MODES[channels]), np.float32) / 255
+    return np.moveaxis(np.atleast_3d(pixels), -1, 0)
+
+
+def check_output(path: Path) -> None:
+    """Refuse before the work is done."""
+    if path.suffix.lower() not in (".npy", ".png"):
+        raise FileError(f"{str(path)!r} must end in .npy, for the values, or .png, for a picture")
+    if not path.parent.is_dir():
+        raise FileError(f"{str(path)!r} cannot be written: its folder does not exist")
+
+
+def write_array(path: Path, array: NDArray[Any]) -> None:
+    with (
+        _blaming(path, "cannot be written"),
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+    ):
+        np.save(file, array, allow_pickle=False)
+
+
+def write_maps(path: Path, maps: NDArray[Any]) -> None:
+    """A grey picture of (..., H, W) maps side by side, each stretched to its own range."""
+    height, width = maps.shape[-2:]
+    planes = np.nan_to_num(maps.reshape(-1, height, width)).astype(np.float64)
+    planes -= planes.min(axis=(1, 2), keepdims=True)
+    planes /= np.maximum(planes.max(axis=(1, 2), keepdims=True), 1e-300)
+    columns = math.ceil(math.sqrt(len(planes)))
+    cells = np.pad(planes, ((0, -len(planes) % columns), (0, 0), (0, 0)))
+    sheet = cells.reshape(-1, columns, height, width).swapaxes(1, 2).reshape(-1, columns * width)
+    with _blaming(path, "cannot be written"), replacing(path) as scratch:
+        from PIL import Image
+
+        Image.fromarray(np.rint(255 * sheet).astype(np.uint8)).save(scratch)

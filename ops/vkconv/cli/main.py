@@ -1,0 +1,32 @@
+"""The entry point. A fault of the user's or the device's gets one line, and the exit code 1."""
+
+import sys
+import warnings
+
+import typer
+
+import vkconv
+from vkconv.cli import conv, devices, speed
+
+app = typer.Typer(
+    help="Fast, correct convolution on any Vulkan device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (devices.info, devices.check, speed.bench, speed.tune, conv.conv):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            app(arguments, prog_name="vkconv")
+    except (vkconv.Error, ValueError, TypeError, MemoryError) as error:
+        _say(str(error) or type(error).__name__)
+        sys.exit(1)
+
+
+def _say(message: str) -> None:
+    typer.echo(f"vkconv: {' '.join(message.splitlines())}", err=True)

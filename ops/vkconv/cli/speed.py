@@ -1,0 +1,104 @@
+"""`vkconv bench` and `vkconv tune`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+import vkconv
+from vkconv import benchmark, suites, timing, tuning
+from vkconv.cli import common
+from vkconv.conv import plan
+from vkconv.conv.problem import Problem
+from vkconv.conv.select import ALGORITHMS
+from vkconv.conv.trial import Trial
+
+
+def bench(
+    suite: common.SuiteArgument = None,
+    x: common.XOption = None,
+    w: common.WOption = None,
+    stride: int = 1,
+    padding: int = 0,
+    groups: int = 1,
+    algorithm: Annotated[str, typer.Option(help="What to put beside im2col.")] = "auto",
+    half: common.HalfOption = False,
+    channels_last: common.LastOption = False,
+    seconds: Annotated[float, typer.Option(help="For timing each case.")] = 0.5,
+    device: common.DeviceOption = None,
+) -> None:
+    """Time one shape or a suite on the device, beside im2col."""
+    if algorithm not in ALGORITHMS:
+        raise ValueError(f"--algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"--seconds must be 0 or more, got {seconds}")
+    opened = common.announce(device)
+    cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
+    problems = _problems(cases, half, channels_last)
+    rows = [
+        [case.name, *row]
+        for case, problem in common.progress(list(zip(cases, problems, strict=True)), "Timing")
+        for row in _race(opened, problem, [algorithm, "im2col"], seconds, alone=len(cases) == 1)
+    ]
+    common.print_table(["case", "config", "ms", "GFLOPS", "peak MiB"], rows)
+    common.console().print("Peak memory is the output and the workspaces.")
+
+
+def _race(
+    device: vkconv.Device, problem: Problem, algorithms: Sequence[str], seconds: float, alone: bool
+) -> Iterator[list[str]]:
+    """A row for each algorithm. In a suite, a case that cannot run does not stop the others."""
+    entrants = {}
+    try:
+        trial = Trial(device, problem)
+        for algorithm in dict.fromkeys(algorithms):
+            entrants[algorithm] = benchmark.enter(trial, algorithm)
+    except (vkconv.UnsupportedError, vkconv.OutOfMemoryError) as refusal:
+        if alone and not entrants:
+            raise
+        yield [str(refusal), "-", "-", "-"]
+    times = timing.interleave({name: each.timer for name, each in entrants.items()}, seconds)
+    for name, entrant in entrants.items():
+        figures = times[name] * 1e3, problem.flops / times[name] / 1e9, entrant.peak_bytes / 2**20
+        yield [str(entrant.plan.config), *(f"{figure:.2f}" for figure in figures)]
+
+
+def tune(
+    suite: common.SuiteArgument = None,
+    x: common.XOption = None,
+    w: common.WOption = None,
+    stride: int = 1,
+    padding: int = 0,
+    groups: int = 1,
+    half: common.HalfOption = False,
+    channels_last: common.LastOption = False,
+    seconds: Annotated[float, typer.Option(help="For the whole search.")] = 60,
+    device: common.DeviceOption = None,
+) -> None:
+    """Find the fastest config for one shape or a suite, and remember it."""
+    tuning.check_budget(seconds)
+    opened = common.announce(device)
+    cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
+    outcomes = tuning.tune_all(
+        [(opened, p) for p in _problems(cases, half, channels_last)], seconds
+    )
+    rows = [
+        [
+            case.name,
+            str(won.winner),
+            str(won.tried),
+            *(f"{case.flops / t / 1e9:.1f}" for t in (won.untuned_seconds, won.seconds)),
+        ]
+        for case, won in zip(cases, outcomes, strict=True)
+        if won
+    ]
+    common.print_table(["case", "winner", "tried", "untuned GFLOPS", "tuned GFLOPS"], rows)
+    common.console().print(f"Tuning file: {plan.records_of(opened).path}", soft_wrap=True)
+
+
+def _problems(cases: Sequence[suites.Case], half: bool, channels_last: bool) -> list[Problem]:
+    return [
+        benchmark.problem_of(case, "float16" if half else "float32", channels_last)
+        for case in cases
+    ]

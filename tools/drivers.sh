@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Installs the drivers that need no GPU under .drivers/, and runs commands on them.
+#
+#   drivers.sh with NAME COMMAND...   NAME: mesa22 mesa26 swiftshader radv fastest glslang
+#   drivers.sh test PYTEST...         the tests on each driver, under the validation layer
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. tools/apt.sh
+
+drivers=$PWD/.drivers
+conda=$drivers/conda
+micromamba=$(command -v micromamba || command -v mamba || command -v conda || true)
+
+install_conda() {
+    [ -e "$conda/ready" ] && return
+    [ -n "$micromamba" ] || die "This needs micromamba, mamba or conda, for conda-forge's Mesa 26."
+    local packages=(mesa-lavapipe=26.2 glslang=16.6 spirv-tools vulkan-validation-layers)
+    echo "Installing from conda-forge into .drivers/: ${packages[*]}" >&2
+    "$micromamba" create -q -y -p "$conda" --override-channels -c conda-forge "${packages[@]}" >&2
+    # The layer's manifest gives its library no path.
+    mkdir -p "$conda/layers"
+    sed "s|\"libVkLayer|\"$conda/lib/libVkLayer|" \
+        "$conda/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" >"$conda/layers/validation.json"
+    touch "$conda/ready"
+}
+
+# Prints the manifest of one of the system's Mesa drivers.
+system_mesa() {
+    local manifests=("/usr/share/vulkan/icd.d/$1_icd".*json)
+    if [ ! -e "${manifests[0]}" ]; then
+        apt_install "Install the Vulkan loader and Mesa's Vulkan drivers." libvulkan1 mesa-vulkan-drivers >&2
+        manifests=("/usr/share/vulkan/icd.d/$1_icd".*json)
+    fi
+    (IFS=: && echo "${manifests[*]}")
+}
+
+install_swiftshader() {
+    [ -e "$drivers/swiftshader/vk_swiftshader_icd.json" ] && return
+    echo "Unpacking SwiftShader from Debian's chromium-common into .drivers/" >&2
+    command -v apt-get >/dev/null || die "SwiftShader is taken from Debian's chromium-common package."
+    as_root apt-get update -qq
+    mkdir -p "$drivers/swiftshader"
+    (
+        cd "$drivers/swiftshader"
+        apt-get download -qq chromium-common 2>/dev/null || die "apt has no chromium-common here."
+        dpkg-deb --fsys-tarfile chromium-common*.deb | tar -x --strip-components=4 --wildcards '*swiftshader*'
+        rm chromium-common*.deb
+    )
+}
+
+with() (
+    case $1 in
+    mesa22) VK_ICD_FILENAMES=$(system_mesa lvp) ;;
+    radv) VK_ICD_FILENAMES=$(system_mesa radeon) ;;
+    mesa26)
+        install_conda
+        VK_ICD_FILENAMES=$(echo "$conda"/share/vulkan/icd.d/lvp_icd.*json)
+        ;;
+    swiftshader)
+        install_swiftshader
+        VK_ICD_FILENAMES=$drivers/swiftshader/vk_swiftshader_icd.json
+        ;;
+    fastest) # A GPU if there is one, else Mesa 26.
+        if [ -z "${VK_ICD_FILENAMES:-}" ] &&
+            .venv/bin/python -c 'import sys, vkconv; sys.exit(vkconv.device().info.kind != "cpu")'; then
+            with mesa26 "${@:2}"
+            exit
+        fi
+        ;;
+    glslang) # conda-forge's release is the one that built the committed SPIR-V.
+        if [ -n "$micromamba" ]; then
+            install_conda
+            PATH=$conda/bin:$PATH
+        elif ! command -v glslangValidator >/dev/null || ! command -v spirv-val >/dev/null; then
+            apt_install "Install glslang and SPIRV-Tools." glslang-tools spirv-tools
+        fi
+        ;;
+    *) die "There is no driver called $1." ;;
+    esac
+    export VK_ICD_FILENAMES
+    exec "${@:2}"
+)
+
+# on DRIVER VECTOR_BITS MARKERS. lavapipe's subgroups have a lane for each 32 bits.
+on() {
+    echo "== $1, subgroup size $(($2 / 32)): $3"
+    LP_NATIVE_VECTOR_WIDTH=$2 with "$1" "${pytest[@]}" -m "$3" --expect "$1,$(($2 / 32))"
+}
+
+test_all() {
+    pytest=("$@")
+    system_mesa lvp >/dev/null # It brings the loader.
+    install_conda
+    export VKCONV_VALIDATE=1 VK_LAYER_PATH=$conda/layers
+    on mesa26 256 "not download"
+    on mesa26 128 subgroups
+    on mesa26 512 subgroups
+    on mesa22 256 "loop_cap or subgroups"
+    on mesa22 128 subgroups
+    on mesa22 512 subgroups
+    on swiftshader 128 kernels
+}
+
+case ${1:-} in
+with) with "${@:2}" ;;
+test) test_all "${@:2}" ;;
+*) die "usage: drivers.sh with NAME COMMAND... | test PYTEST..." ;;
+esac
