@@ -92,7 +92,9 @@ class Sweep:
             trial.x[:, 0] if self.channels_last else trial.x[:, :, 0],
             vkconv.pack(trial.w.reshape(case.w)),
         )
-        options = dict(case.options, algorithm=algorithm, channels_last=self.channels_last)
+        options: dict[str, Any] = dict(
+            case.options, algorithm=algorithm, channels_last=self.channels_last
+        )
         return result, timing.on_host(
             lambda: vkconv.conv2d(vkconv.asarray(x, device=device), weights, **options).numpy()
         )

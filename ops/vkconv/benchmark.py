@@ -40,11 +40,12 @@ def enter(
     record = plan.records_of(device).get(device.info, problem) if tuned else None
     configs = select.select(problem, plan.target_of(device), algorithm, record)
     planned = plan.first_that_builds(device, problem, configs)
-    error, timer = trial.run(planned)
+    error, run = trial.check(planned)
     if not error <= trial.tolerance(planned):
         raise Error(
             f"{planned.config} gives a wrong result (error {error:.1e}), so it is not timed"
         )
+    timer = timing.on_device(device, run)
     before = device.stats().bytes_in_use
     device.reset_peak()
     timer()

@@ -126,12 +126,12 @@ def _candidates(device: Device, problem: Problem) -> list[Config]:
 def _checked(trial: Trial, config: Config) -> timing.Timer | None:
     try:
         planned = plan.Plan(trial.device, trial.problem, config)
-        error, timer = trial.run(planned)
+        error, run = trial.check(planned)
     except (vkrt.UnsupportedError, vkrt.OutOfMemoryError) as refusal:
         log.debug("skipped %s: %s", config, refusal)
         return None
     if error <= trial.tolerance(planned):
-        return timer
+        return timing.on_device(trial.device, run)
     message = f"{config} gives a wrong result (error {error:.1e}) on {trial.device.info.name}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)
     return None

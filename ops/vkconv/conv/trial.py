@@ -1,13 +1,14 @@
 """A problem with random operands on a device, to check and time configs on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vkconv import reference, timing
+from vkconv import reference
 from vkconv.context import Device
 from vkconv.conv.plan import Plan
 from vkconv.conv.problem import Epilogue, Problem
@@ -49,15 +50,14 @@ class Trial:
         rounds = self.problem.may_round and plan.config.rounds
         return reference.TOLERANCE[2 if rounds else self.problem.y_size]
 
-    def run(self, plan: Plan) -> tuple[float, timing.Timer]:
-        """A plan's error, and a timer for it."""
+    def check(self, plan: Plan) -> tuple[float, Callable[[], None]]:
+        """A plan's error, and a function that runs it again."""
         runtime, dtype = self.device._runtime, np.dtype(f"f{self.problem.y_size}")
         # An output that a config fails to write must not show an earlier config's value.
         y = runtime.upload(np.broadcast_to(dtype.type("nan"), self.problem.y_count), dtype)
         buffers = {"x": self._x, "w": plan.pack(self._plain), "y": y}
         plan.run(buffers)
-        error = self.error(runtime.download(y).view(dtype))
-        return error, timing.on_device(self.device, lambda: plan.run(buffers))
+        return self.error(runtime.download(y).view(dtype)), lambda: plan.run(buffers)
 
     def _mixed_reference(self) -> NDArray[np.float64]:
         p = self.problem

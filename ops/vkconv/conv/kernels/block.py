@@ -61,6 +61,7 @@ class Blocked(Direct):
         """Padding counts as work, and the busiest core sets the time."""
         k, p = self.block_k, self.block_p
         per_term = k * p * self.multiply_cost + 14 * p + 3 * k  # Multiply, gather x, fetch w.
+        per_term += 48 * self.invocations / self.block_t  # A step's two barriers.
         total = 0.0
         for piece in phases.pieces(problem):
             per_core = ceil_div(math.prod(self.grid(piece)), target.cores)

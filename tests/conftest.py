@@ -1,0 +1,109 @@
+import dataclasses
+import logging
+import os
+import tempfile
+
+import hypothesis
+import pytest
+
+import vkconv
+import vkrt
+from tests.support.faults import Faults
+from tests.support.guarded import GuardedRuntime
+from tests.support.hazards import HazardChecker
+from vkconv import context
+from vkconv.cli.main import main
+from vkconv.settings import Switches
+
+hypothesis.settings.register_profile(
+    "vkconv", database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("vkconv")
+
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["VKCONV_CACHE_DIR"] = _CACHE.name
+for _name in ("VKCONV_DISABLE", "VKCONV_FORCE"):
+    os.environ.pop(_name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--expect", help="DRIVER,SUBGROUP_SIZE that the tests must be running on")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _expected_driver(request):
+    if expected := request.config.getoption("--expect"):
+        name, size = expected.split(",")
+        info = vkconv.device().info
+        found = {"mesa22": info.loop_limit, "mesa26": info.architecture == "lavapipe"}
+        assert found.get(name, "SwiftShader" in info.name), info
+        assert info.subgroup_size == int(size)
+
+
+@pytest.fixture(autouse=True)
+def _silent_validation(caplog):
+    yield
+    records = [*caplog.get_records("setup"), *caplog.get_records("call"), *caplog.records]
+    assert not [r.getMessage() for r in records if r.name == "vkconv.validation"]
+
+
+@pytest.fixture
+def debug_log(caplog):
+    caplog.set_level(logging.DEBUG, "vkconv")
+    return caplog
+
+
+@pytest.fixture
+def hazards(monkeypatch):
+    checker = HazardChecker(monkeypatch)
+    yield checker
+    assert not checker.found
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    return Faults(monkeypatch)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments, code=0):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert ended.value.code == code, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def open_device(tmp_path, monkeypatch):
+    """Opens the default device afresh, perhaps posing as another, and makes that the default."""
+    index, opened = vkconv.device().info.index, []
+
+    def open_one(*, guarded=False, staging=None, disable=(), force=(), **changes):
+        instance = context._context.instance()
+        info = dataclasses.replace(instance.devices[index], **changes)
+        kind = GuardedRuntime if guarded else vkrt.Device
+        opened.append(kind(instance.physical[index], info, tmp_path, staging))
+        switches = Switches(frozenset(disable), frozenset(force))
+        device = vkconv.Device(opened[-1], switches, tmp_path)
+        monkeypatch.setattr(context._context, "default", device)
+        return device
+
+    yield open_one
+    for runtime in opened:
+        runtime.close()
+
+
+@pytest.fixture
+def device(open_device, hazards):
+    """A fresh default device, whose recorded commands are checked for hazards."""
+    return open_device()
+
+
+@pytest.fixture
+def guarded(open_device):
+    """A fresh default device that holds each dispatch to its declared spans."""
+    return open_device(guarded=True)

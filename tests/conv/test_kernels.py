@@ -1,0 +1,169 @@
+"""Every algorithm against the float64 reference, with each dispatch held to its spans."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vkconv
+from tests.support.convolutions import by_onnxruntime, convolutions
+from tests.support.values import assert_close, assert_conv, normal, seeded
+from tests.support.vendors import GPUS
+from vkconv import benchmark, checks, reference
+from vkconv.conv import plan, select
+from vkconv.conv.kernels import gemm, split
+from vkconv.conv.policy import Target
+from vkconv.conv.trial import Trial
+from vkconv.settings import Switches
+from vkconv.suites import Case
+
+pytestmark = pytest.mark.kernels
+
+_AT_EVERY_SIZE = ("sizes just past a tile", "float16 NHWC", "depthwise, multiplied")
+
+
+def _boundaries():
+    for check in checks.CHECKS:
+        marks = [pytest.mark.subgroups] * (check.name in _AT_EVERY_SIZE)
+        yield pytest.param(check, id=check.name, marks=marks)
+
+
+def run_config(device, problem, config):
+    trial = Trial(device, problem)
+    planned = plan.Plan(device, trial.problem, config)
+    assert trial.check(planned)[0] <= trial.tolerance(planned), config
+
+
+@pytest.mark.parametrize("check", list(_boundaries()))
+def test_boundaries(guarded, check):
+    assert [r for r in checks.results(guarded, check) if not r.passed] == []
+
+
+@pytest.mark.subgroups
+@pytest.mark.parametrize("algorithm", select.KERNELS)
+@seeded(3)
+@given(data=st.data())
+def test_random_problems(guarded, algorithm, data):
+    if algorithm == "coopmat" and not guarded.info.matrix_shapes:
+        pytest.skip("this driver has no cooperative matrices; Mesa 26 does")
+    kind = algorithm if algorithm in ("depthwise", "winograd") else "any"
+    check = data.draw(convolutions(kind=kind))
+    if algorithm == "coopmat":
+        check = dataclasses.replace(check, dtype="float16")
+    arrays, expected = check.operands()
+    assert_close(check.run(arrays, algorithm=algorithm), expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_each_op_matches_onnxruntime(guarded, rank, transposed):
+    @seeded(2)
+    @given(convolutions([rank], [transposed], "plain"))
+    def matches(check):
+        arrays = check.operands()[0]
+        assert_close(check.run(arrays), by_onnxruntime(check, arrays))
+
+    matches()
+
+
+@pytest.mark.subgroups
+@pytest.mark.parametrize("switch", ["force", "disable"])
+def test_collectives(open_device, debug_log, switch):
+    device = open_device(guarded=True, **{switch: ["collectives"]})
+    assert_conv(normal(1, 17, 9, 9), normal(33, 17, 3, 3), padding=1, algorithm="gemm")
+    size = device.info.subgroup_size
+    wanted = switch == "force" and device.info.can_pin(size, 64)
+    assert ("building gemm-shuffle" in debug_log.text) == wanted
+
+    @seeded(2)
+    @given(convolutions(transposed=[False]))
+    def right(check):
+        arrays, expected = check.operands()
+        assert_close(check.run(arrays, algorithm="gemm"), expected)
+
+    right()
+
+
+def _gpu_configs():
+    """Each vendor's choices for a few layers. Those that differ only in subgroup size count once."""
+    layers = [
+        Case("large", (32, 128, 56, 56), (256, 128, 3, 3), 1, 1),
+        Case("middling", (1, 64, 56, 56), (64, 64, 3, 3), 1, 1),
+        Case("small", (1, 512, 7, 7), (512, 512, 3, 3), 1, 1),
+        Case("thin", (1, 3, 224, 224), (8, 3, 3, 3)),
+    ]
+    chosen = {}
+    for info in GPUS.values():
+        for problem in map(benchmark.problem_of, layers):
+            for algorithm in ("auto", "gemm"):
+                config = next(select.select(problem, Target(info), algorithm))
+                config = getattr(config, "multiply", config)
+                chosen.setdefault(str(config), config)
+    return chosen
+
+
+@pytest.mark.parametrize("config", list(_gpu_configs().values()), ids=str)
+def test_the_configs_that_gpus_get(guarded, config):
+    """The tiles stay as they are. Only the pinned subgroup size becomes this driver's."""
+    info = guarded.info
+    if isinstance(config, gemm.Gemm):
+        size = info.subgroup_size * info.can_pin(info.subgroup_size, config.invocations)
+        shuffles = config.collectives and bool(size)
+        config = dataclasses.replace(config, subgroup_size=size, collectives=shuffles)
+        if config.shared_bytes(False) > info.max_shared_memory:
+            pytest.skip("this driver has too little shared memory; lavapipe has enough")
+    run_config(guarded, benchmark.problem_of(Case("", (2, 5, 9, 9), (133, 5, 3, 3), 1, 1)), config)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_gpu_forms_of_the_composite_kernels(open_device, channels_last):
+    device = open_device(guarded=True, architecture="unknown", kind="integrated")
+    target = Target(device.info, Switches())
+    dense = benchmark.problem_of(
+        Case("", (1, 32, 7, 6), (12, 32, 3, 3), 1, 1), "float32", channels_last
+    )
+    run_config(device, dense, split.configs(dense, target)[0])
+    for side in (2, 4):
+        configs = select.KERNELS["winograd"].configs(dense, target)
+        run_config(device, dense, next(config for config in configs if config.side == side))
+    x = normal(1, 9, 10, 12) if channels_last else normal(1, 12, 9, 10)
+    options = {"groups": 12, "padding": 1, "channels_last": channels_last}
+    assert_conv(x, normal(12, 1, 3, 3), algorithm="depthwise", **options)
+
+
+def test_a_split_reduction_keeps_its_epilogue(open_device, debug_log):
+    open_device(guarded=True, architecture="unknown", kind="discrete", cores=80)
+    x, w = normal(1, 1024, 2, 2), normal(16, 1024, 2, 2)
+    assert_conv(x, w, normal(16), residual=normal(1, 16, 1, 1), activation="relu")
+    assert " split " in debug_log.text
+
+
+@pytest.mark.parametrize("algorithm", ["gemm", "register", "im2col"])
+def test_a_nan_reaches_only_the_windows_that_hold_it(guarded, algorithm):
+    x, w = normal(1, 17, 9, 9), normal(33, 17, 3, 3)
+    x[0, 16, 0, 8], x[0, 0, 5, 0] = np.nan, np.inf
+    y = vkconv.conv2d(x, w, padding=1, algorithm=algorithm).numpy()
+    with np.errstate(invalid="ignore"):
+        assert np.array_equal(np.isfinite(y), np.isfinite(reference.conv(x, w, padding=1)))
+
+
+def test_winograd_keeps_a_nan_within_the_tiles_that_read_it(guarded):
+    x = normal(1, 17, 16, 16)
+    x[0, 3, 6, 6] = np.nan
+    y = vkconv.conv2d(x, normal(33, 17, 3, 3), algorithm="winograd").numpy()
+    assert np.isnan(y[:, :, 4:7, 4:7]).all()
+    y[:, :, 4:8, 4:8] = 0
+    assert np.isfinite(y).all()
+
+
+def test_mixed_types_give_the_type_of_x(guarded):
+    x, w = normal(1, 5, 6, 6), normal(7, 5, 3, 3, dtype=np.float16)
+    assert assert_conv(x, w, normal(7, dtype=np.float16)).dtype == np.float32
+    assert assert_conv(x.astype("f2"), w.astype("f4"), normal(7)).dtype == np.float16
+
+
+def test_float16_without_16_bit_stores(open_device):
+    open_device(guarded=True, float16=False, matrix_shapes=())
+    assert_conv(normal(1, 3, 5, 5, dtype="f2"), normal(3, 3, 3, 3, dtype="f2"))

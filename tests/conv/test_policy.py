@@ -1,0 +1,103 @@
+"""Kernel choice for every family of GPUs, with no device."""
+
+import dataclasses
+
+import pytest
+
+import vkconv
+from tests.support.vendors import GPUS
+from vkconv import benchmark, suites
+from vkconv.conv import plan, select
+from vkconv.conv.policy import POLICIES, Target
+from vkconv.settings import Switches
+from vkconv.suites import Case
+from vkrt.info import architecture
+
+LARGE = suites.SUITES["ggml"][0]
+
+
+def choice(gpu, case, algorithm="auto", dtype="float32", disable=(), force=(), **changes):
+    problem = dataclasses.replace(benchmark.problem_of(case, dtype), **changes)
+    target = Target(GPUS[gpu], Switches(frozenset(disable), frozenset(force)))
+    return next(select.select(problem, target, algorithm))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (("nvidia", "discrete", (32, 32), False), "pre-turing"),
+        (("nvidia", "discrete", (32, 32), True), "turing+"),
+        (("amd", "discrete", (64, 64), False), "gcn"),
+        (("amd", "integrated", (32, 64), True), "rdna"),
+        (("arm", "integrated", (16, 16), False), "mali"),
+        (("google", "cpu", (4, 4), False), "cpu"),
+        (("unknown", "other", (1, 1), False), "unknown"),
+    ],
+)
+def test_families_are_told_apart_and_have_a_row(arguments, expected):
+    assert architecture(*arguments) == expected
+    assert expected in POLICIES
+
+
+@pytest.mark.parametrize("info", GPUS.values(), ids=GPUS)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_every_choice_fits_the_device(info, dtype):
+    for case in suites.SUITES["core"] + suites.SUITES["nets"][::5]:
+        problem = benchmark.problem_of(case, dtype)
+        config = next(select.select(problem, Target(info)))
+        for dispatch in plan.schedule(problem, config, info).dispatches:
+            assert dispatch.invocations <= info.max_invocations
+            if dispatch.subgroup_size:
+                assert info.can_pin(dispatch.subgroup_size, dispatch.invocations)
+        multiply = getattr(config, "multiply", config)
+        if multiply.algorithm == "gemm":
+            assert multiply.shared_bytes(False) <= info.max_shared_memory
+
+
+def test_tiles_follow_the_problem():
+    assert str(choice("turing+", LARGE)).startswith("gemm 128x128x16")
+    assert choice("turing+", Case("", (8, 64, 56, 56), (8, 64, 1, 1))).block_k == 8
+    assert choice("mali", LARGE).algorithm == "register"
+    assert (
+        choice("rdna", Case("", (1, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96)).algorithm == "depthwise"
+    )
+    assert choice("rdna", Case("", (1, 128, 256, 256), (3, 128, 3, 3))).algorithm == "register"
+
+
+def test_only_auto_splits_a_reduction():
+    few_tiles = Case("", (1, 2048, 7, 7), (512, 2048, 1, 1))
+    assert choice("turing+", few_tiles).algorithm == "split"
+    assert choice("turing+", few_tiles, "gemm").algorithm == "gemm"
+
+
+def test_collectives_go_where_they_help():
+    assert {name for name in GPUS if choice(name, LARGE, "gemm").collectives} == {
+        "pre-turing",
+        "gcn",
+    }
+    assert choice("rdna", LARGE, force=["collectives"]).collectives
+    assert not choice("gcn", LARGE, disable=["collectives"]).collectives
+    assert not choice("apple", LARGE, force=["collectives"]).collectives  # It cannot pin.
+
+
+def test_matrix_units_need_float16_or_leave_to_round():
+    assert choice("turing+", LARGE).algorithm == "gemm"
+    assert choice("turing+", LARGE, may_round=True).algorithm == "coopmat"
+    assert choice("turing+", LARGE, dtype="float16").algorithm == "coopmat"
+    assert choice("turing+", LARGE, "im2col", "float16").multiply.algorithm == "coopmat"
+    assert choice("turing+", LARGE, dtype="float16", disable=["coopmat"]).algorithm == "gemm"
+    assert choice("gcn", LARGE, dtype="float16").algorithm == "gemm"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "algorithm", "reason"),
+    [
+        ("gcn", "coopmat", "no usable cooperative matrices"),
+        ("turing+", "coopmat", 'precision="half"'),
+        ("gcn", "winograd", "3×3"),
+        ("gcn", "depthwise", "one input channel"),
+    ],
+)
+def test_an_algorithm_that_cannot_run_says_why(gpu, algorithm, reason):
+    with pytest.raises(vkconv.UnsupportedError, match=reason):
+        choice(gpu, LARGE, algorithm)

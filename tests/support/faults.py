@@ -1,0 +1,30 @@
+"""Failures of the driver, injected at the one checked call."""
+
+from vkrt import binding
+from vkrt.binding import lib
+
+LOST, NO_MEMORY = lib.VK_ERROR_DEVICE_LOST, lib.VK_ERROR_OUT_OF_DEVICE_MEMORY
+
+
+class Faults:
+    """`rule(name)` gives an error code or an exception for a call, or None to let it through."""
+
+    def __init__(self, monkeypatch):
+        self.rule, self.injected, self.handles = lambda name: None, 0, 0
+        self._call = binding.call
+        monkeypatch.setattr(binding, "call", self._spy)
+
+    def fail(self, function, result, times=1):
+        left = iter([result] * times)
+        self.rule = lambda name: next(left, None) if name == function else None
+
+    def _spy(self, name, *args):
+        if (result := self.rule(name)) is not None:
+            self.injected += 1
+            raise binding.failure(name, result) if isinstance(result, int) else result
+        returned = self._call(name, *args)
+        if name.startswith(("vkCreate", "vkAllocate")):
+            self.handles += 1
+        elif name.startswith(("vkDestroy", "vkFree")) and args[1] != binding.ffi.NULL:
+            self.handles -= 1
+        return returned

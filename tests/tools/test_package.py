@@ -1,0 +1,52 @@
+"""The committed SPIR-V, the wheel and the examples."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tools import build_shaders
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_spirv_is_built_from_todays_sources():
+    assert build_shaders.stale(ROOT / "shaders") == [], "run `make shaders`"
+
+
+def test_a_changed_include_makes_its_shaders_stale(tmp_path):
+    copy = shutil.copytree(ROOT / "shaders", tmp_path / "shaders")
+    with (copy / "lib/block.glsl").open("a") as source:
+        source.write("\n")
+    assert {target.source.stem for target in build_shaders.stale(copy)} == {"gemm", "coopmat"}
+
+
+def test_the_wheel_runs_elsewhere_with_no_compiler(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    assert {path.name for path in site.iterdir() if not path.suffix} == {"vkconv", "vkrt"}
+    code = "import vkconv; print(vkconv.schedule.SPIRV, vkconv.conv2d([[[2]]], [[[[3]]]]).numpy())"
+    environment = os.environ | {"PYTHONPATH": str(site), "PATH": ""}
+    out = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert out.decode() == f"{site / 'vkconv/spv'} [[[6.]]]\n"
+
+
+def run_example(name, folder):
+    command = [sys.executable, ROOT / "examples" / f"{name}.py"]
+    return subprocess.check_output(command, cwd=folder, text=True)
+
+
+def test_the_filter_bank(tmp_path):
+    assert "im2col +" in run_example("filter_bank", tmp_path)
+    assert (tmp_path / "out/feature_maps.png").exists()
+
+
+@pytest.mark.download
+def test_the_first_layer_of_resnet18(tmp_path):
+    assert "(1, 64, 112, 112)" in run_example("resnet18_first_layer", tmp_path)
