@@ -27,6 +27,10 @@ class Instance:
         try:
             self.handle = vk.output("VkInstance", "vkCreateInstance", info, ffi.NULL)
         except Error as error:
+            if "LAYER_NOT_PRESENT" in str(error):
+                raise UnsupportedError(
+                    "the validation layer cannot be loaded. VK_LOADER_DEBUG=error shows why"
+                ) from None
             raise NoDeviceError(f"no Vulkan driver could be loaded ({error}). {_REMEDY}") from None
         vk.load_extension(self.handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
         self._messenger = self._listen() if validate else None

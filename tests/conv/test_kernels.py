@@ -87,7 +87,7 @@ def test_collectives(open_device, debug_log, switch):
 
 
 def _gpu_configs():
-    """Each vendor's choices for a few layers. Those that differ only in subgroup size count once."""
+    """Each vendor's choices for a few layers. Configs of the same name count once."""
     layers = [
         Case("large", (32, 128, 56, 56), (256, 128, 3, 3), 1, 1),
         Case("middling", (1, 64, 56, 56), (64, 64, 3, 3), 1, 1),

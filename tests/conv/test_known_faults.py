@@ -69,7 +69,13 @@ def test_padding_wider_than_the_input(guarded, algorithm):
     [
         Check("groups", (2, 4, 5, 5), (6, 2, 3, 3), {"groups": 2}),
         Check("transposed", (1, 3, 10), (3, 6, 3), {"padding": 1}, True),
-        Check("extended", (1, 3, 10), (3, 6, 3), dict(padding=1, stride=2, output_padding=1), True),
+        Check(
+            "extended",
+            (1, 3, 10),
+            (3, 6, 3),
+            {"padding": 1, "stride": 2, "output_padding": 1},
+            True,
+        ),
     ],
     ids=lambda check: check.name,
 )

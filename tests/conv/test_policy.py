@@ -56,7 +56,7 @@ def test_every_choice_fits_the_device(info, dtype):
 
 def test_tiles_follow_the_problem():
     assert str(choice("turing+", LARGE)).startswith("gemm 128x128x16")
-    assert choice("turing+", Case("", (8, 64, 56, 56), (8, 64, 1, 1))).block_k == 8
+    assert choice("turing+", Case("", (64, 64, 56, 56), (8, 64, 1, 1))).block_k == 8
     assert choice("mali", LARGE).algorithm == "register"
     assert (
         choice("rdna", Case("", (1, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96)).algorithm == "depthwise"

@@ -1,4 +1,4 @@
-"""Device loss, lack of memory and failed pipelines. A result that was not computed is never seen."""
+"""Device loss, lack of memory and failed pipelines. No uncomputed result is ever seen."""
 
 import concurrent.futures
 import random

@@ -32,7 +32,10 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
         rank, flipped, groups, taps, stride, dilation = 2, False, 1, (3, 3), (1, 1), (1, 1)
     reach = [d * (n - 1) + 1 for d, n in zip(dilation, taps, strict=True)]
     image = [r + pick(0, 1, 2, 3, 7, 11 if rank < 3 else 2) for r in reach]
-    most = [(min(n, r + 1) - 1) if not flipped else (n - 1) // 2 for n, r in zip(image, reach)]
+    most = [
+        (min(n, r + 1) - 1) if not flipped else (n - 1) // 2
+        for n, r in zip(image, reach, strict=True)
+    ]
     padding = tuple(
         tuple(int(p) for p in random.integers(0, m + 1, 2) * pick(0, 1, 1)) for m in most
     )

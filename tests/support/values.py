@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import zlib
+from pathlib import Path
 
 import hypothesis
 import numpy as np
@@ -33,7 +34,7 @@ def assert_conv(x, w, *more, algorithm="auto", **options):
 
 def seeded(examples):
     """Each driver draws its own fixed cases. TEST_EFFORT multiplies their number."""
-    driver = os.environ.get("VK_ICD_FILENAMES", "").split(os.sep)[-1]
+    driver = Path(os.environ.get("VK_ICD_FILENAMES", "")).name
     seed = zlib.crc32(f"{driver}{os.environ.get('LP_NATIVE_VECTOR_WIDTH')}".encode())
     count = examples * int(os.environ.get("TEST_EFFORT", "1"))
     # Shrinking would compile a pipeline for each of its hundreds of tries.
