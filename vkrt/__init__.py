@@ -1,5 +1,6 @@
 """The Vulkan compute runtime under vkconv. It knows no op, and it is not public API."""
 
+from vkrt.commands import Recording
 from vkrt.device import Device, Stats
 from vkrt.dispatch import Dispatch, Span
 from vkrt.errors import (
@@ -26,6 +27,7 @@ __all__ = [
     "NoDeviceError",
     "OutOfMemoryError",
     "PipelineError",
+    "Recording",
     "Span",
     "Stats",
     "Step",

@@ -1,12 +1,13 @@
 """The commands of a batch, and how they are written into a Vulkan command buffer."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.dispatch import Access, Hazards
-from vkrt.pipelines import PUSH_BYTES
+from vkrt.pipelines import PUSH_BYTES, Step
 
 
 class Launch(NamedTuple):
@@ -28,19 +29,42 @@ class Timestamp(NamedTuple):
     query: int
 
 
-Command: TypeAlias = Launch | Copy | Timestamp
+class Recording:
+    """Launches that were recorded once. It keeps their buffers, and a batch keeps it."""
+
+    __slots__ = ("_buffers", "_dropped", "dispatches", "handle", "work")
+
+    def __init__(
+        self, handle: CData, steps: Sequence[Step], buffers: object, dropped: deque[CData]
+    ) -> None:
+        self.handle = handle
+        """A pointer to a secondary command buffer."""
+        self.dispatches, self.work = len(steps), sum(step.dispatch.work for step in steps)
+        self._buffers, self._dropped = buffers, dropped
+
+    def __del__(self) -> None:
+        self._dropped.append(self.handle)  # The queue frees it, under the device's lock.
+
+
+Command: TypeAlias = Launch | Copy | Timestamp | Recording
 
 
 class Encoder:
     """Records batches, with a barrier wherever two commands' ranges call for one.
 
-    Each batch ends in a barrier, which orders it before later batches and before the host.
+    Each batch ends in a barrier, which orders it before later batches and before the host. A
+    recording starts with one too.
     """
 
     def __init__(self, layout: CData) -> None:
         self._layout = layout
         self._begin = vk.struct(
             "VkCommandBufferBeginInfo", flags=lib.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
+        )
+        self._begin_recording = vk.struct(
+            "VkCommandBufferBeginInfo",
+            flags=lib.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
+            pInheritanceInfo=vk.struct("VkCommandBufferInheritanceInfo"),
         )
         self._stages = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | lib.VK_PIPELINE_STAGE_TRANSFER_BIT
         writes = lib.VK_ACCESS_SHADER_WRITE_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -58,11 +82,17 @@ class Encoder:
             ),
         )
 
-    def encode(self, target: CData, commands: Sequence[Command]) -> None:
+    def encode(self, target: CData, commands: Sequence[Command], recording: bool = False) -> None:
         call, hazards, bound = vk.call, Hazards(), None
         compute = lib.VK_SHADER_STAGE_COMPUTE_BIT
-        call("vkBeginCommandBuffer", target, self._begin)
+        call("vkBeginCommandBuffer", target, self._begin_recording if recording else self._begin)
+        if recording:
+            self._barrier(target, *self._to_device)
         for command in commands:
+            if isinstance(command, Recording):
+                call("vkCmdExecuteCommands", target, 1, command.handle)
+                hazards, bound = Hazards(), None
+                continue
             if isinstance(command, Timestamp):
                 call("vkCmdResetQueryPool", target, *command, 1)
                 call(
@@ -82,7 +112,7 @@ class Encoder:
                 call("vkCmdBindPipeline", target, lib.VK_PIPELINE_BIND_POINT_COMPUTE, bound)
             call("vkCmdPushConstants", target, self._layout, compute, 0, PUSH_BYTES, command.push)
             call("vkCmdDispatch", target, *command.grid)
-        self._barrier(target, *self._to_all)
+        self._barrier(target, *(self._to_device if recording else self._to_all))
         call("vkEndCommandBuffer", target)
 
     def _barrier(self, target: CData, stages: int, memory: CData) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from vkrt import binding as vk
 from vkrt.binding import ffi, lib
-from vkrt.commands import Timestamp
+from vkrt.commands import Recording, Timestamp
 from vkrt.dispatch import Dispatch
 from vkrt.errors import DeviceLostError, Error, OutOfMemoryError, UnsupportedError
 from vkrt.info import DeviceInfo
@@ -144,11 +144,29 @@ class Device:
         with self._guard:
             return self.pipelines.prepare(dispatch)
 
-    def run(self, steps: Iterable[Step], buffers: Mapping[str, Buffer]) -> None:
+    def record(
+        self, steps: Iterable[Step], buffers: Mapping[str, Buffer]
+    ) -> Sequence[Step | Recording]:
+        """Steps on buffers that never change, in a form that `run` takes at no cost per step."""
+        parts: list[list[Step]] = []
+        room = 0.0
+        for step in steps:
+            if not parts or step.dispatch.work > room:
+                parts.append([])
+                room = self.queue.budget
+            parts[-1].append(step)
+            room -= step.dispatch.work
+        with self._guard:
+            return [self.queue.record(part, buffers) for part in parts]
+
+    def run(self, steps: Iterable[Step | Recording], buffers: Mapping[str, Buffer]) -> None:
         """Record the steps on these operands, and return without waiting for them."""
         with self._guard:
             for step in steps:
-                self.queue.launch(step, buffers)
+                if isinstance(step, Recording):
+                    self.queue.replay(step)
+                else:
+                    self.queue.launch(step, buffers)
             if not self._timing:
                 self.queue.start()
 

@@ -30,6 +30,14 @@ class Step(NamedTuple):
     bindings: tuple[tuple[str, int, int, bool, int], ...]
     """Operand, start, end, whether it is written, and where in `push` its address goes."""
 
+    def moved(self, places: Mapping[str, tuple[str, int]]) -> "Step":
+        """The same step, with each operand at an offset in another."""
+        bindings = []
+        for operand, start, end, written, position in self.bindings:
+            other, offset = places[operand]
+            bindings.append((other, offset + start, offset + end, written, position))
+        return self._replace(bindings=tuple(bindings))
+
 
 class Pipelines:
     def __init__(self, device: CData, info: DeviceInfo, cache_file: Path | None) -> None:

@@ -6,11 +6,12 @@ Batches are numbered by tickets, which are the values of one timeline semaphore.
 """
 
 import struct
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
-from vkrt.commands import Command, Copy, Encoder, Launch
+from vkrt.commands import Command, Copy, Encoder, Launch, Recording
 from vkrt.memory import Buffer
 from vkrt.pipelines import Step
 
@@ -33,6 +34,8 @@ class Queue:
         self._batch: list[Command] = []
         self._work = 0.0
         self._in_doubt = False
+        self._replaying: deque[tuple[int, Recording]] = deque()
+        self._dropped: deque[CData] = deque()
 
         timeline = vk.struct(
             "VkSemaphoreTypeCreateInfo", semaphoreType=lib.VK_SEMAPHORE_TYPE_TIMELINE
@@ -67,17 +70,32 @@ class Queue:
         )
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        dispatch = step.dispatch
-        ticket = self._open(dispatch.work)
-        push = bytearray(step.push)
-        accesses = []
-        for operand, start, end, written, position in step.bindings:
-            buffer = buffers[operand]
-            buffer.ticket = ticket
-            _write_address(push, position, buffer.address + start)
-            accesses.append((buffer.address, start, end, written))
-        self._batch.append(Launch(accesses, step.pipeline, bytes(push), dispatch.grid))
+        ticket = self._open(step.dispatch.work)
+        for binding in step.bindings:
+            buffers[binding[0]].ticket = ticket
+        self._batch.append(_bound(step, buffers))
         self.dispatches += 1
+
+    def record(self, steps: Sequence[Step], buffers: Mapping[str, Buffer]) -> Recording:
+        """Only the device may read these buffers from now on, since their tickets stand still."""
+        while self._dropped:
+            vk.call("vkFreeCommandBuffers", self._device, self._pool, 1, self._dropped.popleft())
+        handle = ffi.new("VkCommandBuffer[1]")
+        info = vk.struct(
+            "VkCommandBufferAllocateInfo",
+            commandPool=self._pool,
+            level=lib.VK_COMMAND_BUFFER_LEVEL_SECONDARY,
+            commandBufferCount=1,
+        )
+        vk.call("vkAllocateCommandBuffers", self._device, info, handle)
+        recording = Recording(handle, steps, buffers, self._dropped)
+        self._encoder.encode(handle[0], [_bound(step, buffers) for step in steps], True)
+        return recording
+
+    def replay(self, recording: Recording) -> None:
+        self._replaying.append((self._open(recording.work), recording))
+        self._batch.append(recording)
+        self.dispatches += recording.dispatches
 
     def copy(self, source: Buffer, start: int, target: Buffer, offset: int, size: int) -> None:
         source.ticket = target.ticket = self._open(size)
@@ -115,7 +133,7 @@ class Queue:
     def poll(self) -> int:
         """The ticket of the last batch that has finished."""
         if self.completed < self.submitted:
-            self.completed = self._counter()
+            self._reached(self._counter())
         return self.completed
 
     def wait(self, ticket: int) -> None:
@@ -129,7 +147,7 @@ class Queue:
         )
         while vk.call("vkWaitSemaphores", self._device, info, _WAIT_NANOSECONDS) == lib.VK_TIMEOUT:
             pass
-        self.completed = max(self.completed, ticket)
+        self._reached(ticket)
 
     def close(self) -> None:
         vk.call("vkDestroyCommandPool", self._device, self._pool, ffi.NULL)
@@ -141,6 +159,11 @@ class Queue:
             self.flush()
         self._work += work
         return self.submitted + 1
+
+    def _reached(self, ticket: int) -> None:
+        self.completed = ticket
+        while self._replaying and self._replaying[0][0] <= ticket:
+            self._replaying.popleft()
 
     def _settle(self) -> None:
         """After an exception during submission, find out whether the batch went in."""
@@ -154,3 +177,12 @@ class Queue:
         return int(
             vk.output("uint64_t", "vkGetSemaphoreCounterValue", self._device, self._timeline)
         )
+
+
+def _bound(step: Step, buffers: Mapping[str, Buffer]) -> Launch:
+    push, accesses = bytearray(step.push), []
+    for operand, start, end, written, position in step.bindings:
+        address = buffers[operand].address
+        _write_address(push, position, address + start)
+        accesses.append((address, start, end, written))
+    return Launch(accesses, step.pipeline, bytes(push), step.dispatch.grid)

@@ -9,9 +9,42 @@ from vkconv.conv.ops import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from vkconv.elementwise.ops import (
+    clip,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    leaky_relu,
+    prelu,
+    relu,
+    relu6,
+    sigmoid,
+    silu,
+    tanh,
+)
+from vkconv.graph.compiled import compile
+from vkconv.loading import load_weights
+from vkconv.products import linear, linear_experts, matmul
+from vkconv.rows.ops import batch_norm, group_norm, layer_norm, max, mean, rms_norm, softmax, sum
+from vkconv.shape.ops import concat, pixel_shuffle, transpose
 from vkconv.tensor import Tensor, asarray
 from vkconv.tuning import tune
 from vkconv.weights import Weights, pack
+from vkconv.window.ops import interpolate, pad
+from vkconv.window.pools import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from vkrt import (
     DeviceInfo,
     DeviceLostError,
@@ -33,7 +66,20 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "Weights",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "asarray",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "clip",
+    "compile",
+    "concat",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -42,6 +88,34 @@ __all__ = [
     "conv_transpose3d",
     "device",
     "devices",
+    "gelu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "interpolate",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "linear_experts",
+    "load_weights",
+    "matmul",
+    "max",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "mean",
     "pack",
+    "pad",
+    "pixel_shuffle",
+    "prelu",
+    "relu",
+    "relu6",
+    "rms_norm",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sum",
+    "tanh",
+    "transpose",
     "tune",
 ]

@@ -5,24 +5,31 @@ import numbers
 from typing import NamedTuple, TypeAlias
 
 NAMES = ("relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "tanh", "hardswish")
-"""In the order of activation.glsl, where 0 is no activation."""
+"""Those that a convolution's `activation` takes."""
+
+KINDS = ("identity", *NAMES, "clip", "hardsigmoid", "prelu")
+"""In the order of activation.glsl."""
 
 ActivationLike: TypeAlias = str | tuple[str, float] | None
 
 
 class Activation(NamedTuple):
-    name: str | None = None
-    slope: float = 0.0
+    name: str = "identity"
+    alpha: float = 0.0
+    beta: float = 0.0
 
     @property
     def constants(self) -> dict[str, float]:
-        return {"ACTIVATION": NAMES.index(self.name) + 1 if self.name else 0, "SLOPE": self.slope}
+        return {"ACTIVATION": KINDS.index(self.name), "ALPHA": self.alpha, "BETA": self.beta}
+
+
+IDENTITY = Activation()
 
 
 def parse(op: str, value: object) -> Activation:
     match value:
         case None:
-            return Activation()
+            return IDENTITY
         case str(name) if name in NAMES:
             return Activation(name, 0.01 if name == "leaky_relu" else 0.0)
         case ["leaky_relu", numbers.Real() as slope] if math.fabs(slope) < 3e38:

@@ -17,7 +17,7 @@ from vkrt import Error
 class Entrant:
     """A config whose result has been checked."""
 
-    plan: plan.Plan
+    plan: plan.ConfigPlan
     peak_bytes: int
     """The output and the workspaces."""
     error: float

@@ -30,6 +30,7 @@ class Device:
         self._switches = switches
         self._cache_dir = cache_dir
         self._plans: dict[Hashable, Any] = {}
+        self._generation = 0  # Compiled functions plan again when it changes.
 
     @property
     def info(self) -> DeviceInfo:
@@ -46,6 +47,10 @@ class Device:
     def reset_peak(self) -> None:
         """Start `stats().peak_bytes` again from the bytes now in use."""
         self._runtime.reset_peak()
+
+    def _forget_plans(self) -> None:
+        self._plans.clear()
+        self._generation += 1
 
     def __repr__(self) -> str:
         return f"<vkconv.Device {self.info.index}: {self.info.name}>"

@@ -1,4 +1,4 @@
-"""Convolution by its definition, in float64 on the host, to check results against.
+"""Convolution and the activations by their definitions, in float64 on the host.
 
 It shares no code with the kernels' planning, and the tests hold it to onnxruntime.
 """

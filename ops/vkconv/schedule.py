@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 import vkrt
 
 _INSTALLED = Path(__file__).parent / "spv"
@@ -34,12 +37,14 @@ class Schedule:
     dispatches: list[vkrt.Dispatch]
     workspaces: dict[str, int] = field(default_factory=dict)
     """Operands that live only while the schedule runs, and their bytes."""
+    tables: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    """Operands that the host has worked out."""
 
     def __add__(self, later: "Schedule") -> "Schedule":
         sizes = dict(self.workspaces)
         for name, size in later.workspaces.items():
             sizes[name] = max(size, sizes.get(name, 0))
-        return Schedule(self.dispatches + later.dispatches, sizes)
+        return Schedule(self.dispatches + later.dispatches, sizes, self.tables | later.tables)
 
     def renamed(self, **names: str) -> "Schedule":
         """The same work on other operands."""
@@ -53,7 +58,7 @@ class Schedule:
         dispatches = [
             replace(d, reads=moved(d.reads), writes=moved(d.writes)) for d in self.dispatches
         ]
-        return Schedule(dispatches, self.workspaces)
+        return replace(self, dispatches=dispatches)
 
 
 class Program:
@@ -61,10 +66,12 @@ class Program:
 
     def __init__(self, runtime: vkrt.Device, schedule: Schedule) -> None:
         self._runtime = runtime
-        self._workspaces = tuple(schedule.workspaces.items())
-        self._steps = [runtime.prepare(dispatch) for dispatch in schedule.dispatches]
+        self.workspaces, self.tables = schedule.workspaces, schedule.tables
+        self.steps = [runtime.prepare(dispatch) for dispatch in schedule.dispatches]
 
     def run(self, buffers: dict[str, vkrt.Buffer]) -> None:
-        if self._workspaces:
-            buffers = buffers | {name: self._runtime.allocate(n) for name, n in self._workspaces}
-        self._runtime.run(self._steps, buffers)
+        runtime = self._runtime
+        if self.workspaces or self.tables:
+            buffers = buffers | {name: runtime.allocate(n) for name, n in self.workspaces.items()}
+            buffers |= {name: runtime.upload(data, np.uint8) for name, data in self.tables.items()}
+        runtime.run(self.steps, buffers)

@@ -1,7 +1,7 @@
 """Tensors, and how host values become them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -17,7 +17,39 @@ FLOAT32: Dtype = np.dtype(np.float32)
 FLOAT16: Dtype = np.dtype(np.float16)
 
 
-class Tensor:
+def reshaped(shape: tuple[int, ...], wanted: tuple[Any, ...]) -> tuple[int, ...]:
+    # An array with no memory behind it lends us NumPy's rules and messages.
+    hollow: Any = np.broadcast_to(False, math.prod(shape))
+    return tuple(hollow.reshape(*wanted).shape)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
+    def method(self: Any, other: Any) -> "Tensor":
+        from vkconv import operators  # The ops are built on this module.
+
+        return operators.BINARY[name](*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+class Arithmetic:
+    """The operators of tensors and weights."""
+
+    __slots__ = ()
+    __array_priority__ = 100  # An array on the left leaves the work to us.
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __getitem__ = _operator("slice")
+
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
+
+class Tensor(Arithmetic):
     """A float32 or float16 array on a device, in C order, from `vkconv.asarray` or an op."""
 
     __slots__ = ("__weakref__", "_buffer", "_device", "_dtype", "_shape")
@@ -48,9 +80,13 @@ class Tensor:
 
     def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
         """The same memory under another shape. One size may be -1."""
-        # An array with no memory behind it lends us NumPy's rules and messages.
-        hollow: Any = np.broadcast_to(False, math.prod(self._shape))
-        return Tensor(self._device, self._buffer, hollow.reshape(*shape).shape, self._dtype)
+        return Tensor(self._device, self._buffer, reshaped(self._shape, shape), self._dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -77,6 +113,13 @@ class Tensor:
             )
         return self._buffer
 
+    def _converted(self, dtype: Dtype) -> "Tensor":
+        runtime, count = self._device._runtime, math.prod(self._shape)
+        y = runtime.allocate(count * dtype.itemsize)
+        program = Program(runtime, convert.schedule("x", "y", count, dtype == FLOAT16))
+        program.run({"x": self._on(), "y": y})
+        return Tensor(self._device, y, self._shape, dtype)
+
 
 class HostValue:
     """A host array that is known to hold real numbers. It offers an op what a tensor does."""
@@ -97,6 +140,9 @@ class HostValue:
         self._shape = self.array.shape
         self._dtype = FLOAT16 if self.array.dtype.type is np.float16 else FLOAT32
 
+    def reshape(self, *shape: Any) -> "HostValue":
+        return HostValue(self.array.reshape(*shape), "an array")
+
     def _on(self, device: Device) -> vkrt.Buffer:
         return device._runtime.upload(self.array, self._dtype)
 
@@ -114,15 +160,6 @@ def asarray(
     wanted = source._dtype if dtype is None else FLOAT16 if np.dtype(dtype) == FLOAT16 else FLOAT32
     target = context.device(source._device if device is None else device)
     if isinstance(source, Tensor) and source._device is target:
-        return source if source._dtype == wanted else _converted(source, wanted)
+        return source if source._dtype == wanted else source._converted(wanted)
     array = source.numpy() if isinstance(source, Tensor) else source.array
     return Tensor(target, target._runtime.upload(array, wanted), source._shape, wanted)
-
-
-def _converted(x: Tensor, dtype: Dtype) -> Tensor:
-    runtime, count = x._device._runtime, math.prod(x._shape)
-    y = runtime.allocate(count * dtype.itemsize)
-    Program(runtime, convert.schedule("x", "y", count, dtype == FLOAT16)).run(
-        {"x": x._on(), "y": y}
-    )
-    return Tensor(x._device, y, x._shape, dtype)

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import vkrt
-from vkconv import timing
+from vkconv import operation, timing
 from vkconv.context import Device
 from vkconv.conv import plan, select
 from vkconv.conv.kernels.base import Config
-from vkconv.conv.problem import Epilogue, Problem
+from vkconv.conv.problem import Problem
 from vkconv.conv.trial import Trial
+from vkconv.epilogue import Epilogue
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +44,12 @@ def tune(function: Callable[..., object], *args: object, seconds: float = 60) ->
     if not callable(function):
         raise TypeError(f"tune: expected a function that makes convolutions, got {function!r}")
     check_budget(seconds)
-    with plan.watching() as seen:
+    with operation.watching() as seen:
         function(*args)
     problems = dict.fromkeys(
-        (device, replace(problem, epilogue=Epilogue())) for device, problem in seen
+        (device, replace(made.problem, epilogue=Epilogue()))
+        for device, made in seen
+        if isinstance(made, plan.Convolution) and made.algorithm == "auto"
     )
     if not problems:
         warnings.warn('tune: the function made no convolution with algorithm="auto"', stacklevel=2)
@@ -78,7 +81,7 @@ def tune_all(
         outcome = search(device, problem, left / (len(problems) - done)) if left > 0 else None
         if outcome:
             plan.records_of(device).put(device.info, problem, str(outcome.winner), outcome.seconds)
-            device._plans.clear()
+            device._forget_plans()
         missed += outcome is None
         yield outcome
     if missed:
@@ -125,7 +128,7 @@ def _candidates(device: Device, problem: Problem) -> list[Config]:
 
 def _checked(trial: Trial, config: Config) -> timing.Timer | None:
     try:
-        planned = plan.Plan(trial.device, trial.problem, config)
+        planned = plan.ConfigPlan(trial.device, trial.problem, config)
         error, run = trial.check(planned)
     except (vkrt.UnsupportedError, vkrt.OutOfMemoryError) as refusal:
         log.debug("skipped %s: %s", config, refusal)

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import vkrt
 from vkconv.context import Device
-from vkconv.tensor import Dtype, HostValue, Tensor
+from vkconv.tensor import FLOAT32, Arithmetic, Dtype, HostValue, Tensor, reshaped
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +27,34 @@ class Packer(Protocol):
     def pack(self, plain: vkrt.Buffer) -> vkrt.Buffer: ...
 
 
-class Weights:
-    """A snapshot of a weight, made by `vkconv.pack`, and accepted wherever a weight is."""
+class Quantized:
+    """GGUF's blocks, as the file holds them."""
 
-    __slots__ = ("_device", "_dtype", "_layouts", "_plain", "_shape")
+    _device, _dtype = None, FLOAT32
 
-    def __init__(self, plain: Tensor | HostValue) -> None:
-        self._plain = plain
+    def __init__(self, blocks: NDArray[np.uint8], format: str, shape: tuple[int, ...]) -> None:
+        self.blocks, self.format, self._shape = blocks, format, shape
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        import gguf  # Only `load_weights` makes these, and it has needed the package.
+
+        return np.asarray(
+            gguf.dequantize(self.blocks, gguf.GGMLQuantizationType[self.format]), dtype
+        )
+
+    def _on(self, device: Device) -> vkrt.Buffer:
+        return device._runtime.upload(self.blocks, np.uint8)
+
+
+class Weights(Arithmetic):
+    """A snapshot of a weight, from `pack` or `load_weights`, accepted wherever an array is."""
+
+    __slots__ = ("_device", "_dtype", "_format", "_layouts", "_name", "_plain", "_shape")
+
+    def __init__(self, plain: Tensor | HostValue | Quantized, name: str = "") -> None:
+        self._plain, self._name = plain, name
         self._shape, self._dtype, self._device = plain._shape, plain._dtype, plain._device
+        self._format = plain.format if isinstance(plain, Quantized) else plain._dtype.name
         self._layouts: dict[tuple[Device, str | None], vkrt.Buffer] = {}
 
     @property
@@ -45,18 +65,27 @@ class Weights:
     def dtype(self) -> Dtype:
         return self._dtype
 
+    def reshape(self, *shape: int | Sequence[int]) -> "Weights":
+        """The same snapshot, and the same layouts on the device, under another shape."""
+        other = Weights(self._plain, self._name)
+        other._shape, other._layouts = reshaped(self._shape, shape), self._layouts
+        if is_quantized(self) and [n for n in other._shape if n != 1][-1] % 32:
+            raise ValueError(f"quantized rows must be multiples of 32 long, got {other._shape}")
+        return other
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("Weights are a snapshot, so they cannot be read without a copy")
-        return np.array(
-            self._plain if isinstance(self._plain, Tensor) else self._plain.array, dtype
-        )
+        plain = self._plain.array if isinstance(self._plain, HostValue) else self._plain
+        return np.array(plain, dtype or self._dtype).reshape(self._shape)
 
     def __repr__(self) -> str:
-        return f"<vkconv.Weights {self._shape} {self._dtype}>"
+        name = f"{self._name!r} " if self._name else ""
+        return f"<vkconv.Weights {name}{self._shape} {self._format}>"
 
-    def __reduce__(self) -> tuple[Callable[[ArrayLike], "Weights"], tuple[NDArray[Any]]]:
-        return pack, (np.asarray(self),)
+    def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[Any, ...]]:
+        plain = self._plain if is_quantized(self) else HostValue(np.asarray(self), "weights")
+        return _unpickled, (plain, self._name, self._shape)
 
     def _on(self, device: Device, packer: Packer | None = None) -> vkrt.Buffer:
         """The weights on a device: plain, or in the packer's layout."""
@@ -72,11 +101,32 @@ class Weights:
         return self._layouts.setdefault(key, buffer)
 
 
+def _unpickled(plain: HostValue | Quantized, name: str, shape: tuple[int, ...]) -> Weights:
+    return Weights(plain, name).reshape(shape)
+
+
 Operand: TypeAlias = Tensor | Weights | HostValue
 
 
-def operand(value: ArrayLike, op: str, name: str) -> Operand:
-    return value if isinstance(value, (Tensor, Weights)) else HostValue(value, f"{op}: {name}")
+def format_of(value: Operand) -> str:
+    if isinstance(value, Weights):
+        return value._format
+    return "float32" if value._dtype.itemsize == 4 else "float16"
+
+
+def is_quantized(value: object) -> bool:
+    return isinstance(value, Weights) and isinstance(value._plain, Quantized)
+
+
+def operand(value: ArrayLike | HostValue, op: str, name: str, quantized: bool = False) -> Operand:
+    if not isinstance(value, (Tensor, Weights, HostValue)):
+        return HostValue(value, f"{op}: {name}")
+    if not quantized and is_quantized(value):
+        raise TypeError(
+            f"{op}: {name} cannot be quantized; only the weights of linear, linear_experts and a "
+            f"1×1 conv can. np.asarray gives the values of {value}"
+        )
+    return value
 
 
 def pack(weight: ArrayLike) -> Weights:
@@ -85,9 +135,12 @@ def pack(weight: ArrayLike) -> Weights:
     Later changes to `weight` do not reach the snapshot. One made from a host array serves any
     device; one made from a tensor stays with that tensor's device.
     """
-    source = operand(weight, "pack", "weight")
+    return snapshot(operand(weight, "pack", "weight", quantized=True))
+
+
+def snapshot(source: Operand) -> Weights:
     if isinstance(source, Weights):
         return source
     if isinstance(source, Tensor):
         return Weights(copy.copy(source))
-    return Weights(HostValue(np.array(source.array, source._dtype, order="C"), "pack: weight"))
+    return Weights(HostValue(np.array(source.array, source._dtype, order="C"), "a weight"))

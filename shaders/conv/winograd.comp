@@ -120,11 +120,11 @@ void transform_output(uint index, uvec4 first) {
     }
     transform();
     const uint k = gl_WorkGroupID.y * LANES + own_lane();
-    const vec4 biases = load_bias(min(k, K - 1));
+    const Channels channels = load_channels(min(k, K - 1));
     FOR_SQUARE(M) {
         const uvec4 pixel = first + uvec4(j, i, 0, 0);
         const bool inside = all(lessThan(uvec3(pixel.xy, k), uvec3(extent.xy, K)));
-        if (inside) finish_run(y_pixel(pixel) + y_channel(k), vec4(tile[i][j]), biases);
+        if (inside) finish_run(y_pixel(pixel) + y_channel(k), vec4(tile[i][j]), channels);
     }
 }
 

@@ -1,14 +1,18 @@
 // The activations. None overflows on a finite input, and each passes a NaN on.
 
-// Indices into NAMES in activations.py.
+// Indices into KINDS in activations.py.
 const uint IDENTITY = 0, RELU = 1, RELU6 = 2, LEAKY_RELU = 3, SILU = 4, GELU = 5, SIGMOID = 6,
-           TANH = 7, HARDSWISH = 8;
+           TANH = 7, HARDSWISH = 8, CLIP = 9, HARDSIGMOID = 10, PRELU = 11;
 
 // Unlike clamp(), keeps a NaN. `precise` stops compilers from turning it back into min and max.
 float limit(float v, float low, float high) {
-    precise float limited = v < low ? low : v > high ? high : v;
+    precise float raised = v < low ? low : v, limited = raised > high ? high : raised;
     return limited;
 }
+
+// Unlike max() and min(), these keep a NaN.
+float larger(float a, float b) { return a > b || isnan(a) ? a : b; }
+float smaller(float a, float b) { return a < b || isnan(a) ? a : b; }
 
 float sigmoid(float v) {
     const float e = exp(-abs(v));
@@ -31,17 +35,19 @@ float normal_cdf(float v) {
     return v < 0 ? tail : 1 - tail;
 }
 
-float activate(float v, uint kind, float slope) {
+float activate(float v, uint kind, float alpha, float beta) {
     if (kind == RELU) {
         precise float rectified = v < 0 ? 0 : v;
         return rectified;
     }
     if (kind == RELU6) return limit(v, 0, 6);
-    if (kind == LEAKY_RELU) return v < 0 ? slope * v : v;
+    if (kind == LEAKY_RELU || kind == PRELU) return v < 0 ? alpha * v : v;
     if (kind == SILU) return v * sigmoid(v);
     if (kind == GELU) return v * normal_cdf(v);
     if (kind == SIGMOID) return sigmoid(v);
     if (kind == TANH) return stable_tanh(v);
     if (kind == HARDSWISH) return v * (limit(v + 3, 0, 6) * (1. / 6));
+    if (kind == CLIP) return limit(v, alpha, beta);
+    if (kind == HARDSIGMOID) return limit(alpha * v + beta, 0, 1);
     return v;
 }

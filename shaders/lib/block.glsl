@@ -12,6 +12,7 @@ layout(constant_id = 43) const uint CHUNK = 1;  // Terms go (c / CHUNK, t, r, s,
 layout(constant_id = 44) const uint X_RUN = 1;  // Neighbours in x that one load reads.
 layout(constant_id = 45) const uint SHUFFLE_LANES = 0;  // The subgroup size, to decode by shuffle.
 layout(constant_id = 46) const uint INVOCATIONS = 64;
+layout(constant_id = 47) const bool ONE_ADDRESS = false;  // For all lanes: see Target.one_address.
 
 const uint K_QUADS = BLOCK_K / 4, P_QUADS = BLOCK_P / 4;
 const uint X_RUN_T = X_CHANNELS_LAST ? X_RUN : 1, X_RUN_P = X_CHANNELS_LAST ? 1 : X_RUN;
@@ -20,6 +21,11 @@ const uint X_RUN_T = X_CHANNELS_LAST ? X_RUN : 1, X_RUN_P = X_CHANNELS_LAST ? 1 
 // that neighbouring invocations touch neighbouring pixels.
 uint pixel_of(uint quad, uint i) {
     return gl_WorkGroupID.x * BLOCK_P + (X_RUN_P == 4 ? 4 * quad + i : quad + i * P_QUADS);
+}
+
+vec4 load_at(Address base, uint bytes, uint run, bool is_half) {
+    if (ONE_ADDRESS) return load_run(base, bytes / (is_half ? 2 : 4), run, is_half);
+    return load_run(advance(base, bytes), 0, run, is_half);
 }
 
 uint pixel_count() { return N * extent.x * extent.y * extent.z; }
@@ -85,7 +91,7 @@ vec4 gather(Window window, uvec2 term) {
         offset += x_place(source(at)) * X_BYTES;
         is_zero = !has_value(at) || term.y >= PAST_THE_END;
     }
-    return is_zero ? vec4(0) : load_run(advance(x, offset), 0, X_RUN, X_HALF);
+    return is_zero ? vec4(0) : load_at(x, offset, X_RUN, X_HALF);
 }
 
 #ifdef SHUFFLE
@@ -142,7 +148,7 @@ void fetch_w(uint first, bool is_half) {
         const uint quad = min(gl_WorkGroupID.y * K_QUADS + w_quad(i) % K_QUADS, (K - 1) / 4);
         const uint offset = (t * w_stride + 4 * quad) * bytes;
         const bool exists = has_w_quad(i);
-        fetched_w[i] = t < left && exists ? load_run(advance(step, offset), 0, 4, is_half) : vec4(0);
+        fetched_w[i] = t < left && exists ? load_at(step, offset, 4, is_half) : vec4(0);
     }
 }
 
@@ -166,11 +172,11 @@ void finish_quads(uint k_quad, uvec4 places, mat4 sums) {
         const uint k = gl_WorkGroupID.y * BLOCK_K + 4 * k_quad + j;
         if (k < K) {
             const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);  // Clamped for lavapipe: strip.glsl.
-            const vec4 biases = load_bias(channel);
+            const Channels channels = load_channels(channel);
             [[unroll]] for (uint i = 0; i < 4; i += Y_RUN_P) {
                 vec4 run = vec4(0);
                 [[unroll]] for (uint e = 0; e < Y_RUN; e++) run[e] = sums[j + e % Y_RUN_K][i + e % Y_RUN_P];
-                if (places[i] != NO_PIXEL) finish_run(places[i] + y_channel(channel), run, biases);
+                if (places[i] != NO_PIXEL) finish_run(places[i] + y_channel(channel), run, channels);
             }
         }
     }

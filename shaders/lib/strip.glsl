@@ -96,7 +96,7 @@ void finish_strip() {
     [[unroll]] for (uint j = 0; j < THREAD_K; j += Y_RUN_K) {
         const uint k = channel_of(j, lane);
         const uint channel = gl_WorkGroupID.z * K + min(k, K - Y_RUN_K);
-        const vec4 biases = load_bias(channel);
+        const Channels channels = load_channels(channel);
         if (k >= K || strip_start == THREAD_P) continue;
         [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_RUN_P) {
             vec4 run = vec4(0);
@@ -104,7 +104,7 @@ void finish_strip() {
                 run[e] = sums[(j + e % Y_RUN_K) * THREAD_P + p + e % Y_RUN_P];
             }
             // Where strips overlap, both store the same bits. But a partial sum is added only once.
-            if (!HAS_PARTIAL || p >= strip_start) finish_run(first + y_channel(channel) + p * pixel_step, run, biases);
+            if (!HAS_PARTIAL || p >= strip_start) finish_run(first + y_channel(channel) + p * pixel_step, run, channels);
         }
     }
 }

@@ -32,7 +32,7 @@ def _boundaries():
 
 def run_config(device, problem, config):
     trial = Trial(device, problem)
-    planned = plan.Plan(device, trial.problem, config)
+    planned = plan.ConfigPlan(device, trial.problem, config)
     assert trial.check(planned)[0] <= trial.tolerance(planned), config
 
 

@@ -29,7 +29,7 @@ def test_tiny_limits_divide_a_problem_and_leave_it_right(
     if limit == "terms":
         monkeypatch.setattr(divide, "MAX_TERMS", 20)
     elif limit == "spans":
-        monkeypatch.setattr(divide, "SPAN_LIMIT", 2048)
+        monkeypatch.setattr(divide, "SPAN_LIMIT", 4096)
     else:
         grid = divide._for_grid
 

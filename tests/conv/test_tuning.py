@@ -22,20 +22,24 @@ def convolve():
     return assert_conv(normal(*CASE.x), normal(*CASE.w), activation="relu")
 
 
+def chosen(device, algorithm="auto"):
+    return plan.Convolution(PROBLEM, algorithm).plan(device, {}, True).config
+
+
 def test_tuning_starts_only_when_asked_and_is_stored(device, tmp_path):
     convolve()
     assert not (tmp_path / "tuning.jsonl").exists()
     vkconv.tune(convolve, seconds=1)
     winner = records.Records(tmp_path).get(device.info, PROBLEM)
-    assert str(plan.plan_for(device, PROBLEM, "auto").config) == winner
+    assert str(chosen(device)) == winner
     convolve()
 
 
 def test_a_record_overrules_the_policy_but_not_the_caller(device):
     config = select.KERNELS["gemm"].configs(PROBLEM, plan.target_of(device))[-1]
     plan.records_of(device).put(device.info, PROBLEM, str(config), 1)
-    assert plan.plan_for(device, PROBLEM, "auto").config == config
-    assert plan.plan_for(device, PROBLEM, "register").config.algorithm == "register"
+    assert chosen(device) == config
+    assert chosen(device, "register").algorithm == "register"
 
 
 def test_a_config_that_no_longer_exists_is_passed_over(device):
@@ -44,14 +48,14 @@ def test_a_config_that_no_longer_exists_is_passed_over(device):
 
 
 def test_a_fast_wrong_candidate_never_wins(device, monkeypatch):
-    honest, build = next(select.select(PROBLEM, plan.target_of(device))), plan.Plan.__init__
+    honest, build = next(select.select(PROBLEM, plan.target_of(device))), plan.ConfigPlan.__init__
 
     def idle_unless_honest(self, device, problem, config):
         build(self, device, problem, honest)
         if config != honest:
-            self.run = lambda buffers: None
+            self.program.steps.clear()
 
-    monkeypatch.setattr(plan.Plan, "__init__", idle_unless_honest)
+    monkeypatch.setattr(plan.ConfigPlan, "__init__", idle_unless_honest)
     with pytest.warns(RuntimeWarning, match="gives a wrong result"):
         outcome = tuning.search(device, PROBLEM, 3)
     assert (outcome.winner, outcome.tried) == (honest, 1)

@@ -87,6 +87,7 @@ def test_a_forked_child_gets_an_error_and_the_parent_goes_on():
 def test_ctrl_c_stops_a_long_call_before_most_of_it_is_submitted():
     ran = run_python("""
         import os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         device = vkconv.device()
         x, w = vkconv.asarray(np.ones((1, 64, 512, 512))), vkconv.pack(np.ones((64, 64, 15, 15)))
 

@@ -23,6 +23,9 @@ class GuardedRuntime(vkrt.Device):
     def put(self, buffer, data):
         self.copy(self.upload(data, np.uint8), buffer)
 
+    def record(self, steps, buffers):
+        return list(steps)
+
     def run(self, steps, buffers):
         for step in steps:
             self._run_alone(step, buffers)

@@ -1,12 +1,16 @@
 """`vkconv info` and `vkconv check`."""
 
+from typing import Annotated
+
 import typer
 
 import vkconv
-from vkconv import checks, context, settings
-from vkconv.cli import common
+from vkconv import checks, context, op_checks, parsing, settings
+from vkconv.cli import common, groups
 from vkconv.conv.policy import POLICIES
 from vkconv.conv.select import ALGORITHMS
+
+_GROUPS = ("conv", *op_checks.GROUPS)
 
 
 def info() -> None:
@@ -36,21 +40,30 @@ def info() -> None:
     )
 
 
-def check(device: common.DeviceOption = None) -> None:
-    """Compare every algorithm with a float64 reference on this device."""
-    opened = common.announce(device)
-    rows = [
-        list(checks.results(opened, each)) for each in common.progress(checks.CHECKS, "Checking")
-    ]
-    common.print_table(
-        ["relative error", *ALGORITHMS], ([row[0].check.name, *map(_cell, row)] for row in rows)
-    )
-    failed = sum(not result.passed for row in rows for result in row)
-    passed = sum(result.passed and result.error is not None for row in rows for result in row)
-    common.console().print(
-        f"{passed} passed, {failed} failed. A dash: the algorithm does not apply."
-    )
-    raise typer.Exit(1 if failed else 0)
+def check(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[GROUP]...", help=f"Any of {', '.join(_GROUPS)}. The default is all."
+        ),
+    ] = None,
+    device: common.DeviceOption = None,
+) -> None:
+    """Compare every algorithm, op and fusion with a float64 reference on this device."""
+    chosen = [parsing.choice("check", "a group", name, _GROUPS) for name in names or _GROUPS]
+    opened, verdicts = common.announce(device), []
+    for name in dict.fromkeys(chosen):
+        verdicts += _convolutions(opened) if name == "conv" else groups.check(opened, name)
+    common.console().print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed.")
+    raise typer.Exit(0 if all(verdicts) else 1)
+
+
+def _convolutions(device: vkconv.Device) -> list[bool]:
+    listed = common.progress(checks.CHECKS, "Checking conv")
+    rows = [list(checks.results(device, each)) for each in listed]
+    cells = ([row[0].check.name, *map(_cell, row)] for row in rows)
+    common.print_table(["conv (a dash: does not apply)", *ALGORITHMS], cells)
+    return [r.passed for row in rows for r in row if r.error is not None or not r.passed]
 
 
 def _cell(result: checks.Result) -> str:

@@ -9,14 +9,18 @@ import typer
 import vkconv
 from vkconv import benchmark, suites, timing, tuning
 from vkconv.cli import common
+from vkconv.cli import groups as op_groups
 from vkconv.conv import plan
 from vkconv.conv.problem import Problem
 from vkconv.conv.select import ALGORITHMS
 from vkconv.conv.trial import Trial
+from vkconv.op_checks import GROUPS
 
 
 def bench(
-    suite: common.SuiteArgument = None,
+    suite: Annotated[
+        str | None, typer.Argument(help=f"core (the default), ggml, nets, {', '.join(GROUPS)}.")
+    ] = None,
     x: common.XOption = None,
     w: common.WOption = None,
     stride: int = 1,
@@ -28,12 +32,17 @@ def bench(
     seconds: Annotated[float, typer.Option(help="For timing each case.")] = 0.5,
     device: common.DeviceOption = None,
 ) -> None:
-    """Time one shape or a suite on the device, beside im2col."""
+    """Time one conv or a suite beside im2col, or a group of ops fused beside unfused."""
     if algorithm not in ALGORITHMS:
         raise ValueError(f"--algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}")
     if not 0 <= seconds < math.inf:
         raise ValueError(f"--seconds must be 0 or more, got {seconds}")
     opened = common.announce(device)
+    if suite in GROUPS:
+        if x or w or channels_last or (stride, padding, groups, algorithm) != (1, 0, 1, "auto"):
+            raise ValueError(f"{suite} takes only --half, --seconds and --device")
+        op_groups.bench(opened, suite, "float16" if half else "float32", seconds)
+        return
     cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
     problems = _problems(cases, half, channels_last)
     rows = [

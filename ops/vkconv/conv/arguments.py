@@ -1,17 +1,15 @@
 """Checking a call's arguments, and turning them into a `Problem`."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from vkconv import activations
-from vkconv.conv.problem import AXIS_LIMIT, PADDING_MODES, Epilogue, Problem, Triple
+from vkconv import activations, parsing
+from vkconv.conv.problem import PADDING_MODES, Problem, Triple
+from vkconv.epilogue import Epilogue
+from vkconv.parsing import AXIS_LIMIT, Shape
 from vkconv.schedule import ceil_div
 from vkconv.tensor import Dtype
 
-Shape: TypeAlias = tuple[int, ...]
 Signature: TypeAlias = tuple[Shape, Dtype]
 
 
@@ -26,13 +24,14 @@ class Options(NamedTuple):
 
     stride: Any = 1
     padding: Any = 0
-    output_padding: Any = 0
     dilation: Any = 1
     groups: Any = 1
     activation: Any = None
-    padding_mode: Any = "zeros"
     channels_last: Any = False
+    algorithm: Any = "auto"
     precision: Any = "full"
+    padding_mode: Any = "zeros"
+    output_padding: Any = 0
 
 
 def check(
@@ -44,14 +43,12 @@ def check(
     options: Options,
 ) -> tuple[Problem, Shape]:
     """The problem that a call states, and the shape of its result."""
-    mode = choice(op, "padding_mode", options.padding_mode, PADDING_MODES)
-    precision = choice(op, "precision", options.precision, ("full", "half"))
-    if not isinstance(options.channels_last, bool | np.bool_):
-        raise TypeError(f"{op.name}: channels_last must be a bool, got {options.channels_last!r}")
-    last = bool(options.channels_last)
-    groups = _integer(op, "groups", options.groups, 1)
-    stride = _per_axis(op, "stride", options.stride, 1)
-    dilation = _per_axis(op, "dilation", options.dilation, 1)
+    mode = parsing.choice(op.name, "padding_mode", options.padding_mode, PADDING_MODES)
+    precision = parsing.choice(op.name, "precision", options.precision, ("full", "half"))
+    last = parsing.flag(op.name, "channels_last", options.channels_last)
+    groups = parsing.integer(op.name, "groups", options.groups, 1)
+    stride = parsing.per_axis(op.name, "stride", options.stride, op.rank, 1)
+    dilation = parsing.per_axis(op.name, "dilation", options.dilation, op.rank, 1)
 
     batch, channels, image = _input(op, x[0], last)
     c, k, taps = _filter(op, weight[0], groups, channels, x[0], last)
@@ -119,12 +116,6 @@ def check(
     return problem, y_shape
 
 
-def choice(op: Op, name: str, value: object, known: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise ValueError(f"{op.name}: {name} must be one of {', '.join(known)}; got {value!r}")
-    return value
-
-
 def _input(op: Op, shape: Shape, last: bool) -> tuple[Shape, int, Shape]:
     """x's batch (empty if it has none), channels and image size."""
     axes = ", ".join("DHW"[-op.rank :])
@@ -171,7 +162,9 @@ def _padding(
 ) -> tuple[Shape, Shape]:
     if isinstance(value, str):
         if (
-            choice(op, "padding", value, ("valid",) if op.transposed else ("valid", "same"))
+            parsing.choice(
+                op.name, "padding", value, ("valid",) if op.transposed else ("valid", "same")
+            )
             == "valid"
         ):
             return (0,) * op.rank, (0,) * op.rank
@@ -181,10 +174,12 @@ def _padding(
         ]
         return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
     pairs = [
-        _repeat(op, "padding of an axis", item, 2)
-        for item in _repeat(op, "padding", value, op.rank)
+        parsing.repeat(op.name, "padding of an axis", item, 2)
+        for item in parsing.repeat(op.name, "padding", value, op.rank)
     ]
-    before, after = ([_integer(op, "padding", pair[side], 0) for pair in pairs] for side in (0, 1))
+    before, after = (
+        [parsing.integer(op.name, "padding", pair[side], 0) for pair in pairs] for side in (0, 1)
+    )
     return tuple(before), tuple(after)
 
 
@@ -199,35 +194,13 @@ def _check_mode(op: Op, mode: str, image: Shape, before: Shape, after: Shape) ->
 
 
 def _output_padding(op: Op, value: Any, stride: Shape, dilation: Shape) -> Shape:
-    extra = _per_axis(op, "output_padding", value, 0)
+    extra = parsing.per_axis(op.name, "output_padding", value, op.rank, 0)
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise ValueError(
             f"{op.name}: output_padding must be less than the stride {stride} or the dilation "
             f"{dilation}, got {value!r}"
         )
     return extra
-
-
-def _per_axis(op: Op, name: str, value: Any, least: int) -> Shape:
-    return tuple(_integer(op, name, item, least) for item in _repeat(op, name, value, op.rank))
-
-
-def _repeat(op: Op, name: str, value: Any, count: int) -> list[Any]:
-    """`count` items, from that many or from one."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    items = list(value) if isinstance(value, tuple | list) else [value]
-    if len(items) not in (1, count):
-        expected = f"one integer or {count}" if count > 1 else "one item"
-        raise ValueError(f"{op.name}: {name} must be {expected}, got {value!r}")
-    return items * (count // len(items))
-
-
-def _integer(op: Op, name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{op.name}: {name} must be made of integers, got {value!r}")
-    if not least <= value <= AXIS_LIMIT:
-        raise ValueError(f"{op.name}: {name} must be from {least} to {AXIS_LIMIT:,}, got {value}")
-    return operator.index(value)
 
 
 def _triple(values: Sequence[int], filler: int) -> Triple:

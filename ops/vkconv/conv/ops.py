@@ -6,11 +6,11 @@ from typing import TypeAlias
 from numpy.typing import ArrayLike
 
 from vkconv.activations import ActivationLike
-from vkconv.conv.arguments import Op
+from vkconv.conv.arguments import Op, Options
 from vkconv.conv.call import convolve
+from vkconv.parsing import PerAxis
 from vkconv.tensor import Tensor
 
-PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | str
 
 _CONV = {rank: Op(f"conv{rank}d", rank) for rank in (1, 2, 3)}
@@ -35,18 +35,9 @@ def conv1d(
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` in one dimension: x is (N, C, W) and weight is (K, C / groups, S)."""
-    options = (
-        stride,
-        padding,
-        0,
-        dilation,
-        groups,
-        activation,
-        padding_mode,
-        channels_last,
-        precision,
-    )
-    return convolve(_CONV[1], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, padding_mode=padding_mode)
+    return convolve(_CONV[1], x, weight, bias, residual, options, out)
 
 
 def conv2d(
@@ -81,18 +72,9 @@ def conv2d(
         precision: "half" lets float32 operands be rounded to float16. Sums stay float32.
         out: A tensor to write the result to. It may be one of the inputs.
     """
-    options = (
-        stride,
-        padding,
-        0,
-        dilation,
-        groups,
-        activation,
-        padding_mode,
-        channels_last,
-        precision,
-    )
-    return convolve(_CONV[2], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, padding_mode=padding_mode)
+    return convolve(_CONV[2], x, weight, bias, residual, options, out)
 
 
 def conv3d(
@@ -113,18 +95,9 @@ def conv3d(
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` in three dimensions: x is (N, C, D, H, W) and weight (K, C / groups, T, R, S)."""
-    options = (
-        stride,
-        padding,
-        0,
-        dilation,
-        groups,
-        activation,
-        padding_mode,
-        channels_last,
-        precision,
-    )
-    return convolve(_CONV[3], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, padding_mode=padding_mode)
+    return convolve(_CONV[3], x, weight, bias, residual, options, out)
 
 
 def conv_transpose1d(
@@ -145,18 +118,9 @@ def conv_transpose1d(
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv_transpose2d` in one dimension: weight is (C, K / groups, S)."""
-    options = (
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        activation,
-        "zeros",
-        channels_last,
-        precision,
-    )
-    return convolve(_TRANSPOSED[1], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, output_padding=output_padding)
+    return convolve(_TRANSPOSED[1], x, weight, bias, residual, options, out)
 
 
 def conv_transpose2d(
@@ -180,18 +144,9 @@ def conv_transpose2d(
 
     `padding` crops the result, and `output_padding` extends it at the bottom and the right.
     """
-    options = (
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        activation,
-        "zeros",
-        channels_last,
-        precision,
-    )
-    return convolve(_TRANSPOSED[2], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, output_padding=output_padding)
+    return convolve(_TRANSPOSED[2], x, weight, bias, residual, options, out)
 
 
 def conv_transpose3d(
@@ -212,15 +167,6 @@ def conv_transpose3d(
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv_transpose2d` in three dimensions: weight is (C, K / groups, T, R, S)."""
-    options = (
-        stride,
-        padding,
-        output_padding,
-        dilation,
-        groups,
-        activation,
-        "zeros",
-        channels_last,
-        precision,
-    )
-    return convolve(_TRANSPOSED[3], x, weight, bias, residual, options, algorithm, out)
+    shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
+    options = Options(*shared, output_padding=output_padding)
+    return convolve(_TRANSPOSED[3], x, weight, bias, residual, options, out)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 from vkconv.conv import phases
 from vkconv.conv.piece import Piece
@@ -14,15 +13,6 @@ _INVOCATIONS = 32
 _RUN = 32
 _MAX_GRID = 65535
 _MAX_ELEMENTS = 1 << 24  # In one dispatch.
-
-
-class Packing(Protocol):
-    """A recipe that makes the operand "w" from "plain". Equal recipes give equal results."""
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def schedule(self) -> Schedule: ...
 
 
 @dataclass(frozen=True)

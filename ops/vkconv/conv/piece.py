@@ -9,7 +9,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vkconv.conv.problem import AXIS_LIMIT, PADDING_MODES, Epilogue, Triple
+from vkconv.conv.problem import PADDING_MODES, Triple
+from vkconv.epilogue import Epilogue
+from vkconv.parsing import AXIS_LIMIT
 from vkconv.schedule import BYTE_COST
 from vkrt import Span
 
@@ -234,15 +236,7 @@ class Piece:
             reads["bias"] = Span("bias", self.y_channels.start * size, len(self.y_channels) * size)
         if size := epilogue.residual_size:
             reads["residual"] = self.y_span(replace(self.y, operand="residual", itemsize=size))
-        constants = epilogue.activation.constants | {
-            "HAS_PARTIAL": not self.opens,
-            "HAS_BIAS": "bias" in reads,
-            "BIAS_HALF": epilogue.bias_size == 2,
-            "HAS_RESIDUAL": "residual" in reads,
-            "RESIDUAL_HALF": epilogue.residual_size == 2,
-            "Y_RUN": run,
-        }
-        return constants, reads
+        return epilogue.constants(run, partial=not self.opens), reads
 
 
 def _channels(groups: range, within: range, per_group: int) -> range:

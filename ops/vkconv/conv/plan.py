@@ -1,53 +1,54 @@
-"""A problem made ready to run on one device."""
+"""A convolution made ready to run on one device."""
 
-import contextlib
-import logging
 import warnings
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import vkrt
-from vkconv import convert
 from vkconv.context import Device
 from vkconv.conv import records
 from vkconv.conv.kernels.base import Config
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem
 from vkconv.conv.select import select
-from vkconv.schedule import Program, Schedule
-
-log = logging.getLogger(__name__)
-
-_MAX_PLANS = 1024  # For each device.
-_seen: ContextVar[list[tuple[Device, Problem]] | None] = ContextVar("seen", default=None)
+from vkconv.epilogue import Epilogue, Product
+from vkconv.operation import Plan, Sizes, storable
+from vkconv.schedule import Schedule
 
 
-class Plan:
-    """The pipelines of one config, for packing the weights and for the convolution."""
+@dataclass(frozen=True)
+class Convolution(Product):
+    problem: Problem
+    algorithm: str = "auto"
 
+    def ending(self) -> Epilogue:
+        return self.problem.epilogue
+
+    def ending_in(self, epilogue: Epilogue) -> "Convolution":
+        return replace(self, problem=replace(self.problem, epilogue=epilogue))
+
+    def channels(self) -> tuple[int, int]:
+        p = self.problem
+        return p.groups * p.k, 1 if p.y_channels_last else p.pixels // p.batch
+
+    def plan(self, device: Device, sizes: Sizes, steady: bool) -> Plan:
+        tuned = records_of(device).get(device.info, self.problem)
+        configs = select(self.problem, target_of(device), self.algorithm, tuned)
+        return first_that_builds(device, self.problem, configs)
+
+
+class ConfigPlan(Plan):
     def __init__(self, device: Device, problem: Problem, config: Config) -> None:
+        work = schedule(problem, config, device.info)
+        super().__init__(device, str(config), work, config.packing(problem))
         self.config = config
-        self._runtime = runtime = device._runtime
-        self.packing = config.packing(problem)
-        self._packer = Program(runtime, self.packing.schedule())
-        self.schedule = schedule(problem, config, device.info)
-        self.run = Program(runtime, self.schedule).run
-        self.layout_key = repr(self.packing)
-
-    def pack(self, plain: vkrt.Buffer) -> vkrt.Buffer:
-        packed = self._runtime.allocate(self.packing.nbytes)
-        self._packer.run({"plain": plain, "w": packed})
-        return packed
 
 
 def schedule(problem: Problem, config: Config, info: vkrt.DeviceInfo) -> Schedule:
-    if problem.y_size == 4 or info.float16:
-        return config.schedule(problem, info)
-    # Without 16-bit stores, float16 results are written in pairs by a pass of their own.
-    wide = config.schedule(replace(problem, y_size=4), info).renamed(y="wide")
-    narrowing = convert.schedule("wide", "y", problem.y_count, to_half=True)
-    return wide + Schedule(narrowing.dispatches, {"wide": 4 * problem.y_count})
+    def make(sizes: Sizes) -> Schedule:
+        return config.schedule(replace(problem, y_size=sizes["y"]), info)
+
+    return storable(info, {"y": problem.y_size}, problem.y_count, make)
 
 
 def target_of(device: Device) -> Target:
@@ -58,42 +59,14 @@ def records_of(device: Device) -> records.Records:
     return records.in_folder(device._cache_dir)
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[list[tuple[Device, Problem]]]:
-    """Collect the problems whose algorithm this thread leaves to vkconv."""
-    seen: list[tuple[Device, Problem]] = []
-    token = _seen.set(seen)
-    try:
-        yield seen
-    finally:
-        _seen.reset(token)
-
-
-def plan_for(device: Device, problem: Problem, algorithm: str) -> Plan:
-    if (seen := _seen.get()) is not None and algorithm == "auto":
-        seen.append((device, problem))
-    key = (problem, algorithm)
-    plan: Plan | None = device._plans.get(key)
-    if plan is None:
-        tuned = records_of(device).get(device.info, problem)
-        configs = select(problem, target_of(device), algorithm, tuned)
-        plan = first_that_builds(device, problem, configs)
-        log.debug("%s runs on %s", problem, plan.config)
-        if len(device._plans) >= _MAX_PLANS:
-            device._plans.clear()
-        device._plans[key] = plan
-    return plan
-
-
-def first_that_builds(device: Device, problem: Problem, configs: Iterable[Config]) -> Plan:
+def first_that_builds(device: Device, problem: Problem, configs: Iterable[Config]) -> ConfigPlan:
     refusal = vkrt.UnsupportedError("no config fits this device")
     for config in configs:
         try:
-            return Plan(device, problem, config)
+            return ConfigPlan(device, problem, config)
         except vkrt.PipelineError as error:
-            warnings.warn(
-                f"{config}: {error}. Trying the next config", RuntimeWarning, stacklevel=5
-            )
+            message = f"{config}: {error}. Trying the next config"
+            warnings.warn(message, RuntimeWarning, stacklevel=7)
             refusal = error
         except vkrt.UnsupportedError as error:
             refusal = error

@@ -102,6 +102,11 @@ class Target:
         )
 
     @property
+    def one_address(self) -> bool:
+        """At subgroup size 16, lavapipe crashes on a base address that differs among lanes."""
+        return self.info.vendor == "mesa" and self.info.subgroup_size == 16
+
+    @property
     def lanes(self) -> int:
         size = self.info.subgroup_size
         return size if self.policy.lanes and self.info.can_pin(size, size) else 1

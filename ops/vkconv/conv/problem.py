@@ -1,25 +1,15 @@
 """A convolution as a frozen value: all that decides which work is done, and no data."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from vkconv.activations import Activation
+from vkconv.epilogue import Epilogue
 
 Triple: TypeAlias = tuple[int, int, int]
 """Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
 
-AXIS_LIMIT = 1 << 30  # Shaders keep coordinates in signed 32-bit integers.
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")  # In the order of piece.glsl.
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """What happens to a finished sum. The sizes are bytes per element, or 0 for no such operand."""
-
-    bias_size: int = 0
-    residual_size: int = 0
-    activation: Activation = field(default_factory=Activation)
 
 
 @dataclass(frozen=True, kw_only=True)

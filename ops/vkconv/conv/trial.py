@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from vkconv import reference
 from vkconv.context import Device
-from vkconv.conv.plan import Plan
-from vkconv.conv.problem import Epilogue, Problem
+from vkconv.conv.plan import ConfigPlan
+from vkconv.conv.problem import Problem
+from vkconv.epilogue import Epilogue
 
 
 class Trial:
@@ -46,18 +47,18 @@ class Trial:
             mixed = np.einsum("ngkp,k->ngp", y.reshape(p.batch, p.groups, p.k, -1), self._mix)
         return reference.error(mixed, self._expected)
 
-    def tolerance(self, plan: Plan) -> float:
+    def tolerance(self, plan: ConfigPlan) -> float:
         rounds = self.problem.may_round and plan.config.rounds
         return reference.TOLERANCE[2 if rounds else self.problem.y_size]
 
-    def check(self, plan: Plan) -> tuple[float, Callable[[], None]]:
+    def check(self, plan: ConfigPlan) -> tuple[float, Callable[[], None]]:
         """A plan's error, and a function that runs it again."""
         runtime, dtype = self.device._runtime, np.dtype(f"f{self.problem.y_size}")
         # An output that a config fails to write must not show an earlier config's value.
         y = runtime.upload(np.broadcast_to(dtype.type("nan"), self.problem.y_count), dtype)
         buffers = {"x": self._x, "w": plan.pack(self._plain), "y": y}
-        plan.run(buffers)
-        return self.error(runtime.download(y).view(dtype)), lambda: plan.run(buffers)
+        plan.program.run(buffers)
+        return self.error(runtime.download(y).view(dtype)), lambda: plan.program.run(buffers)
 
     def _mixed_reference(self) -> NDArray[np.float64]:
         p = self.problem

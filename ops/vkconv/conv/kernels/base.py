@@ -9,10 +9,11 @@ from typing import ClassVar, Protocol, TypeVar
 from vkconv.conv import phases
 from vkconv.conv.divide import Shape, divide
 from vkconv.conv.kernels import finish
-from vkconv.conv.packing import Layout, Packing, Rearrangement
+from vkconv.conv.packing import Layout, Rearrangement
 from vkconv.conv.piece import Piece
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem, Triple
+from vkconv.operation import Packing
 from vkconv.schedule import Schedule
 from vkrt import DeviceInfo, Dispatch
 

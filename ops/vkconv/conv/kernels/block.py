@@ -27,6 +27,7 @@ class Blocked(Direct):
     invocations: int
     subgroup_size: int
     """The pinned size, or 0."""
+    one_address: bool
 
     weight_size: ClassVar[int]
 
@@ -87,6 +88,7 @@ class Blocked(Direct):
             "SUBGROUP_K": self.subgroup_k,
             "SUBGROUP_P": self.subgroup_p,
             "INVOCATIONS": self.invocations,
+            "ONE_ADDRESS": self.one_address,
             "CHUNK": layout.chunk,
             "X_RUN": x_run,
             "SHUFFLE_LANES": self.subgroup_size if shuffle else 0,

@@ -94,6 +94,7 @@ def _fitting(target: Target) -> Iterator[Coopmat]:
             subgroup_p=own[1] * matrix[1],
             invocations=subgroups[0] * subgroups[1] * size,
             subgroup_size=size,
+            one_address=target.one_address,
         )
         if (
             info.can_pin(size, config.invocations)

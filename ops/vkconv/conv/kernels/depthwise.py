@@ -7,10 +7,11 @@ from vkconv.conv import phases
 from vkconv.conv.divide import Shape, max_terms
 from vkconv.conv.kernels.base import ranked
 from vkconv.conv.kernels.strip import Stripped, fits_one_step, step_s
-from vkconv.conv.packing import Layout, Packing, Rearrangement
+from vkconv.conv.packing import Layout, Rearrangement
 from vkconv.conv.piece import Piece
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem, Triple
+from vkconv.operation import Packing
 from vkconv.schedule import SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch
 

@@ -94,6 +94,7 @@ def configure(tile: Tile, target: Target) -> Gemm:
         thread_p=tile.thread_p,
         invocations=tile.invocations,
         subgroup_size=size if collectives or (can_pin and policy.subgroup == size) else 0,
+        one_address=target.one_address,
         unroll=min(policy.unroll, tile.t),
         banks=policy.banks,
         collectives=collectives,

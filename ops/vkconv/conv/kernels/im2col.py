@@ -9,10 +9,11 @@ from vkconv.conv import phases
 from vkconv.conv.divide import Shape, divide
 from vkconv.conv.kernels import direct, finish
 from vkconv.conv.kernels.base import Config, Direct, pointwise, sums_of
-from vkconv.conv.packing import Packing, Rearrangement
+from vkconv.conv.packing import Rearrangement
 from vkconv.conv.piece import Axis, Piece, View
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem, Triple
+from vkconv.operation import Packing
 from vkconv.schedule import SPAN_LIMIT, Schedule, ceil_div, shader
 from vkrt import DeviceInfo, Dispatch
 

@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 from vkconv.conv.kernels import direct, finish
 from vkconv.conv.kernels.base import Config, ranked
 from vkconv.conv.kernels.block import Blocked
-from vkconv.conv.packing import Packing, Rearrangement
+from vkconv.conv.packing import Rearrangement
 from vkconv.conv.policy import Target
-from vkconv.conv.problem import Epilogue, Problem
+from vkconv.conv.problem import Problem
+from vkconv.epilogue import Epilogue
+from vkconv.operation import Packing
 from vkconv.schedule import Schedule
 from vkrt import DeviceInfo
 

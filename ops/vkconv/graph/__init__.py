@@ -1,0 +1,1 @@
+"""Compiled functions: trace, fuse, plan the memory, record, and replay."""

@@ -1,0 +1,1 @@
+"""Ops along an axis: reductions, softmax and the norms."""

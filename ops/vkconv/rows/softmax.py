@@ -1,0 +1,67 @@
+"""Softmax: the host's side of softmax.comp."""
+
+import math
+from dataclasses import dataclass
+
+from vkconv import boxes
+from vkconv.elementwise.chain import call
+from vkconv.elementwise.ops import evaluate
+from vkconv.operation import Scheduled, Sizes, apply
+from vkconv.rows.reduce import reduced
+from vkconv.rows.teams import MAX_LENGTH, Teams
+from vkconv.schedule import BYTE_COST, SPAN_LIMIT, Schedule, shader
+from vkconv.tensor import FLOAT32, Tensor
+from vkconv.weights import Operand
+from vkrt import DeviceInfo, Dispatch
+
+
+@dataclass(frozen=True)
+class Softmax(Scheduled):
+    """Along the middle axis of x[outer][length][inner]."""
+
+    outer: int
+    length: int
+    inner: int
+    logarithm: bool
+
+    def outputs(self) -> int:
+        return self.outer * self.length * self.inner
+
+    def schedule(self, sizes: Sizes, info: DeviceInfo) -> Schedule:
+        teams = Teams.of(info, self.outer * self.inner, self.length, self.inner > 1)
+        halves = {"X_HALF": sizes["x"] == 2, "Y_HALF": sizes["y"] == 2}
+        strides, work = boxes.strides((self.inner, self.length, self.outer)), 16 * BYTE_COST
+        dispatches = []
+        for box in boxes.cut((self.inner, self.outer), teams.most_rows(info, self.length, work)):
+            whole, rows = (box[0], range(self.length), box[1]), boxes.count(box)
+            dispatches.append(
+                Dispatch(
+                    shader=shader("softmax", half=halves["Y_HALF"]),
+                    constants=teams.constants | halves | {"LOGARITHM": self.logarithm},
+                    invocations=teams.invocations,
+                    arguments={
+                        "rows": rows,
+                        "width": len(box[0]),
+                        "row_length": self.length,
+                        "inner": self.inner,
+                    },
+                    reads={"x": boxes.span("x", whole, strides, sizes["x"])},
+                    writes={"y": boxes.span("y", whole, strides, sizes["y"])},
+                    grid=teams.grid(rows),
+                    work=work * self.length * rows,
+                )
+            )
+        return Schedule(dispatches)
+
+
+def softmaxed(op: str, x: Operand, axis: int, logarithm: bool) -> Tensor:
+    shape = x._shape
+    outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    if length <= MAX_LENGTH and 4 * length * inner <= SPAN_LIMIT:
+        return apply(op, Softmax(outer, length, inner, logarithm), {"x": x}, shape, x._dtype)
+    top, below = reduced(op, x, "max", (axis,), keepdims=True), call("sub", "a", "b")
+    weights = evaluate(op, call("exp", below), x, top, dtype=FLOAT32)
+    total = reduced(op, weights, "sum", (axis,), keepdims=True)
+    if logarithm:
+        return evaluate(op, call("sub", below, call("log", "c")), x, top, total, dtype=x._dtype)
+    return evaluate(op, call("div", "a", "b"), weights, total, dtype=x._dtype)

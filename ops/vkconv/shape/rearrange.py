@@ -1,0 +1,96 @@
+"""Copies between strided views: the host's side of rearrange.comp."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vkconv import boxes
+from vkconv.operation import Scheduled, Sizes
+from vkconv.parsing import Shape
+from vkconv.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, shader
+from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
+
+_INVOCATIONS = 128
+
+
+class Part(NamedTuple):
+    """A view of one operand, and where in y it goes. Strides count elements, in NumPy's order."""
+
+    shape: Shape
+    x_strides: Shape
+    y_strides: Shape
+    x_first: int = 0
+    y_first: int = 0
+
+
+@dataclass(frozen=True)
+class Rearrange(Scheduled):
+    """Part i comes from the operand "x<i>"."""
+
+    count: int
+    parts: tuple[Part, ...]
+
+    def outputs(self) -> int:
+        return self.count
+
+    def schedule(self, sizes: Sizes, info: DeviceInfo) -> Schedule:
+        copies = (_copy(f"x{i}", part, sizes, info) for i, part in enumerate(self.parts))
+        return Schedule([dispatch for copy in copies for dispatch in copy])
+
+
+def _merged(part: Part) -> list[tuple[int, int, int]]:
+    """Size and strides of the fewest axes that say the same, the innermost first."""
+    axes: list[tuple[int, int, int]] = []
+    for size, x, y in list(zip(part.shape, part.x_strides, part.y_strides, strict=True))[::-1]:
+        if axes and (x, y) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1] = (axes[-1][0] * size, *axes[-1][1:])
+        elif size != 1:
+            axes.append((size, x, y))
+    if len(axes) > boxes.MAX_AXES:
+        raise UnsupportedError(f"it can move {boxes.MAX_AXES} separate axes, not {len(axes)}")
+    return axes or [(1, 1, 1)]
+
+
+def _copy(source: str, part: Part, sizes: Sizes, info: DeviceInfo) -> Iterator[Dispatch]:
+    if 0 in part.shape:
+        return
+    lengths, x_steps, y_steps = zip(*_merged(part), strict=True)
+    aligned = (lengths[0], part.x_first, part.y_first, *x_steps[1:], *y_steps[1:])
+    run = 4 if x_steps[0] == y_steps[0] == 1 and not any(n % 4 for n in aligned) else 1
+
+    def spans(box: boxes.Box) -> tuple[Span, Span]:
+        x = boxes.span(source, box, x_steps, sizes[source], part.x_first)
+        return x, boxes.span("y", box, y_steps, sizes["y"], part.y_first)
+
+    def too_wide(box: boxes.Box) -> int | None:
+        axes = zip(box, x_steps, y_steps, strict=True)
+        reach = [(len(places) - 1) * max(abs(x), y) for places, x, y in axes]
+        return reach.index(max(reach)) if max(s.size for s in spans(box)) > SPAN_LIMIT else None
+
+    work = 8 * BYTE_COST
+    for box in boxes.cut(lengths, boxes.most(info, _INVOCATIONS * run, work), run, too_wide):
+        x, y = spans(box)
+        # An axis of one place may have a stride that 32 bits cannot hold.
+        x_used, y_used = (
+            [step * (len(places) > 1) for places, step in zip(box, steps, strict=True)]
+            for steps in (x_steps, y_steps)
+        )
+        backward = sum((1 - len(p)) * step for p, step in zip(box, x_used, strict=True) if step < 0)
+        yield Dispatch(
+            shader=shader("rearrange", half=sizes["y"] == 2),
+            constants={
+                "AXES": len(box),
+                "RUN": run,
+                "X_HALF": sizes[source] == 2,
+                "Y_HALF": sizes["y"] == 2,
+            },
+            invocations=_INVOCATIONS,
+            arguments={"count": boxes.count(box), "x_first": backward}
+            | boxes.in_halves("sizes", [*map(len, box)])
+            | boxes.in_halves("x_strides", x_used)
+            | boxes.in_halves("y_strides", y_used),
+            reads={"x": x},
+            writes={"y": y},
+            grid=(ceil_div(boxes.count(box), _INVOCATIONS * run), 1, 1),
+            work=work * boxes.count(box),
+        )

@@ -1,0 +1,148 @@
+"""For one axis, which inputs each output reads. Coordinates are worked out here, on the host."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+ENTRY = np.dtype([("start", "u4"), ("taps", "u4"), ("first_weight", "f4"), ("other_weight", "f4")])
+
+COORDINATES = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "half_pixel_symmetric",
+    "align_corners",
+    "asymmetric",
+)
+ROUNDINGS = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+}
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    size: int
+    outputs: int
+
+    @property
+    def step(self) -> int:
+        """From one tap to the next."""
+        return 1
+
+    @abstractmethod
+    def table(self) -> NDArray[Any]:
+        """An `ENTRY` for each output."""
+
+    def _entries(
+        self, start: ArrayLike, taps: ArrayLike = 1, first: ArrayLike = 1, other: ArrayLike = 1
+    ) -> NDArray[Any]:
+        table = np.empty(self.outputs, ENTRY)
+        table["start"], table["taps"] = np.clip(start, 0, max(self.size - 1, 0)), taps
+        table["first_weight"], table["other_weight"] = first, other
+        return table
+
+
+@dataclass(frozen=True)
+class Pooling(Rule):
+    taps: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    counts_padding: bool = True
+    """Whether padding counts in a mean. What lies beyond the padding never does."""
+    divisor: float | None = None
+
+    @classmethod
+    def fitted(cls, size: int, ceil_mode: bool, **window: Any) -> "Pooling":
+        """With `ceil_mode` the last window may stick out, if it starts before the end of x."""
+        rule = cls(size, 0, **window)
+        room = size + rule.before + rule.after - (rule.taps - 1) * rule.dilation - 1
+        outputs = (room + (rule.stride - 1) * ceil_mode) // rule.stride + 1
+        outputs -= ceil_mode and (outputs - 1) * rule.stride >= size + rule.before
+        return cls(size, outputs, **window)
+
+    @property
+    def step(self) -> int:
+        return self.dilation
+
+    def table(self) -> NDArray[Any]:
+        corner = np.arange(self.outputs) * self.stride - self.before
+
+        def taps_below(bound: int) -> NDArray[Any]:
+            return np.clip(-((corner - bound) // self.dilation), 0, self.taps)
+
+        skipped = taps_below(0)
+        taps = taps_below(self.size) - skipped
+        counted = taps_below(self.size + self.after) if self.counts_padding else taps
+        weight = 1 / (self.divisor or np.maximum(counted, 1))
+        return self._entries(corner + skipped * self.dilation, taps, weight, weight)
+
+
+@dataclass(frozen=True)
+class Adaptive(Rule):
+    def table(self) -> NDArray[Any]:
+        edges = np.arange(self.outputs + 1) * self.size
+        start = edges[:-1] // self.outputs
+        taps = -(-edges[1:] // self.outputs) - start
+        return self._entries(start, taps, 1 / taps, 1 / taps)
+
+
+@dataclass(frozen=True)
+class Resizing(Rule):
+    scale: float
+    coordinates: str
+    """One of `COORDINATES`, by ONNX's names, or "pytorch_nearest"."""
+    rounding: str | None = None
+    """To the nearest input. None interpolates."""
+
+    def table(self) -> NDArray[Any]:
+        if self.rounding:
+            # In float32, ties fall as they do in PyTorch and onnxruntime.
+            real = np.float32 if max(self.size, self.outputs) < 1 << 22 else np.float64
+            return self._entries(ROUNDINGS[self.rounding](self._sources(real)))  # type: ignore[operator]
+        share, start = np.modf(np.clip(self._sources(np.float64), 0, self.size - 1))
+        return self._entries(start, 1 + (share > 0), 1 - share, share)
+
+    def _sources(self, real: Any) -> Any:
+        at, scale = np.arange(self.outputs, dtype=real), real(self.scale)
+        match self.coordinates:
+            case "asymmetric":
+                return at / scale
+            case "pytorch_nearest":
+                return at * real(1 / self.scale)
+            case "align_corners":
+                return at * (self.size - 1) / max(self.outputs - 1, 1)
+            case "pytorch_half_pixel" if self.outputs == 1:
+                return at
+            case "half_pixel_symmetric":
+                return (self.size - self.outputs / scale) / 2 + (at + 0.5) / scale - 0.5
+        return (at + 0.5) / scale - 0.5
+
+
+@dataclass(frozen=True)
+class Padding(Rule):
+    before: int
+    mode: Any
+    """One of NumPy's."""
+
+    def table(self) -> NDArray[Any]:
+        places = np.pad(
+            np.arange(1, self.size + 1),
+            (self.before, self.outputs - self.size - self.before),
+            self.mode,
+        )
+        return self._entries(places - 1, places > 0)
+
+
+@dataclass(frozen=True)
+class Picking(Rule):
+    places: tuple[int, ...]
+
+    def table(self) -> NDArray[Any]:
+        return self._entries(self.places)

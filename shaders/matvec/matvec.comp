@@ -1,0 +1,139 @@
+#version 460
+// A few rows of x times a matrix whose weights stay as they are stored (matrix.glsl).
+//
+// Workgroup (x, y) has ROWS rows and BLOCK_K channels. An invocation has one channel, and one of
+// SLICES interleaved slices of the chunks; the slices are added in order at the end. With LANES,
+// the workgroup is one subgroup that loads as strip.glsl describes, for lavapipe.
+//
+// x is [image][C][pixel] and y is [image][K][pixel], so a row is a pixel; a linear layer has one to
+// an image. With EXPERTS, row r takes matrix ids[r] and row r / picks of x.
+// With GATED, y = activation(x · w) × (x · up).
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#include "memory.glsl"
+
+layout(local_size_x_id = 0) in;
+
+layout(push_constant) uniform Arguments {
+    Address x, w, up, ids, y, bias, residual, partial;
+    uvec2 first;  // Of the grid.
+    uint rows, pixels, picks;
+    uint K, C, k_stride, c_stride, matrix_bytes;
+};
+
+layout(constant_id = 4) const bool INTERLEAVED = true;
+layout(constant_id = 5) const bool LANES = false;
+layout(constant_id = 6) const uint SLICES = 1;
+layout(constant_id = 7) const uint ROWS = 1;
+layout(constant_id = 8) const bool PIXELS = false;  // Whether an image has several.
+layout(constant_id = 9) const bool RAGGED = false;  // Whether 32 fails to divide C.
+layout(constant_id = 10) const bool EXPERTS = false;
+layout(constant_id = 11) const bool GATED = false;
+layout(constant_id = 12) const bool X_HALF = false;
+layout(constant_id = 13) const bool Y_HALF = false;
+const bool Y_CHANNELS_LAST = false;
+
+#include "matrix.glsl"
+#include "epilogue.glsl"
+
+const uint MATRICES = GATED ? 2 : 1;
+
+// Neighbouring invocations read neighbouring memory in either layout.
+uint lane() { return LANES ? gl_SubgroupInvocationID : INTERLEAVED ? gl_LocalInvocationID.x % BLOCK_K : gl_LocalInvocationID.x / SLICES; }
+uint slice() { return SLICES == 1 ? 0 : INTERLEAVED ? gl_LocalInvocationID.x / BLOCK_K : gl_LocalInvocationID.x % SLICES; }
+uint block() { return first.y + gl_WorkGroupID.y; }
+uint channel() { return min(block() * BLOCK_K + lane(), K - 1); }
+uint row_of(uint r) { return (first.x + gl_WorkGroupID.x) * ROWS + r; }
+
+// The index of channel 0 of a row, in a tensor with so many channels.
+uint row_start(uint row, uint channels) { return PIXELS ? row / pixels * channels * pixels + row % pixels : row * channels; }
+uint channel_step() { return PIXELS ? pixels : 1; }
+
+uint load_word(Address matrix, uint chunk, uint word) {
+    if (!INTERLEAVED) return plain_word(matrix, channel(), chunk, word);
+    const Address words = advance(matrix, 4 * interleaved_index(block(), chunk));
+    if (!LANES) return Words(words).v[word * BLOCK_K + lane()];
+    uint own;
+    [[unroll]] for (uint i = 0; i < BLOCK_K; i++) {
+        const uint other = Words(words).v[word * BLOCK_K + i];
+        own = i == 0 || i == lane() ? other : own;
+    }
+    return own;
+}
+
+// Four of the chunk's weights, before its scale.
+vec4 load_weights(Address matrix, uint chunk, uint quad) {
+    vec4 values;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        if (FORMAT == FLOAT32) values[i] = uintBitsToFloat(load_word(matrix, chunk, 4 * quad + i));
+        if (FORMAT == FLOAT16) values[i] = unpackHalf2x16(load_word(matrix, chunk, 2 * quad + i / 2))[i % 2];
+        if (FORMAT == Q8_0) values[i] = int(load_word(matrix, chunk, 1 + quad) << 24 - 8 * i) >> 24;
+        if (FORMAT == Q4_0) values[i] = int(load_word(matrix, chunk, 1 + quad % 4) >> 8 * i + quad / 4 * 4 & 15) - 8;
+    }
+    return values;
+}
+
+vec4 load_inputs(uint start, uint chunk, uint quad) {
+    if (!PIXELS && !RAGGED) return load_run(advance(x, (start + 32 * chunk) * (X_HALF ? 2 : 4)), 4 * quad, 4, X_HALF);
+    vec4 values;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        const uint c = 32 * chunk + 4 * quad + i;
+        const float value = load(x, start + (RAGGED ? min(c, C - 1) : c) * channel_step(), X_HALF);
+        values[i] = !RAGGED || c < C ? value : 0;
+    }
+    return values;
+}
+
+uint starts[ROWS];
+float sums[MATRICES * ROWS];
+shared float slices[MATRICES * ROWS * SLICES * BLOCK_K];
+
+void add_chunk(Address matrix, uint chunk, uint first_sum) {
+    float parts[ROWS];
+    [[unroll]] for (uint quad = 0; quad < 8; quad++) {
+        const vec4 weights = load_weights(matrix, chunk, quad);
+        [[unroll]] for (uint r = 0; r < ROWS; r++) {
+            const vec4 inputs = load_inputs(starts[r], chunk, quad);
+            parts[r] = quad == 0 ? weights.x * inputs.x : fma(weights.x, inputs.x, parts[r]);
+            [[unroll]] for (uint i = 1; i < 4; i++) parts[r] = fma(weights[i], inputs[i], parts[r]);
+        }
+    }
+    const float scale = FORMAT < Q8_0 ? 1 : unpackHalf2x16(load_word(matrix, chunk, 0)).x;
+    [[unroll]] for (uint r = 0; r < ROWS; r++) sums[first_sum + r] += scale * parts[r];
+}
+
+void add_slices() {
+    [[unroll]] for (uint i = 0; i < MATRICES * ROWS; i++) slices[(i * SLICES + slice()) * BLOCK_K + lane()] = sums[i];
+    barrier();
+    if (slice() > 0) return;
+    [[unroll]] for (uint i = 0; i < MATRICES * ROWS; i++) {
+        [[unroll]] for (uint s = 1; s < SLICES; s++) sums[i] += slices[(i * SLICES + s) * BLOCK_K + lane()];
+    }
+}
+
+void main() {
+    [[unroll]] for (uint i = 0; i < MATRICES * ROWS; i++) sums[i] = 0;
+    [[unroll]] for (uint r = 0; r < ROWS; r++) starts[r] = row_start(min(row_of(r), rows - 1) / (EXPERTS ? picks : 1), C);
+    const uint expert = EXPERTS ? uint(load(ids, row_of(0), false)) * matrix_bytes : 0;
+
+    uint chunk = slice();
+    if (SLICES == 1 || chunk < chunk_count()) {
+        do {
+            add_chunk(advance(w, expert), chunk, 0);
+            if (GATED) add_chunk(advance(up, expert), chunk, (MATRICES - 1) * ROWS);
+        } while ((chunk += SLICES) < chunk_count());
+    }
+    if (SLICES > 1) add_slices();
+
+    const Channels own = load_channels(channel());
+    [[unroll]] for (uint r = 0; r < ROWS; r++) {
+        if (slice() > 0 || row_of(r) >= rows || block() * BLOCK_K + lane() >= K) continue;
+        const uint index = row_start(row_of(r), K) + channel() * channel_step();
+        if (GATED) store(y, index, activate(sums[r], ACTIVATION, ALPHA, BETA) * sums[(MATRICES - 1) * ROWS + r], Y_HALF);
+        else finish_run(index, vec4(sums[r]), own);
+    }
+}

@@ -1,0 +1,40 @@
+#version 460
+// Softmax, or its logarithm, along the middle axis of x[outer][row_length][inner].
+// The box has `width` of the inner places.
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+
+#include "memory.glsl"
+
+layout(push_constant) uniform Arguments {
+    Address x, y;
+    uint rows, width, row_length, inner;
+};
+
+#include "team.glsl"
+
+layout(constant_id = 1) const bool LOGARITHM = false;
+layout(constant_id = 2) const bool X_HALF = false;
+layout(constant_id = 3) const bool Y_HALF = false;
+
+#define FOR_OWN for (uint at = member(), index = first + at * inner; at < row_length; at += MEMBERS, index += MEMBERS * inner)
+
+float weight_of(float below_top) { return isnan(below_top) ? below_top : exp(below_top); }
+
+void main() {
+    const uint row = own_row(), outer = ACROSS ? row / width : row;
+    const uint first = outer * row_length * inner + (ACROSS ? row - outer * width : 0);
+
+    float top = -INFINITY, total = 0;
+    FOR_OWN top = larger(top, load(x, index, X_HALF));
+    top = combine_team(top, MAXIMUM);
+    FOR_OWN total += weight_of(load(x, index, X_HALF) - top);
+    total = combine_team(total, SUM);
+    if (!has_row()) return;
+    FOR_OWN {
+        const float below_top = load(x, index, X_HALF) - top;
+        store(y, index, LOGARITHM && !isnan(total) ? below_top - log(total) : weight_of(below_top) / total, Y_HALF);
+    }
+}
