@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-downloads lint shaders isa perf perf-targets gpu-report device
+.PHONY: run test test-drivers test-downloads lint shaders onnx-table isa perf perf-targets perf-models gpu-report device
 
 run: device
 	$(BIN)/python examples/filter_bank.py
@@ -28,6 +28,9 @@ lint: .venv/dev.ready
 shaders:
 	tools/drivers.sh with glslang $(PYTHON) tools/build_shaders.py
 
+onnx-table: device
+	$(BIN)/python -m tools.onnx_coverage
+
 isa: .venv/dev.ready
 	tools/drivers.sh with radv $(BIN)/python -m perf.isa
 
@@ -36,6 +39,9 @@ perf: device .venv/perf.ready
 
 perf-targets: device
 	tools/drivers.sh with fastest $(BIN)/python -m perf.targets $(ARGS)
+
+perf-models: device .venv/perf.ready
+	tools/drivers.sh with fastest $(BIN)/python -m perf.models
 
 gpu-report: device .venv/perf.ready
 	$(BIN)/python -m perf.gpu_report $(ARGS)

@@ -5,20 +5,31 @@ The exit code is 1 if a config spills, or the large tile misses its goals.
 """
 
 import concurrent.futures
+import itertools
 import multiprocessing
 import os
 import re
 import sys
+import types
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+import vkconv
 import vkrt
-from vkconv import benchmark
+from vkconv import benchmark, op_checks
 from vkconv.conv import plan, select
 from vkconv.conv.kernels.base import Config
 from vkconv.conv.policy import Target
 from vkconv.conv.problem import Problem
+from vkconv.graph import fusion
+from vkconv.graph.trace import Trace
+from vkconv.matvec import FORMATS, Matrices, Matvec
+from vkconv.operation import Operation
+from vkconv.settings import Switches
 from vkconv.suites import Case
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
@@ -37,6 +48,7 @@ _CASES = (
     (Case("3x3 dw", (8, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96), False),
     (Case("3x3 dw NHWC", (8, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96), True),
 )
+_MULTIPLYING = ("gemm", "register", "depthwise", "coopmat")
 _FMA = re.compile(r"v_(pk_)?(fma|fmac|mac|mad|fma_mix|mad_mix)(_legacy)?_f32")
 _KINDS: dict[str, str | tuple[str, ...]] = {
     "vector": "v_",
@@ -96,28 +108,46 @@ def survey(family: str) -> list[Row]:
     )
     rows: dict[CData, Row] = {}
     for dtype in ("float32", "float16"):
-        for case, channels_last in _CASES:
-            problem = benchmark.problem_of(case, dtype, channels_last)
-            for config in _configs(problem, Target(info)):
-                work = plan.schedule(problem, config, info) + config.packing(problem).schedule()
-                for dispatch in work.dispatches:
-                    pipeline = pipelines.prepare(dispatch, capture).pipeline
-                    stem = dispatch.shader.stem.split("-")[0]
-                    name = (
-                        str(config)
-                        if stem in ("gemm", "register", "depthwise", "coopmat")
-                        else stem
-                    )
-                    if pipeline not in rows:
-                        rows[pipeline] = Row(
-                            family,
-                            case.name,
-                            dtype,
-                            Target(info).collectives,
-                            name,
-                            *_figures(device, pipeline),
-                        )
+        for case, name, dispatch in (*_convolutions(info, dtype), *_other_ops(info, dtype)):
+            if (pipeline := pipelines.prepare(dispatch, capture).pipeline) not in rows:
+                figures = _figures(device, pipeline)
+                rows[pipeline] = Row(family, case, dtype, Target(info).collectives, name, *figures)
     return list(rows.values())
+
+
+def _convolutions(info: vkrt.DeviceInfo, dtype: str) -> Iterator[tuple[str, str, vkrt.Dispatch]]:
+    for case, channels_last in _CASES:
+        problem = benchmark.problem_of(case, dtype, channels_last)
+        for config in _configs(problem, Target(info)):
+            work = plan.schedule(problem, config, info) + config.packing(problem).schedule()
+            for dispatch in work.dispatches:
+                stem = dispatch.shader.stem.split("-")[0]
+                yield case.name, str(config) if stem in _MULTIPLYING else stem, dispatch
+
+
+def _other_ops(info: vkrt.DeviceInfo, dtype: str) -> Iterator[tuple[str, str, vkrt.Dispatch]]:
+    """Plans on a runtime that builds nothing are lists of dispatches."""
+    runtime: Any = types.SimpleNamespace(info=info, prepare=lambda dispatch: dispatch)
+    device, element = vkconv.Device(runtime, Switches(), Path("none")), np.dtype(dtype)
+    operations: list[tuple[str, Operation, dict[str, int]]] = []
+    for example in itertools.chain(*op_checks.GROUPS.values()):
+        trace = Trace(device)
+        with trace.active():
+            shapes = example.arguments + example.constants
+            made = example.definition(vkconv, *(trace.argument(s, element, False) for s in shapes))
+        trace.graph.results = [*map(trace.value_of, made if isinstance(made, tuple) else [made])]
+        fusion.fuse(trace.graph)
+        for node in trace.graph.nodes:
+            sizes = {n: value.dtype.itemsize for n, value in (node.inputs | node.outputs).items()}
+            operations.append((example.name, node.operation, sizes))
+    for kind, rows in itertools.product(FORMATS, (1, 8)):
+        sizes = dict.fromkeys(("x", "w", "y"), element.itemsize)
+        operations.append((f"{kind}, {rows} rows", Matvec(Matrices(kind, 4096, 4096), rows), sizes))
+    for (name, operation, sizes), steady in itertools.product(operations, (True, False)):
+        planned = operation.plan(device, sizes, steady)
+        packing = planned.packing.schedule().dispatches if planned.packing else []
+        for dispatch in planned.schedule.dispatches + packing:
+            yield name, dispatch.shader.stem.split("-")[0], dispatch
 
 
 def _configs(problem: Problem, target: Target) -> Iterator[Config]:

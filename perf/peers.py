@@ -1,16 +1,18 @@
-"""Other libraries' conv2d. Each is used only if it is installed."""
+"""Other libraries, on a conv2d or on a whole model. Each is used only if it is installed."""
 
 import functools
 import importlib.util
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
+from perf import to_ncnn, webgpu
+from perf.networks import Builder
 from vkconv import DeviceInfo, timing
 from vkconv.suites import Case
 
@@ -24,7 +26,10 @@ class Runner(NamedTuple):
     on_device: timing.Timer | None = None
 
 
-def ncnn(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
+Peer: TypeAlias = Callable[[Case, Array, Array, DeviceInfo], Runner]
+
+
+def ncnn(model: onnx.ModelProto, x: Array, info: DeviceInfo) -> Runner:
     import ncnn
 
     net = ncnn.Net()
@@ -34,21 +39,19 @@ def ncnn(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
     net.opt.use_bf16_storage = False
     names = [ncnn.get_gpu_info(index).device_name() for index in range(ncnn.get_gpu_count())]
     net.set_vulkan_device(names.index(info.name))
-    kind = "ConvolutionDepthWise" if case.groups > 1 else "Convolution"
-    k, _, r, s = case.w
-    layer = f"0={k} 1={s} 11={r} 3={case.stride} 4={case.padding} 5=0 6={w.size} 7={case.groups}"
     with tempfile.TemporaryDirectory() as folder:
-        param, model = Path(folder, "net.param"), Path(folder, "net.bin")
-        param.write_text(f"7767517\n2 2\nInput x 0 1 x\n{kind} conv 1 1 x y {layer}\n")
-        model.write_bytes(bytes(4) + w.astype(np.float32).tobytes())  # The tag of raw float32.
+        param, weights = Path(folder, "net.param"), Path(folder, "net.bin")
+        text, data, output = to_ncnn.convert(model)
+        param.write_text(text)
+        weights.write_bytes(data)
         net.load_param(str(param))
-        net.load_model(str(model))
+        net.load_model(str(weights))
     images = x.astype(np.float32)
 
     def one(image: Array) -> Array:
         with net.create_extractor() as extractor:
             extractor.input("x", ncnn.Mat(image).clone())  # The clone aligns each plane.
-            return np.array(extractor.extract("y")[1])
+            return np.array(extractor.extract(output)[1])
 
     # ncnn has no batch axis. A single image is not copied a second time.
     return Runner(
@@ -56,42 +59,20 @@ def ncnn(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
     )
 
 
-@functools.cache
-def _webgpu_options() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-    import onnxruntime
-    import onnxruntime_ep_webgpu as webgpu
-
-    onnxruntime.register_execution_provider_library("webgpu", webgpu.get_library_path())
-    devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == webgpu.get_ep_name()]
-    options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices(devices[:1], {})
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return options
-
-
-def ort_webgpu(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
-    options = _webgpu_options()
-    import onnxruntime
-    from onnx import helper, numpy_helper
-
-    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-    node = helper.make_node(
-        "Conv",
-        ["x", "w"],
-        ["y"],
-        strides=[case.stride] * 2,
-        pads=[case.padding] * 4,
-        group=case.groups,
-    )
-    ends = [
-        helper.make_tensor_value_info(name, kind, shape)
-        for name, shape in (("x", x.shape), ("y", None))
-    ]
-    graph = helper.make_graph([node], "conv", ends[:1], ends[1:], [numpy_helper.from_array(w, "w")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+def ort_webgpu(model: onnx.ModelProto, x: Array, info: DeviceInfo) -> Runner:
+    session = webgpu.session(model.SerializeToString())
     return Runner(lambda: session.run(None, {"x": x})[0])
+
+
+def _as_model(peer: Callable[[onnx.ModelProto, Array, DeviceInfo], Runner]) -> Peer:
+    def convolve(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
+        b, window = Builder(), {"strides": [case.stride] * 2, "pads": [case.padding] * 4}
+        model = b.model({"x": x.shape}, b.Conv("x", w, group=case.groups, **window))
+        for end in (*model.graph.input, *model.graph.output):
+            end.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        return peer(model, x, info)
+
+    return convolve
 
 
 def cudnn(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
@@ -121,7 +102,11 @@ def cudnn(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
     )
 
 
-PEERS = {"ncnn": ncnn, "ort-webgpu": ort_webgpu, "cudnn": cudnn}
+PEERS: dict[str, Peer] = {
+    "ncnn": _as_model(ncnn),
+    "ort-webgpu": _as_model(ort_webgpu),
+    "cudnn": cudnn,
+}
 
 
 def installed(info: DeviceInfo, on_device: bool) -> list[str]:

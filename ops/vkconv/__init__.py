@@ -1,5 +1,8 @@
 """Fast, correct convolution on any Vulkan device. docs/api.md lists all that is public."""
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from vkconv.context import Device, device, devices
 from vkconv.conv.ops import (
     conv1d,
@@ -119,3 +122,9 @@ __all__ = [
     "transpose",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "onnx":  # It is an extra, and slow to import.
+        return _import_module("vkconv.onnx")
+    raise AttributeError(f"module 'vkconv' has no attribute {name!r}")

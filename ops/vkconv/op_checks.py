@@ -68,7 +68,7 @@ GROUPS: dict[str, list[Example]] = {
         _of("max_pool2d", _IMAGE, kernel_size=3, stride=2, padding=1),
         _of("max_pool1d", (3, 5, 1000), kernel_size=5, stride=3, dilation=2, ceil_mode=True),
         _of("avg_pool2d", _IMAGE, kernel_size=20, stride=7, padding=3, ceil_mode=True),
-        _of("avg_pool3d", (1, 4, 9, 10, 11), kernel_size=3, padding=1, count_include_pad=False),
+        _of("avg_pool3d", (2, 8, 9, 10, 11), kernel_size=3, padding=1, count_include_pad=False),
         Example("global mean", lambda ops, x: ops.adaptive_avg_pool2d(x, 1), (_IMAGE,)),
         Example("adaptive max", lambda ops, x: ops.adaptive_max_pool2d(x, 7), (_IMAGE,)),
     ],

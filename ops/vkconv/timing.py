@@ -13,15 +13,21 @@ Timer: TypeAlias = Callable[[], float]
 _Key = TypeVar("_Key")
 _SAMPLE_SECONDS = 2e-3  # Shorter work is repeated within a sample.
 _MAX_REPEATS = 20
+_SHORT_SECONDS = 0.2
 
 
 def on_host(call: Callable[[], object]) -> Timer:
     """By the wall clock. The call has to wait for its own result."""
 
-    def timer() -> float:
+    def once() -> float:
         start = time.perf_counter()
         call()
         return time.perf_counter() - start
+
+    def timer() -> float:
+        # A short call is repeated: the first pays for the caches and threads of the side before.
+        first = once()
+        return once() if first < _SHORT_SECONDS else first
 
     call()
     return timer

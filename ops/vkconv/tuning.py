@@ -44,6 +44,11 @@ def tune(function: Callable[..., object], *args: object, seconds: float = 60) ->
     if not callable(function):
         raise TypeError(f"tune: expected a function that makes convolutions, got {function!r}")
     check_budget(seconds)
+    for outcome in tune_all(problems_of(function, *args), seconds):
+        log.debug("tuned: %s", outcome)
+
+
+def problems_of(function: Callable[..., object], *args: object) -> list[tuple[Device, Problem]]:
     with operation.watching() as seen:
         function(*args)
     problems = dict.fromkeys(
@@ -52,9 +57,8 @@ def tune(function: Callable[..., object], *args: object, seconds: float = 60) ->
         if isinstance(made, plan.Convolution) and made.algorithm == "auto"
     )
     if not problems:
-        warnings.warn('tune: the function made no convolution with algorithm="auto"', stacklevel=2)
-    for outcome in tune_all(list(problems), seconds):
-        log.debug("tuned: %s", outcome)
+        warnings.warn('tune: the function made no convolution with algorithm="auto"', stacklevel=3)
+    return list(problems)
 
 
 def check_budget(seconds: object) -> None:

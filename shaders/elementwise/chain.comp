@@ -44,7 +44,6 @@ const float INFINITY = uintBitsToFloat(0x7F800000u), NAN = uintBitsToFloat(0x7FC
 // GLSL leaves these undefined outside their domains, or inexact near 0.
 float total_log(float v) { return v == 0 ? -INFINITY : v < 0 ? NAN : isnan(v) || isinf(v) ? v : log(v); }
 float total_exp(float v) { return isnan(v) ? v : exp(v); }
-float log1p(float v) { return v < 0.03 ? v * (1 + v * (-0.5 + v * (1. / 3 - v / 4))) : log(1 + v); }
 float expm1(float v) { return abs(v) < 0.03 ? v * (1 + v * (0.5 + v * (1. / 6 + v / 24))) : total_exp(v) - 1; }
 
 float power(float base, float exponent) {

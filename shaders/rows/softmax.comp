@@ -27,14 +27,23 @@ void main() {
     const uint row = own_row(), outer = ACROSS ? row / width : row;
     const uint first = outer * row_length * inner + (ACROSS ? row - outer * width : 0);
 
-    float top = -INFINITY, total = 0;
+    float top = -INFINITY;
     FOR_OWN top = larger(top, load(x, index, X_HALF));
     top = combine_team(top, MAXIMUM);
-    FOR_OWN total += weight_of(load(x, index, X_HALF) - top);
-    total = combine_team(total, SUM);
+
+    // For a logarithm, the 1 that the top adds stays out of the sum, to keep a result near 0 exact.
+    float rest = 0, tops = 0;
+    FOR_OWN {
+        const float below_top = load(x, index, X_HALF) - top;
+        if (LOGARITHM && below_top == 0) tops++;
+        else rest += weight_of(below_top);
+    }
+    rest = combine_team(rest, SUM);
+    if (LOGARITHM) rest += combine_team(tops, SUM) - 1;
+
     if (!has_row()) return;
     FOR_OWN {
         const float below_top = load(x, index, X_HALF) - top;
-        store(y, index, LOGARITHM && !isnan(total) ? below_top - log(total) : weight_of(below_top) / total, Y_HALF);
+        store(y, index, LOGARITHM && !isnan(rest) ? below_top - log1p(rest) : weight_of(below_top) / rest, Y_HALF);
     }
 }

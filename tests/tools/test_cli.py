@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.support.values import assert_close, normal
-from vkconv import checks, reference
+from vkconv import checks, op_checks, reference
 from vkconv.cli import files
 
 W = normal(4, 3, 3, 3)
@@ -113,3 +113,10 @@ def test_a_failed_write_leaves_no_part_of_a_file(tmp_path):
     with pytest.raises(files.FileError, match="cannot be written"):
         files.write_array(tmp_path / "y.npy", np.array([{}]))
     assert [path.name for path in tmp_path.iterdir()] == ["w.npy"]
+
+
+def test_groups_of_ops(cli, monkeypatch):
+    monkeypatch.setitem(op_checks.GROUPS, "fusion", op_checks.GROUPS["fusion"][:1])
+    assert "4 passed, 0 failed" in cli("check", "fusion").out
+    out = cli("bench", "fusion", "--seconds", "0").out
+    assert all(word in out for word in ("fused GB/s", "unfused ms", "gain"))

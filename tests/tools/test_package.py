@@ -50,3 +50,11 @@ def test_the_filter_bank(tmp_path):
 @pytest.mark.download
 def test_the_first_layer_of_resnet18(tmp_path):
     assert "(1, 64, 112, 112)" in run_example("resnet18_first_layer", tmp_path)
+
+
+@pytest.mark.download
+def test_resnet18_names_a_cat(tmp_path):
+    *_, first, _, _, error, arena = run_example("resnet18", tmp_path).splitlines()
+    assert "cat" in first
+    assert float(error.split()[-1]) <= 1e-4
+    assert float(arena.split()[-1]) <= 1.3

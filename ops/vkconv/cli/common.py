@@ -16,14 +16,14 @@ from vkconv import suites
 _Item = TypeVar("_Item")
 
 DeviceOption = Annotated[str | None, typer.Option(help="An index, or a part of the device's name.")]
-SuiteArgument = Annotated[
-    str | None, typer.Argument(help="core (the default), ggml or nets.", show_default=False)
-]
 XOption = Annotated[
     str | None, typer.Option("--x", help="N,C,H,W of one input, in place of a suite.")
 ]
 WOption = Annotated[str | None, typer.Option("--w", help="K,C,R,S of its weight.")]
 HalfOption = Annotated[bool, typer.Option("--half", help="Use float16.")]
+FeedOption = Annotated[
+    list[str] | None, typer.Option(help="NAME=FILE.npy, for each further input of a model.")
+]
 LastOption = Annotated[bool, typer.Option("--channels-last", help="Use NHWC.")]
 
 
@@ -33,6 +33,20 @@ def console(stderr: bool = False) -> Console:
     if not made.is_terminal:
         made.width = 200
     return made
+
+
+def say(message: str) -> None:
+    console().print(_one_line(message), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    console(stderr=True).print(f"vkconv: {_one_line(message)}", soft_wrap=True)
+
+
+def _one_line(text: str) -> str:
+    """Names from files must not reach the terminal as control codes."""
+    joined = " ".join(map(str.strip, text.splitlines()))
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in joined)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

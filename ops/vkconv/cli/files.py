@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,14 @@ def read_array(path: Path) -> NDArray[Any]:
         return HostValue(np.lib.format.open_memmap(path, mode="r"), "it").array
 
 
-def read_image(path: Path, channels: int) -> NDArray[np.float32]:
+def read_lines(path: Path) -> list[str]:
+    with _blaming(path, "cannot be read as UTF-8 text"):
+        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
+
+
+def read_image(
+    path: Path, channels: int, size: Sequence[int | None] = (None, None)
+) -> NDArray[np.float32]:
     """Upright, as (channels, H, W) from 0 to 1: grey, grey and alpha, RGB or RGBA."""
     with _blaming(path, "cannot be read as an image"):
         from PIL import Image, ImageOps
@@ -53,10 +60,15 @@ def read_image(path: Path, channels: int) -> NDArray[np.float32]:
             image = ImageOps.exif_transpose(opened)
     if channels not in _MODES:
         raise FileError(f"{str(path)!r} gives 1 to 4 channels, but the weights take {channels}")
+    resized = size[1] or image.width, size[0] or image.height
     if image.mode[0] in "IF":  # Deep grey, which `convert` would clip.
-        grey = np.asarray(image, np.float32) / (65535 if image.mode[0] == "I" else 1)
+        deep = Image.fromarray(np.asarray(image, np.float32)).resize(resized)
+        grey = np.asarray(deep) / (65535 if image.mode[0] == "I" else 1)
         return np.stack([grey if band != "A" else np.ones_like(grey) for band in _MODES[channels]])
-    pixels = np.asarray(image.convert("RGBA").convert(_MODES[channels]), np.float32) / 255
+    pixels = (
+        np.asarray(image.convert("RGBA").convert(_MODES[channels]).resize(resized), np.float32)
+        / 255
+    )
     return np.moveaxis(np.atleast_3d(pixels), -1, 0)
 
 
@@ -86,7 +98,18 @@ def write_maps(path: Path, maps: NDArray[Any]) -> None:
     columns = math.ceil(math.sqrt(len(planes)))
     cells = np.pad(planes, ((0, -len(planes) % columns), (0, 0), (0, 0)))
     sheet = cells.reshape(-1, columns, height, width).swapaxes(1, 2).reshape(-1, columns * width)
+    write_image(path, sheet)
+
+
+def write_image(path: Path, pixels: NDArray[Any]) -> None:
+    """(H, W) or (H, W, channels), from 0 to 1."""
+    levels = np.rint(255 * np.clip(np.nan_to_num(pixels), 0, 1)).astype(np.uint8)
     with _blaming(path, "cannot be written"), replacing(path) as scratch:
         from PIL import Image
 
-        Image.fromarray(np.rint(255 * sheet).astype(np.uint8)).save(scratch)
+        Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels).save(scratch)
+
+
+def make_folder(path: Path) -> None:
+    with _blaming(path, "cannot be made a folder"):
+        path.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import warnings
 import typer
 
 import vkconv
-from vkconv.cli import conv, devices, speed
+from vkconv.cli import common, conv, devices, run, speed
 
 app = typer.Typer(
     help="Fast, correct convolution on any Vulkan device.",
@@ -14,19 +14,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (devices.info, devices.check, speed.bench, speed.tune, conv.conv):
+for command in (devices.info, devices.check, speed.bench, speed.tune, conv.conv, run.run):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: common.complain(f"warning: {message}")
             app(arguments, prog_name="vkconv")
-    except (vkconv.Error, ValueError, TypeError, MemoryError) as error:
-        _say(str(error) or type(error).__name__)
+    except (vkconv.Error, ValueError, TypeError, MemoryError, OSError, ImportError) as error:
+        common.complain(str(error) or type(error).__name__)
         sys.exit(1)
-
-
-def _say(message: str) -> None:
-    typer.echo(f"vkconv: {' '.join(message.splitlines())}", err=True)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import vkconv
 from vkconv import benchmark, suites, timing, tuning
-from vkconv.cli import common
+from vkconv.cli import common, feeding
 from vkconv.cli import groups as op_groups
 from vkconv.conv import plan
 from vkconv.conv.problem import Problem
@@ -74,7 +75,12 @@ def _race(
 
 
 def tune(
-    suite: common.SuiteArgument = None,
+    suite: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SUITE|MODEL]", help="core (the default), ggml, nets, or an .onnx file."
+        ),
+    ] = None,
     x: common.XOption = None,
     w: common.WOption = None,
     stride: int = 1,
@@ -83,27 +89,47 @@ def tune(
     half: common.HalfOption = False,
     channels_last: common.LastOption = False,
     seconds: Annotated[float, typer.Option(help="For the whole search.")] = 60,
+    size: Annotated[str | None, typer.Option(help="HEIGHT,WIDTH of a model's images.")] = None,
+    feed: common.FeedOption = None,
     device: common.DeviceOption = None,
 ) -> None:
-    """Find the fastest config for one shape or a suite, and remember it."""
+    """Find the fastest config for one shape, a suite or a model's layers, and remember it."""
     tuning.check_budget(seconds)
     opened = common.announce(device)
-    cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
-    outcomes = tuning.tune_all(
-        [(opened, p) for p in _problems(cases, half, channels_last)], seconds
-    )
+    if suite and suite not in suites.SUITES and (Path(suite).suffix or Path(suite).exists()):
+        if w or channels_last or (stride, padding, groups) != (1, 0, 1):
+            raise ValueError(
+                "a model takes only --x, --size, --feed, --half, --seconds and --device"
+            )
+        session = feeding.open_model(Path(suite), device, half)
+        shape = common.integers("--x", x, *range(1, 7)) if x else None
+        inputs = feeding.Feeder(session, feed or [], size).zeros(shape)
+        problems = tuning.problems_of(session.run, None, inputs)
+        names = [_name(problem) for _, problem in problems]
+    elif size or feed:
+        raise ValueError("--size and --feed are for a model")
+    else:
+        cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
+        problems = [(opened, problem) for problem in _problems(cases, half, channels_last)]
+        names = [case.name for case in cases]
+    outcomes = tuning.tune_all(problems, seconds)
     rows = [
         [
-            case.name,
+            name,
             str(won.winner),
             str(won.tried),
-            *(f"{case.flops / t / 1e9:.1f}" for t in (won.untuned_seconds, won.seconds)),
+            *(f"{problem.flops / t / 1e9:.1f}" for t in (won.untuned_seconds, won.seconds)),
         ]
-        for case, won in zip(cases, outcomes, strict=True)
+        for name, (_, problem), won in zip(names, problems, outcomes, strict=True)
         if won
     ]
     common.print_table(["case", "winner", "tried", "untuned GFLOPS", "tuned GFLOPS"], rows)
     common.console().print(f"Tuning file: {plan.records_of(opened).path}", soft_wrap=True)
+
+
+def _name(p: Problem) -> str:
+    taps, image = ("x".join(map(str, sizes[sizes[0] == 1 :])) for sizes in (p.filter, p.image))
+    return f"{p.groups * p.c}>{p.groups * p.k} {taps}/{max(p.stride)} @{image}"
 
 
 def _problems(cases: Sequence[suites.Case], half: bool, channels_last: bool) -> list[Problem]:

@@ -68,7 +68,7 @@ POLICIES = {
     "mali": Policy(direct="register", banks=0, sums=16, matrices=True, cores=8),
     "adreno": Policy(banks=0, sums=16, cores=4),
     "apple": Policy(cores=10),
-    "lavapipe": Policy(measured=True, direct="register", lanes=True, byte_cost=3),
+    "lavapipe": Policy(measured=True, direct="register", lanes=True, byte_cost=6),
     "cpu": Policy(measured=True, direct="register", sums=64, byte_cost=12),
     "unknown": Policy(),
 }

@@ -15,6 +15,7 @@ COORDINATES = (
     "half_pixel_symmetric",
     "align_corners",
     "asymmetric",
+    "tf_half_pixel_for_nn",
 )
 ROUNDINGS = {
     "floor": np.floor,
@@ -114,6 +115,8 @@ class Resizing(Rule):
         match self.coordinates:
             case "asymmetric":
                 return at / scale
+            case "tf_half_pixel_for_nn":
+                return (at + 0.5) / scale
             case "pytorch_nearest":
                 return at * real(1 / self.scale)
             case "align_corners":

@@ -52,7 +52,7 @@ class Register(Stripped):
     def _cost(self, piece: Piece, target: Target) -> float:
         # What an input, a weight, carrying a sum to the next step and a store cost, in FMAs.
         if self.lanes > 1:
-            per_input, per_weight, per_carry, per_store, per_step = 1.0, 1.5, 2, 20, 40
+            per_input, per_weight, per_carry, per_store, per_step = 0.2, 0.3, 0.2, 10, 25
         elif target.info.kind == "cpu":
             per_input, per_weight, per_carry, per_store, per_step = 30, 2, 2, 20, 40
         else:
@@ -62,7 +62,7 @@ class Register(Stripped):
         row = taps * (sums + per_weight * self.thread_k) + per_input * self.columns(piece)
         steps = ceil_div(len(piece.c), step_c) * piece.taps // (step_r * taps)
         strip = (
-            steps * (step_c * step_r * row + per_carry * sums + per_step) + per_store * sums + 200
+            steps * (step_c * step_r * row + per_carry * sums + per_step) + per_store * sums + 400
         )
         per_core = ceil_div(math.prod(self.grid(piece)), target.cores) * self.invocations
         return strip * (per_core if target.info.kind == "cpu" else max(per_core, 256))

@@ -19,7 +19,7 @@ from vkconv.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, shader
 from vkrt import DeviceInfo, Dispatch, Span
 
 MAX_WORKSPACE = 64 << 20
-_CPU_WORKSPACE = 8 << 20  # Small enough to stay in the last cache.
+_CPU_WORKSPACE = 2 << 20
 _MAX_CHANNELS = 2048  # Rounding errors grow with C, and the packed weights with C·K.
 _INVOCATIONS = 64
 _WEIGHTS, _INPUT, _OUTPUT = range(3)
@@ -77,7 +77,9 @@ class Winograd(Config):
     def cost(self, problem: Problem, target: Target) -> float:
         tiles = _tiles(phases.whole(problem), self.side)
         product = _product(problem, self.side, self.lanes, tiles)
-        moved = 8 * (product.x_count + product.y_count) + 4 * product.groups * problem.c * problem.k
+        # Weights stream through in order, at about a third of the cost of the scattered tiles.
+        weights = 4 * product.groups * problem.c * problem.k
+        moved = 8 * (product.x_count + product.y_count) + weights / 3
         return self.multiply.cost(product, target) + moved * target.policy.byte_cost / target.cores
 
     def packing(self, problem: Problem) -> Packing:
@@ -172,13 +174,17 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def configs(problem: Problem, target: Target) -> list[Winograd]:
-    workspace = _CPU_WORKSPACE if target.info.kind == "cpu" else MAX_WORKSPACE
+    workspace = MAX_WORKSPACE
+    if (
+        target.info.kind == "cpu"
+    ):  # Bands stay in cache, unless reading the weights for each costs more.
+        workspace = min(max(_CPU_WORKSPACE, 144 * problem.c * problem.k), workspace)
     found = []
     for side in (4, 2):
         tiles = _tiles(phases.whole(problem), side)
         multiplying = direct.configs(_product(problem, side, target.lanes, tiles), target)
         best = [config for config in multiplying if config.algorithm == multiplying[0].algorithm]
-        found += [Winograd(side, target.lanes, workspace, config) for config in best[:4]]
+        found += [Winograd(side, target.lanes, workspace, config) for config in best[:5]]
     return ranked(found, problem, target)
 
 

@@ -1,0 +1,114 @@
+"""Turning files into the inputs of an ONNX model, and its results back into pictures."""
+
+import math
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkconv.cli import common, files
+
+if TYPE_CHECKING:
+    from vkconv.onnx import InferenceSession
+
+
+def open_model(path: Path, device: str | None, half: bool) -> "InferenceSession":
+    from vkconv.onnx import InferenceSession  # An extra, which the other commands do without.
+
+    return InferenceSession(path, device=device, precision="half" if half else "full")
+
+
+class Feeder:
+    """Files go to the one input that `--feed NAME=FILE.npy` leaves open."""
+
+    def __init__(
+        self,
+        session: "InferenceSession",
+        feed: list[str],
+        size: str | None,
+        mean: str = "0",
+        std: str = "1",
+    ) -> None:
+        inputs = {each.name: each for each in session.get_inputs()}
+        self._fixed = {}
+        for name, _, path in (item.partition("=") for item in feed):
+            if name not in inputs:
+                raise ValueError(
+                    f"--feed takes NAME=FILE.npy, with a name of {[*inputs]}; got {name!r}"
+                )
+            self._fixed[name] = _typed(files.read_array(Path(path)), inputs.pop(name))
+        if len(inputs) != 1:
+            raise ValueError(f"one input must be left for the files, not {[*inputs]}: see --feed")
+        (self._input,) = inputs.values()
+        self._mean, self._std = _numbers("--mean", mean), _numbers("--std", std)
+        if not self._std.all():
+            raise ValueError("--std cannot be 0")
+
+        shape = self._input.shape or ["N", 3, "H", "W"]
+        self._last = shape[-1] in (1, 3, 4) and shape[-3:][0] not in (1, 3)
+        *image, channels = shape[-3:] if self._last else [*shape[-2:], shape[-3:][0]]
+        self._rank, self._channels = len(shape), channels if isinstance(channels, int) else 3
+        self._size = [n if isinstance(n, int) else None for n in image]
+        if size:
+            wanted = (common.integers("--size", size, 1, 2) * 2)[:2]
+            if 0 in wanted or any(
+                n not in (None, m) for n, m in zip(self._size, wanted, strict=False)
+            ):
+                raise ValueError(f"--size {size} does not suit the model's input of {shape}")
+            self._size = list(wanted)
+
+    def read(self, path: Path) -> dict[str, NDArray[Any]]:
+        if files.is_array(path):
+            x = files.read_array(path)
+        elif self._rank not in (3, 4):
+            raise ValueError(f"the model's input of {self._input.shape} is not an image")
+        else:
+            x = np.moveaxis(files.read_image(path, self._channels, self._size), 0, -1)
+            if not {len(self._mean), len(self._std)} <= {1, self._channels}:
+                raise ValueError(f"--mean and --std take 1 or {self._channels} numbers")
+            x = (x - self._mean) / self._std
+            x = np.rint(255 * x) if "int" in self._input.type else x
+            x = x if self._last else np.moveaxis(x, -1, 0)
+        x = x[None] if x.ndim == self._rank - 1 else x
+        return self._fixed | {self._input.name: _typed(x, self._input)}
+
+    def zeros(self, shape: tuple[int, ...] | None) -> dict[str, NDArray[Any]]:
+        """An input of this shape, or else of the model's with a batch of 1."""
+        sizes: list[Any] = list(shape or self._input.shape)
+        if not shape and self._rank == 4:
+            sizes[slice(1, 3) if self._last else slice(2, 4)] = self._size
+        if sizes and not isinstance(sizes[0], int):
+            sizes[0] = 1
+        if not sizes or not all(isinstance(n, int) for n in sizes):
+            raise ValueError(f"the model's input is {self._input.shape}: give --size, or --x")
+        return self._fixed | {self._input.name: _typed(np.zeros(sizes, np.uint8), self._input)}
+
+    def picture(self, result: NDArray[Any]) -> NDArray[Any] | None:
+        """(H, W, channels) from 0 to 1, if the result is one image. --mean and --std are undone."""
+        if result.ndim != 4 or len(result) != 1:
+            return None
+        pixels: NDArray[Any] = result[0] if self._last else np.moveaxis(result[0], 0, -1)
+        if pixels.shape[-1] not in (1, 3, 4) or min(pixels.shape[:2]) < 2:
+            return None
+        pixels = pixels / 255 if result.dtype.kind != "f" else pixels
+        return pixels * self._std + self._mean if pixels.shape[-1] == self._channels else pixels
+
+
+def _typed(array: NDArray[Any], arg: Any) -> NDArray[Any]:
+    name = arg.type.removeprefix("tensor(").removesuffix(")")
+    typed = array.astype("float32" if name == "float" else name)
+    if typed.dtype.kind != "f" and not np.array_equal(typed, array):
+        raise ValueError(f"the input {arg.name!r} is {name}, which cannot hold these values")
+    return typed
+
+
+def _numbers(option: str, text: str) -> NDArray[np.float32]:
+    try:
+        values = [float(word) for word in re.split(r"[\s,]+", text.strip(" ()[],"))]
+    except ValueError:
+        values = [math.nan]
+    if not np.isfinite(values).all():
+        raise ValueError(f"{option} takes numbers with commas between, got {text!r}")
+    return np.array(values, np.float32)

@@ -1,0 +1,62 @@
+"""The interface of `onnx.backend.base`, for ONNX's own tests. Its "CPU" is the default device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from vkconv.onnx import model as models
+from vkconv.onnx import support
+from vkconv.onnx.session import InferenceSession
+from vkrt import UnsupportedError
+
+
+class _Prepared(base.BackendRep):
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if not isinstance(inputs, Mapping):
+            listed = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            inputs = dict(zip((i.name for i in self._session.get_inputs()), listed, strict=True))
+        names = [output.name for output in self._session.get_outputs()]
+        return base.namedtupledict("Outputs", names)(*self._session.run(None, inputs))
+
+
+def supports_device(device: str) -> bool:
+    return device.partition(":")[0] in ("CPU", "VULKAN")
+
+
+def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    try:
+        support.check(models.read(model))
+    except UnsupportedError:
+        return False
+    return supports_device(device)
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
+    if not supports_device(device):
+        raise ValueError(f'device must be "CPU" or "VULKAN", perhaps with ":index"; got {device!r}')
+    return _Prepared(InferenceSession(model, device=device.partition(":")[2] or None))
+
+
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    return prepare(model, device).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+) -> Any:
+    arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+    given = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in arrays.items()
+    ]
+    made = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+    graph = helper.make_graph([node], node.op_type, given, made)
+    return run_model(helper.make_model(graph, opset_imports=[opset]), arrays, device)

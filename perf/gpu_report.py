@@ -1,0 +1,80 @@
+"""Checks, a short tuning and the sweeps on this device, in one file (`make gpu-report`).
+
+The file is saved after each step, so a crash or Ctrl-C keeps all that came before.
+"""
+
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import vkconv
+from perf import ceilings, peers, report
+from perf.sweep import Side, Sweep, cross
+from vkconv import checks, op_checks, reference, suites
+
+
+def _checks(device: vkconv.Device) -> Iterator[report.Json]:
+    for check in checks.CHECKS:
+        for result in checks.results(device, check):
+            if result.error is not None or not result.passed:
+                name = f"{check.name}, {result.algorithm}"
+                yield {"name": name, "error": repr(result.error), "passed": result.passed}
+    examples = itertools.chain(*op_checks.GROUPS.values())
+    for example, dtype in itertools.product(examples, ("float32", "float16")):
+        error = example.error(example.on(device, dtype, fused=True)(), dtype)
+        passed = error <= reference.TOLERANCE[np.dtype(dtype).itemsize]
+        yield {"name": f"{example.name}, {dtype}", "error": repr(error), "passed": passed}
+
+
+def _sweeps(info: vkconv.DeviceInfo) -> list[Sweep]:
+    """The most telling first, since the time may run out."""
+    rivals = [Side(name, name) for name in peers.installed(info, on_device=True)]
+    auto, im2col, tuned = (Side(name, name) for name in ("auto", "im2col", "tuned"))
+    core, ggml, nets = (suites.cases(name, info.kind == "cpu") for name in ("core", "ggml", "nets"))
+    shuffles = cross(["gemm"], ["on", "off"], ["policy"]) if info.kind != "cpu" else []
+    small = [case for case in ggml if info.kind != "cpu" or case.flops < suites.CPU_FLOPS]
+    return [
+        Sweep("ggml", small, [auto, *shuffles, im2col, *rivals], seconds=0.3),
+        Sweep("core", core, [auto, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
+        Sweep("nets", nets, [auto, *rivals], seconds=0.1),
+        Sweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
+    ]
+
+
+def _steps(device: vkconv.Device, into: report.Json, path: Path) -> Iterator[str]:
+    for check in _checks(device):
+        into.setdefault("checks", []).append(check)
+        yield check["name"]
+    into["ceilings"] = ceilings.measure(device)
+    for sweep in _sweeps(device.info):
+        yield from (case.name for case in sweep.run(device, into, path))
+
+
+def main(
+    minutes: Annotated[float, typer.Option(help="No step starts after this time.")] = 8,
+    out: Path = Path("out/gpu-report.json"),
+) -> None:
+    """Write a report on the default device."""
+    deadline, device = time.monotonic() + 60 * minutes, vkconv.device()
+    result = report.begin(device.info) | {"complete": False}
+    try:
+        for step in _steps(device, result, out):
+            report.save(result, out)
+            typer.echo(step, err=True)
+            if time.monotonic() > deadline:
+                break
+        else:
+            result["complete"] = True
+    finally:
+        report.save(result, out)
+        report.render(result, out)
+        typer.echo(f"Please send {out}. Its tables are in {out.with_suffix('.md')}.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,79 @@
+"""`vkconv run` and `vkconv tune MODEL`."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from perf.networks import Builder
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    Image.fromarray(PIXELS).save("in/a.png")
+    b = Builder()
+    copied = b.Conv("x", np.eye(3).reshape(3, 3, 1, 1))
+    onnx.save(b.model({"x": [1, 3, "H", "W"]}, b.Resize(copied, "", [1.0, 1, 2, 2])), "double.onnx")
+    b = Builder()
+    onnx.save(
+        b.model({"x": ["N", 4, 4, 3]}, b.ReduceMean("x", axes=[1, 2], keepdims=0)), "colour.onnx"
+    )
+
+
+def test_an_image_in_gives_an_image_out(cli):
+    cli("run", "double.onnx", "in/a.png", "--mean", "0.4, 0.5, 0.6", "--std", "0.2")
+    with Image.open("out/a.png") as doubled:
+        assert np.array_equal(doubled, PIXELS.repeat(2, 0).repeat(2, 1))
+    cli("run", "double.onnx", "in/a.png", "--size", "4x5", "--npy", "-o", "arrays")
+    assert np.load("arrays/a.npy").shape == (1, 3, 8, 10)
+
+
+def test_the_top_classes(cli):
+    Image.new("RGB", (30, 20), (0, 255, 0)).save("green.png")
+    Path("names.txt").write_bytes("red\r\n[b]grün\r\nblue\r\n\r\n".encode("utf-8-sig"))
+    out = cli("run", "colour.onnx", "green.png", "--labels", "names.txt", "--top", "1").out
+    assert out == "green.png: [b]grün 100.0%\n"
+
+
+def test_a_bad_file_is_reported_and_the_rest_go_on_without_losing_any(cli):
+    Path("in/0.jpg").write_text("no image")
+    Path("in/._a.png").write_text("a resource fork")
+    Image.fromarray(PIXELS).save("in/a.bmp")
+    np.save("in/b.npy", np.ones((3, 2, 2)))
+    original = Path("in/a.png").read_bytes()
+    (line,) = cli("run", "double.onnx", "in", "-o", "in", code=1).err.splitlines()
+    assert "0.jpg" in line
+    assert Path("in/a.png").read_bytes() == original
+    assert all(Path("in", name).exists() for name in ("a-2.png", "a-3.png", "b-2.npy"))
+
+
+def test_the_profile_names_each_layer(cli):
+    out = cli("run", "double.onnx", "in", "--profile").out
+    assert all(word in out for word in ("Conv_0", "Resize_1", " ms"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["none.onnx", "in"], "No such file"),
+        (["in/a.png", "in"], "cannot be read as ONNX"),
+        (["colour.onnx", "in", "--size", "9"], "does not suit"),
+        (["colour.onnx", "in", "--std", "0"], "cannot be 0"),
+        (["colour.onnx", "in", "--mean", "1,2"], "take 1 or 3 numbers"),
+    ],
+)
+def test_a_wrong_call_gets_one_line(cli, arguments, cause):
+    (line,) = cli("run", *arguments, code=1).err.splitlines()
+    assert cause in line
+
+
+def test_tuning_a_model(cli, device):
+    assert "give --size" in cli("tune", "double.onnx", code=1).err
+    assert "3>3 1x1/1 @8x8" in cli("tune", "double.onnx", "--size", "8", "--seconds", "1").out
+    assert Path("tuning.jsonl").exists()
