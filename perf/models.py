@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime
@@ -34,7 +36,7 @@ def race(
 ) -> dict[str, float]:
     """Each side's result is checked against onnxruntime's CPU provider first."""
     x, session = networks.seeded_input(shape), vkconv.onnx.InferenceSession(model)
-    calls = {"vkconv": lambda: session.run(None, {"x": x})[0]}
+    calls: dict[str, Callable[[], Any]] = {"vkconv": lambda: session.run(None, {"x": x})[0]}
     calls |= {name: _PEERS[name](model, x, vkconv.device().info).host_to_host for name in rivals}
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     for name, call in calls.items():
@@ -50,7 +52,8 @@ import numpy
 session({str(path)!r}).run(None, dict(x=numpy.ones((1, 3, 224, 224), "f4")))
 print(flush=True)"""
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         if process.stdout is None or not process.stdout.readline():
             raise SystemExit(f"{opener}: no result")
         return time.perf_counter() - start

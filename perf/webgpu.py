@@ -15,7 +15,6 @@ def _options() -> Any:
     devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == webgpu.get_ep_name()]
     options = onnxruntime.SessionOptions()
     options.add_provider_for_devices(devices[:1], {})
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
 
 
@@ -23,4 +22,7 @@ def session(path_or_bytes: str | bytes) -> Any:
     options = _options()
     import onnxruntime
 
-    return onnxruntime.InferenceSession(path_or_bytes, options)
+    opened = onnxruntime.InferenceSession(path_or_bytes, options)
+    if "webgpu" not in opened.get_providers()[0].lower():
+        raise RuntimeError("onnxruntime fell back to its CPU provider")
+    return opened

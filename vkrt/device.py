@@ -142,7 +142,12 @@ class Device:
                 f"{self.info.max_workgroups} on {self.info.name}"
             )
         with self._guard:
+            pass  # Building takes long, so it goes on without the lock, and in several threads.
+        try:
             return self.pipelines.prepare(dispatch)
+        except DeviceLostError:
+            with self._guard:
+                raise
 
     def record(
         self, steps: Iterable[Step], buffers: Mapping[str, Buffer]

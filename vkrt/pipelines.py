@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import struct
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Pipelines:
         self._one_subgroup_size = info.subgroup_range[0] == info.subgroup_range[1]
         self._cache_file = cache_file
         self._built: dict[Hashable, CData] = {}
+        self._building: dict[Hashable, threading.Lock] = {}
         push = vk.struct(
             "VkPushConstantRange", stageFlags=lib.VK_SHADER_STAGE_COMPUTE_BIT, size=PUSH_BYTES
         )
@@ -66,8 +68,9 @@ class Pipelines:
     def prepare(self, dispatch: Dispatch, flags: int = 0) -> Step:
         constants = frozenset(dispatch.constants.items())
         key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
-        if key not in self._built:
-            self._built[key] = self._build(dispatch, flags)
+        with self._building.setdefault(key, threading.Lock()):
+            if key not in self._built:
+                self._built[key] = self._build(dispatch, flags)
         layout = spirv.load(dispatch.shader).arguments
         push = bytearray(PUSH_BYTES)
         for name, value in dispatch.arguments.items():

@@ -1,7 +1,9 @@
 """A graph with every decision made: kernels, weight layouts, memory and recorded commands."""
 
 import itertools
+import os
 from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +13,13 @@ from vkconv.context import Device
 from vkconv.graph import arena
 from vkconv.graph.arena import Lifetime
 from vkconv.graph.ir import Graph, Node, Value
-from vkconv.operation import WEIGHTS, plan_for
+from vkconv.operation import WEIGHTS, Plan, plan_for
 from vkconv.parsing import Shape
 from vkconv.schedule import Program, round_up
 from vkconv.tensor import Dtype
 from vkrt.memory import ALIGNMENT
+
+_BUILDERS = 8
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,14 @@ class _Lowering:
         self.lifetimes: dict[Hashable, Lifetime] = {}
         self.workspace_bytes: dict[int, int] = {}
 
-    def lower(self, node: Node, at: int) -> tuple[str, list[tuple[Program, dict[str, Hashable]]]]:
-        device, values = self._device, node.inputs | node.outputs
+    def plan(self, node: Node) -> Plan:
+        values = node.inputs | node.outputs
         sizes = {name: value.dtype.itemsize for name, value in values.items()}
         steady = "w" in values and values["w"].constant is not None
-        plan = plan_for(node.ops[0], device, node.operation, sizes, steady)
+        return plan_for(node.ops[0], self._device, node.operation, sizes, steady)
+
+    def lower(self, node: Node, at: int) -> tuple[str, list[tuple[Program, dict[str, Hashable]]]]:
+        device, values, plan = self._device, node.inputs | node.outputs, self.plan(node)
         keeps_layouts = "repack" not in device._switches.disabled
         programs, operands = [], {}
         for name, value in values.items():
@@ -87,6 +94,9 @@ class Replay:
     def __init__(self, device: Device, graph: Graph) -> None:
         self._runtime = runtime = device._runtime
         nodes, lowering = graph.ordered(), _Lowering(device)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _BUILDERS)) as pool:
+            # Drivers compile outside the GIL. The device keeps the plans for the pass below.
+            list(pool.map(lowering.plan, {node.operation: node for node in nodes}.values()))
         lowered = [lowering.lower(node, at) for at, node in enumerate(nodes)]
 
         made = [value for value in dict.fromkeys(graph.results) if value in graph.producers]
