@@ -115,7 +115,8 @@ class PhysicalDevice:
             subgroup_size=v11.subgroupSize,
             subgroup_range=subgroup_range,
             float16="storageBuffer16BitAccess" in self.features,
-            matrix_shapes=self._matrix_shapes(),
+            # lavapipe lists them at subgroup size 16 too, but crashes as it compiles a product.
+            matrix_shapes=() if lavapipe and v11.subgroupSize > 8 else self._matrix_shapes(),
             max_subgroups=max_subgroups,
             shuffle=bool(
                 v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT

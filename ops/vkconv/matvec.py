@@ -33,6 +33,10 @@ class Matrices:
     """Whether the plain ones are C×K."""
     block: int = 1
 
+    def __post_init__(self) -> None:
+        if self.format.startswith("Q") and self.c % 32:
+            raise ValueError(f"{self.format} rows must be a multiple of 32 long, got {self.c}")
+
     def __str__(self) -> str:
         return f"{self.format} with {self.block} channels interleaved"
 

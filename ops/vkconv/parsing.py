@@ -38,7 +38,7 @@ def number(op: str, name: str, value: object, least: float = -math.inf) -> float
     """As float32 holds it."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{op}: {name} must be a number, got {value!r}")
-    if float(value) < least:
+    if least > -math.inf and not float(value) >= least:
         raise ValueError(f"{op}: {name} must be at least {least}, got {value}")
     with np.errstate(over="ignore"):
         return float(np.float32(float(value)))
@@ -59,6 +59,8 @@ def per_axis(op: str, name: str, value: Any, rank: int, least: int) -> Shape:
 
 
 def axis(op: str, name: str, value: Any, rank: int) -> int:
+    if not rank:
+        raise ValueError(f"{op}: {name} is {value!r}, but a single number has no axes")
     return integer(op, name, value, -rank, rank - 1) % rank
 
 

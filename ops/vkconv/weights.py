@@ -69,8 +69,6 @@ class Weights(Arithmetic):
         """The same snapshot, and the same layouts on the device, under another shape."""
         other = Weights(self._plain, self._name)
         other._shape, other._layouts = reshaped(self._shape, shape), self._layouts
-        if is_quantized(self) and [n for n in other._shape if n != 1][-1] % 32:
-            raise ValueError(f"quantized rows must be multiples of 32 long, got {other._shape}")
         return other
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

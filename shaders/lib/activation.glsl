@@ -50,7 +50,7 @@ float activate(float v, uint kind, float alpha, float beta) {
     if (kind == SIGMOID) return sigmoid(v);
     if (kind == TANH) return stable_tanh(v);
     if (kind == HARDSWISH) return v * (limit(v + 3, 0, 6) * (1. / 6));
-    if (kind == CLIP) return limit(v, alpha, beta);
+    if (kind == CLIP) return smaller(larger(v, alpha), beta);
     if (kind == HARDSIGMOID) return limit(alpha * v + beta, 0, 1);
     return v;
 }

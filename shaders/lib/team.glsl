@@ -26,6 +26,22 @@ float combine(float a, float b, uint kind) {
     return kind == SUM ? a + b : kind == PRODUCT ? a * b : kind == MAXIMUM ? larger(a, b) : smaller(a, b);
 }
 
+// A member's sum. It goes in blocks, since adding like terms to one large total biases it.
+struct Total {
+    vec4 blocks, block;
+    uint terms;
+};
+const Total NOTHING = Total(vec4(0), vec4(0), 0);
+
+void add(inout Total total, vec4 values) {
+    total.block += values;
+    const bool full = ++total.terms % 64 == 0;
+    total.blocks += full ? total.block : vec4(0);
+    total.block = full ? vec4(0) : total.block;
+}
+
+vec4 sum_of(Total total) { return total.blocks + total.block; }
+
 shared float meeting[TEAMS * MEMBERS];
 
 // Gives every member the combination of all members' values.

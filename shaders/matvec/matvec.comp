@@ -55,8 +55,8 @@ uint channel_step() { return PIXELS ? pixels : 1; }
 
 uint load_word(Address matrix, uint chunk, uint word) {
     if (!INTERLEAVED) return plain_word(matrix, channel(), chunk, word);
+    if (!LANES) return Words(matrix).v[bounded(interleaved_index(block(), chunk) + lane()) + word * BLOCK_K];
     const Address words = advance(matrix, 4 * interleaved_index(block(), chunk));
-    if (!LANES) return Words(words).v[word * BLOCK_K + lane()];
     uint own;
     [[unroll]] for (uint i = 0; i < BLOCK_K; i++) {
         const uint other = Words(words).v[word * BLOCK_K + i];
@@ -78,7 +78,11 @@ vec4 load_weights(Address matrix, uint chunk, uint quad) {
 }
 
 vec4 load_inputs(uint start, uint chunk, uint quad) {
-    if (!PIXELS && !RAGGED) return load_run(advance(x, (start + 32 * chunk) * (X_HALF ? 2 : 4)), 4 * quad, 4, X_HALF);
+    if (!PIXELS && !RAGGED) {
+        const uint first = start + 32 * chunk;
+        if (SLICES > 1) return load_run(x, first + 4 * quad, 4, X_HALF);
+        return load_run(advance(x, first * (X_HALF ? 2 : 4)), 4 * quad, 4, X_HALF);
+    }
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         const uint c = 32 * chunk + 4 * quad + i;

@@ -55,37 +55,44 @@ vec4 summed(uint at) {
     return plus(plus(plus(three, x3, FORM_X3, at), x4, FORM_X4, at), x5, FORM_X5, at);
 }
 
-// After the first pass, a sum that is kept is cheaper to read back than to add up again.
+// After the first pass, a sum that is kept unrounded is cheaper to read back than to add up again.
 vec4 summed_again(uint at) {
-    return KEEPS_SUM && has_row() ? load_run(sum, own_row() * row_length + at, RUN, Y_HALF) : summed(at);
+    return KEEPS_SUM && !Y_HALF && has_row() ? load_run(sum, own_row() * row_length + at, RUN, false) : summed(at);
 }
 
-float mean_of(vec4 totals) {
-    return combine_team(RUN == 4 ? totals.x + totals.y + totals.z + totals.w : totals.x, SUM) / row_length;
+float mean_of(Total total) {
+    const vec4 own = sum_of(total);
+    return combine_team(RUN == 4 ? own.x + own.y + own.z + own.w : own.x, SUM) / row_length;
 }
 
 void main() {
     const uint first = own_row() * row_length;
-    vec4 totals = vec4(0);
+    Total total = NOTHING;
     FOR_OWN {
         const vec4 values = summed(at);
         if (KEEPS_SUM && has_row()) store_run(sum, first + at, RUN, values, Y_HALF);
-        totals += CENTRED ? values : values * values;
+        add(total, CENTRED ? values : values * values);
     }
-    float mean = 0;
-    if (CENTRED) {  // A second pass keeps the variance exact where the mean is large.
-        mean = mean_of(totals);
-        totals = vec4(0);
+    const float first_mean = mean_of(total), mean = CENTRED ? first_mean : 0;
+    float correction = 0, variance = first_mean;
+    if (CENTRED) {
+        // A second pass keeps the variance exact where the mean is large. It also finds the mean's
+        // own rounding error, which a flat row's tiny spread would magnify.
+        Total squares = total = NOTHING;
         FOR_OWN {
             const vec4 deviations = summed_again(at) - mean;
-            totals += deviations * deviations;
+            add(total, deviations);
+            add(squares, deviations * deviations);
         }
+        correction = mean_of(total);
+        variance = larger(mean_of(squares) - correction * correction, 0);
     }
-    const float scale = 1 / sqrt(mean_of(totals) + eps);
+    const float scale = 1 / sqrt(variance + eps);
 
     if (!has_row()) return;
     FOR_OWN {
-        vec4 values = (summed_again(at) - mean) * scale;
+        precise const vec4 deviations = summed_again(at) - mean - correction;
+        vec4 values = deviations * scale;
         if (FORM_WEIGHT != ABSENT) values *= operand(weight, FORM_WEIGHT, at);
         values = plus(values, term, FORM_TERM, at);
         [[unroll]] for (uint e = 0; e < RUN; e++) values[e] = activate(values[e], ACTIVATION, ALPHA, BETA);

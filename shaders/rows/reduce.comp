@@ -26,10 +26,13 @@ void main() {
     const uint start = (line - outer * segments) * segment_length, end = min(start + segment_length, length_left);
     const uint first = outer * outer_stride + (ACROSS ? row - line * width : 0);
 
+    Total sum = NOTHING;
     float total = neutral(KIND);
     for (uint at = start + member(); at < end; at += MEMBERS) {
-        total = combine(total, load(x, first + (ACROSS ? at * inner : at), X_HALF), KIND);
+        const float value = load(x, first + (ACROSS ? at * inner : at), X_HALF);
+        if (KIND == SUM) add(sum, vec4(value));
+        else total = combine(total, value, KIND);
     }
-    total = combine_team(total, KIND);
+    total = combine_team(KIND == SUM ? sum_of(sum).x : total, KIND);
     if (member() == 0 && has_row()) store(y, row, total / divisor, Y_HALF);
 }

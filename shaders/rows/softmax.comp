@@ -32,13 +32,14 @@ void main() {
     top = combine_team(top, MAXIMUM);
 
     // For a logarithm, the 1 that the top adds stays out of the sum, to keep a result near 0 exact.
-    float rest = 0, tops = 0;
+    Total weights = NOTHING;
+    float tops = 0;
     FOR_OWN {
         const float below_top = load(x, index, X_HALF) - top;
         if (LOGARITHM && below_top == 0) tops++;
-        else rest += weight_of(below_top);
+        else add(weights, vec4(weight_of(below_top)));
     }
-    rest = combine_team(rest, SUM);
+    float rest = combine_team(sum_of(weights).x, SUM);
     if (LOGARITHM) rest += combine_team(tops, SUM) - 1;
 
     if (!has_row()) return;

@@ -38,7 +38,7 @@ X, W = normal(1, 4, 6, 6), normal(4, 4, 3, 3)
         ({"stride": 0}, ValueError, "stride must be from 1"),
         ({"stride": 1.0}, TypeError, "stride must be made of integers"),
         ({"stride": (1.0, 1)}, TypeError, "stride must be made of integers"),
-        ({"dilation": (1, 1, 1)}, ValueError, "dilation must be one integer or 2"),
+        ({"dilation": (1, 1, 1)}, ValueError, "dilation must be one value or 2"),
         ({"padding": -1}, ValueError, "padding must be from 0"),
         ({"padding": "SAME"}, ValueError, "one of valid, same"),
         ({"padding": 6, "padding_mode": "reflect"}, ValueError, "can be at most 5"),

@@ -13,6 +13,7 @@ from tests.support.values import assert_close, assert_conv, normal, seeded
 from tests.support.vendors import GPUS
 from vkconv import benchmark, reference
 from vkconv.conv import divide, plan, select
+from vkconv.conv.kernels import im2col
 from vkconv.conv.policy import Target
 from vkconv.schedule import SPAN_LIMIT
 from vkconv.suites import Case
@@ -30,6 +31,7 @@ def test_tiny_limits_divide_a_problem_and_leave_it_right(
         monkeypatch.setattr(divide, "MAX_TERMS", 20)
     elif limit == "spans":
         monkeypatch.setattr(divide, "SPAN_LIMIT", 4096)
+        monkeypatch.setattr(im2col, "SPAN_LIMIT", 4096)
     else:
         grid = divide._for_grid
 

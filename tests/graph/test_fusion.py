@@ -153,6 +153,16 @@ def test_pieces_are_recognized(guarded, name, pieces):
     assert_close(compiled(X), pieces(vkconv.asarray(X)).numpy())
 
 
+def test_a_tensor_is_not_taken_for_a_number():
+    pieces = vkconv.compile(lambda x, low: x * vkconv.clip(x + 3, low, 6) / 6)
+    assert pieces(np.array([-6, 6]), np.array([5, 5])).numpy() == pytest.approx([-5, 6])
+
+
+def test_a_float16_sum_that_is_kept_does_not_skew_its_norm():
+    both = vkconv.compile(lambda a, b: (s := a + b, vkconv.layer_norm(s, 8)))
+    assert not both(np.full((2, 8), 100, "f2"), np.full((2, 8), 0.03, "f2"))[1].numpy().any()
+
+
 def test_a_near_miss_is_not_taken_for_a_norm(guarded):
     def across(x):
         squares = vkconv.mean(x * x, -1)  # Without keepdims, it spreads over the other axis.

@@ -105,7 +105,9 @@ def test_operators_and_types():
     assert (np.array([4, 4]) / vkconv.pack([1, 2])).numpy().tolist() == [4, 2]
     assert (half * 1e-3).dtype == (np.float64(2) * half).dtype == np.float16
     assert (half + x).dtype == vkconv.concat([half, x]).dtype == np.float32
+    assert (half * x[0]).dtype == (half[0] * 2).dtype == np.float16
     assert float(vkconv.sum(x)) == 3
+    assert float(vkconv.asarray(np.arange(300))[np.uint8(255)]) == 255
 
 
 def test_ceil_mode_keeps_a_negative_maximum():
@@ -125,16 +127,32 @@ def test_a_nan_is_never_dropped_and_nothing_overflows(guarded):
     x = np.array([[1, np.nan, -2, 0]], np.float32)
     for y in (vkconv.max(x), vkconv.max_pool1d(x, 3, 1), vkconv.softmax(x), vkconv.rms_norm(x)):
         assert np.isnan(y).all()
-    for y in (vkconv.clip(x, 0, 1), vkconv.hardsigmoid(x), vkconv.prelu(x, [0.1])):
+    for y in (
+        vkconv.clip(x, 0, 1),
+        vkconv.clip(np.ones(4), x),
+        vkconv.hardsigmoid(x),
+        vkconv.prelu(x, [0.1]),
+    ):
         assert np.isnan(y).tolist() == np.isnan(x).tolist()
     assert vkconv.softmax([1e4, 1e4, -np.inf]).numpy().tolist() == [0.5, 0.5, 0]
     edges = np.array([-13.24, -89, 89, -1e4, 1e4])
     assert_close(vkconv.gelu(edges, "tanh"), np.maximum(edges, 0))
 
 
-def test_a_norm_of_values_with_a_large_mean(guarded):
-    x = normal(3, 1000) + 100
-    assert_close(vkconv.layer_norm(x, 1000), reference_ops.layer_norm(x.astype(float), 1000), 1e-4)
+@pytest.mark.parametrize("longest", [norm.MAX_LENGTH, 10])
+def test_flat_rows_with_a_large_mean(guarded, monkeypatch, longest):
+    monkeypatch.setattr(norm, "MAX_LENGTH", longest)
+    flat = np.full((32, 8192), 100.1, np.float32)
+    assert np.abs(vkconv.layer_norm(flat, 8192)).max() < 1e-5
+    assert_op(lambda ops, x: ops.layer_norm(x, 8192), flat + normal(32, 8192) / 100)
+    assert_op(lambda ops, x: ops.mean(x, 1), flat)
+    assert_op(lambda ops, x: ops.rms_norm(x), flat)
+
+
+def test_resizing_picks_what_pytorch_does():
+    ramp = np.arange(224).reshape(1, 1, 224)
+    assert np.array_equal(vkconv.interpolate(ramp, 16, mode="nearest-exact"), ramp[..., 7::14])
+    assert np.array_equal(vkconv.interpolate(ramp, scale_factor=1.001, mode="linear"), ramp)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -211,6 +229,8 @@ X = normal(2, 4, 6, 6)
         (lambda: vkconv.group_norm(X, 3), "must divide the channels"),
         (lambda: vkconv.layer_norm(X, 4), r"must end in \(4,\)"),
         (lambda: vkconv.rms_norm(X, eps=-1), "eps must be at least 0"),
+        (lambda: vkconv.rms_norm(X, eps=np.nan), "eps must be at least 0"),
+        (lambda: vkconv.softmax(1), "has no axes"),
         (lambda: vkconv.batch_norm(X, [0] * 4, [1] * 4, training=True), "training=False"),
     ],
 )

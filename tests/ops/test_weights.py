@@ -77,6 +77,8 @@ def test_quantized_weights_are_never_read_as_floats(stored):
     w, exact = stored("Q8_0", 32, 32)
     with pytest.raises(TypeError, match="cannot be quantized"):
         w + 1
+    with pytest.raises(ValueError, match="multiple of 32 long, got 1"):
+        vkconv.linear([1], w.reshape(-1, 1))
     with pytest.raises(ValueError, match="only a forward 1×1"):
         vkconv.conv2d(normal(1, 32, 4, 4), w, stride=2)
     assert np.array_equal(pickle.loads(pickle.dumps(w)), exact)

@@ -16,7 +16,7 @@ from vkconv.weights import operand
 
 def evaluate(op: str, expression: Call, *values: Any, dtype: Dtype | None = None) -> Tensor:
     """An expression of the operands a, b, c and d. The result has the widest of their types,
-    where a single host number does not count.
+    where, as in PyTorch, those with no axes yield to the others.
     """
     given = {
         name: operand(value, op, "an operand")
@@ -29,7 +29,8 @@ def evaluate(op: str, expression: Call, *values: Any, dtype: Dtype | None = None
         listed = " and ".join(map(str, shapes))
         raise ValueError(f"{op}: the shapes {listed} cannot be broadcast together") from None
     if dtype is None:
-        typed = [v for v in given.values() if v._shape or not isinstance(v, HostValue)]
+        typed = [v for v in given.values() if v._shape]
+        typed = typed or [v for v in given.values() if not isinstance(v, HostValue)]
         dtype = FLOAT32 if any(v._dtype == FLOAT32 for v in typed or given.values()) else FLOAT16
     chain = Chain(math.prod(shape), expression, tuple(broadcast.of(own, shape) for own in shapes))
     return apply(op, chain, given, shape, dtype)

@@ -20,8 +20,8 @@ from vkconv.tensor import Dtype, HostValue, Tensor
 from vkconv.weights import operand
 
 # For each function. The plan that was used longest ago goes first.
-MAX_PLANS = 32
-_MAX_ARENAS = 1 / 8  # Of the device's memory.
+MAX_PLANS = 128
+_MAX_SHARE = 1 / 8  # Of the device's memory.
 
 
 class _Planned(NamedTuple):
@@ -30,6 +30,8 @@ class _Planned(NamedTuple):
     checks: list[tuple[int, Callable[[NDArray[Any]], None]]]
     outline: Hashable
     results: list[tuple[Shape, Dtype]]
+    held: int = 0
+    """The bytes that making it added: its arena, and the weights that no earlier plan had."""
 
 
 class Compiled:
@@ -94,17 +96,18 @@ class Compiled:
             planned = self._plans.pop(key, None)
             if planned is None or watcher.get() is not None:  # The tuner has to see the planning.
                 self._make_room(device)
-                trace = Trace(device)
+                trace, before = Trace(device), device.stats().bytes_in_use
                 traced = tree.rebuild(outline, (trace.argument(*about) for about in types))
                 planned = self._plan(trace, *(traced if kwargs else (traced, {})))
+                planned = planned._replace(held=max(0, device.stats().bytes_in_use - before))
             self._plans[key] = planned
         for index, check in planned.checks:
             check(arrays[index])
         return planned, [value._on(device) for value in given]
 
     def _make_room(self, device: Device) -> None:
-        plans, most = self._plans, _MAX_ARENAS * device.info.memory
-        while len(plans) >= MAX_PLANS or sum(p.replay.arena_bytes for p in plans.values()) > most:
+        plans, most = self._plans, _MAX_SHARE * device.info.memory
+        while len(plans) >= MAX_PLANS or sum(p.held for p in plans.values()) > most:
             del plans[next(iter(plans))]
 
     def _plan(self, trace: Trace, args: Any, kwargs: Any) -> _Planned:

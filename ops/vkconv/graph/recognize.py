@@ -75,7 +75,8 @@ def _match(
     if form == "eps":
         return binding("eps", number_in(argument))
     if isinstance(form, float):
-        return found if math.isclose(number_in(argument) or 0, form, rel_tol=1e-6) else None
+        number = number_in(argument)
+        return found if number is not None and math.isclose(number, form, rel_tol=1e-6) else None
     if not isinstance(argument, Link) or argument.value.dtype != user.dtype:
         return None
 

@@ -43,7 +43,7 @@ class Traced(Tensor):
             )
         raise TypeError(
             "this tensor was kept from the tracing of a compiled function, so it has no values. "
-            "Return it from that function instead"
+            "Return it from that function as it is, or in a tuple, a list or a dict"
         )
 
 

@@ -7,7 +7,7 @@ from vkconv import boxes
 from vkconv.activations import IDENTITY, Activation
 from vkconv.elementwise import broadcast
 from vkconv.elementwise.broadcast import Broadcast, Grid
-from vkconv.elementwise.chain import Expression, call
+from vkconv.elementwise.chain import call
 from vkconv.elementwise.ops import evaluate
 from vkconv.operation import Scheduled, Sizes, apply
 from vkconv.rows.reduce import reduced
@@ -15,7 +15,7 @@ from vkconv.rows.teams import MAX_LENGTH, Teams
 from vkconv.schedule import BYTE_COST, Schedule, shader
 from vkconv.tensor import FLOAT32, Tensor
 from vkconv.weights import Operand
-from vkrt import DeviceInfo, Dispatch
+from vkrt import DeviceInfo, Dispatch, UnsupportedError
 
 ADDENDS = ("x0", "x1", "x2", "x3", "x4", "x5")
 _ABSENT = 512
@@ -42,7 +42,8 @@ class Norm(Scheduled):
 
     def schedule(self, sizes: Sizes, info: DeviceInfo) -> Schedule:
         grid, operands = self.grid(), dict(self.operands)
-        assert grid is not None
+        if grid is None:
+            raise UnsupportedError(f"broadcasting can take turns over {boxes.MAX_AXES} axes")
         row_axes = grid.bounds.index(self.length)
         run = grid.run if row_axes else 1
         teams = Teams.of(info, self.count // self.length, self.length // run)
@@ -102,12 +103,13 @@ def normalized(
 
     # Rows too long for one team go by the definition.
     rows = x.reshape(-1, length)
-    mean = reduced(op, rows, "mean", (1,), True, FLOAT32) if centred else 0
-    deviation = call("sub", "a", "b")
-    squares = evaluate(op, call("mul", deviation, deviation), rows, mean, dtype=FLOAT32)
+    for _ in range(2 * centred):  # The second round takes away the first mean's rounding error.
+        mean = reduced(op, rows, "mean", (1,), True, FLOAT32)
+        rows = evaluate(op, call("sub", "a", "b"), rows, mean, dtype=FLOAT32)
+    squares = evaluate(op, call("mul", "a", "a"), rows, dtype=FLOAT32)
     variance = reduced(op, squares, "mean", (1,), keepdims=True)
-    spread: Expression = call("sqrt", call("add", "c", eps))
-    y = evaluate(op, call("div", deviation, spread), rows, mean, variance, dtype=x._dtype)
+    spread = call("sqrt", call("add", "b", eps))
+    y = evaluate(op, call("div", "a", spread), rows, variance, dtype=x._dtype)
     y = y.reshape(x._shape)
     if len(given) == 1:
         return y

@@ -73,7 +73,9 @@ def sliced(source: Operand, index: Any) -> Tensor:
     items[at : at + 1] = [slice(None)] * (len(source._shape) + 1 - len(items))
     first, shape, strides = 0, [], []
     for item, size, stride in zip(items, source._shape, _strides(source._shape), strict=True):
-        places = range(size)[item if isinstance(item, slice) else slice(item, item + 1 or None)]
+        places = range(size)[
+            item if isinstance(item, slice) else slice(item, int(item) + 1 or None)
+        ]
         first += places.start * stride
         shape.append(len(places))
         strides.append(places.step * stride)

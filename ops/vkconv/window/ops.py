@@ -47,12 +47,11 @@ def interpolate(
         scales = [m / n for m, n in zip(outputs, image, strict=True)]
 
     aligned = align_corners is not None and parsing.flag(op, "align_corners", align_corners)
-    coordinates, rounding = {
-        "nearest": ("pytorch_nearest", "floor"),
-        "nearest-exact": ("half_pixel", "round_prefer_ceil"),
-    }.get(mode, ("align_corners" if aligned else "half_pixel", None))
+    coordinates, rounding = f"pytorch_{mode}", "floor" if mode not in _LINEAR else None
+    if mode in _LINEAR:
+        coordinates = "align_corners" if aligned else "half_pixel"
     rules = {
-        axis: Resizing(n, m, float(scale), coordinates, rounding)
+        axis: Resizing(n, m, 1 if m == n else float(scale), coordinates, rounding)
         for axis, (n, m, scale) in enumerate(zip(image, outputs, scales, strict=True), 2)
     }
     return windowed(op, source, rules)

@@ -98,7 +98,7 @@ class Adaptive(Rule):
 class Resizing(Rule):
     scale: float
     coordinates: str
-    """One of `COORDINATES`, by ONNX's names, or "pytorch_nearest"."""
+    """One of `COORDINATES`, by ONNX's names, or "pytorch_" and one of its nearest modes."""
     rounding: str | None = None
     """To the nearest input. None interpolates."""
 
@@ -119,6 +119,8 @@ class Resizing(Rule):
                 return (at + 0.5) / scale
             case "pytorch_nearest":
                 return at * real(1 / self.scale)
+            case "pytorch_nearest-exact":
+                return (at + 0.5) * real(1 / self.scale)
             case "align_corners":
                 return at * (self.size - 1) / max(self.outputs - 1, 1)
             case "pytorch_half_pixel" if self.outputs == 1:
