@@ -92,7 +92,6 @@ void fetch(uint i, Address base, uint form, uint at) {
 }
 
 void execute(uint i, uint code) {
-    if (i >= STEPS) return;
     const vec4 u = registers[code >> 8 & 255], v = registers[code >> 16 & 255], w = registers[code >> 24];
     [[unroll]] for (uint e = 0; e < RUN; e++) registers[4 + i][e] = apply(code & 255, u[e], v[e], w[e]);
 }
@@ -105,7 +104,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < 24; i++) registers[i] = vec4(numbers[i % 12]);
 
     fetch(0, a, FORM_0, at), fetch(1, b, FORM_1, at), fetch(2, c, FORM_2, at), fetch(3, d, FORM_3, at);
-    execute(0, STEP_0), execute(1, STEP_1), execute(2, STEP_2), execute(3, STEP_3);
-    execute(4, STEP_4), execute(5, STEP_5), execute(6, STEP_6), execute(7, STEP_7);
+    const uint steps[8] = {STEP_0, STEP_1, STEP_2, STEP_3, STEP_4, STEP_5, STEP_6, STEP_7};
+    [[unroll]] for (uint i = 0; i < STEPS; i++) execute(i, steps[i]);
     store_run(y, at, RUN, registers[3 + STEPS], Y_HALF);
 }

@@ -51,6 +51,19 @@ def test_a_bad_file_is_reported_and_the_rest_go_on_without_losing_any(cli):
     assert "0.jpg" in line
     assert Path("in/a.png").read_bytes() == original
     assert all(Path("in", name).exists() for name in ("a-2.png", "a-3.png", "b-2.npy"))
+    Path("empty").mkdir()
+    Path("loop.png").symlink_to("loop.png")
+    printed = cli("run", "double.onnx", "empty", "loop.png", "in/a.bmp", "-o", "in", code=1)
+    assert len(printed.err.splitlines()) == 2
+    assert Path("in/a.png").read_bytes() == original
+
+
+def test_vectors_from_arrays_are_written_unless_classes_are_asked_for(cli):
+    np.save("x.npy", np.broadcast_to([[[[1, 1, 0]]], [[[0, 0, 9]]]], (2, 4, 4, 3)))
+    cli("run", "colour.onnx", "x.npy")
+    assert np.load("out/x.npy").tolist() == [[1, 1, 0], [0, 0, 9]]
+    lines = cli("run", "colour.onnx", "x.npy", "--top", "1").out.splitlines()
+    assert lines == ["x.npy: class 0 100.0%", "x.npy: class 2 100.0%"]
 
 
 def test_the_profile_names_each_layer(cli):
@@ -64,6 +77,7 @@ def test_the_profile_names_each_layer(cli):
         (["none.onnx", "in"], "No such file"),
         (["in/a.png", "in"], "cannot be read as ONNX"),
         (["colour.onnx", "in", "--size", "9"], "does not suit"),
+        (["double.onnx", "in", "--size", "9999999999"], "--size must give 1 to"),
         (["colour.onnx", "in", "--std", "0"], "cannot be 0"),
         (["colour.onnx", "in", "--mean", "1,2"], "take 1 or 3 numbers"),
     ],

@@ -144,6 +144,9 @@ def test_pixels_may_be_bytes():
         (10, lambda b: b.Pad(b.Clip("x", min=-0.5), pads=[0, 0, 1, -2, 0, 1, 0, 3], value=2.0)),
         (9, lambda b: b.Slice(b.Softmax("x", axis=2), starts=[1], ends=[-1], axes=[3])),
         (11, lambda b: b.Split(b.ReduceMax("x", axes=[2]), split=[1, 2], axis=1, outputs=2)[1]),
+        (18, lambda b: b.GroupNormalization("x", [2.0], [1.0], num_groups=1)),
+        (13, lambda b: b.Reshape("x", b.Pad(b.Shape("x"), [1, 0], 1))),
+        (13, lambda b: b.Resize("x", "", [1, 1, 1.1, 1.1])),
         (13, lambda b: b.Slice("x", [-100], [-200], [3], [-1])),
         (13, lambda b: b.Resize("x", "", "", [1, 3, 14, 3], nearest_mode="round_prefer_ceil")),
         (13, lambda b: b.Conv("x", b.normal(2, 3, 2, 3), auto_pad="SAME_LOWER", strides=[1, 2])),
@@ -158,6 +161,43 @@ def test_pixels_may_be_bytes():
 def test_older_and_rarer_forms(guarded, opset, make):
     b = Builder(opset)
     assert_as_onnxruntime(b.model({"x": X.shape}, make(b)), X)
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+def test_ties_of_a_nearest_resize(rounding, coordinates):
+    modes = {"nearest_mode": rounding, "coordinate_transformation_mode": coordinates}
+    for size, outputs in [(14, 19), (20, 26), (20, 6), (7, 2), (224, 16)]:
+        b = Builder()
+        model = b.model({"x": [1, size]}, b.Resize("x", "", "", [1, outputs], **modes))
+        assert_as_onnxruntime(model, normal(1, size))
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_norm_in_pieces_does_not_overflow_at_half_precision(axis):
+    b = Builder()
+    centred = b.Sub("x", b.ReduceMean("x", axes=[axis]))
+    variance = b.Add(b.ReduceMean(b.Pow(centred, 2.0), axes=[axis]), 1e-8)
+    model, x = b.model({"x": X.shape}, b.Div(centred, b.Sqrt(variance))), X * 300
+    x[0, :, 0] = 0
+    assert_as_onnxruntime(model, x, tolerance=5e-3, precision="half")
+    plan = ort.InferenceSession(model, precision="half")._explain({"x": x})
+    assert ("layer_norm" in plan) == (axis == -1)
+
+
+def test_half_precision_leaves_a_models_own_casts():
+    b = Builder()
+    wide = b.Cast(b.Cast("x", to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
+    assert_as_onnxruntime(
+        b.model({"x": X.shape}, b.Mul(wide, 1e6)), X, tolerance=1e-3, precision="half"
+    )
+
+
+def test_a_scale_may_come_from_an_input():
+    b = Builder()
+    resized = b.Resize("x", "", b.Concat([1.0, 1], "scales", axis=0))
+    session = ort.InferenceSession(b.model({"x": X.shape, "scales": [2]}, resized))
+    assert [session.run(None, {"x": X, "scales": [n, 1]})[0].shape[2] for n in (2, 3)] == [16, 24]
 
 
 def test_exported_pieces_fuse():

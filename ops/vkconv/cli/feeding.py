@@ -13,6 +13,8 @@ from vkconv.cli import common, files
 if TYPE_CHECKING:
     from vkconv.onnx import InferenceSession
 
+_MAX_PIXELS = 1 << 27
+
 
 def open_model(path: Path, device: str | None, half: bool) -> "InferenceSession":
     from vkconv.onnx import InferenceSession  # An extra, which the other commands do without.
@@ -53,9 +55,9 @@ class Feeder:
         self._size = [n if isinstance(n, int) else None for n in image]
         if size:
             wanted = (common.integers("--size", size, 1, 2) * 2)[:2]
-            if 0 in wanted or any(
-                n not in (None, m) for n, m in zip(self._size, wanted, strict=False)
-            ):
+            if not 0 < math.prod(wanted) <= _MAX_PIXELS:
+                raise ValueError(f"--size must give 1 to {_MAX_PIXELS:,} pixels, got {size}")
+            if any(n not in (None, m) for n, m in zip(self._size, wanted, strict=False)):
                 raise ValueError(f"--size {size} does not suit the model's input of {shape}")
             self._size = list(wanted)
 
@@ -78,7 +80,9 @@ class Feeder:
         """An input of this shape, or else of the model's with a batch of 1."""
         sizes: list[Any] = list(shape or self._input.shape)
         if not shape and self._rank == 4:
-            sizes[slice(1, 3) if self._last else slice(2, 4)] = self._size
+            sizes[1:] = (
+                [*self._size, self._channels] if self._last else [self._channels, *self._size]
+            )
         if sizes and not isinstance(sizes[0], int):
             sizes[0] = 1
         if not sizes or not all(isinstance(n, int) for n in sizes):
@@ -92,7 +96,9 @@ class Feeder:
         pixels: NDArray[Any] = result[0] if self._last else np.moveaxis(result[0], 0, -1)
         if pixels.shape[-1] not in (1, 3, 4) or min(pixels.shape[:2]) < 2:
             return None
-        pixels = pixels / 255 if result.dtype.kind != "f" else pixels
+        # A model that takes bytes may give floats of either range.
+        in_bytes = result.dtype.kind != "f" or ("int" in self._input.type and pixels.max() > 2)
+        pixels = pixels / 255 if in_bytes else pixels
         return pixels * self._std + self._mean if pixels.shape[-1] == self._channels else pixels
 
 

@@ -91,6 +91,8 @@ def write_array(path: Path, array: NDArray[Any]) -> None:
 
 def write_maps(path: Path, maps: NDArray[Any]) -> None:
     """A grey picture of (..., H, W) maps side by side, each stretched to its own range."""
+    if not maps.size:
+        raise FileError(f"{str(path)!r} cannot show an empty result of shape {maps.shape}")
     height, width = maps.shape[-2:]
     planes = np.nan_to_num(maps.reshape(-1, height, width)).astype(np.float64)
     planes -= planes.min(axis=(1, 2), keepdims=True)

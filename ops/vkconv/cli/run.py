@@ -1,18 +1,16 @@
 """`vkconv run`."""
 
-import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
-from numpy.typing import NDArray
 
 import vkconv
 from vkconv.cli import common, files
 from vkconv.cli.feeding import Feeder, open_model
+from vkconv.cli.results import Writer, top_classes
 
-_SUFFIXES = ".npy .png .jpg .jpeg .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
+_SUFFIXES = ".npy .png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .ppm .pgm .avif"
 
 
 def run(
@@ -57,66 +55,41 @@ def run(
     feeder = Feeder(session, feed or [], size, mean, std)
     names = files.read_lines(labels) if labels else None
     paths = list(dict.fromkeys(path for given in inputs for path in _listed(given)))
-    taken, failures = {path.resolve() for path in paths}, 0
+    writer, failures = Writer(output or Path("out"), paths), 0
     for path in common.progress(paths, "Running"):
         try:
-            given = feeder.read(path)
-            results = session.run(None, given)
+            if path.is_dir():
+                raise files.FileError(f"{str(path)!r} has no image and no .npy file")
+            given, from_image = feeder.read(path), not files.is_array(path)
+            results, labelled = session.run(None, given), False
             for index, result in enumerate(results):
-                scores = result.size > 1 and result.size == max(result.shape) and result.ndim != 3
-                if scores and (top or names or not (output or arrays)):
-                    common.say(f"{path}: {_top_classes(result.ravel(), top or 5, names)}")
-                if output or arrays or not scores:
-                    picture = None if arrays or files.is_array(path) else feeder.picture(result)
+                asked = top or names or (from_image and not (output or arrays))
+                lines = [*top_classes(result, top or 5, names)] if asked else []
+                labelled |= bool(lines)
+                for line in lines:
+                    common.say(f"{path}: {line}")
+                if output or arrays or not lines:
+                    picture = feeder.picture(result) if from_image and not arrays else None
                     stem = path.stem + f".{index}" * (len(results) > 1)
-                    written = _write(output or Path("out"), stem, result, picture, taken)
-                    common.say(f"{path}: wrote {written}, {result.shape}")
+                    common.say(
+                        f"{path}: wrote {writer.write(stem, result, picture)}, {result.shape}"
+                    )
             if profile:
                 profile = False
                 typer.echo(session._explain(given))
+            if names and not labelled:
+                shapes = [result.shape for result in results]
+                raise ValueError(f"--labels has {len(names)} lines, and the results are {shapes}")
         except vkconv.DeviceLostError:
             raise
         except (vkconv.Error, ValueError, TypeError) as error:
-            common.complain(
-                str(error) if isinstance(error, files.FileError) else f"{str(path)!r}: {error}"
-            )
+            named = isinstance(error, files.FileError)
+            common.complain(str(error) if named else f"{str(path)!r}: {error}")
             failures += 1
     raise typer.Exit(1 if failures else 0)
 
 
 def _listed(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    visible = (p for p in sorted(path.iterdir()) if not p.name.startswith("."))
-    if not (found := [p for p in visible if p.suffix.lower() in _SUFFIXES.split()]):
-        raise files.FileError(f"{str(path)!r} has no image and no .npy file")
-    return found
-
-
-def _top_classes(scores: NDArray[Any], count: int, names: list[str] | None) -> str:
-    if names is not None and len(names) != len(scores):
-        raise ValueError(
-            f"the model has {len(scores)} classes, and --labels has {len(names)} lines"
-        )
-    shares = scores.astype(np.float64)
-    if shares.min() < 0 or not math.isclose(shares.sum(), 1, abs_tol=1e-2):  # They are logits.
-        shares = np.exp(shares - np.logaddexp.reduce(shares))
-    best = np.argsort(-shares, kind="stable")[:count]
-    return "; ".join(f"{names[i] if names else f'class {i}'} {shares[i]:.1%}" for i in best)
-
-
-def _write(
-    folder: Path, stem: str, result: NDArray[Any], picture: NDArray[Any] | None, taken: set[Path]
-) -> Path:
-    """Under a name that no input and no other result of this run has."""
-    suffix = ".npy" if picture is None else ".png"
-    path, number = folder / f"{stem}{suffix}", 1
-    while path.resolve() in taken:
-        path = folder / f"{stem}-{(number := number + 1)}{suffix}"
-    taken.add(path.resolve())
-    files.make_folder(folder)
-    if picture is None:
-        files.write_array(path, result)
-    else:
-        files.write_image(path, picture)
-    return path
+    """The files of a folder. One that has none stands for itself, and is reported in its turn."""
+    visible = (p for p in sorted(path.iterdir()) if p.name[0] != ".") if path.is_dir() else ()
+    return [p for p in visible if p.suffix.lower() in _SUFFIXES.split()] or [path]

@@ -10,6 +10,7 @@ from vkconv.graph.links import Argument, Link, number_in, single_call, whole
 from vkconv.rows.norm import Norm
 from vkconv.rows.reduce import Reduce
 from vkconv.rows.teams import MAX_LENGTH
+from vkconv.tensor import FLOAT32
 
 Form: TypeAlias = Any
 """A tuple (function, *forms), a list of alternatives, a number, "x", or "eps" for any number."""
@@ -44,7 +45,7 @@ FORMS: dict[str, Form] = {
 def recognize(graph: Graph, node: Node) -> Node | None:
     """Only the last node is replaced. The others go if nothing else needs them."""
     for name, form in FORMS.items():
-        if (found := _match(graph, form, whole(node.y), node.y, {})) is None:
+        if (found := _match(graph, form, whole(node.y), node.y, {"type": node.y.dtype})) is None:
             continue
         x, count = found["x"], node.y.count
         if x.count != count or not 0 <= found.get("eps", 0) < math.inf:
@@ -77,10 +78,12 @@ def _match(
     if isinstance(form, float):
         number = number_in(argument)
         return found if number is not None and math.isclose(number, form, rel_tol=1e-6) else None
-    if not isinstance(argument, Link) or argument.value.dtype != user.dtype:
+    if not isinstance(argument, Link):
         return None
 
     value = argument.value
+    if form != "x" and value.dtype not in (found["type"], FLOAT32):
+        return None  # The pieces round on the way.
     if value.count != user.count:  # It must be a statistic, spread over its row.
         length = user.count // value.count
         if argument.broadcast != between(length, user.count) or form == "x":

@@ -16,6 +16,7 @@ from vkconv.weights import Weights
 from vkrt import UnsupportedError
 
 _FLOAT16_MAX = 65504
+_BLIND_TO_VALUES = ("CastLike", *SHAPE_READERS)
 
 
 def folded(model: Model) -> Model:
@@ -35,7 +36,7 @@ def folded(model: Model) -> Model:
 class Lowering:
     def __init__(self, model: Model, half: bool) -> None:
         self._model, self._half = model, half
-        self._weights: dict[str, Weights] = {}  # All plans share these, and so their layouts.
+        self._weights: dict[tuple[str, bool], Weights] = {}  # Plans share these and their layouts.
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Every value of the model: a tensor, or an array if it is known."""
@@ -52,13 +53,9 @@ class Lowering:
         while names and not names[-1]:
             names.pop()
         known = all(on_host(values[name]) for name in names if name)
-        keeps_arrays = (known and operator.runs != "device") or node.op in (
-            "CastLike",
-            *SHAPE_READERS,
-        )
-        fixed = {
-            i for i, parameter in enumerate(operator.parameters) if parameter in operator.known
-        }
+        keeps_arrays = (known and operator.runs != "device") or node.op in _BLIND_TO_VALUES
+        fixed = {i for i, name in enumerate(operator.parameters) if name in operator.known}
+        rounds = self._half and operator.rounds
         outputs = len(node.outputs) if node.op == "Split" else len([*filter(None, node.outputs)])
         context = dict(zip(CONTEXT, (self._model.opset, outputs, self._half), strict=True))
         context = {name: value for name, value in context.items() if name in operator.parameters}
@@ -66,7 +63,9 @@ class Lowering:
             if known and operator.runs == "device" and values[names[0]].dtype.kind != "f":
                 raise UnsupportedError(f"it cannot be folded on {values[names[0]].dtype} values")
             inputs = [
-                values.get(name) if keeps_arrays or i in fixed else self._operand(name, values)
+                values.get(name)
+                if keeps_arrays or i in fixed
+                else self._operand(name, values, rounds)
                 for i, name in enumerate(names)
             ]
             with np.errstate(all="ignore"):
@@ -82,14 +81,13 @@ class Lowering:
             if name
         }
 
-    def _operand(self, name: str, values: Mapping[str, Any]) -> Any:
-        if not on_host(array := values.get(name)):
+    def _operand(self, name: str, values: Mapping[str, Any], rounds: bool) -> Any:
+        if not isinstance(array := values.get(name), np.ndarray):
             return array
-        if name in self._weights:
-            return self._weights[name]
-        assert array is not None
-        # Vectors, such as a norm's statistics, are small and gain nothing by being rounded.
-        if self._half and array.ndim > 1 and np.abs(array).max(initial=0) <= _FLOAT16_MAX:
-            array = array.astype(FLOAT16)
-        weights = Weights(HostValue(array, repr(name)), name)
-        return self._weights.setdefault(name, weights) if name in self._model.constants else weights
+        if (weights := self._weights.get((name, rounds))) is None:
+            if rounds and array.ndim > 1 and np.abs(array).max(initial=0) <= _FLOAT16_MAX:
+                array = array.astype(FLOAT16)
+            weights = Weights(HostValue(array, repr(name)), name)
+            if name in self._model.constants:
+                self._weights[name, rounds] = weights
+        return weights

@@ -128,7 +128,7 @@ def _node(node: onnx.NodeProto, context: Any) -> Node:
         try:
             onnx.checker.check_node(node if not node.domain else _without_domain(node), context)
         except onnx.checker.ValidationError as error:
-            fault = str(error).splitlines()[0]
+            fault = None if "deprecated" in str(error) else str(error).splitlines()[0]
     op = node.op_type if standard else f"{node.domain}.{node.op_type}"
     name = node.name or next(iter(node.output), "")
     return Node(op, name, tuple(node.input), tuple(node.output), attributes, fault)

@@ -35,6 +35,8 @@ class Operator:
     outputs: float = 1
     moves: bool = False
     """Whether it only moves values, and so is right for integers too."""
+    rounds: bool = False
+    """Whether its constant matrices become float16 at half precision."""
     parameters: tuple[str, ...] = ()
 
 

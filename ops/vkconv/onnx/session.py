@@ -98,7 +98,7 @@ class InferenceSession:
         self._model: model.Model = state[0]
         self._device, self._precision = state[1:]
         self._tensors = support.tensor_inputs(self._model)
-        half = self._precision == "half"
+        self._half = half = self._precision == "half" and not support.has_float16(self._model)
         self._compiled = Compiled(
             functools.partial(_evaluate, lowering.Lowering(self._model, half))
         )
@@ -123,7 +123,7 @@ class InferenceSession:
         arrays = {each.name: _checked(each, feed[each.name]) for each in self._model.inputs}
         for name, array in arrays.items():
             if name in self._tensors:
-                rounds = self._precision == "half" and (array.itemsize != 2)
+                rounds = self._half and array.itemsize != 2  # float16 cannot hold 16-bit pixels.
                 inputs[name] = asarray(array, FLOAT16 if rounds else None, device)
             elif array.size <= _MAX_SETTING:
                 inputs[name] = _Known.of(array)

@@ -18,13 +18,24 @@ _SETTINGS = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 def tensor_inputs(model: Model) -> list[str]:
     """The inputs that go to the device. The others, such as a shape, are part of a plan's key."""
-    known = {
-        name
-        for node in model.nodes
-        if node.op in OPERATORS
-        for _, name in _known_inputs(node, OPERATORS[node.op])
+    known, feeding = set[str](), set[str]()
+    for node in reversed(model.nodes):
+        if (operator := OPERATORS.get(node.op)) is None:
+            continue
+        known.update(name for _, name in _known_inputs(node, operator))
+        folds = operator.runs != "device" and node.op not in operators.constants.SHAPE_READERS
+        if folds and any(name in known or name in feeding for name in node.outputs):
+            feeding.update(node.inputs)
+    known |= {
+        i.name for i in model.inputs if i.name in feeding and i._has_shape and len(i.shape) < 2
     }
     return [i.name for i in model.inputs if i._element in _FLOATS + _PIXELS and i.name not in known]
+
+
+def has_float16(model: Model) -> bool:
+    """Such a model has chosen where it needs float32."""
+    types = [each._element for each in model.inputs] + [n.attributes.get("to") for n in model.nodes]
+    return TensorProto.FLOAT16 in types
 
 
 def check(model: Model) -> None:

@@ -17,11 +17,12 @@ COORDINATES = (
     "asymmetric",
     "tf_half_pixel_for_nn",
 )
+_TIE = 1e-6  # A coordinate this close to a half is one that rounding has moved.
 ROUNDINGS = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.floor(at) + (at % 1 > 0.5 + _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at) + (at % 1 >= 0.5 - _TIE),
 }
 
 

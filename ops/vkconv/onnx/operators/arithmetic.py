@@ -1,6 +1,7 @@
 """Elementwise operators and reductions."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +19,14 @@ from vkrt import UnsupportedError
 
 
 def combine(function: str, *values: Any) -> Tensor:
-    """The result has the type of the tensors, however the constants are held."""
-    dtype = next((value.dtype for value in values if isinstance(value, Tensor)), None)
-    return ops.function(function, *values, dtype=dtype)
+    """The result has the type of the largest tensor, however the constants are held.
+
+    At half precision, powers and statistics are float32. Where they meet a float16 tensor of their
+    size or more, the model goes on in float16.
+    """
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    largest = max(tensors, key=lambda t: (math.prod(t.shape), -t.dtype.itemsize), default=None)
+    return ops.function(function, *values, dtype=None if largest is None else largest.dtype)
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -40,9 +46,7 @@ _add = _arithmetic("add", np.add, 2)
 operator("Add", "Sum", runs="both")(_add)
 for _name, _host, _arity in (
     ("Sub", np.subtract, 2),
-    ("Mul", np.multiply, 2),
     ("Div", _divide, 2),
-    ("Pow", np.float_power, 2),
     ("Max", np.maximum, 2),
     ("Min", np.minimum, 2),
     ("Abs", np.abs, 1),
@@ -52,8 +56,27 @@ for _name, _host, _arity in (
     ("Sqrt", np.sqrt, 1),
 ):
     operator(_name, runs="both")(_arithmetic(_name.lower(), _host, _arity))
-for _name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Exp", "Log", "Erf"):
+for _name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Log", "Erf"):
     operator(_name)((lambda function: lambda X: ops.function(function, X))(_name.lower()))
+
+
+@operator("Mul", runs="both")
+def mul(A: Any, B: Any, *, half: bool) -> Any:
+    if half and A is B and not on_host(A):
+        return _squared(A)
+    return _arithmetic("mul", np.multiply, 2)(A, B)
+
+
+@operator("Pow", runs="both")
+def pow_(X: Any, Y: Any, *, half: bool) -> Any:
+    if on_host(X, Y):
+        return np.asarray(broadcast(np.float_power, X, Y), X.dtype)
+    return ops.function("pow", X, Y, dtype=FLOAT32 if half else X.dtype)
+
+
+@operator("Exp")
+def exp(input: Any, *, half: bool) -> Tensor:
+    return ops.function("exp", input, dtype=FLOAT32 if half else None)
 
 
 @operator("Neg", runs="both")
@@ -153,7 +176,7 @@ def _squared(x: Any) -> Tensor:
 
 def _reduction(name: str) -> Callable[..., Any]:
     def handler(
-        data: Any, axes: Any = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        data: Any, axes: Any = (), *, half: bool, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Any:
         listed = ints(() if axes is None else axes) or (() if noop_with_empty_axes else None)
         chosen = parsing.axes(name, "axes", listed, len(data.shape))
@@ -161,10 +184,11 @@ def _reduction(name: str) -> Callable[..., Any]:
             folded = getattr(np, name.lower())(data, chosen, keepdims=bool(keepdims))
             return np.asarray(folded, data.dtype)
         source = operand(data, name, "data")
+        dtype = FLOAT32 if half else source._dtype
         if name in _PLAIN:
-            return reduced(name.lower(), source, name.lower(), chosen, bool(keepdims))
+            return reduced(name.lower(), source, name.lower(), chosen, bool(keepdims), dtype)
         y = _REDUCTIONS[name](source, lambda x, kind: reduced(kind, x, kind, chosen, True, FLOAT32))
-        y = y if y.dtype == source._dtype else ops.function("identity", y, dtype=source._dtype)
+        y = y if y.dtype == dtype else ops.function("identity", y, dtype=dtype)
         kept = [size for axis, size in enumerate(y.shape) if keepdims or axis not in chosen]
         return y.reshape(kept)
 

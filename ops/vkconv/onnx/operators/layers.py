@@ -19,11 +19,11 @@ def padding(
     auto_pad: str, pads: Any, image: Any, taps: Any, strides: Any, dilations: Any
 ) -> list[tuple[int, int]]:
     """Before and after each axis of a forward window."""
+    if auto_pad not in ("NOTSET", "") and any(pads or ()):
+        raise ValueError(f"it has both auto_pad={auto_pad} and pads={pads}")
     if auto_pad.startswith("SAME"):
         image, reach = np.array(image), (np.array(taps) - 1) * dilations + 1
         return _halves(np.maximum(0, (image - 1) // strides * strides + reach - image), auto_pad)
-    if auto_pad == "VALID" and any(pads or ()):
-        raise ValueError(f"it has both auto_pad=VALID and pads={pads}")
     pads = pads or [0] * 2 * len(taps)
     return list(zip(pads[: len(taps)], pads[len(taps) :], strict=True))
 
@@ -41,7 +41,7 @@ def _rank(X: Any, W: Any, kernel_shape: Any) -> int:
     return len(W.shape) - 2
 
 
-@operator("Conv", choices=AUTO_PAD)
+@operator("Conv", choices=AUTO_PAD, rounds=True)
 def conv(
     X: Any,
     W: Any,
@@ -59,7 +59,7 @@ def conv(
     return op(X, W, B, strides, pairs, dilations, group)
 
 
-@operator("ConvTranspose", choices=AUTO_PAD)
+@operator("ConvTranspose", choices=AUTO_PAD, rounds=True)
 def conv_transpose(
     X: Any,
     W: Any,
@@ -75,23 +75,22 @@ def conv_transpose(
     strides: Any = 1,
 ) -> Tensor:
     rank, image = _rank(X, W, kernel_shape), np.array(X.shape[2:])
+    pairs = padding(auto_pad, pads, image, W.shape[2:], strides, dilations)
     if output_shape or auto_pad.startswith("SAME"):
         full = (image - 1) * strides + (np.array(W.shape[2:]) - 1) * dilations + 1 + output_padding
         excess = full - (output_shape[-rank:] if output_shape else image * strides)
         pairs = _halves(np.maximum(excess, 0), auto_pad)
         output_padding = np.maximum(-excess, 0) + output_padding
-    else:
-        pairs = padding(auto_pad, pads, image, W.shape[2:], strides, dilations)
     op = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[rank - 1]
     return op(X, W, B, strides, pairs, output_padding, group, dilations)
 
 
-@operator("MatMul")
+@operator("MatMul", rounds=True)
 def matmul(A: Any, B: Any) -> Tensor:
     return products.matmul(A, B)
 
 
-@operator("Gemm")
+@operator("Gemm", rounds=True)
 def gemm(
     A: Any,
     B: Any,

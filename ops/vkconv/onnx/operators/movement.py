@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from vkconv import parsing
 from vkconv.onnx.registry import check_size, ints, on_host, operator
 from vkconv.shape import ops
-from vkconv.tensor import FLOAT16, FLOAT32, Tensor, asarray
+from vkconv.tensor import FLOAT32, Tensor, asarray
 from vkconv.weights import operand
 from vkconv.window.kernel import windowed
 from vkconv.window.rules import Picking
@@ -40,7 +40,7 @@ def cast(input: Any, *, to: int, half: bool, saturate: int = 1, round_mode: str 
     if on_host(input):
         check_size(input.shape, dtype.itemsize)
         return input.astype(dtype)
-    return asarray(input, FLOAT16 if half else dtype)
+    return input if half else asarray(input, dtype)
 
 
 @operator("CastLike", runs="both")
@@ -80,7 +80,7 @@ def transpose(data: Any, *, perm: Any = None) -> Any:
     return np.transpose(data, perm) if on_host(data) else ops.transpose(data, perm)
 
 
-@operator("Concat", **_MOVES)
+@operator("Concat", rounds=True, **_MOVES)
 def concat(*inputs: Any, axis: int) -> Any:
     if not on_host(*inputs):
         return ops.concat(inputs, axis)

@@ -9,7 +9,7 @@ from vkconv import parsing
 from vkconv.elementwise.chain import call
 from vkconv.elementwise.ops import evaluate
 from vkconv.onnx.operators.layers import AUTO_PAD, padding
-from vkconv.onnx.registry import ints, operator
+from vkconv.onnx.registry import check_size, ints, on_host, operator
 from vkconv.rows.reduce import reduced
 from vkconv.tensor import FLOAT32, Tensor
 from vkconv.window import ops
@@ -19,13 +19,7 @@ from vkconv.window.rules import COORDINATES, ROUNDINGS, Resizing
 from vkrt import UnsupportedError
 
 
-def _pool(
-    op: str,
-    x: Any,
-    window: tuple[Any, ...],
-    counts_padding: bool = True,
-    divisors: Any = None,
-) -> Tensor:
+def _pool(op: str, x: Any, window: tuple[Any, ...], counts_padding: bool = False) -> Tensor:
     kernel_shape, auto_pad, ceil_mode, dilations, pads, strides = window
     rank = len(x.shape) - 2
     if len(kernel_shape) != rank:
@@ -34,19 +28,16 @@ def _pool(
     strides = parsing.per_axis(op, "strides", strides, rank, 1)
     dilations = parsing.per_axis(op, "dilations", dilations, rank, 1)
     pairs = padding(auto_pad, pads, x.shape[2:], taps, strides, dilations)
-    windows = [
-        dict(zip(("before", "after"), parsing.per_axis(op, "pads", pair, 2, 0), strict=True))
-        | {"taps": n, "stride": stride, "dilation": dilation, "divisor": divisor}
-        | {"counts_padding": counts_padding or not any(pair)}
-        for n, stride, dilation, pair, divisor in zip(
-            taps,
-            strides,
-            dilations,
-            pairs,
-            parsing.repeat(op, "divisors", divisors, rank),
-            strict=True,
+    windows = []
+    for n, stride, dilation, pair in zip(taps, strides, dilations, pairs, strict=True):
+        before, after = parsing.per_axis(op, "pads", pair, 2, 0)
+        # ONNX's tests count the part of a dilated window that `ceil_mode` lets stick out. Of other
+        # windows they say nothing, and PyTorch and onnxruntime do not count it.
+        divisor = 1 if op == "lp_pool" else n if counts_padding and dilation > 1 else None
+        windows.append(
+            {"taps": n, "stride": stride, "dilation": dilation, "before": before, "after": after}
+            | {"divisor": divisor, "counts_padding": counts_padding or not any(pair)}
         )
-    ]
     return pooled(op, x, windows, bool(ceil_mode), maximum=op == "max_pool")
 
 
@@ -79,10 +70,6 @@ def average_pool(
     count_include_pad: int = 0,
 ) -> Tensor:
     window = (kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
-    if count_include_pad and np.max(dilations) > 1:
-        # ONNX's tests count the part of a dilated window that `ceil_mode` lets stick out. For
-        # other windows they are silent, and PyTorch and onnxruntime do not count it.
-        return _pool("avg_pool", X, window, divisors=kernel_shape)
     return _pool("avg_pool", X, window, bool(count_include_pad))
 
 
@@ -100,7 +87,7 @@ def lp_pool(
 ) -> Tensor:
     window = (kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     powers = evaluate("pow", call("pow", call("abs", "a"), float(p)), X, dtype=FLOAT32)
-    sums = _pool("lp_pool", powers, window, divisors=1)
+    sums = _pool("lp_pool", powers, window)
     return evaluate("pow", call("pow", "a", 1 / p), sums, dtype=X.dtype)
 
 
@@ -121,6 +108,7 @@ def global_max_pool(X: Any) -> Tensor:
 
 @operator(
     "Pad",
+    runs="both",
     known=("pads", "constant_value", "axes"),
     choices={"mode": ("constant", "reflect", "edge", "wrap")},
 )
@@ -132,7 +120,7 @@ def pad(
     *,
     mode: str = "constant",
     value: float = 0.0,
-) -> Tensor:
+) -> Any:
     pairs = np.zeros((len(data.shape), 2), np.int64)
     chosen = parsing.axes("Pad", "axes", None if axes is None else ints(axes), len(pairs))
     pairs[[*chosen]] = np.reshape(ints(pads), (2, len(chosen))).T
@@ -141,7 +129,12 @@ def pad(
             raise ValueError(f"pads {ints(pads)} remove more than all of {data.shape}")
         data = data[*(slice(a, n - b) for (a, b), n in zip(cuts, data.shape, strict=True))]
     fill = value if constant_value is None or not constant_value.size else constant_value.item()
-    return ops.pad(data, np.maximum(pairs, 0), mode, constant_values=float(fill))
+    pairs = np.maximum(pairs, 0)
+    if not on_host(data):
+        return ops.pad(data, pairs, mode, constant_values=float(fill))
+    check_size(pairs.sum(1) + data.shape, data.itemsize)
+    settings: Any = {"constant_values": fill} if mode == "constant" else {"mode": mode}
+    return np.pad(data, pairs, **settings)
 
 
 @operator("Upsample", known=("scales",), choices={"mode": ("nearest", "linear", "bilinear")})
@@ -211,9 +204,11 @@ def _resized(
     x: Any, sizes: dict[int, tuple[int, float]], coordinates: str, rounding: str | None
 ) -> Any:
     """The "simple" rounding is that of the operators before opset 11."""
+    if all(outputs == x.shape[axis] for axis, (outputs, _) in sizes.items()):
+        return x  # As in onnxruntime and PyTorch, whatever the scales.
     rules = {}
     for axis, (outputs, scale) in sizes.items():
         own = ("ceil" if scale < 1 else "floor") if rounding == "simple" else rounding
         if scale != 1:
             rules[axis] = Resizing(x.shape[axis], outputs, scale, coordinates, own)
-    return windowed("resize", x, rules) if rules else x
+    return windowed("resize", x, rules)
