@@ -54,7 +54,7 @@ class Register(Stripped):
         if self.lanes > 1:
             per_input, per_weight, per_carry, per_store, per_step = 0.2, 0.3, 0.2, 10, 25
         elif target.info.kind == "cpu":
-            per_input, per_weight, per_carry, per_store, per_step = 30, 2, 2, 20, 40
+            per_input, per_weight, per_carry, per_store, per_step = 30, 8, 2, 20, 40
         else:
             per_input, per_weight, per_carry, per_store, per_step = 6, 1, 0, 8, 10
         (step_c, step_r), taps = self.steps(piece), step_s(piece)
