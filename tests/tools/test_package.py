@@ -1,14 +1,18 @@
 """The committed SPIR-V, the wheel and the examples."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import onnx
 import pytest
 
+import vkconv
+from perf.networks import Builder
 from tools import build_shaders
 
 ROOT = Path(__file__).parents[2]
@@ -58,3 +62,19 @@ def test_resnet18_names_a_cat(tmp_path):
     assert "cat" in first
     assert float(error.split()[-1]) <= 1e-4
     assert float(arena.split()[-1]) <= 1.3
+
+
+def test_the_readme_works_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    b, names = Builder(), {}
+    onnx.save(b.model({"x": [1, 3, 224, 224]}, b.GlobalAveragePool("x")), "model.onnx")
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S):
+        exec(code, names)
+    assert (names["y"].shape, names["y"].max()) == ((1, 64, 112, 112), 147)
+    assert names["outputs"][0].ravel().tolist() == [1, 1, 1]
+
+
+def test_the_manual_names_all_that_is_exported():
+    manual = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("api", "compile"))
+    manual += " ".join(f"{stem}{n}d" for stem in re.findall(r"(\w+)1d/2d/3d", manual) for n in "23")
+    assert [name for name in vkconv.__all__ if not re.search(rf"\b{name}\b", manual)] == []
