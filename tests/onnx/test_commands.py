@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from perf.networks import Builder
+from tests.support.values import run_python
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 
@@ -39,6 +40,13 @@ def test_the_top_classes(cli):
     Path("names.txt").write_bytes("red\r\n[b]grün\r\nblue\r\n\r\n".encode("utf-8-sig"))
     out = cli("run", "colour.onnx", "green.png", "--labels", "names.txt", "--top", "1").out
     assert out == "green.png: [b]grün 100.0%\n"
+    arguments = ["run", "colour.onnx", "green.png", "--labels", "names.txt"]
+    code = f"from vkconv.cli.main import main; main({arguments})"
+    assert "gr\\xfcn" in run_python(code, PYTHONIOENCODING="ascii").stdout
+    Path("names.txt").write_text("\n")
+    assert (
+        "has no class names" in cli("run", "colour.onnx", "in", "--labels", "names.txt", code=1).err
+    )
 
 
 def test_a_bad_file_is_reported_and_the_rest_go_on_without_losing_any(cli):

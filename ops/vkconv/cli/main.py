@@ -1,5 +1,6 @@
 """The entry point. A fault of the user's or the device's gets one line, and the exit code 1."""
 
+import io
 import sys
 import warnings
 
@@ -19,6 +20,8 @@ for command in (devices.info, devices.check, speed.bench, speed.tune, conv.conv,
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: common.complain(f"warning: {message}")

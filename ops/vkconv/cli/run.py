@@ -54,6 +54,8 @@ def run(
     session = open_model(model, device, half)
     feeder = Feeder(session, feed or [], size, mean, std)
     names = files.read_lines(labels) if labels else None
+    if names == []:
+        raise files.FileError(f"{str(labels)!r} has no class names")
     paths = list(dict.fromkeys(path for given in inputs for path in _listed(given)))
     writer, failures = Writer(output or Path("out"), paths), 0
     for path in common.progress(paths, "Running"):
