@@ -61,6 +61,14 @@ def test_small_networks_at_two_sizes(device, name):
     assert_as_onnxruntime(build(), *map(networks.seeded_input, shapes))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["full", "half"])
+def test_a_network_with_a_discrete_gpus_choices(open_device, hazards, precision):
+    open_device(architecture="turing+", kind="discrete", cores=40, staging=True)
+    x, tolerance = networks.seeded_input((1, 4, 8, 8)), 1e-4 if precision == "full" else 1e-2
+    assert_as_onnxruntime(networks.vae_decoder(64), x, tolerance=tolerance, precision=precision)
+
+
 @pytest.mark.parametrize("name", ["yolo", "vae"])
 def test_half_precision(guarded, debug_log, name):
     build, channels = SMALL[name]
