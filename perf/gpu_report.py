@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 import vkconv
@@ -21,13 +20,13 @@ from vkconv import checks, op_checks, reference, suites
 def _checks(device: vkconv.Device) -> Iterator[report.Json]:
     for check in checks.CHECKS:
         for result in checks.results(device, check):
-            if result.error is not None or not result.passed:
+            if result.counts:
                 name = f"{check.name}, {result.algorithm}"
                 yield {"name": name, "error": repr(result.error), "passed": result.passed}
     examples = itertools.chain(*op_checks.GROUPS.values())
     for example, dtype in itertools.product(examples, ("float32", "float16")):
         error = example.error(example.on(device, dtype, fused=True)(), dtype)
-        passed = error <= reference.TOLERANCE[np.dtype(dtype).itemsize]
+        passed = error <= reference.tolerance(dtype)
         yield {"name": f"{example.name}, {dtype}", "error": repr(error), "passed": passed}
 
 

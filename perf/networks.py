@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from vkconv.suites import MOBILENET_V2
+
 _IR_VERSION = 9
 
 
@@ -92,16 +94,7 @@ def resnet50() -> onnx.ModelProto:
 def mobilenet_v2() -> onnx.ModelProto:
     b, c = Builder(), 32
     x = b.Clip(b.conv("x", 3, c, stride=2), 0.0, 6.0)
-    stages = (
-        (1, 16, 1, 1),
-        (6, 24, 2, 2),
-        (6, 32, 3, 2),
-        (6, 64, 4, 2),
-        (6, 96, 3, 1),
-        (6, 160, 3, 2),
-        (6, 320, 1, 1),
-    )
-    for expansion, k, blocks, stride in stages:
+    for expansion, k, blocks, stride in MOBILENET_V2:
         for block in range(blocks):
             wide = c * expansion
             y = b.Clip(b.conv(x, c, wide, 1), 0.0, 6.0) if expansion > 1 else x

@@ -5,7 +5,6 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gguf
@@ -120,9 +119,8 @@ def quantized(device: vkconv.Device) -> Iterator[Figure]:
     shape, x = (4096, 4096), normal((1, 4096))
     blocks = gguf.quantize(normal(shape), gguf.GGMLQuantizationType.Q4_0)
     timers, held = {}, {}
-    for layout, disabled in (("repacked", ()), ("plain", ["repack"])):
-        switches = replace(device._switches, disabled=frozenset(disabled))
-        twin = vkconv.Device(device._runtime, switches, device._cache_dir)
+    for layout in ("repacked", "plain"):
+        twin = device._with_feature("repack", layout == "repacked")
         w, row = vkconv.Weights(Quantized(blocks, "Q4_0", shape)), vkconv.asarray(x, device=twin)
         before = device.stats().bytes_in_use
         if not reference.error(vkconv.linear(row, w), x @ np.asarray(w, np.float64).T) <= 1e-5:

@@ -32,12 +32,10 @@ def problem_of(case: Case, dtype: str = "float32", channels_last: bool = False) 
     return arguments.check(op, x, (case.w, x[1]), None, None, options)[0]
 
 
-def enter(
-    trial: Trial, algorithm: str, device: Device | None = None, tuned: bool = True
-) -> Entrant:
+def enter(trial: Trial, algorithm: str, device: Device | None = None) -> Entrant:
     """`device` may be the trial's own under other switches."""
     device, problem = device or trial.device, trial.problem
-    record = plan.records_of(device).get(device.info, problem) if tuned else None
+    record = plan.records_of(device).get(device.info, problem)
     configs = select.select(problem, plan.target_of(device), algorithm, record)
     planned = plan.first_that_builds(device, problem, configs)
     error, run = trial.check(planned)

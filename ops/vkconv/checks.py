@@ -48,7 +48,7 @@ class Check:
 
     @property
     def tolerance(self) -> float:
-        return reference.TOLERANCE[np.dtype(self.dtype).itemsize]
+        return reference.tolerance(self.dtype)
 
 
 _LAST = {"channels_last": True}
@@ -141,6 +141,11 @@ class Result(NamedTuple):
         if self.error is None:
             return self.algorithm in ("depthwise", "winograd", "coopmat")
         return self.error <= self.check.tolerance
+
+    @property
+    def counts(self) -> bool:
+        """False where an algorithm rightly does not apply."""
+        return self.error is not None or not self.passed
 
 
 def results(device: vkconv.Device, check: Check) -> Iterator[Result]:

@@ -6,6 +6,7 @@ import operator
 import os
 import threading
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -47,6 +48,11 @@ class Device:
     def reset_peak(self) -> None:
         """Start `stats().peak_bytes` again from the bytes now in use."""
         self._runtime.reset_peak()
+
+    def _with_feature(self, feature: str, on: bool) -> "Device":
+        """The same device under one other switch, for comparisons."""
+        off = self._switches.disabled - {feature} if on else self._switches.disabled | {feature}
+        return Device(self._runtime, replace(self._switches, disabled=off), self._cache_dir)
 
     def _forget_plans(self) -> None:
         self._plans.clear()

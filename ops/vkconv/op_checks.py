@@ -1,7 +1,7 @@
 """Groups of small graphs for `vkconv check` and `vkconv bench`, and for the tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,7 @@ class Example:
 
     def on(self, device: vkconv.Device, dtype: str, fused: bool) -> Callable[[], Any]:
         """A compiled call of it."""
-        switches = device._switches
-        disabled = switches.disabled - {"fusion"} if fused else switches.disabled | {"fusion"}
-        twin = vkconv.Device(
-            device._runtime, replace(switches, disabled=disabled), device._cache_dir
-        )
+        twin = device._with_feature("fusion", fused)
         arrays, count = self.arrays(dtype), len(self.arguments)
         arguments = [vkconv.asarray(array, device=twin) for array in arrays[:count]]
         constants = [vkconv.pack(array) for array in arrays[count:]]

@@ -28,6 +28,10 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def tolerance(dtype: str) -> float:
+    return TOLERANCE[np.dtype(dtype).itemsize]
+
+
 def error(result: ArrayLike, expected: ArrayLike) -> float:
     """‖result − expected‖ / ‖expected‖. A wrong shape, or a value that is not finite, gives ∞."""
     got, wanted = np.asarray(result, np.float64), np.asarray(expected, np.float64)

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
-
 CPU_FLOPS = 1.5e9
 """The largest layers of a network that are timed on a CPU driver."""
 
@@ -34,11 +31,6 @@ class Case:
         )
         return 2 * n * k * p * q * c * r * s
 
-    def arrays(self, dtype: DTypeLike = np.float32) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Seeded, normally distributed x and w."""
-        normal = np.random.default_rng(0).standard_normal
-        return normal(self.x, np.float32).astype(dtype), normal(self.w, np.float32).astype(dtype)
-
 
 def _layer(
     net: str, size: int, c: int, k: int, taps: int, stride: int = 1, n: int = 1, groups: int = 1
@@ -65,19 +57,22 @@ def _resnet50(n: int) -> Iterator[Case]:
         yield _layer(net, size, width, width, 3, 1, n)
 
 
+MOBILENET_V2 = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+"""Each stage's expansion, output channels, blocks and first stride."""
+
+
 def _mobilenet_v2() -> Iterator[Case]:
     net, size, c = "mobilenetv2", 112, 32
     yield _layer(net, 224, 3, 32, 3, 2)
-    stages = (
-        (1, 16, 1, 1),
-        (6, 24, 2, 2),
-        (6, 32, 3, 2),
-        (6, 64, 4, 2),
-        (6, 96, 3, 1),
-        (6, 160, 3, 2),
-        (6, 320, 1, 1),
-    )
-    for expansion, k, repeats, first_stride in stages:
+    for expansion, k, repeats, first_stride in MOBILENET_V2:
         for stride in [first_stride] + [1] * (repeats - 1):
             wide = c * expansion
             if expansion > 1:

@@ -49,12 +49,11 @@ class Quantized:
 class Weights(Arithmetic):
     """A snapshot of a weight, from `pack` or `load_weights`, accepted wherever an array is."""
 
-    __slots__ = ("_device", "_dtype", "_format", "_layouts", "_name", "_plain", "_shape")
+    __slots__ = ("_device", "_dtype", "_layouts", "_name", "_plain", "_shape")
 
     def __init__(self, plain: Tensor | HostValue | Quantized, name: str = "") -> None:
         self._plain, self._name = plain, name
         self._shape, self._dtype, self._device = plain._shape, plain._dtype, plain._device
-        self._format = plain.format if isinstance(plain, Quantized) else plain._dtype.name
         self._layouts: dict[tuple[Device, str | None], vkrt.Buffer] = {}
 
     @property
@@ -79,7 +78,7 @@ class Weights(Arithmetic):
 
     def __repr__(self) -> str:
         name = f"{self._name!r} " if self._name else ""
-        return f"<vkconv.Weights {name}{self._shape} {self._format}>"
+        return f"<vkconv.Weights {name}{self._shape} {format_of(self)}>"
 
     def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[Any, ...]]:
         plain = self._plain if is_quantized(self) else HostValue(np.asarray(self), "weights")
@@ -107,8 +106,8 @@ Operand: TypeAlias = Tensor | Weights | HostValue
 
 
 def format_of(value: Operand) -> str:
-    if isinstance(value, Weights):
-        return value._format
+    if isinstance(value, Weights) and isinstance(value._plain, Quantized):
+        return value._plain.format
     return "float32" if value._dtype.itemsize == 4 else "float16"
 
 

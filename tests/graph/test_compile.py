@@ -190,7 +190,7 @@ def test_values_alive_together_never_overlap(triples):
         i: arena.Lifetime(size, first, first + n) for i, (size, first, n) in enumerate(triples)
     }
     offsets, total = arena.place(items, 4096)
-    assert total >= arena.most_alive(items)
+    assert total >= arena.most_alive(items.values())
     for i, item in items.items():
         assert offsets[i] % 4096 + item.size <= 4096
     for (i, a), (j, b) in itertools.combinations(items.items(), 2):

@@ -63,7 +63,7 @@ def _convolutions(device: vkconv.Device) -> list[bool]:
     rows = [list(checks.results(device, each)) for each in listed]
     cells = ([row[0].check.name, *map(_cell, row)] for row in rows)
     common.print_table(["conv (a dash: does not apply)", *ALGORITHMS], cells)
-    return [r.passed for row in rows for r in row if r.error is not None or not r.passed]
+    return [r.passed for row in rows for r in row if r.counts]
 
 
 def _cell(result: checks.Result) -> str:

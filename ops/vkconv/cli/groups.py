@@ -23,7 +23,7 @@ def check(device: vkconv.Device, group: str) -> list[bool]:
         rows.append([example.name])
         for dtype, _, fused in columns:
             error = example.error(example.on(device, dtype, fused)(), dtype)
-            verdicts.append(error <= reference.TOLERANCE[np.dtype(dtype).itemsize])
+            verdicts.append(error <= reference.tolerance(dtype))
             rows[-1].append(f"{error:.1e}" + " FAILED" * (not verdicts[-1]))
     common.print_table([group, *(f"{dtype} {form}" for dtype, form, _ in columns)], rows)
     return verdicts
@@ -49,7 +49,7 @@ def race(
     for form, fused in forms.items():
         call = example.on(device, dtype, fused)
         result = call()
-        if not example.error(result, dtype) <= reference.TOLERANCE[np.dtype(dtype).itemsize]:
+        if not example.error(result, dtype) <= reference.tolerance(dtype):
             raise vkconv.Error(f"{example.name} gives a wrong result, so it is not timed")
         timers[form] = timing.on_device(device, call)
     results = result if isinstance(result, tuple) else [result]

@@ -1,6 +1,6 @@
 """Placing intermediates and workspaces in shared memory by lifetime. It needs no device."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 from vkconv.schedule import round_up
@@ -37,8 +37,8 @@ def place(items: Mapping[_Key, Lifetime], limit: int) -> tuple[dict[_Key, int], 
     return offsets, max((end for _, end, _ in placed), default=0)
 
 
-def most_alive(items: Mapping[_Key, Lifetime]) -> int:
+def most_alive(items: Collection[Lifetime]) -> int:
     """The bytes of the largest set that is alive at once, which no placing can beat."""
-    steps = {item.first for item in items.values()}
-    alive = (sum(i.size for i in items.values() if i.first <= step <= i.last) for step in steps)
+    steps = {item.first for item in items}
+    alive = (sum(i.size for i in items if i.first <= step <= i.last) for step in steps)
     return max(alive, default=0)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+from vkconv.graph import arena
 from vkconv.graph.replay import Replay
 
 
@@ -35,11 +36,12 @@ def explain(replay: Replay, seconds: Sequence[float] | None) -> Explanation:
     text = io.StringIO()
     Console(file=text, width=1000, markup=False, emoji=False, color_system=None).print(table)
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
+    alive_bytes = arena.most_alive(replay.lifetimes)
     lines.append(
         f"Arena: {replay.arena_bytes / 2**20:.2f} MiB, for at most "
-        f"{replay.alive_bytes / 2**20:.2f} MiB of intermediates alive at once."
+        f"{alive_bytes / 2**20:.2f} MiB of intermediates alive at once."
         + (f" Time: {sum(seconds) * 1e3:.3f} ms." if seconds is not None else "")
     )
     explanation = Explanation("\n".join(lines))
-    explanation.arena_bytes, explanation.alive_bytes = replay.arena_bytes, replay.alive_bytes
+    explanation.arena_bytes, explanation.alive_bytes = replay.arena_bytes, alive_bytes
     return explanation

@@ -33,7 +33,9 @@ def absorb_add(graph: Graph, node: Node) -> Node | None:
         return None
     links = _links(node, norm)
     addends = [links.pop(name) for name in ADDENDS if name in links]
-    for at, addend in enumerate(addends[: len(ADDENDS) * (len(addends) < len(ADDENDS))]):
+    if len(addends) == len(ADDENDS):
+        return None
+    for at, addend in enumerate(addends):
         value, before = addend.value, graph.producers.get(addend.value)
         match single_call(before):
             case "add", [Link() as left, Link() as right] if addend == whole(value):

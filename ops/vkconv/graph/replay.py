@@ -106,9 +106,7 @@ class Replay:
         self._results = [names.get(value) or _constant(value, device) for value in graph.results]
 
         inner = {key: life for key, life in lowering.lifetimes.items() if key not in names}
-        self.alive_bytes = arena.most_alive(
-            {k: v for k, v in inner.items() if isinstance(k, Value)}
-        )
+        self.lifetimes = [life for key, life in inner.items() if isinstance(key, Value)]
         largest = max((life.size for life in inner.values()), default=0)
         limit = max(
             device.info.max_allocation // ALIGNMENT * ALIGNMENT, round_up(largest, ALIGNMENT)

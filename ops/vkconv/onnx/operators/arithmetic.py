@@ -42,7 +42,7 @@ def _arithmetic(function: str, host: Any, arity: int) -> Callable[..., Any]:
     return lambda *inputs: pair(*inputs) if arity == 1 else functools.reduce(pair, inputs)
 
 
-_add = _arithmetic("add", np.add, 2)
+_add, _mul = _arithmetic("add", np.add, 2), _arithmetic("mul", np.multiply, 2)
 operator("Add", "Sum", runs="both")(_add)
 for _name, _host, _arity in (
     ("Sub", np.subtract, 2),
@@ -64,7 +64,7 @@ for _name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Log", "Erf"):
 def mul(A: Any, B: Any, *, half: bool) -> Any:
     if half and A is B and not on_host(A):
         return _squared(A)
-    return _arithmetic("mul", np.multiply, 2)(A, B)
+    return _mul(A, B)
 
 
 @operator("Pow", runs="both")
