@@ -62,7 +62,7 @@ class Register(Stripped):
         row = taps * (sums + per_weight * self.thread_k) + per_input * self.columns(piece)
         steps = ceil_div(len(piece.c), step_c) * piece.taps // (step_r * taps)
         strip = (
-            steps * (step_c * step_r * row + per_carry * sums + per_step) + per_store * sums + 400
+            steps * (step_c * step_r * row + per_carry * sums + per_step) + per_store * sums + 460
         )
         per_core = ceil_div(math.prod(self.grid(piece)), target.cores) * self.invocations
         return strip * (per_core if target.info.kind == "cpu" else max(per_core, 256))
