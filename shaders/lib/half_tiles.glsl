@@ -1,19 +1,11 @@
-// A block's operands as float16 tiles in shared memory, for `coopmat` and `dot`.
+// A block's operands as float16 tiles in shared memory, for matrix units and packed dot products.
 //
-// A tile has a row for each channel or pixel, and a step's indices lie along the row in *vectors*:
-// 16 bytes that hold 8 channels of one tap. The weights are packed as such vectors, with zeros that
-// fill C up to a multiple of 8, and a channels-last x consists of them. So both travel from memory
-// to the multiplication as raw bits. Any other x is gathered into vectors from smaller loads.
-//
-// No load is in a branch. The address of a zero is clamped, and its value is dropped a step later.
+// A tile has a row for each channel or pixel, and a step's indices lie along the row in *vectors* of
+// 16 bytes.
 //
 // The includer defines SKEW_ROWS: a gap of one vector follows every so many rows, which puts the
 // rows that are read together on different banks.
-//
-// Limits: BLOCK_K, BLOCK_P, BLOCK_T and INVOCATIONS are powers of 2, and CHUNK is a multiple of 8.
 
-layout(constant_id = 70) const bool RAGGED_C = false;  // Whether 8 fails to divide C.
-layout(constant_id = 71) const uint MOST_C = 8;        // In a vector. Below 8 only if C is.
 layout(constant_id = 72) const uint LEAST_SHARED = 0;  // Vectors that the includer needs afterwards.
 
 const uint VECTORS = BLOCK_T / 8;  // In a row.
@@ -25,97 +17,3 @@ shared uvec4 tiles[ALL_TILES > LEAST_SHARED ? ALL_TILES : LEAST_SHARED];
 uint row_start(uint row) { return row * VECTORS + row / SKEW_ROWS; }
 uint w_tile(uint stage) { return stage * (W_TILE + X_TILE); }
 uint x_tile(uint stage) { return w_tile(stage) + W_TILE; }
-
-uint padded_length() { return (C + 7) / 8 * 8 * TAPS; }
-
-// Which vector of a tile an invocation moves in its i-th turn, as (row, place in the row).
-// Neighbouring invocations go along whichever are neighbours in memory.
-uvec2 own_vector(uint i, uint rows, bool along_row) {
-    const uint id = gl_LocalInvocationID.x, ahead = i * INVOCATIONS;
-    return along_row ? uvec2(id / VECTORS + ahead / VECTORS, id % VECTORS)
-                     : uvec2(id % rows + ahead % rows, id / rows + ahead / rows);
-}
-
-// A small tile has fewer vectors than there are invocations.
-bool has_vector(uint rows) { return INVOCATIONS <= rows * VECTORS || gl_LocalInvocationID.x < rows * VECTORS; }
-
-// ---- The weights, packed as [group][index / 8][channel][index % 8].
-
-const uint W_LOADS = (BLOCK_K * VECTORS + INVOCATIONS - 1) / INVOCATIONS;
-
-uvec4 fetched_w[W_LOADS];
-bool zeros_w;
-
-void fetch_w(uint first) {
-    const Address step = advance(w, 2 * (gl_WorkGroupID.z * padded_length() + first) * w_stride);
-    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        // Past the last channel, repeat it. Its accumulators are never stored.
-        const uvec2 own = own_vector(i, BLOCK_K, true);
-        const uint k = min(first_k + own.x, K - 1);
-        zeros_w = RAGGED_STEP && first + 8 * own.y >= padded_length();
-        fetched_w[i] = load_at(step, zeros_w ? 0 : 16 * (own.y * w_stride + k), 16);
-    }
-}
-
-void share_w(uint stage) {
-    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        const uvec2 own = own_vector(i, BLOCK_K, true);
-        if (has_vector(BLOCK_K)) tiles[w_tile(stage) + row_start(own.x) + own.y] = zeros_w ? uvec4(0) : fetched_w[i];
-    }
-}
-
-// ---- The patch matrix.
-
-const uint X_LOADS = (BLOCK_P * VECTORS + INVOCATIONS - 1) / INVOCATIONS;
-
-Window windows[X_LOADS];
-uvec4 fetched_x[X_LOADS * 8];  // Each load of a vector, at the place of its first channel.
-uint channels_x[X_LOADS];      // How many of each vector's channels have values.
-
-void locate_windows() {
-    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        // Past the end, repeat the last pixel. Its accumulators are never stored.
-        windows[i] = locate_window(min(first_pixel + own_vector(i, BLOCK_P, X_CHANNELS_LAST).x, pixel_count() - 1));
-    }
-}
-
-void fetch_x(uint first) {
-    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        const uint ahead = 8 * (own_vector(i, BLOCK_P, X_CHANNELS_LAST).y % VECTORS);
-        const Element at = locate_element(windows[i], decode(first, ahead, padded_length()));
-        channels_x[i] = at.is_zero ? 0 : RAGGED_C ? C - channel_of_index(first + ahead) : 8;
-        [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH) {
-            // The channel goes into the base where it can, which is the same for all lanes.
-            const uint channel = x_channel(c) * X_BYTES, bytes = X_VECTOR_WIDTH * X_BYTES;
-            if (RAGGED_C) fetched_x[8 * i + c] = load_at(x, c < channels_x[i] ? at.offset + channel : 0, bytes);
-            else fetched_x[8 * i + c] = load_at(advance(x, channel), at.is_zero ? 0 : at.offset, bytes);
-        }
-    }
-}
-
-// The raw bits of channel c of a vector. In a float16 load, its pair's.
-uint fetched_word(uint i, uint c) {
-    if (c >= MOST_C) return 0;
-    const uint word = fetched_x[8 * i + c - c % X_VECTOR_WIDTH][c % X_VECTOR_WIDTH * X_BYTES / 4];
-    return !RAGGED_C || c < channels_x[i] ? word : 0;
-}
-
-uint fetched_pair(uint i, uint c) {
-    const uvec2 words = uvec2(fetched_word(i, c), fetched_word(i, c + 1));
-    if (!X_HALF) return packFloat2x16(f16vec2(uintBitsToFloat(words)));
-    if (X_VECTOR_WIDTH == 1) return words.x | words.y << 16;
-    return RAGGED_C && c + 1 == channels_x[i] ? words.x & 0xFFFF : words.x;
-}
-
-void share_x(uint stage) {
-    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        uvec4 vector;
-        [[unroll]] for (uint pair = 0; pair < 4; pair++) vector[pair] = fetched_pair(i, 2 * pair);
-        if (!RAGGED_C && channels_x[i] == 0) vector = uvec4(0);
-        const uvec2 own = own_vector(i, BLOCK_P, X_CHANNELS_LAST);
-        if (has_vector(BLOCK_P)) tiles[x_tile(stage) + row_start(own.x) + own.y] = vector;
-    }
-}
-
-void fetch(uint first_index) { fetch_w(first_index), fetch_x(first_index); }
-void share(uint stage) { share_w(stage), share_x(stage); }

@@ -8,21 +8,17 @@
 // then one broadcast, and a weight one vector load.
 
 #include "lane_epilogue.glsl"
+#include "rows.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 40) const bool CHANNELS_FIRST = false;  // Whether the grid's x and y are swapped.
 layout(constant_id = 41) const uint THREAD_K = 4;
-layout(constant_id = 42) const uint THREAD_P = 4;  // At most extent.x.
-layout(constant_id = 43) const uint STEP_S = 1;    // Taps of a row in one step. It divides S.
-layout(constant_id = 44) const uint HEAD = 0;      // A step's first and last columns, which alone
-layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
 layout(constant_id = 46) const uint ACROSS = 1;
 
 const uint BLOCK_K = LANES * ACROSS * THREAD_K;
 
 uvec2 workgroup = CHANNELS_FIRST ? gl_WorkGroupID.yx : gl_WorkGroupID.xy;  // Tiles, channels.
 uint own_k;        // Its first channel within the block, if LANES is 1.
-uvec4 tile;       // Its first pixel.
 uint tile_start;  // The first of its pixels that no other tile has.
 float accumulators[THREAD_K * THREAD_P];
 
@@ -47,45 +43,6 @@ float load_weight(Address rows, uint row, uint j) {
     const uint first = row * BLOCK_K + j * LANES;
     if (LANES == 1 && THREAD_K % 4 == 0) return load_vector(rows, first / 4 * 4, 4, false)[j % 4];
     return load_lanes(rows, first, 1, LAST_LANE, false);
-}
-
-// Tap s of pixel p is in this column of a step. Loads of the same column merge into one.
-int column_of(uint p, uint s) { return int(p) * STRIDE_W + int(s) * DILATION_W; }
-
-bool may_be_outside(int column) {
-    return column < int(HEAD) || column > column_of(THREAD_P - 1, STEP_S - 1) - int(TAIL);
-}
-
-// A row of x as a step reads it.
-struct Row {
-    uint start;
-    int first_column;
-    bool has_values;
-};
-
-Row locate_row(uint first_tap) {
-    const ivec3 at = window_corner(tile.xyz) + tap_shift(first_tap);
-    const bool in_height = has_value(at.y, x_size.y, PADDED_H);
-    const bool in_depth = has_value(at.z, x_size.z, PADDED_D);
-    return Row(x_image(tile.w) + x_place(ivec3(0, source(at).yz)), at.x, in_height && in_depth);
-}
-
-// Where channel first_c + c has its input, or for a padding zero a value nearby, which `masked` drops.
-// The part of the index that is a constant is kept apart, to become an offset in the instruction.
-uint input_index(Row row, uint first_c, uint c, int column) {
-    const bool checked = may_be_outside(column);
-    const uint ahead = X_CHANNELS_LAST || checked ? 0 : column - HEAD;
-    const int at = source(row.first_column + column - int(ahead), x_size.x, checked);
-    const uint index = row.start + x_place(ivec3(at, 0, 0)) + x_channel(X_CHANNELS_LAST ? first_c : first_c + c);
-    return bounded(index) + (X_CHANNELS_LAST ? c : ahead);
-}
-
-float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
-
-float masked(float value, Row row, int column) {
-    const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
-    // Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
-    return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
 }
 
 // All of a channel's loads come before its stores and lie in no branch, so they are in flight together.

@@ -58,7 +58,9 @@ layout(constant_id = 19) const bool Y_CHANNELS_LAST = false;
 layout(constant_id = 20) const bool X_HALF = false;
 layout(constant_id = 21) const bool Y_HALF = false;
 
-const uint TAPS = T * R * S;
+const uint TAPS = T * R * S, X_BYTES = X_HALF ? 2 : 4;
+
+uint pixel_count() { return N * extent.x * extent.y * extent.z; }
 
 // An index into a grid of `size` cells per image, as (column, row, slice, image).
 uvec4 unravel(uint index, uvec3 size) {

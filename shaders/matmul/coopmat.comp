@@ -1,61 +1,27 @@
 #version 460
 // The implicit GEMM on matrix units: float16 operands and float32 accumulators.
 //
-// block.glsl maps workgroups to outputs, and half_tiles.glsl moves the operands. A subgroup
-// multiplies SUBGROUP_K channels by SUBGROUP_P pixels, as MATRIX_K×MATRIX_P×MATRIX_T cooperative
-// matrices. Both tiles have the indices along their rows, so no matrix is transposed as it loads.
+// block.glsl maps workgroups to outputs, multiply_matrices.glsl subgroups, and half_operands.glsl
+// moves the operands.
 //
-// Limits: those of half_tiles.glsl; the matrices divide the slab and BLOCK_T, and the slab divides
-// the subgroup's tile; and the workgroup is made of full subgroups, one for each subgroup tile.
+// Limits: those of the last two; the matrices divide the slab, and the slab the subgroup's tile.
 
 #define HALF
 #define HAS_INT64
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 
-layout(constant_id = 50) const uint SUBGROUP_K = 32;
-layout(constant_id = 51) const uint SUBGROUP_P = 32;
-layout(constant_id = 52) const uint MATRIX_K = 16;
-layout(constant_id = 53) const uint MATRIX_P = 16;
-layout(constant_id = 54) const uint MATRIX_T = 16;
-layout(constant_id = 55) const uint SLAB_K = 16;
-layout(constant_id = 56) const uint SLAB_P = 16;
-layout(constant_id = 57) const uint LANES = 32;  // The subgroup size.
-
-const uint SKEW_ROWS = 1;  // A matrix's rows must be evenly spaced.
-
 #include "subgroup.glsl"
-#include "cooperative.glsl"
 #include "subproblem.glsl"
 #include "epilogue.glsl"
 #include "block.glsl"
-#include "half_tiles.glsl"
+#include "patches.glsl"
+#include "multiply_matrices.glsl"
+#include "half_operands.glsl"
 
-const uint OWN_K = SUBGROUP_K / MATRIX_K, OWN_P = SUBGROUP_P / MATRIX_P;  // A subgroup's matrices.
-
-Accumulator accumulators[OWN_K * OWN_P];
-
-// Where the subgroup's tile starts in the block.
-uint own_k() { return subgroup_index() / (BLOCK_P / SUBGROUP_P) * SUBGROUP_K; }
-uint own_p() { return subgroup_index() % (BLOCK_P / SUBGROUP_P) * SUBGROUP_P; }
-
-void multiply(uint stage) {
-    const uint PITCH = VECTORS + 1;
-    const uint first_w = w_tile(stage) + row_start(own_k()), first_x = x_tile(stage) + row_start(own_p());
-    [[unroll]] for (uint t = 0; t < BLOCK_T; t += MATRIX_T) {
-        MatrixB pixels[OWN_P];
-        [[unroll]] for (uint i = 0; i < OWN_P; i++) {
-            coopMatLoad(pixels[i], tiles, first_x + i * MATRIX_P * PITCH + t / 8, PITCH, COLUMN_MAJOR);
-        }
-        [[unroll]] for (uint j = 0; j < OWN_K; j++) {
-            MatrixA weights;
-            coopMatLoad(weights, tiles, first_w + j * MATRIX_K * PITCH + t / 8, PITCH, ROW_MAJOR);
-            [[unroll]] for (uint i = 0; i < OWN_P; i++) {
-                accumulators[j * OWN_P + i] = coopMatMulAdd(weights, pixels[i], accumulators[j * OWN_P + i]);
-            }
-        }
-    }
-}
+layout(constant_id = 55) const uint SLAB_K = 16;
+layout(constant_id = 56) const uint SLAB_P = 16;
+layout(constant_id = 57) const uint LANES = 32;  // The subgroup size.
 
 // ---- The outputs. Which lane holds which sum is not known, so the accumulators leave through shared
 // memory, a *slab* of matrices at a time. Each subgroup has room of its own where the tiles were,
@@ -117,7 +83,7 @@ void main() {
     locate_block();
     locate_windows();
     locate_outputs();
-    [[unroll]] for (uint i = 0; i < OWN_K * OWN_P; i++) accumulators[i] = ZERO_ACCUMULATOR;
+    clear_accumulators();
     accumulate(padded_length());
 
     [[unroll]] for (uint k = 0; k < SUBGROUP_K; k += SLAB_K) {

@@ -2,53 +2,27 @@
 // The implicit GEMM for float16 on devices that have packed dot products: one instruction does two
 // float16 products and adds them to a float32 sum.
 //
-// block.glsl maps workgroups to outputs, quads.glsl invocations, and half_tiles.glsl moves the
-// operands.
+// block.glsl maps workgroups to outputs, quads.glsl invocations, and half_operands.glsl moves
+// the operands.
 //
-// Limits: those of half_tiles.glsl, and each tile divides the one above it.
+// Limits: those of half_operands.glsl, and each tile divides the one above it.
 
 #define HALF
 #define HAS_INT64
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 
-const uint SKEW_ROWS = 4;  // Neighbouring lanes read neighbouring quads of rows.
-
 #include "packed_dot.glsl"
 #include "subproblem.glsl"
 #include "epilogue.glsl"
 #include "block.glsl"
+#include "patches.glsl"
 #include "quads.glsl"
-#include "half_tiles.glsl"
+#include "quad_epilogue.glsl"
+#include "multiply_dots.glsl"
+#include "half_operands.glsl"
 
 uint pixel_of(uint quad, uint i) { return 4 * quad + i; }
-
-uvec4 read_vector(uint tile, uint quad, uint i, uint vector) {
-    return tiles[tile + quad * row_start(4) + i * VECTORS + vector];
-}
-
-float add_products(uvec4 a, uvec4 b, float sum) {
-    [[unroll]] for (uint pair = 0; pair < 4; pair++) {
-        sum = packed_dot(unpackFloat2x16(a[pair]), unpackFloat2x16(b[pair]), sum);
-    }
-    return sum;
-}
-
-void multiply(uint stage) {
-    [[unroll]] for (uint vector = 0; vector < VECTORS; vector++) {
-        uvec4 pixels[THREAD_P];
-        [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-            pixels[p] = read_vector(x_tile(stage), p_quad(p / 4), p % 4, vector);
-        }
-        [[unroll]] for (uint k = 0; k < THREAD_K; k++) {
-            const uvec4 weights = read_vector(w_tile(stage), k_quad(k / 4), k % 4, vector);
-            [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-                const uint quads = k / 4 * OWN_P + p / 4;
-                accumulators[quads][k % 4][p % 4] = add_products(weights, pixels[p], accumulators[quads][k % 4][p % 4]);
-            }
-        }
-    }
-}
 
 void main() {
     locate_block();

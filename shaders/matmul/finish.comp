@@ -18,7 +18,7 @@ layout(constant_id = 41) const uint ACROSS = 1;
 
 void main() {
     const uint k = gl_WorkGroupID.y * ACROSS + gl_GlobalInvocationID.x % ACROSS;
-    if (gl_GlobalInvocationID.x / ACROSS >= N * extent.x * extent.y * extent.z || k >= K) return;
+    if (gl_GlobalInvocationID.x / ACROSS >= pixel_count() || k >= K) return;
     const uvec4 pixel = unravel(gl_GlobalInvocationID.x / ACROSS, extent);
     const uint first = x_image(pixel.w) + x_place(window_corner(pixel.xyz));
 

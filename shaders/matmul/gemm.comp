@@ -17,9 +17,11 @@
 #include "subproblem.glsl"
 #include "epilogue.glsl"
 #include "block.glsl"
+#include "patches.glsl"
 #include "quads.glsl"
+#include "quad_epilogue.glsl"
+#include "multiply_floats.glsl"
 
-layout(constant_id = 60) const uint UNROLL = 16;  // Reduction indices multiplied in one stretch of code.
 layout(constant_id = 61) const uint PAD = 0;      // Quads that put each team on banks of its own.
 layout(constant_id = 62) const uint SHUFFLE_LANES = 0;  // The subgroup size, to decode by shuffle.
 
@@ -134,28 +136,8 @@ void share_w(uint stage) {
 void fetch(uint first_index) { fetch_w(first_index), fetch_x(first_index); }
 void share(uint stage) { share_w(stage), share_x(stage); }
 
-void multiply_index(uint stage, uint t) {
-    vec4 pixels[OWN_P];
-    [[unroll]] for (uint i = 0; i < OWN_P; i++) pixels[i] = tile_x[x_row(stage, t) + p_quad(i)];
-    [[unroll]] for (uint j = 0; j < OWN_K; j++) {
-        const vec4 weights = tile_w[stage * W_TILE + t * K_QUADS + k_quad(j)];
-        [[unroll]] for (uint i = 0; i < OWN_P; i++) {
-            [[unroll]] for (uint k = 0; k < 4; k++) {
-                accumulators[j * OWN_P + i][k] = fma(vec4(weights[k]), pixels[i], accumulators[j * OWN_P + i][k]);
-            }
-        }
-    }
-}
-
-void multiply(uint stage) {
-    if (UNROLL == BLOCK_T) {
-        [[unroll]] for (uint t = 0; t < UNROLL; t++) multiply_index(stage, t);
-    } else {
-        [[dont_unroll]] for (uint first = 0; first < BLOCK_T; first += UNROLL) {
-            [[unroll]] for (uint t = 0; t < UNROLL; t++) multiply_index(stage, first + t);
-        }
-    }
-}
+vec4 read_w(uint stage, uint t, uint quad) { return tile_w[stage * W_TILE + t * K_QUADS + quad]; }
+vec4 read_x(uint stage, uint t, uint quad) { return tile_x[x_row(stage, t) + quad]; }
 
 void main() {
     locate_block();

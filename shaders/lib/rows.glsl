@@ -1,0 +1,47 @@
+// The inputs that THREAD_P neighbouring pixels read, a row of x at a time.
+
+layout(constant_id = 42) const uint THREAD_P = 4;  // At most extent.x.
+layout(constant_id = 43) const uint STEP_S = 1;    // Taps of a row in one step. It divides S.
+layout(constant_id = 44) const uint HEAD = 0;      // A step's first and last columns, which alone
+layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
+
+uvec4 tile;  // The first of those pixels.
+
+// Tap s of pixel p is in this column of a step. Loads of the same column merge into one.
+int column_of(uint p, uint s) { return int(p) * STRIDE_W + int(s) * DILATION_W; }
+
+bool may_be_outside(int column) {
+    return column < int(HEAD) || column > column_of(THREAD_P - 1, STEP_S - 1) - int(TAIL);
+}
+
+// A row of x as a step reads it.
+struct Row {
+    uint start;
+    int first_column;
+    bool has_values;
+};
+
+Row locate_row(uint first_tap) {
+    const ivec3 at = window_corner(tile.xyz) + tap_shift(first_tap);
+    const bool in_height = has_value(at.y, x_size.y, PADDED_H);
+    const bool in_depth = has_value(at.z, x_size.z, PADDED_D);
+    return Row(x_image(tile.w) + x_place(ivec3(0, source(at).yz)), at.x, in_height && in_depth);
+}
+
+// Where channel first_c + c has its input, or for a padding zero a value nearby, which `masked` drops.
+// The part of the index that is a constant is kept apart, to become an offset in the instruction.
+uint input_index(Row row, uint first_c, uint c, int column) {
+    const bool checked = may_be_outside(column);
+    const uint ahead = X_CHANNELS_LAST || checked ? 0 : column - HEAD;
+    const int at = source(row.first_column + column - int(ahead), x_size.x, checked);
+    const uint index = row.start + x_place(ivec3(at, 0, 0)) + x_channel(X_CHANNELS_LAST ? first_c : first_c + c);
+    return bounded(index) + (X_CHANNELS_LAST ? c : ahead);
+}
+
+float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
+
+float masked(float value, Row row, int column) {
+    const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
+    // Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
+    return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
+}
