@@ -28,6 +28,7 @@ layout(constant_id = 41) const uint M = 4;
 layout(constant_id = 42) const bool CHANNELS_FIRST = false;  // Whether the grid's x and y are swapped.
 layout(constant_id = 43) const uint ACROSS = 1;
 layout(constant_id = 45) const bool TILES_FIRST = false;
+layout(constant_id = 44) const bool TRANSPOSED = false;  // Whether w is [c][k], and its taps are flipped.
 layout(constant_id = 46) const float SCALE = 1;  // Of the weights or the inputs: a power of 2.
 
 const uint SIDE = M + 2;
@@ -98,7 +99,8 @@ uint channel_step() { return TILES_FIRST ? 1 : w_stride; }
 void transform_weights() {
     const uint filter_index = gl_WorkGroupID.y * C + gl_GlobalInvocationID.x;
     if (gl_GlobalInvocationID.x >= C) return;
-    FOR_SQUARE(3) tile[i][j] = load(w, 9 * filter_index + 3 * i + j, X_HALF);
+    const uint first = 9 * (TRANSPOSED ? gl_GlobalInvocationID.x * K + gl_WorkGroupID.y : filter_index);
+    FOR_SQUARE(3) tile[i][j] = load(w, first + (TRANSPOSED ? 8 - 3 * i - j : 3 * i + j), X_HALF);
     transform();
     FOR_SQUARE(SIDE) store(y, (i * SIDE + j) * K * C + filter_index, SCALE * tile[i][j], false);
 }

@@ -29,7 +29,7 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
     if kind == "depthwise":
         groups, c, k = pick(2, 5, 8, 19), 1, pick(1, 1, 2, 3)
     if kind == "winograd":
-        rank, flipped, groups, taps, stride, dilation = 2, False, 1, (3, 3), (1, 1), (1, 1)
+        rank, groups, taps, stride, dilation = 2, 1, (3, 3), (1, 1), (1, 1)
     reach = [d * (n - 1) + 1 for d, n in zip(dilation, taps, strict=True)]
     image = [r + pick(0, 1, 2, 3, 7, 11 if rank < 3 else 2) for r in reach]
     most = [

@@ -41,6 +41,7 @@ class Transformed:
     side: int
     scale: float
     plain_size: int
+    transposed: bool
     then: Rearrangement
 
     def __str__(self) -> str:
@@ -56,7 +57,7 @@ class Transformed:
         unused = phases.whole(Problem(batch=1, c=c, k=k, image=(1, 1, 1), output=(1, 1, 1)))
         constants = unused.constants() | unused.ending(1)[0]
         constants |= {"LANES": 1, "ACROSS": 1, "RAGGED_K": False, "TILES_FIRST": False}
-        constants |= {"CHANNELS_FIRST": False}
+        constants |= {"CHANNELS_FIRST": False, "TRANSPOSED": self.transposed}
         constants |= {"STAGE": enums.TRANSFORM["of_weights"], "M": self.side, "SCALE": self.scale}
         dispatch = Dispatch(
             shader=shader("winograd"),
@@ -100,7 +101,7 @@ class Winograd(Config):
     def packing(self, problem: Problem) -> Packing:
         product = self._product(problem, 1)
         then = Rearrangement.of(product, self.multiply.layout(product), "transformed")
-        return Transformed(self.side, self._scale, problem.w_size, then)
+        return Transformed(self.side, self._scale, problem.w_size, problem.transposed, then)
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
         def workspace(band: Subproblem) -> int:
@@ -166,6 +167,7 @@ class Winograd(Config):
             "ACROSS": across,
             "RAGGED_K": channels % across != 0,
             "CHANNELS_FIRST": self.lanes > 1,
+            "TRANSPOSED": False,
         }
         x, y, _ = self._grid(band, image, channels)
         return Dispatch(
@@ -195,12 +197,8 @@ class Winograd(Config):
 
 def refusal(problem: Problem, target: Target) -> str | None:
     window = (problem.filter, problem.stride, problem.dilation, problem.image[0], problem.output[0])
-    if (
-        window != ((1, 3, 3), (1, 1, 1), (1, 1, 1), 1, 1)
-        or problem.groups > 1
-        or problem.transposed
-    ):
-        return "it takes only a forward 2D 3×3 filter, with stride, dilation and groups of 1"
+    if window != ((1, 3, 3), (1, 1, 1), (1, 1, 1), 1, 1) or problem.groups > 1:
+        return "it takes only a 2D 3×3 filter, with stride, dilation and groups of 1"
     if not (0 < problem.c <= _MAX_CHANNELS and problem.k <= _MAX_CHANNELS):
         return f"it takes from 1 to {_MAX_CHANNELS} input and output channels"
     if 4 * max(problem.x_count, problem.y_count) > SPAN_LIMIT * problem.batch:
