@@ -1,5 +1,6 @@
 """Fast, correct convolution on any Vulkan device. docs/api.md lists all that is public."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
@@ -8,6 +9,7 @@ from vkconv.core.context import Device, device, devices
 from vkconv.core.loading import load_weights
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, pack
+from vkconv.functional import grad
 from vkconv.functional import operators as _operators  # noqa: F401 (it gives tensors their operators)
 from vkconv.functional.conv import (
     conv1d,
@@ -78,6 +80,8 @@ from vkrt import (
 
 __version__ = "0.1.0"
 
+_sys.modules["vkconv.grad"] = grad  # As with `os.path`, it can be imported by that name.
+
 __all__ = [
     "Device",
     "DeviceInfo",
@@ -114,6 +118,7 @@ __all__ = [
     "equal",
     "exp",
     "gelu",
+    "grad",
     "group_norm",
     "hardsigmoid",
     "hardswish",

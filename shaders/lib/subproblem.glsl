@@ -68,6 +68,22 @@ uvec4 unravel(uint index, uvec3 size) {
     return uvec4(index - row * size.x, row - slice * size.y, VOLUME ? slice - image * size.z : 0, image);
 }
 
+// The axis of such a cell that follows another.
+uint axis_after(uint axis) { return VOLUME || axis == 0 ? axis + 1 : 3; }
+
+// Adds another such index to a cell, with no division. Returns the axes that carried.
+bvec3 move_on(inout uvec4 cell, uvec4 ahead, uvec3 size) {
+    bvec3 carries = bvec3(false);
+    cell += ahead;
+    [[unroll]] for (uint axis = 0; axis < (VOLUME ? 3 : 2); axis++) {
+        carries[axis] = cell[axis] >= size[axis];
+        cell[axis] -= carries[axis] ? size[axis] : 0;
+        cell[axis_after(axis)] += uint(carries[axis]);
+    }
+    if (!VOLUME) cell.z = 0;
+    return carries;
+}
+
 // Where in x the window of an output starts.
 ivec3 window_corner(uvec3 position) {
     return origin + ivec3(position) * ivec3(STRIDE_W, STRIDE_H, STRIDE_D);

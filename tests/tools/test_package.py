@@ -34,7 +34,7 @@ def test_the_packages_root_holds_only_its_public_names():
 
 def test_a_changed_include_makes_its_shaders_stale(tmp_path):
     copy = shutil.copytree(ROOT / "shaders", tmp_path / "shaders")
-    with (copy / "lib/block.glsl").open("a") as source:
+    with (copy / "lib/patches.glsl").open("a") as source:
         source.write("\n")
     stale = {target.source.stem for target in build_shaders.stale(copy)}
     assert stale == {"gemm", "coopmat", "dot"}

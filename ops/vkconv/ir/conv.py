@@ -52,10 +52,14 @@ class Conv(Contraction):
         """The input and output channels of a group."""
         return (w[0] // self.groups, w[1]) if self.transposed else (w[1], w[0] // self.groups)
 
+    def reach(self, w: Shape) -> list[int]:
+        """On each axis, from the filter's first tap to its last."""
+        return [step * (taps - 1) + 1 for step, taps in zip(self.dilation, w[2:], strict=True)]
+
     def pads(self, x: Shape, w: Shape) -> Pads:
         if self.padding != "same":
             return self.padding
-        axes = zip(self.image(x), self._reach(w), self.stride, strict=True)
+        axes = zip(self.image(x), self.reach(w), self.stride, strict=True)
         totals = [max(0, (n - 1) // stride * stride + reach - n) for n, reach, stride in axes]
         return tuple([(total // 2, total - total // 2) for total in totals])
 
@@ -124,14 +128,11 @@ class Conv(Contraction):
         if axis not in (spatial := self._spatial(shapes)):
             return None
         x, w, at = shapes["x"], shapes["w"], spatial.index(axis)
-        sizes = x[axis], shapes["y"][axis], self._reach(w)[at], self.stride[at]
+        sizes = x[axis], shapes["y"][axis], self.reach(w)[at], self.stride[at]
         return Window(*sizes, *self.pads(x, w)[at], self.transposed, self.padding_mode == "reflect")
 
-    def _reach(self, w: Shape) -> list[int]:
-        return [step * (taps - 1) + 1 for step, taps in zip(self.dilation, w[2:], strict=True)]
-
     def _forward_output(self, x: Shape, w: Shape) -> list[int]:
-        reach, pads = self._reach(w), self.pads(x, w)
+        reach, pads = self.reach(w), self.pads(x, w)
         if fault := self.padding_fault(x, pads):
             raise ValueError(fault)
         full = [n + before + after for n, (before, after) in zip(self.image(x), pads, strict=True)]
@@ -145,7 +146,7 @@ class Conv(Contraction):
         return output
 
     def _transposed_output(self, x: Shape, w: Shape) -> list[int]:
-        axes = zip(self.image(x), self.stride, self._reach(w), self.output_padding, strict=True)
+        axes = zip(self.image(x), self.stride, self.reach(w), self.output_padding, strict=True)
         full = [(n - 1) * stride + reach + extra for n, stride, reach, extra in axes]
         output = [n - sum(pair) for n, pair in zip(full, self.pads(x, w), strict=True)]
         if min(output) < 1:

@@ -25,7 +25,9 @@ class Packed(NamedTuple):
 
 
 class Builder:
-    def __init__(self, target: Target, attempt: int = 0) -> None:
+    def __init__(self, target: Target, attempt: int = 0, workspaces: str = "workspace") -> None:
+        """A schedule that will be added to another's needs another name for its `workspaces`."""
+        self._workspaces = workspaces
         self.target, self.info = target, target.info
         self.attempt = attempt
         """How many of a kernel's best configs the driver has refused to build."""
@@ -40,7 +42,7 @@ class Builder:
 
     def reserve(self, nbytes: int) -> str:
         """The name of a new workspace."""
-        name = f"workspace {len(self.schedule.workspaces)}"
+        name = f"{self._workspaces} {len(self.schedule.workspaces)}"
         self.schedule.workspaces[name] = nbytes
         return name
 

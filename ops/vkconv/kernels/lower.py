@@ -8,6 +8,7 @@ from vkconv.core.dtypes import FLOAT16
 from vkconv.ir import (
     conv,
     elementwise,
+    gradient,
     index,
     matmul,
     movement,
@@ -24,6 +25,7 @@ from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies
 from vkconv.kernels.elementwise import dequantize
 from vkconv.kernels.elementwise import lower as chains
+from vkconv.kernels.gradient import lower as gradients
 from vkconv.kernels.index import gather, scatter, top_k
 from vkconv.kernels.matmul import lower as matmuls
 from vkconv.kernels.matmul.problem import Problem
@@ -37,6 +39,7 @@ from vkconv.kernels.schedule import Schedule
 
 _KERNELS: dict[type, Callable[[Builder, Any, Mapping[str, View]], str | convs.Choice]] = {
     conv.Conv: convs.lower,
+    gradient.WeightGradient: gradients.lower,
     matmul.Matmul: matmuls.lower,
     elementwise.Elementwise: chains.lower,
     reduce.Reduce: reductions.lower,

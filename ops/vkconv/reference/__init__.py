@@ -77,6 +77,43 @@ def conv(
     return activate(y if residual is None else y + np.asarray(residual, np.float64), activation)
 
 
+def gradients(
+    x: ArrayLike,
+    weight: ArrayLike,
+    grad_output: ArrayLike,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    channels_last: bool = False,
+) -> tuple[Array, Array]:
+    """Those of a convolution's input and weight. Each tap joins two sets of places: all of one
+    tensor, the *narrow* one, and a window of the *wide* one with its padding.
+    """
+    x, w, dy = (np.asarray(each, np.float64) for each in (x, weight, grad_output))
+    x, dy = (np.moveaxis(each, -1, 1) if channels_last else each for each in (x, dy))
+    narrow, wide = (x, dy) if transposed else (dy, x)
+    rank, size, image = w.ndim - 2, narrow.shape[2:], wide.shape[2:]
+    stride, dilation = np.broadcast_to(stride, rank), np.broadcast_to(dilation, rank)
+    pads = _pads(padding, np.array(image), dilation * (np.array(w.shape[2:]) - 1) + 1, stride)
+    wide = np.pad(wide, [(0, 0), (0, 0), *pads])
+
+    dw = np.empty_like(w)
+    rows = narrow.reshape(len(x), groups, len(w) // groups, math.prod(size))
+    for tap in np.ndindex(w.shape[2:]):
+        seen = wide[_window(tap, size, stride, dilation)]
+        seen = seen.reshape(len(x), groups, w.shape[1], math.prod(size))
+        dw[(..., *tap)] = (rows @ seen.mT).sum(0).reshape(w.shape[:2])
+    if transposed:
+        dx = _gather(wide, w, size, stride, dilation, groups)
+    else:
+        dx = _scatter(narrow, w, wide.shape[2:], stride, dilation, groups)
+        dx = dx[:, :, *(slice(a, a + n) for (a, _), n in zip(pads, image, strict=True))]
+    return np.moveaxis(dx, 1, -1) if channels_last else dx, dw
+
+
 def activate(v: Array, activation: str | tuple[str, float] | None) -> Array:
     if isinstance(activation, tuple):
         return np.where(v < 0, activation[1] * v, v)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from vkconv.core.dtypes import FLOAT16
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COPY, Elementwise
+from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Movement, Reshape, Slice, Transpose
@@ -79,6 +80,9 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
             wish(x, _of_conv(node, x, target) if isinstance(op, Conv) else _of_matmul(node, x))
             if "residual" in node.inputs:
                 wish(node.inputs["residual"], own)
+        elif isinstance(op, WeightGradient):
+            for value in node.inputs.values():
+                wish(value, _of_conv(node, value, target))
         elif isinstance(op, Movement):
             wish(node.inputs["x"], _through(op, node.inputs["x"], y, own))
         elif own and not isinstance(op, Reduce):
@@ -99,10 +103,11 @@ def _built_on_arguments(graph: Graph, nodes: list[Node]) -> set[Value]:
 
 
 def _of_conv(node: Node, value: Value, target: Target) -> Wish:
-    """For its x or its y."""
-    op, rank = node.op, len(value.shape)
+    """For an image that a convolution or its weight gradient reads or writes."""
+    op, other = (node.op.conv, "dy") if isinstance(node.op, WeightGradient) else (node.op, "w")
     assert isinstance(op, Conv)
-    axis, dtypes = op.channel_axis(rank), (node.inputs["x"].dtype, node.inputs["w"].dtype)
+    rank = len(value.shape)
+    axis, dtypes = op.channel_axis(rank), (node.inputs["x"].dtype, node.inputs[other].dtype)
     weight = _WEIGHTS[gain(op, value.shape[axis], dtypes, target)]
     return Wish(weight, innermost(axis, rank) if weight else c_order(rank))
 
@@ -129,6 +134,8 @@ def _order(node: Node, wish: Wish | None, target: Target) -> Order:
     op, y, rank = node.op, node.y, len(node.y.shape)
     if isinstance(op, Conv):
         return _order_of_conv(node, op, wish, target)
+    if isinstance(op, WeightGradient):
+        return c_order(rank)
     if isinstance(op, Matmul):
         thin = op.is_thin(node.inputs["x"].shape, node.inputs["w"].shape)
         return wish.order if wish and wish.weight >= _LIKED and not thin else c_order(rank)

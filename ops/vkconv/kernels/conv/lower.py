@@ -1,7 +1,7 @@
 """A convolution on strided operands as a `Problem`, and that as dispatches."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from vkconv.core.dtypes import Shape
@@ -56,7 +56,7 @@ def layout_of(view: View, *channels_last: bool) -> Layout | None:
 def lower(builder: Builder, op: Conv, views: Mapping[str, View]) -> Choice | str:
     if op.quantization:
         return _quantized(builder, op, views)
-    images = {role: _channels_first(op, views[role]) for role in _IMAGES if role in views}
+    images = {role: channels_first(op, views[role]) for role in _IMAGES if role in views}
     return convolve(builder, op, {**views, **images, "w": builder.dense(views["w"])})
 
 
@@ -66,20 +66,19 @@ def convolve(
     """x, y and the residual are (N, C, ...), whatever `op.channels_last` says."""
     given, either = dict(views), (op.channels_last, not op.channels_last)
     given |= {role: builder.dense(given[role]) for role in ("bias", "scale") if role in given}
-    layouts = {"x": _readable(builder, given, "x", *either)}
+    layouts = {"x": readable(builder, given, "x", *either)}
     y = given["y"]
     own = layout_of(y, *either)
     layouts["y"] = own or Layout(y.strides[1] == 1)
     if "residual" in given:
-        layouts["residual"] = _readable(builder, given, "residual", layouts["y"].channels_last)
+        layouts["residual"] = readable(builder, given, "residual", layouts["y"].channels_last)
     with builder.writing(y, layouts["y"].order(len(y.shape)), direct=own is not None) as result:
         given["y"] = result
         problem = problem_of(op, given, layouts, w_strides)
-        attempts = _attempts(builder, problem, op.algorithm)
-        for _ in range(builder.attempt):
-            next(attempts)
-        config, work = next(attempts)
-        (given["w"],) = builder.pack(config.packing(problem), given["w"], scale=given.get("scale"))
+        config, work = chosen(builder, problem, op.algorithm)
+        packing = config.packing(problem)
+        assert packing is not None
+        (given["w"],) = builder.pack(packing, given["w"], scale=given.get("scale"))
         builder.add(work.on(**given))
     return Choice(problem, config)
 
@@ -134,22 +133,22 @@ def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
     )
 
 
-def _attempts(
-    builder: Builder, problem: Problem, algorithm: str
-) -> Iterator[tuple[Config, Schedule]]:
-    """The configs that can be scheduled, the best first. After the last, it raises."""
-    refusal = "no config fits this device"
+def chosen(builder: Builder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:
+    """The best config that can be scheduled, and that the driver has not refused."""
+    refusal, refused = "no config fits this device", builder.attempt
     for config in select(problem, builder.target, algorithm):
         try:
             work = schedule(problem, config, builder.info)
         except UnsupportedError as error:
             refusal = str(error)
-        else:
-            yield config, work
+            continue
+        if not refused:
+            return config, work
+        refused -= 1
     raise UnsupportedError(refusal)
 
 
-def _readable(builder: Builder, views: dict[str, View], role: str, *channels_last: bool) -> Layout:
+def readable(builder: Builder, views: dict[str, View], role: str, *channels_last: bool) -> Layout:
     """An operand's layout. If it has none of these, a copy that does takes its place."""
     view = views[role]
     if layout := layout_of(view, *channels_last):
@@ -160,7 +159,7 @@ def _readable(builder: Builder, views: dict[str, View], role: str, *channels_las
     return layout
 
 
-def _channels_first(op: Conv, view: View) -> View:
+def channels_first(op: Conv, view: View) -> View:
     if len(view.shape) == op.rank + 1:
         view = view.expanded((1, *view.shape))
     return view.transposed((0, op.rank + 1, *range(1, op.rank + 1))) if op.channels_last else view

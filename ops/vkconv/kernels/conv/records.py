@@ -79,12 +79,13 @@ def _shader_hash() -> str:
 
 
 def _record(info: DeviceInfo, problem: Problem) -> dict[str, Any]:
+    fields = [name for name in RANKED_BY if name != "gradient" or problem.gradient]
     return {
         "version": VERSION,
         "device": info.name,
         "driver": info.driver,
         "shaders": _shader_hash(),
-        "problem": {name: getattr(problem, name) for name in RANKED_BY},
+        "problem": {name: getattr(problem, name) for name in fields},
     }
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from vkconv.kernels.conv import depthwise, im2col, winograd
 from vkconv.kernels.conv.size_class import size_class
+from vkconv.kernels.gradient import choice as gradients
 from vkconv.kernels.matmul import coopmat, direct, gemm, register, split_k
 from vkconv.kernels.matmul.base import Config, Kernel, ranked
 from vkconv.kernels.matmul.problem import Problem
@@ -39,7 +40,7 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
         yield from _depthwise(problem, target)
         yield from direct.configs(problem, target)
         return
-    if algorithm != "auto" and (reason := KERNELS[algorithm].refusal(problem, target)):
+    if algorithm != "auto" and (reason := _refusal(problem, target, algorithm)):
         raise InapplicableError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
     if algorithm == "winograd":
         problem = problem._replace(may_round=problem.takes_float16)
@@ -48,11 +49,20 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
             if str(config) == tuned and algorithm in ("auto", config.algorithm):
                 yield config
     if algorithm != "auto":
-        yield from KERNELS[algorithm].configs(problem, target)
+        yield from _kernels(problem)[algorithm].configs(problem, target)
         return
     if (usual := _choice(size_class(problem), target)).takes(problem):
         yield usual
     yield from (config for config in _by_policy(problem, target) if config != usual)
+
+
+def _kernels(problem: Problem) -> dict[str, Kernel]:
+    return gradients.KERNELS if problem.gradient else KERNELS
+
+
+def _refusal(problem: Problem, target: Target, algorithm: str) -> str | None:
+    kernel = _kernels(problem).get(algorithm)
+    return kernel.refusal(problem, target) if kernel else "it has no weight gradient"
 
 
 @functools.lru_cache(4096)
@@ -68,7 +78,7 @@ def search_space(problem: Problem, target: Target) -> list[list[Config]]:
         flipped = replace(switches, **{side: getattr(switches, side) | {"collectives"}})
         targets.append(replace(target, switches=flipped))
     space = []
-    for kernel in (*KERNELS.values(), split_k):
+    for kernel in (*_kernels(problem).values(), *[split_k] * (not problem.gradient)):
         if kernel is not im2col and kernel.refusal(problem, target) is None:
             pairs = itertools.zip_longest(*(kernel.configs(problem, each) for each in targets))
             space.append(list(dict.fromkeys(config for pair in pairs for config in pair if config)))
@@ -77,12 +87,18 @@ def search_space(problem: Problem, target: Target) -> list[list[Config]]:
 
 def policy_space(problem: Problem, target: Target) -> Iterator[Config]:
     """The configs among which `auto` chooses, for this problem and for those of other sizes."""
+    if problem.gradient:
+        yield from gradients.configs(problem, target)
+        return
     yield from _depthwise(problem, target)
     yield from direct.configs(problem, target)
     yield from itertools.chain(*_rivals(problem, target))
 
 
 def _by_policy(problem: Problem, target: Target) -> Iterator[Config]:
+    if problem.gradient:
+        yield from gradients.configs(problem, target)
+        return
     yield from _depthwise(problem, target)
     plain = direct.configs(problem, target)
     best = (configs[0] for configs in _rivals(problem, target) if configs)

@@ -40,8 +40,8 @@ class Config(ABC):
         """Estimated time, as the multiply-adds that one core could do in it."""
 
     @abstractmethod
-    def packing(self, problem: Problem) -> Packing:
-        """How it wants the weights."""
+    def packing(self, problem: Problem) -> Packing | None:
+        """How it wants the weights, if it reads them."""
 
     @abstractmethod
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:

@@ -88,9 +88,8 @@ class Blocked(Direct):
     def _stepped_length(self, subproblem: Subproblem) -> int:
         return round_up(round_up(len(subproblem.c), self.vector) * subproblem.taps, self.block_t)
 
-    def _constants(
-        self, subproblem: Subproblem, layout: Layout, x_vector_width: int
-    ) -> dict[str, float]:
+    def multiplying_constants(self) -> dict[str, float]:
+        """Those of the main loop and its products, which a weight gradient has too."""
         return {
             "BLOCK_K": self.block_k,
             "BLOCK_P": self.block_p,
@@ -100,6 +99,12 @@ class Blocked(Direct):
             "STAGES": self.stages,
             "INVOCATIONS": self.invocations,
             "ONE_ADDRESS": self.one_address,
+        }
+
+    def _constants(
+        self, subproblem: Subproblem, layout: Layout, x_vector_width: int
+    ) -> dict[str, float]:
+        return self.multiplying_constants() | {
             "CHUNK": layout.chunk,
             "X_VECTOR_WIDTH": x_vector_width,
             "RAGGED_STEP": layout.reduction_length(subproblem) % self.block_t != 0,

@@ -50,10 +50,13 @@ class Coopmat(HalfTiled):
         vectors = max(self.tile_vectors, self._slab_vectors(problem.y_channels_last))
         return VECTOR_BYTES * vectors + 4 * self.block_p
 
+    def multiplying_constants(self) -> dict[str, float]:
+        own = zip(("MATRIX_K", "MATRIX_P", "MATRIX_T"), self.matrix, strict=True)
+        return super().multiplying_constants() | dict(own)
+
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
         last = subproblem.y.channels_last
         constants = self._tile_constants(subproblem, layout, least=self._slab_vectors(last))
-        constants |= dict(zip(("MATRIX_K", "MATRIX_P", "MATRIX_T"), self.matrix, strict=True))
         constants |= dict(zip(("SLAB_K", "SLAB_P"), self._slab(last), strict=True))
         return self._dispatch(
             subproblem,

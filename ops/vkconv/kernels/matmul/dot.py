@@ -32,7 +32,7 @@ class Dot(quads.InQuads, HalfTiled):
             subproblem,
             layout,
             shader("dot"),
-            self._tile_constants(subproblem, layout) | self._quad_constants(),
+            self._tile_constants(subproblem, layout),
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
             w_stride=layout.block,

@@ -48,13 +48,14 @@ class Gemm(quads.InQuads):
         tiles = 4 * self.block_t * (self.block_k + self.block_p)
         return self.stages * (tiles + 16 * self._teams * self._pad(problem.x_channels_last))
 
+    def multiplying_constants(self) -> dict[str, float]:
+        return super().multiplying_constants() | {"UNROLL": self.unroll}
+
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
         x_vector_width, y_vector_width = self._vector_widths(subproblem, layout)
         shuffle = self.collectives and subproblem.taps > 1  # A 1×1 filter has nothing to decode.
         half = self.float16 and 2 in (subproblem.x.itemsize, subproblem.y.itemsize)
-        constants = self._constants(subproblem, layout, x_vector_width) | self._quad_constants()
-        constants |= {
-            "UNROLL": self.unroll,
+        constants = self._constants(subproblem, layout, x_vector_width) | {
             "PAD": self._pad(subproblem.x.channels_last),
             "SHUFFLE_LANES": self.subgroup_size if shuffle else 0,
         }

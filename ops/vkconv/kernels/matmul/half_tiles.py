@@ -1,4 +1,4 @@
-"""What `coopmat` and `dot` share: the host's side of half_tiles.glsl."""
+"""What `coopmat` and `dot` share: the host's side of half_operands.glsl."""
 
 import math
 from dataclasses import dataclass

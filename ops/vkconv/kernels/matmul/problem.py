@@ -43,6 +43,8 @@ class Problem(NamedTuple):
     """Bytes per element."""
     may_round: bool = False
     """Whether float32 operands may be rounded to float16."""
+    gradient: bool = False
+    """Whether it is the gradient of the weights that is wanted. y then has that of the outputs."""
     epilogue: Epilogue = Epilogue()
     x_slice: Slice = Slice()
     y_slice: Slice = Slice()
@@ -78,6 +80,10 @@ class Problem(NamedTuple):
     @property
     def y_count(self) -> int:
         return self.pixels * self.groups * self.k
+
+    @property
+    def w_count(self) -> int:
+        return self.groups * self.k * self.c * self.taps
 
     @property
     def takes_float16(self) -> bool:

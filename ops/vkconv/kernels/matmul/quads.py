@@ -18,8 +18,9 @@ class InQuads(Blocked):
     def tiles(self) -> str:
         return f"{super().tiles}/{self.thread_k}x{self.thread_p}"
 
-    def _quad_constants(self) -> dict[str, float]:
-        return {"THREAD_K": self.thread_k, "THREAD_P": self.thread_p}
+    def multiplying_constants(self) -> dict[str, float]:
+        own = {"THREAD_K": self.thread_k, "THREAD_P": self.thread_p}
+        return {**super().multiplying_constants(), **own}
 
 
 def fields(tile: Tile, target: Target, must_pin: bool = False) -> dict[str, Any]:

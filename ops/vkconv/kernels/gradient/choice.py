@@ -1,0 +1,28 @@
+"""Which of the gradient kernels suits a problem."""
+
+from vkconv.kernels.gradient.blocked import CoopmatKernel, GemmKernel
+from vkconv.kernels.gradient.register import RegisterKernel
+from vkconv.kernels.matmul.base import Config, Kernel
+from vkconv.kernels.matmul.problem import Problem
+from vkconv.kernels.policy import Target
+
+KERNELS: dict[str, Kernel] = {
+    "gemm": GemmKernel(),
+    "register": RegisterKernel(depthwise=False),
+    "depthwise": RegisterKernel(depthwise=True),
+    "coopmat": CoopmatKernel(),
+}
+
+
+def configs(problem: Problem, target: Target) -> list[Config]:
+    """Those of the best kernel, and then those of the others to fall back on."""
+    columns, policy = problem.c * problem.taps, target.policy
+    is_thin = problem.k <= 4 or (problem.groups > 1 and problem.k * columns < 256)
+    names = ["depthwise"] * (problem.groups > 1 and problem.k < 8)
+    names += ["coopmat"] * (policy.matrices and problem.k >= 16 and columns >= 16)
+    if policy.direct == "register" or is_thin:
+        names += ["register"] if policy.serial else ["register", "gemm"]
+    else:
+        names += ["gemm", "register"]
+    usable = (KERNELS[name] for name in names if not KERNELS[name].refusal(problem, target))
+    return [config for kernel in usable for config in kernel.configs(problem, target)]
