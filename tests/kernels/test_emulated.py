@@ -15,6 +15,7 @@ from tests.support.vendors import GPUS
 from vkconv.kernels.conv import records, select
 from vkconv.kernels.policy import Target
 from vkconv.measure import benchmark, checks, config_checks
+from vkconv.measure.gradient_checks import Gradients
 from vkconv.measure.suites import SUITES, Case
 
 pytestmark = pytest.mark.emulated
@@ -50,9 +51,9 @@ _FUSED = checks.Check(
 
 
 def _identity(check):
-    """Winograd's limit on its workspace differs among cards, and is no part of any shader."""
-    unlimited = {"workspace": 0} if check.config.algorithm == "winograd" else {}
-    config, problem = dataclasses.replace(check.config, **unlimited), check.problem
+    """Winograd's limit on its workspace, and a gradient's splits, are no part of any shader."""
+    no_shader = {name: 1 for name in ("workspace", "fill") if hasattr(check.config, name)}
+    config, problem = dataclasses.replace(check.config, **no_shader), check.problem
     return config, problem.x_channels_last, problem.x_size
 
 
@@ -63,9 +64,11 @@ def _choices():
     for card, info in CARDS.items():
         target, chosen = Target(info), set()
         for case, form in itertools.product(SUITES["nets"], config_checks.FORMS):
-            problem = benchmark.problem_of(case, *form)
-            config = next(select.select(problem, target))
-            chosen.add(_identity(config_checks.ConfigCheck(problem, config)))
+            trained = case.name.startswith("resnet50 n32") and card in ("navi21", "ampere")
+            for gradient in (None, "weight") if trained else (None,):
+                problem = benchmark.problem_of(case, *form, gradient)
+                config = next(select.select(problem, target))
+                chosen.add(_identity(config_checks.ConfigCheck(problem, config)))
         checked = {_identity(check): check for check in config_checks.listing(target)}
         found[card] = [checked[each] for each in sorted(chosen - seen, key=str)]
         assert chosen
@@ -103,6 +106,18 @@ def test_each_unit_on_random_problems(emulate, debug_log, unit):
         run_check(dataclasses.replace(check, dtype="float16"), algorithm)
 
     right()
+
+
+@pytest.mark.parametrize("unit", [unit for unit in UNITS if "shuffles" not in unit])
+def test_each_unit_on_weight_gradients(emulate, debug_log, unit):
+    card, changes, algorithm, name = UNITS[unit]
+    emulate(GPUS[card], cores=1, **changes)
+    for last, c in ((False, 13), (True, 40)):
+        options = {"padding": 1, "channels_last": last}
+        check = checks.Check("", (2, c, 7, 9), (56, c, 3, 3), options, dtype="float16")
+        own = Gradients(check)
+        assert_close(own.run("weight", algorithm=algorithm), own.expected["weight"])
+    assert debug_log.text.count(name) >= 2
 
 
 @pytest.mark.parametrize("card", ["ampere", "navi21"])

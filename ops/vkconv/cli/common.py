@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import typer
 from rich import box
@@ -29,6 +29,9 @@ FeedOption = Annotated[
 ]
 SizeOption = Annotated[
     str | None, typer.Option(help="N, or HEIGHT,WIDTH, for the axes that a model leaves open.")
+]
+GradientOption = Annotated[
+    Literal["input", "weight"] | None, typer.Option(help="Take this gradient of the convolution.")
 ]
 LastOption = Annotated[bool, typer.Option("--channels-last", help="Use NHWC.")]
 

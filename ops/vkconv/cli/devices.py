@@ -11,9 +11,9 @@ from vkconv.compiler.plan import target_of
 from vkconv.core import context, parsing, settings
 from vkconv.kernels.conv.select import ALGORITHMS
 from vkconv.kernels.policy import POLICIES
-from vkconv.measure import checks, config_checks, op_checks
+from vkconv.measure import checks, config_checks, gradient_checks, op_checks
 
-_GROUPS = ("conv", "configs", *op_checks.GROUPS)
+_GROUPS = ("conv", "gradients", "configs", *op_checks.GROUPS)
 
 
 def info() -> None:
@@ -65,7 +65,7 @@ def check(
     chosen = [parsing.choice("check", "a group", name, _GROUPS) for name in names or _GROUPS]
     opened, verdicts = common.announce(device), []
     for name in dict.fromkeys(chosen):
-        own = {"conv": _convolutions, "configs": _configs}.get(name)
+        own = {"conv": _convolutions, "gradients": _gradients, "configs": _configs}.get(name)
         verdicts += own(opened) if own else groups.check(opened, name)
     common.console().print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed.")
     raise typer.Exit(0 if all(verdicts) else 1)
@@ -73,9 +73,21 @@ def check(
 
 def _convolutions(device: vkconv.Device) -> list[bool]:
     listed = common.progress(checks.CHECKS, "Checking conv")
-    rows = {each.name: checks.verdicts(device, each) for each in listed}
+    return _by_algorithm("conv", {each.name: checks.verdicts(device, each) for each in listed})
+
+
+def _gradients(device: vkconv.Device) -> list[bool]:
+    rows = {
+        f"{each.name}, {of}": gradient_checks.verdicts(device, each, of)
+        for each in common.progress(checks.CHECKS, "Checking gradients")
+        for of in gradient_checks.OPERANDS
+    }
+    return _by_algorithm("gradients", rows)
+
+
+def _by_algorithm(title: str, rows: dict[str, dict[str, checks.Verdict]]) -> list[bool]:
     cells = ([name, *(str(row.get(a, "-")) for a in ALGORITHMS)] for name, row in rows.items())
-    common.print_table(["conv (a dash: does not apply)", *ALGORITHMS], cells)
+    common.print_table([f"{title} (a dash: does not apply)", *ALGORITHMS], cells)
     return [verdict.passed for row in rows.values() for verdict in row.values()]
 
 

@@ -34,6 +34,7 @@ def bench(
     algorithm: Annotated[str, typer.Option(help="What to put beside im2col.")] = "auto",
     half: common.HalfOption = False,
     channels_last: common.LastOption = False,
+    gradient: common.GradientOption = None,
     seconds: Annotated[float, typer.Option(help="For timing each case.")] = 0.5,
     size: common.SizeOption = None,
     feed: common.FeedOption = None,
@@ -45,7 +46,8 @@ def bench(
     if not 0 <= seconds < math.inf:
         raise ValueError(f"--seconds must be 0 or more, got {seconds}")
     opened = common.announce(device)
-    of_a_conv = x or w or channels_last or (stride, padding, groups, algorithm) != (1, 0, 1, "auto")
+    is_default = (stride, padding, groups, algorithm) == (1, 0, 1, "auto")
+    of_a_conv = x or w or channels_last or gradient or not is_default
     if suite and suite not in (*suites.SUITES, *GROUPS) and models.is_model(suite):
         if of_a_conv:
             raise ValueError("a model takes only --size, --feed, --half, --seconds and --device")
@@ -59,11 +61,12 @@ def bench(
         op_groups.bench(opened, suite, "float16" if half else "float32", seconds)
         return
     cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
-    problems = _problems(cases, half, channels_last)
+    problems = _problems(cases, half, channels_last, gradient)
+    algorithms = [algorithm] if gradient == "weight" else [algorithm, "im2col"]
     rows = [
         [case.name, *row]
         for case, problem in common.progress(list(zip(cases, problems, strict=True)), "Timing")
-        for row in _race(opened, problem, [algorithm, "im2col"], seconds, alone=len(cases) == 1)
+        for row in _race(opened, problem, algorithms, seconds, alone=len(cases) == 1)
     ]
     common.print_table(["case", "config", "ms", "GFLOPS", "peak MiB"], rows)
     common.console().print("Peak memory is the output and the workspaces.")
@@ -102,6 +105,7 @@ def tune(
     groups: int = 1,
     half: common.HalfOption = False,
     channels_last: common.LastOption = False,
+    gradient: common.GradientOption = None,
     seconds: Annotated[float, typer.Option(help="For the whole search.")] = 60,
     size: Annotated[str | None, typer.Option(help="HEIGHT,WIDTH of a model's images.")] = None,
     feed: common.FeedOption = None,
@@ -111,7 +115,7 @@ def tune(
     tuning.check_budget(seconds)
     opened = common.announce(device)
     if suite and suite not in suites.SUITES and models.is_model(suite):
-        if w or channels_last or (stride, padding, groups) != (1, 0, 1):
+        if w or channels_last or gradient or (stride, padding, groups) != (1, 0, 1):
             raise ValueError(
                 "a model takes only --x, --size, --feed, --half, --seconds and --device"
             )
@@ -124,7 +128,9 @@ def tune(
         raise ValueError("--size and --feed are for a model")
     else:
         cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
-        problems = [(opened, problem) for problem in _problems(cases, half, channels_last)]
+        problems = [
+            (opened, problem) for problem in _problems(cases, half, channels_last, gradient)
+        ]
         names = [case.name for case in cases]
     outcomes = tuning.tune_all(problems, seconds)
     rows = [
@@ -148,8 +154,10 @@ def _name(p: Problem) -> str:
     return f"{p.groups * p.c}>{p.groups * p.k} {taps}/{max(p.stride)} @{image}"
 
 
-def _problems(cases: Sequence[suites.Case], half: bool, channels_last: bool) -> list[Problem]:
+def _problems(
+    cases: Sequence[suites.Case], half: bool, channels_last: bool, gradient: str | None
+) -> list[Problem]:
     return [
-        benchmark.problem_of(case, "float16" if half else "float32", channels_last)
+        benchmark.problem_of(case, "float16" if half else "float32", channels_last, gradient)
         for case in cases
     ]

@@ -7,13 +7,13 @@ import numpy as np
 from vkconv.compiler.plan import target_of
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Type
-from vkconv.functional import call
+from vkconv.functional import call, gradients
 from vkconv.ir.view import View
 from vkconv.kernels.conv import lower, select
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.measure import timing
 from vkconv.measure.suites import Case
-from vkconv.measure.trial import ConfigPlan, Trial
+from vkconv.measure.trial import ConfigPlan, Trial, result_of
 from vkrt import Error, UnsupportedError
 
 
@@ -28,12 +28,19 @@ class Entrant:
     timer: timing.Timer
 
 
-def problem_of(case: Case, dtype: str = "float32", channels_last: bool = False) -> Problem:
+def problem_of(
+    case: Case, dtype: str = "float32", channels_last: bool = False, gradient: str | None = None
+) -> Problem:
+    """`gradient` is "input" or "weight", or None for the convolution itself."""
     op = call.parse(call.Form("conv2d", 2), call.Options(**case.options))
     x, w = Type(case.x, np.dtype(dtype)), Type(case.w, np.dtype(dtype))
     types = {"x": x, "w": w, **op.infer({"x": x, "w": w})}
     views = {role: View.dense(each.shape, each.dtype) for role, each in types.items()}
-    return lower.problem_of(op, views, dict.fromkeys("xy", lower.Layout(channels_last)))
+    if gradient == "input":
+        op = gradients.reversed_conv(op, case.x, case.w)
+        views |= {"x": views["y"], "y": views["x"]}
+    problem = lower.problem_of(op, views, dict.fromkeys("xy", lower.Layout(channels_last)))
+    return problem._replace(gradient=gradient == "weight")
 
 
 def enter(trial: Trial, algorithm: str, device: Device | None = None) -> Entrant:
@@ -50,7 +57,7 @@ def enter(trial: Trial, algorithm: str, device: Device | None = None) -> Entrant
     device.reset_peak()
     timer()
     workspaces = device.stats().peak_bytes - before
-    return Entrant(planned, problem.y_count * problem.y_size + workspaces, error, timer)
+    return Entrant(planned, result_of(problem)[1].nbytes + workspaces, error, timer)
 
 
 def _first_that_builds(device: Device, problem: Problem, algorithm: str) -> ConfigPlan:

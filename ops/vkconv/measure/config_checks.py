@@ -59,6 +59,6 @@ def _candidates(target: Target) -> Iterator[ConfigCheck]:
     for layer, (dtype, channels_last) in itertools.product(_LAYERS, FORMS):
         problem = benchmark.problem_of(layer, dtype, channels_last)
         # Configs that only precision="half" allows come last, and so keep the wider tolerance.
-        for each in (problem, problem._replace(may_round=True)):
+        for each in (problem, problem._replace(may_round=True), problem._replace(gradient=True)):
             for config in select.policy_space(each, target):
                 yield ConfigCheck(each, config)

@@ -1,5 +1,6 @@
 """The benchmark suites."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,12 +25,16 @@ class Case:
         return {"stride": self.stride, "padding": self.padding, "groups": self.groups}
 
     @property
-    def flops(self) -> int:
-        (n, _, h, w), (k, c, r, s) = self.x, self.w
+    def y(self) -> tuple[int, ...]:
+        (n, _, h, w), (k, _, r, s) = self.x, self.w
         p, q = (
             (size + 2 * self.padding - taps) // self.stride + 1 for size, taps in ((h, r), (w, s))
         )
-        return 2 * n * k * p * q * c * r * s
+        return n, k, p, q
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.y) * math.prod(self.w[1:])
 
 
 def _layer(
