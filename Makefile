@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-emulated test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare gpu-report rehearse device
+.PHONY: run test test-drivers test-emulated test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -67,6 +67,9 @@ perf-tiling: device
 
 perf-compare: device
 	tools/drivers.sh with fastest $(BIN)/python -m perf.compare $(ARGS)
+
+perf-gradients: device
+	tools/drivers.sh with fastest $(BIN)/python -m perf.gradients $(ARGS)
 
 gpu-report: device
 	$(BIN)/python -m perf.gpu_report $(ARGS)

@@ -16,7 +16,7 @@ from perf import ceilings, peers, report
 from perf.sweep import Side, Sweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
-from vkconv.measure import checks, config_checks, op_checks, suites
+from vkconv.measure import checks, config_checks, gradient_checks, op_checks, suites
 
 
 def _entry(name: str, verdict: checks.Verdict) -> report.Json:
@@ -26,6 +26,8 @@ def _entry(name: str, verdict: checks.Verdict) -> report.Json:
 def _convolution_checks(device: vkconv.Device, check: checks.Check) -> Iterator[report.Json]:
     for algorithm, verdict in checks.verdicts(device, check).items():
         yield _entry(f"{check.name}, {algorithm}", verdict)
+    for algorithm, verdict in gradient_checks.verdicts(device, check, "weight").items():
+        yield _entry(f"{check.name}, weight gradient, {algorithm}", verdict)
 
 
 def _op_checks(device: vkconv.Device, example: op_checks.Example) -> Iterator[report.Json]:
@@ -58,11 +60,17 @@ def _sweeps(info: vkconv.DeviceInfo) -> list[Sweep]:
     core, ggml, nets = (suites.cases(name, info.kind == "cpu") for name in ("core", "ggml", "nets"))
     shuffles = cross(["gemm"], ["on", "off"], ["policy"]) if info.kind != "cpu" else []
     small = [case for case in ggml if info.kind != "cpu" or case.flops < suites.CPU_FLOPS]
+    trained = [case for case in nets if case.name.startswith("resnet50 n32")]
     return [
         Sweep("ggml", small, [auto, *shuffles, im2col, *rivals], seconds=0.3),
         Sweep("core", core, [auto, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
         Sweep("nets", nets, [auto, *rivals], seconds=0.1),
         Sweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
+        *(
+            Sweep("nets", trained, [auto, *rivals], *form, seconds=0.1, gradient=gradient)
+            for gradient in ("weight", "input")
+            for form in (("float32", False), ("float16", True))
+        ),
     ]
 
 

@@ -82,6 +82,26 @@ def _as_model(peer: Callable[[onnx.ModelProto, Array, DeviceInfo], Runner]) -> P
 
 
 def _pytorch(where: str, case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
+    import torch
+
+    return _on_pytorch(where, functools.partial(torch.nn.functional.conv2d, **case.options), x, w)
+
+
+def gradient(peer: str, of: str, case: Case, other: Array, dy: Array) -> Runner:
+    """That of the "input" or the "weight", given the other of the two."""
+    if peer not in _PYTORCH:
+        raise ValueError("it has no gradients")
+    import torch
+
+    def differentiate(dy: Any, other: Any) -> Any:
+        if of == "input":
+            return torch.nn.grad.conv2d_input(case.x, other, dy, **case.options)
+        return torch.nn.grad.conv2d_weight(other, case.w, dy, **case.options)
+
+    return _on_pytorch(_PYTORCH[peer], differentiate, dy, other)
+
+
+def _on_pytorch(where: str, function: Callable[[Any, Any], Any], x: Array, kept: Array) -> Runner:
     """With the settings that suit cuDNN: its own tuning, no TF32, and channels last in float16."""
     import torch
 
@@ -92,10 +112,10 @@ def _pytorch(where: str, case: Case, x: Array, w: Array, info: DeviceInfo) -> Ru
     def place(array: Array) -> Any:
         return torch.from_numpy(array).to(where, memory_format=layout)
 
-    convolve = functools.partial(torch.nn.functional.conv2d, weight=place(w), **case.options)
-    resident = functools.partial(convolve, place(x))
+    second = place(kept)
+    resident = functools.partial(function, place(x), second)
     timer = _CudaGraph(resident) if where == "cuda" else timing.on_host(resident)
-    return Runner(lambda: convolve(place(x)).cpu().numpy(), timer)
+    return Runner(lambda: function(place(x), second).cpu().numpy(), timer)
 
 
 class _CudaGraph:
@@ -123,12 +143,12 @@ class _CudaGraph:
         return float(start.elapsed_time(end)) / 1e3 / self._REPEATS
 
 
+_PYTORCH = {"cudnn": "cuda", "torch-cpu": "cpu"}
 PEERS: dict[str, Peer] = {
     "ncnn": _as_model(ncnn),
     "ort-webgpu": _as_model(ort_webgpu),
     "ort-cpu": _as_model(ort_cpu),
-    "cudnn": functools.partial(_pytorch, "cuda"),
-    "torch-cpu": functools.partial(_pytorch, "cpu"),
+    **{name: functools.partial(_pytorch, where) for name, where in _PYTORCH.items()},
 }
 
 

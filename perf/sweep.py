@@ -15,6 +15,7 @@ from rich.progress import track
 
 import vkconv
 from perf import ceilings, peers, ratios, report
+from vkconv.cli.common import GradientOption
 from vkconv.core.settings import Switches
 from vkconv.kernels.conv import records, select
 from vkconv.measure import benchmark, suites, timing, tuning
@@ -44,12 +45,15 @@ class Sweep:
     """For each case in each run."""
     tune_seconds: float = 10
     runs: int = 1
+    gradient: str | None = None
+    """"input" or "weight", to time that gradient of each case."""
 
     def run(self, device: vkconv.Device, into: report.Json, path: Path) -> Iterator[suites.Case]:
         """Add to a report, which is saved after each case of each run."""
         rows: list[report.Json] = []
         layout, clock = "NHWC" if self.channels_last else "NCHW", "host" if self.host else "device"
         setup = {"suite": self.suite, "dtype": self.dtype, "layout": layout, "timing": clock}
+        setup |= {"suite": f"{self.suite}, {self.gradient} gradient"} if self.gradient else {}
         into["sweeps"].append(setup | {"sides": [side.name for side in self.sides], "cases": rows})
         # A folder for each side keeps the user's tuning records, and each other's, out of it.
         with tempfile.TemporaryDirectory() as folder:
@@ -66,7 +70,8 @@ class Sweep:
     ) -> None:
         """Add one run to a case's results. A side that has failed once stays out."""
         try:
-            trial = Trial(device, benchmark.problem_of(case, self.dtype, self.channels_last))
+            problem = benchmark.problem_of(case, self.dtype, self.channels_last, self.gradient)
+            trial = Trial(device, problem)
         except vkconv.OutOfMemoryError as error:
             results |= {side.name: {"failure": str(error)} for side in self.sides}
             return
@@ -115,10 +120,16 @@ class Sweep:
         self, trial: Trial, case: suites.Case, side: Side
     ) -> tuple[report.Json, timing.Timer]:
         x = np.moveaxis(trial.x, -1, 1) if self.channels_last else trial.x
-        x, w = np.ascontiguousarray(x).reshape(case.x), trial.w.reshape(case.w)
-        runner = peers.PEERS[side.algorithm](case, x, w, trial.device.info)
-        y = runner.host_to_host()
-        error = trial.error(np.moveaxis(y, 1, -1) if self.channels_last else y)
+        x, w = np.ascontiguousarray(x), trial.w.reshape(case.w)
+        if self.gradient == "weight":
+            dy = np.moveaxis(trial.dy, -1, 1) if self.channels_last else trial.dy
+            runner = peers.gradient(side.algorithm, "weight", case, x[:, :, 0], dy[:, :, 0])
+        elif self.gradient == "input":
+            runner = peers.gradient(side.algorithm, "input", case, w, x[:, :, 0])
+        else:
+            runner = peers.PEERS[side.algorithm](case, x[:, :, 0], w, trial.device.info)
+        y, is_image = runner.host_to_host(), self.gradient != "weight"
+        error = trial.error(np.moveaxis(y, 1, -1) if self.channels_last and is_image else y)
         if not error <= _PEER_TOLERANCE[self.dtype]:
             raise ValueError(f"a wrong result (error {error:.1e})")
         timer = timing.on_host(runner.host_to_host) if self.host else runner.on_device
@@ -162,6 +173,7 @@ def main(
     ] = "installed",
     half: Annotated[bool, _option("Use float16.")] = False,
     channels_last: bool = False,
+    gradient: GradientOption = None,
     host: Annotated[
         bool, _option("Time from host array to host array, not on the device.")
     ] = False,
@@ -173,6 +185,8 @@ def main(
     ),
 ) -> None:
     """Time suites of conv2d cases, and write a report."""
+    if gradient and host:
+        raise typer.BadParameter("a gradient is timed on the device", param_hint="--host")
     device, states = vkconv.device(), ("policy", "on", "off")
     sides = cross(
         _listed("algorithms", algorithms, (*select.ALGORITHMS, "tuned")),
@@ -196,7 +210,8 @@ def main(
     result = report.begin(device.info) | {"ceilings": ceilings.measure(device)}
     dtype = "float16" if half else "float32"
     for name, cases in chosen.items():
-        sweep = Sweep(name, cases, sides, dtype, channels_last, host, seconds, tune_seconds, runs)
+        timing_options = host, seconds, tune_seconds, runs
+        sweep = Sweep(name, cases, sides, dtype, channels_last, *timing_options, gradient)
         # The bar redraws only between cases, to keep its thread out of the timings.
         bar = {"total": runs * len(cases), "auto_refresh": False, "console": Console(stderr=True)}
         list(track(sweep.run(device, result, out), name, **bar))  # type: ignore[arg-type]

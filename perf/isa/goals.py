@@ -27,6 +27,10 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
         yield ("navi31", layer), Goal("matrix", navi31[layout])
         yield ("ampere", layer), Goal("matrix", {"movm": 0, "strong loads": 0})
 
+    gradient = Layer("3x3", "float16", "NHWC", gradient=True)
+    yield ("navi31", gradient), Goal("matrix", {"other per 16": 150, "shared reads per 16": 48})
+    yield ("ampere", gradient), Goal("matrix", {"movm": 0, "strong loads": 0})
+
     dots = Goal("dot", least={"share": 0.8})
     yield ("navi21", Layer("3x3", "float16", "NHWC", "gemm")), dots
     yield ("navi21", Layer("1x1", "float16", "NHWC", "auto")), dots

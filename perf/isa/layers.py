@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,10 @@ _COUNTED = (
 )
 CASES = {case.name: case for case in itertools.chain(_COUNTED, *SUITES.values())}
 DTYPES, LAYOUTS = ("float32", "float16"), ("NHWC", "NCHW")
+_TRAINED = (
+    *("resnet50 n32 3>64 7x7/2 @224", "resnet50 n32 64>64 1x1 @56"),
+    *("resnet50 n32 512>512 3x3 @7", "mobilenetv2 144>144 3x3dw @56"),
+)
 _MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise")
 
 
@@ -26,9 +30,11 @@ class Layer(NamedTuple):
     dtype: str
     layout: str
     algorithm: str = "auto"
+    gradient: bool = False
+    """Whether it is the gradient of the layer's weights."""
 
     def __str__(self) -> str:
-        return " ".join(self)
+        return " ".join(self[:4]) + " gradient" * self.gradient
 
     def run(self, device: vkconv.Device) -> None:
         """As a user would call it, with packed weights."""
@@ -36,8 +42,13 @@ class Layer(NamedTuple):
         n, c, h, w = case.x
         zero = np.zeros((), self.dtype)
         x = vkconv.asarray(np.broadcast_to(zero, (n, h, w, c) if last else case.x), device=device)
-        weight = vkconv.pack(np.broadcast_to(zero, case.w))
-        vkconv.conv2d(x, weight, **case.options, channels_last=last, algorithm=self.algorithm)
+        options: dict[str, Any] = dict(case.options, channels_last=last, algorithm=self.algorithm)
+        if not self.gradient:
+            vkconv.conv2d(x, vkconv.pack(np.broadcast_to(zero, case.w)), **options)
+            return
+        n, k, p, q = case.y
+        dy = np.broadcast_to(zero, (n, p, q, k) if last else case.y)
+        vkconv.grad.conv2d_weight(x, case.w, dy, **options)
 
 
 def counted(info: vkconv.DeviceInfo) -> list[Layer]:
@@ -46,14 +57,17 @@ def counted(info: vkconv.DeviceInfo) -> list[Layer]:
     return [
         *(Layer("3x3", "float32", layout, "gemm") for layout in LAYOUTS),
         *(Layer(case.name, "float16", layout, name) for name, layout in half for case in _COUNTED),
+        *(Layer("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
     ]
 
 
 def nets() -> list[Layer]:
     names = [case.name for case in SUITES["nets"]]
-    return [Layer(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
+    found = [Layer(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
+    return found + [each._replace(gradient=True) for each in found if each.case in _TRAINED]
 
 
 def multiplying(dispatches: Iterable[Dispatch]) -> list[Dispatch]:
     """Those that do a convolution's products, and not its packing, transforms or final sums."""
-    return [d for d in dispatches if d.shader.stem.split("-")[0] in _MULTIPLYING]
+    kernels = ((d, d.shader.stem.removeprefix("gradient_").split("-")[0]) for d in dispatches)
+    return [dispatch for dispatch, kernel in kernels if kernel in _MULTIPLYING]

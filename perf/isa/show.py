@@ -21,13 +21,14 @@ def main(
     dtype: Annotated[str, typer.Argument()] = "float16",
     layout: Annotated[str, typer.Argument()] = "NHWC",
     algorithm: Annotated[str, typer.Argument()] = "auto",
+    gradient: Annotated[bool, typer.Option(help="Take the gradient of the weights.")] = False,
     loop: Annotated[bool, typer.Option(help="Print the main loop (AMD and NVIDIA).")] = False,
     kernel: Annotated[bool, typer.Option(help="Print the whole kernel (all but Apple).")] = False,
 ) -> None:
     """Count the instructions of the kernel that does a layer's products."""
-    layer = layers.Layer(case, dtype, layout, algorithm)
+    layer = layers.Layer(case, dtype, layout, algorithm, gradient)
     choices = (shim.NAMES, layers.CASES, layers.DTYPES, layers.LAYOUTS, ALGORITHMS)
-    for given, known in zip((card, *layer), choices, strict=True):
+    for given, known in zip((card, *layer[:4]), choices, strict=True):
         if given not in known:
             raise typer.BadParameter(f"{given!r} is none of {', '.join(known)}")
     found = shim.call(card, functools.partial(survey, card, [layer], everything=False))
