@@ -95,6 +95,11 @@ const uint LSTM = 1;
 const uint GRU = 2;
 const uint GRU_RESET = 3;
 const uint GRU_AFTER_RESET = 4;
+// WINDOW
+const uint WEIGHTED_SUM = 0;
+const uint PEAK = 1;
+const uint FIND_PEAKS = 2;
+const uint TO_PEAKS = 3;
 // TRANSFORM
 const uint OF_WEIGHTS = 0;
 const uint OF_INPUT = 1;

@@ -8,6 +8,10 @@
 // So an invocation can have several of them (spread.glsl).
 // With LANES > 1, axis 0 has no table and counts vectors of neighbours in x and y (lanes.glsl).
 //
+// For a max pool's gradient (ir/peaks.py), the tables have places where they would have weights.
+// FIND_PEAKS goes over each window twice: for its maximum, and then for the first place that has it.
+// TO_PEAKS adds up those of x whose `places` are the output's own.
+//
 // variants: HALF
 
 #extension GL_GOOGLE_include_directive : require
@@ -23,7 +27,7 @@ layout(constant_id = 1) const uint TAPS_0 = 0;
 layout(constant_id = 2) const uint TAPS_1 = 0;
 layout(constant_id = 3) const uint TAPS_2 = 0;
 layout(constant_id = 4) const uint TAPS_3 = 0;
-layout(constant_id = 5) const bool POOLS_MAX = false;
+layout(constant_id = 5) const uint KIND = 0;
 layout(constant_id = 6) const bool X_HALF = false;
 layout(constant_id = 7) const bool Y_HALF = false;
 layout(constant_id = 8) const uint AXES = 4;  // The others have one place.
@@ -32,39 +36,62 @@ layout(constant_id = 9) const uint UNROLLED = 4;  // Longer windows are loops.
 // A bit for each axis on which every tap has a weight of its own.
 layout(constant_id = 10) const uint WEIGHTED = 0;
 
+const bool POOLS_MAX = KIND == PEAK || KIND == FIND_PEAKS;
+
 layout(push_constant) uniform Arguments {
     uvec4 sizes, firsts;  // The box of outputs. With a table, `firsts` counts from the table's start.
     uvec4 strides, steps;  // In x: of an axis, and from one tap to the next.
     uvec4 y_strides;
-    Address x, y, tables;
+    Address x, y, tables, places;
     uint count, x_skip;  // The invocations, and the element that `x` points at.
     float fill;          // The value of an empty window.
 };
 
 struct Window {
     uint start, taps;
-    float first_weight;
+    uint first;   // The bits of the first tap's weight.
     uint others;  // The bits of the other taps' weight, or where in the tables their weights are.
 };
 
 Window window_of(uint axis, uint place, uint most_taps) {
     place += firsts[axis];
-    if (most_taps == 0) return Window(place * strides[axis], 1, 1, 1);
+    if (most_taps == 0) return Window(place * strides[axis], 1, 0, 0);
     const uvec4 entry = Words4(tables).v[place];
-    return Window(entry.x * strides[axis], entry.y, uintBitsToFloat(entry.z), entry.w);
+    return Window(entry.x * strides[axis], entry.y, entry.z, entry.w);
 }
 
 float weight_of(Window own, uint axis, uint tap) {
+    if (KIND == TO_PEAKS) return 1;
+    if (tap == 0) return uintBitsToFloat(own.first);
     return (WEIGHTED >> axis & 1) == 0 ? uintBitsToFloat(own.others) : Floats(tables).v[own.others + tap];
 }
 
 Window windows[4];
 uvec4 distances;
+uint own_place = 0;
+vec4 peaks;
+bool has_peaks = false;
 
-vec4 elements(uint index) {
+// A place as a normal float, which is the larger the earlier it is. It is also its own inverse.
+uint from_the_end(uint place) { return 0x7E000000 - place; }
+
+uint load_place(uint index) {
+    uint own = Words(places).v[index];
+    [[unroll]] for (uint i = 1; i < LANES; i++) {
+        const uint other = Words(places).v[index + i];
+        own = is_lane[i] ? other : own;
+    }
+    return own;
+}
+
+vec4 elements(uint index, uint place) {
     vec4 values = vec4(0);
     [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
-        values[e] = load_lanes(x, bounded(index + distances[e] * strides[SPREAD_AXIS]), 1, LAST_LANE, X_HALF);
+        const uint at = bounded(index + distances[e] * strides[SPREAD_AXIS]);
+        const float value = load_lanes(x, at, 1, LAST_LANE, X_HALF);
+        if (KIND == TO_PEAKS) values[e] = load_place(at) == own_place ? value : 0;
+        else if (!has_peaks) values[e] = value;
+        else values[e] = value == peaks[e] || isnan(value) ? uintBitsToFloat(from_the_end(place)) : 0;
     }
     return values;
 }
@@ -78,13 +105,14 @@ precise vec4 joined(vec4 total, vec4 values, float weight) {
 // Defines `name`, which combines what `inner` gives for each tap of one axis. A small window is
 // unrolled, and loads its last tap again in place of those that it lacks, so no load is in a branch.
 #define ALONG(name, axis, most_taps, inner)                                                   \
-    vec4 name(uint index) {                                                                   \
+    vec4 name(uint index, uint place) {                                                       \
         const Window own = windows[axis];                                                     \
-        precise vec4 total = inner(index += own.start);                                       \
+        precise vec4 total = inner(index += own.start, place += own.first);                   \
         if (most_taps == 0) return total;                                                     \
-        if (!POOLS_MAX) total *= own.first_weight;                                            \
+        if (!POOLS_MAX) total *= weight_of(own, axis, 0);                                     \
         for (uint tap = 1; tap < (most_taps <= UNROLLED ? most_taps : own.taps); tap++) {     \
-            const vec4 values = inner(index + min(tap, max(own.taps, 1) - 1) * steps[axis]);  \
+            const uint ahead = min(tap, max(own.taps, 1) - 1);                                \
+            const vec4 values = inner(index + ahead * steps[axis], place + ahead * own.others); \
             const vec4 more = joined(total, values, weight_of(own, axis, tap));               \
             total = POOLS_MAX || tap < own.taps ? more : total;                               \
         }                                                                                     \
@@ -107,10 +135,19 @@ void main() {
         if (axis == SPREAD_AXIS) distances = distances_from(place, sizes[axis]);
         windows[axis] = window_of(axis, place, taps[axis]);
         fewest_taps = min(fewest_taps, windows[axis].taps);
+        own_place += windows[axis].first;
         y_index += place * y_strides[axis];
         at = rest;
     }
     vec4 values = vec4(fill);
-    if (fewest_taps > 0) values = along_3(-x_skip);
-    [[unroll]] for (uint e = 0; e < OUTPUTS; e++) store(y, y_index + distances[e] * y_strides[SPREAD_AXIS], values[e], Y_HALF);
+    if (fewest_taps > 0) values = along_3(-x_skip, 0);
+    if (KIND == FIND_PEAKS) {
+        peaks = values, has_peaks = true;
+        values = fewest_taps > 0 ? along_3(-x_skip, 0) : vec4(uintBitsToFloat(from_the_end(0)));
+    }
+    [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
+        const uint index = y_index + distances[e] * y_strides[SPREAD_AXIS];
+        if (KIND == FIND_PEAKS) OutWords(y).v[index] = from_the_end(floatBitsToUint(values[e]));
+        else store(y, index, values[e], Y_HALF);
+    }
 }

@@ -228,6 +228,46 @@ class Padding(Rule):
 
 
 @dataclass(frozen=True)
+class Adjoint(Rule):
+    """The gradient of another rule: each of its inputs gathers the outputs that read it."""
+
+    rule: Rule
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Adjoint":
+        return cls(rule.outputs, rule.size, rule)
+
+    @property
+    def most_taps(self) -> int:
+        return int(_readers(self.rule)[2].shape[1])
+
+    def table(self) -> NDArray[Any]:
+        first, count, weights = _readers(self.rule)
+        return self._entries(first, count, weights[:, 0])
+
+    def weights(self) -> NDArray[np.float32]:
+        return _readers(self.rule)[2]
+
+
+@functools.lru_cache(32)
+def _readers(rule: Rule) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+    """For each input, the run of outputs from its first reader to its last, and its weights there."""
+    table, each = _tables(rule)
+    outputs, taps = np.nonzero(np.arange(table["taps"].max()) < table["taps"][:, None])
+    inputs = table["start"][outputs] + taps * rule.step
+    others = table["other_weight"][outputs] if each is None else each[outputs, taps]
+    first, last = np.full(rule.size, rule.outputs), np.full(rule.size, -1)
+    np.minimum.at(first, inputs, outputs)
+    np.maximum.at(last, inputs, outputs)
+    count = np.maximum(last + 1 - first, 0)
+    weights = np.zeros((rule.size, count.max(initial=1)), np.float32)
+    weights[inputs, outputs - first[inputs]] = np.where(
+        taps, others, table["first_weight"][outputs]
+    )
+    return first, count, weights
+
+
+@dataclass(frozen=True)
 class Excerpt(Rule):
     """Some outputs of another rule, on just the inputs that they read. Excerpts from different
     places are equal if their windows are.

@@ -18,6 +18,7 @@ PADDING = _numbered("zeros reflect replicate circular")
 RESIDUAL = _numbered("no_residual before after times")
 ACCESS = _numbered("broadcast dense strided reversed")
 CELL = _numbered("rnn lstm gru gru_reset gru_after_reset")
+WINDOW = _numbered("weighted_sum peak find_peaks to_peaks")
 TRANSFORM = _numbered("of_weights of_input of_output")
 
 

@@ -1,16 +1,17 @@
 """Pooling, resizing and padding: the host's side of window.comp."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.core.dtypes import FLOAT32
-from vkconv.ir.resample import Resample, Rule
-from vkconv.ir.view import Order, View
-from vkconv.kernels import split
+from vkconv.ir.peaks import FindPeaks, ToPeaks
+from vkconv.ir.resample import Adjoint, Resample, Rule
+from vkconv.ir.view import Order, View, c_order
+from vkconv.kernels import enums, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch, Span, UnsupportedError
@@ -28,11 +29,21 @@ class _Axis(NamedTuple):
     x_stride: int = 0
     y_stride: int = 0
     rule: Rule | None = None
+    place_stride: int = 0
+
+
+class _Pass(NamedTuple):
+    kind: str
+    """One of `enums.WINDOW`."""
+    fill: float = 0.0
+    places: View | None = None
+    """For "to_peaks". They lie as x does."""
 
 
 def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
     """In as few passes as pays, with float32 between them."""
     x, y = views["x"], views["y"]
+    about = _Pass("peak" if op.maximum else "weighted_sum", op.fill)
     order, waiting = y.order, [(axis, rule) for axis, rule in enumerate(op.rules) if rule]
     while waiting:
         rules = dict([waiting.pop()])
@@ -43,19 +54,52 @@ def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
         direct = min(x.strides) >= 0 and len(_axes(x, result, order, rules)) <= _AXES
         x = x if direct else builder.dense(x, order)
         with builder.writing(result, order, direct) as written:
-            builder.launch(_pass(builder, op, x, written, _axes(x, written, order, rules)))
+            builder.launch(_pass(builder, about, x, written, _axes(x, written, order, rules)))
         x = result
     return "window"
 
 
-def _axes(x: View, y: View, order: Order, rules: Mapping[int, Rule]) -> list[_Axis]:
+def find_peaks(builder: Builder, op: FindPeaks, views: Mapping[str, View]) -> str:
+    return _in_one_pass(builder, "find_peaks", op.rules, views)
+
+
+def to_peaks(builder: Builder, op: ToPeaks, views: Mapping[str, View]) -> str:
+    rules = [rule and Adjoint.of(rule) for rule in op.rules]
+    return _in_one_pass(builder, "to_peaks", rules, views)
+
+
+def _in_one_pass(
+    builder: Builder, kind: str, listed: Sequence[Rule | None], views: Mapping[str, View]
+) -> str:
+    rules = {axis: rule for axis, rule in enumerate(listed) if rule}
+    x, y = views["x"], views["y"]
+    order = y.order if _count_axes(x, y.order, rules) <= _AXES else c_order(len(y.shape))
+    x, places = builder.dense(x, order), views.get("places")
+    about = _Pass(kind, places=places and builder.dense(places, order))
+    image = (x if kind == "find_peaks" else y).shape
+    place_strides = {a: math.prod([image[b] for b in rules if b > a]) for a in rules}
+    with builder.writing(y, order) as written:
+        axes = _axes(x, written, order, rules, place_strides)
+        builder.launch(_pass(builder, about, x, written, axes))
+    return "window"
+
+
+def _axes(
+    x: View, y: View, order: Order, rules: Mapping[int, Rule], place_strides: Mapping[int, int] = {}
+) -> list[_Axis]:
     """The innermost first. Neighbours without a rule merge where x and y let them."""
     axes: list[_Axis] = []
     for axis in reversed(order):
-        own = _Axis(y.shape[axis], x.strides[axis], y.strides[axis], rules.get(axis))
+        own = _Axis(
+            y.shape[axis],
+            x.strides[axis],
+            y.strides[axis],
+            rules.get(axis),
+            place_strides.get(axis, 0),
+        )
         if own.outputs == 1 and own.rule is None:
             continue
-        size, x_stride, y_stride, rule = axes[-1] if axes else _Axis()
+        size, x_stride, y_stride, rule, _ = axes[-1] if axes else _Axis()
         if axes and not (rule or own.rule) and own[1:3] == (size * x_stride, size * y_stride):
             axes[-1] = _Axis(size * own.outputs, x_stride, y_stride)
         else:
@@ -65,19 +109,24 @@ def _axes(x: View, y: View, order: Order, rules: Mapping[int, Rule]) -> list[_Ax
 
 def _share_a_pass(x: View, order: Order, rules: Mapping[int, Rule]) -> bool:
     taps = [rule.most_taps for rule in rules.values()]
+    return _count_axes(x, order, rules) <= _AXES and math.prod(taps) <= _JOINT_TAPS
+
+
+def _count_axes(x: View, order: Order, rules: Mapping[int, Rule]) -> int:
+    """Those of a pass over a dense x."""
     dense = View.dense(tuple([size or 2 for size in x.shape]), x.dtype, order)
-    return len(_axes(dense, dense, order, rules)) <= _AXES and math.prod(taps) <= _JOINT_TAPS
+    return len(_axes(dense, dense, order, rules))
 
 
 def _pass(
-    builder: Builder, op: Resample, x: View, y: View, axes: list[_Axis]
+    builder: Builder, about: _Pass, x: View, y: View, axes: list[_Axis]
 ) -> Iterator[Dispatch]:
     used, lanes = len(axes), builder.target.lanes
-    if axes[0][1:] != (1, 1, None) or axes[0].outputs % lanes or not x.size:
+    if axes[0][1:4] != (1, 1, None) or axes[0].outputs % lanes or not x.size:
         lanes = 1
     elif lanes > 1:
         axes = [_Axis(axes[0].outputs // lanes, lanes, lanes), *axes[1:]]
-    sizes, strides, y_strides, rules = zip(*axes, *[_Axis()] * (_AXES - used), strict=True)
+    sizes, strides, y_strides, rules, _ = zip(*axes, *[_Axis()] * (_AXES - used), strict=True)
     tables = {i: rule.table() for i, rule in enumerate(rules) if rule}
     taps = [max(1, int(tables[i]["taps"].max())) if i in tables else 0 for i in range(_AXES)]
     if (window := math.prod(filter(None, taps))) > MAX_TAPS:
@@ -87,13 +136,17 @@ def _pass(
     ]
     starts = [sum(len(table) for j, table in tables.items() if j < i) for i in range(_AXES)]
     weights = {i: own for i, r in enumerate(rules) if r and (own := r.weights()) is not None}
+    if about.kind.endswith("peaks"):
+        weights = {}
+        for i, table in tables.items():
+            _give_places(table, axes[i], about.kind)
     joined = builder.table(_joined(tables, weights))
 
     def span(view: View, box: split.Box, steps: tuple[int, ...]) -> Span:
         operand, start, size = split.span(view.operand, box, steps, view.itemsize, view.offset)
         return Span(operand, start, size + (lanes - 1) * view.itemsize)
 
-    def x_span(box: split.Box) -> Span:
+    def x_span(box: split.Box, x: View = x) -> Span:
         read = list(box)
         for i, table in tables.items():
             own = table[box[i].start : box[i].stop]
@@ -112,7 +165,12 @@ def _pass(
         )
 
     constants = {f"TAPS_{i}": n if n <= _UNROLLED else MAX_TAPS for i, n in enumerate(taps)}
-    constants |= {"AXES": used, "POOLS_MAX": op.maximum, "LANES": lanes, "UNROLLED": _UNROLLED}
+    constants |= {
+        "AXES": used,
+        "KIND": enums.WINDOW[about.kind],
+        "LANES": lanes,
+        "UNROLLED": _UNROLLED,
+    }
     constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": y.itemsize == 2}
     constants["WEIGHTED"] = sum(1 << i for i in weights)
     unrolled = math.prod(n for n in taps if 0 < n <= _UNROLLED)
@@ -124,6 +182,7 @@ def _pass(
         axis, outputs = (0, 1) if spread is None else (spread, 4)
         count = split.count(box) // len(box[axis]) * ceil_div(len(box[axis]), outputs)
         read = x_span(box)
+        places = {"places": x_span(box, about.places)} if about.places else {}
         yield Dispatch(
             shader=shader("window", half=y.itemsize == 2),
             constants=constants | {"SPREAD_AXIS": axis, "OUTPUTS": outputs},
@@ -136,14 +195,22 @@ def _pass(
                 "y_strides": _wrapped(y_strides),
                 "count": count,
                 "x_skip": (read.offset // x.itemsize - x.offset) % (1 << 32),
-                "fill": op.fill,
+                "fill": about.fill,
             },
-            reads={"x": read, "tables": joined},
+            reads={"x": read, "tables": joined} | places,
             writes={"y": y_span(box)},
             grid=(ceil_div(count, per_workgroup), 1, 1),
             work=work * split.count(box),
             subgroup_size=lanes * (lanes > 1),
         )
+
+
+def _give_places(table: NDArray[Any], axis: _Axis, kind: str) -> None:
+    """For the weights: the place of the first tap and the step to the next, or the output's own."""
+    assert axis.rule is not None
+    first = table["start"] if kind == "find_peaks" else np.arange(len(table))
+    table["first_weight"].view("u4")[:] = first * axis.place_stride
+    table["other_weight"].view("u4")[:] = axis.rule.step * axis.place_stride
 
 
 def _joined(
