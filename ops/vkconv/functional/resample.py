@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
+from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import HostValue, Tensor
 from vkconv.core.weights import Operand, operand
-from vkconv.functional.elementwise import function
+from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.operands import floats
 from vkconv.functional.shape import along, concat, expand
+from vkconv.ir.elementwise import call
 from vkconv.ir.resample import Padding, Resample, Resizing, Rule
+from vkconv.ir.sample import Sample
 
 _LINEAR = ("linear", "bilinear", "trilinear")
 
@@ -96,6 +99,16 @@ def resampled(
     """x with a rule applied to each of some axes."""
     listed = tuple(map(rules.get, range(len(x.shape))))
     return apply(op, Resample(listed, maximum, fill), {"x": x})
+
+
+def sampled(x: Operand, grid: Operand, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    """PyTorch's `grid_sample`, with one of the modes of `Sample`."""
+    halves = (np.array(x.shape[:1:-1], np.float32) - align_corners) / 2
+    to_pixels = call("add", call("mul", call("add", "a", 1.0), "b"), 0.0 if align_corners else -0.5)
+    points = evaluate("grid_sample", to_pixels, grid, halves, dtype=FLOAT32)
+    names = {"border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
+    op = Sample(mode, names.get(padding_mode, padding_mode))
+    return apply("grid_sample", op, {"x": x, "points": points})
 
 
 def _joined_with_padding(x: Operand, axis: int, rule: Padding, fill: float) -> Tensor:

@@ -13,7 +13,8 @@ from vkconv.compiler.apply import tracer
 from vkconv.compiler.trace import Trace, Traced
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights
-from vkconv.onnx import errors, foreign, guards
+from vkconv.functional import guards
+from vkconv.onnx import errors, foreign
 from vkconv.onnx.model import Model, Node, read_from_outside
 from vkconv.onnx.operands import typed
 from vkconv.onnx.registry import CONTEXT, OPERATORS, Operator
@@ -118,7 +119,9 @@ def folded(model: Model) -> Model:
     for node in model.nodes:
         on_host = OPERATORS[node.op].runs == "both" and not node.op.startswith("Reduce")
         if on_host and not node.conditions and all(name in constants for name in node.reads):
-            lowering.run([Call.of(node, model.opset)], constants, guards.Guards())
+            lowering.run(
+                [Call.of(node, model.opset)], constants, guards.Guards(errors.InvalidArgument)
+            )
         else:
             nodes.append(node)
     used = read_from_outside(nodes, [each.name for each in model.outputs])

@@ -1,7 +1,5 @@
 """A graph as steps that run in turn: stages, which are compiled functions, and the host's."""
 
-import math
-import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -12,12 +10,11 @@ from numpy.typing import NDArray
 
 from vkconv.compiler.compiled import Compiled, Settings, Sharing
 from vkconv.compiler.explain import Explanation
-from vkconv.compiler.passes.precision import FLOAT16_MAX, Precision, magnitude_of
 from vkconv.core.context import Device
 from vkconv.core.dtypes import STORAGE
 from vkconv.core.tensor import OnHost, Tensor, held_on_host
-from vkconv.functional.reduce import reduced
-from vkconv.onnx import errors, guards, staging
+from vkconv.functional import guards
+from vkconv.onnx import errors, staging
 from vkconv.onnx.lowering import Call, Lowering, leaves, read
 from vkconv.onnx.model import Body, Model, Node, needed
 from vkconv.onnx.operands import typed
@@ -139,7 +136,7 @@ class _HostStep(_Step):
         if run.explained is not None:
             ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in self.about.nodes)
             run.explained.setdefault(self, f"On the host: {', '.join(ops)}.")
-        return self.evaluate(inputs, guards.Guards())
+        return self.evaluate(inputs, guards.Guards(errors.InvalidArgument))
 
     def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
         return [*map(_result, self(run, inputs))]
@@ -166,12 +163,8 @@ class _Stage(_Step):
     def __call__(self, run: Run, inputs: list[Any]) -> list[Any]:
         self.explain(run, inputs)
         settings, arguments = self._call(run, inputs)
-        (results, report), _ = self._compiled.run(settings, arguments, {})
-        if settings.precision and report.overflowed():
-            probing = settings._replace(precision=settings.precision._replace(probing=True))
-            (results, report), peaks = self._compiled.run(probing, arguments, {})
-            _warn_of_overflow(peaks)
-        report.check()
+        first, _ = self._compiled.run(settings, arguments, {})
+        results = guards.checked(first, self._compiled, settings, arguments)
         # What waits for a later step is in no plan, so it would not count toward the budget.
         return [_unwrapped(each if run.memory is None else _on_host(each)) for each in results]
 
@@ -186,7 +179,8 @@ class _Stage(_Step):
 
     def _call(self, run: Run, inputs: list[Any]) -> tuple[Settings, tuple[Any, ...]]:
         given = [*map(_argument, inputs, self._is_known)]
-        precision = Precision(tuple(_magnitudes(given))) if run.half else None
+        tensors = [x for x in leaves(given) if not isinstance(x, _Known)] if run.half else []
+        precision = guards.half_precision(tensors) if run.half else None
         return Settings(run.device, precision, run.memory), (self, given, run.half)
 
 
@@ -204,7 +198,7 @@ def explanation(parts: Sequence[str]) -> Explanation:
 
 
 def _traced(stage: _Stage, inputs: list[Any], half: bool) -> tuple[list[Any], guards.Report]:
-    checks = guards.Guards(watches_floats=half)
+    checks = guards.Guards(errors.InvalidArgument, watches_floats=half)
     results = stage.evaluate([*map(_unwrapped, inputs)], checks)
     for result in leaves(results):
         checks.watch(result, "sum")
@@ -236,28 +230,3 @@ def _on_host(value: Any) -> Any:
         return [*map(_on_host, value)]
     on_device = isinstance(value, Tensor) and held_on_host(value) is None
     return OnHost(value.device, value.numpy()) if on_device else value
-
-
-def _magnitudes(arguments: list[Any]) -> list[float]:
-    return [magnitude_of(_peak(x)) for x in leaves(arguments) if not isinstance(x, _Known)]
-
-
-def _peak(x: Tensor) -> Any:
-    """Integers on a device are taken to suit float16. If they overflow, the stage is run again."""
-    if (array := held_on_host(x)) is not None:
-        return array
-    if x.dtype.kind != "f" or 0 in x.shape:
-        return 1.0
-    return float(reduced("max", abs(x), "max", tuple(range(x.ndim)), False))
-
-
-def _warn_of_overflow(peaks: list[tuple[str, Tensor]]) -> None:
-    for node, peak in peaks:
-        if FLOAT16_MAX < (largest := float(peak)) < math.inf:
-            warnings.warn(
-                f"run: the node {node!r} reaches {largest:.3g}, which overflows float16. This "
-                'run was repeated in float32. Use precision="full" for this model',
-                RuntimeWarning,
-                stacklevel=6,
-            )
-            return

@@ -9,13 +9,12 @@ import numpy as np
 from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
 from vkconv.core.tensor import Tensor
-from vkconv.functional import index
+from vkconv.functional import guards, index
 from vkconv.functional.elementwise import equal, function, where
+from vkconv.functional.guards import check_indices
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import along, expand, sliced
 from vkconv.ir.op import with_size
-from vkconv.onnx import guards
-from vkconv.onnx.guards import check_indices
 from vkconv.onnx.model import Node
 from vkconv.onnx.operands import as_type, check_size, filled, iota, on_host, typed, values_of
 from vkconv.onnx.operators import quantized

@@ -10,12 +10,12 @@ from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
 from vkconv.functional.elementwise import evaluate
+from vkconv.functional.guards import check_indices
 from vkconv.functional.operands import floats
 from vkconv.functional.pools import pooled
 from vkconv.functional.reduce import reduced
 from vkconv.ir.elementwise import call
 from vkconv.ir.resample import Pooling
-from vkconv.onnx.guards import check_indices
 from vkconv.onnx.operands import as_type, check_size, filled, ints, typed
 from vkconv.onnx.operators.layers import AUTO_PAD, padding
 from vkconv.onnx.registry import operator

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from vkconv.core.dtypes import FLOAT32, INT32, Dtype
+from vkconv.core.dtypes import FLOAT32, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
-from vkconv.functional.elementwise import evaluate, function
+from vkconv.functional.elementwise import evaluate
+from vkconv.functional.random import normal, uniform
 from vkconv.functional.reduce import reduced, softmax
 from vkconv.ir.elementwise import call
 from vkconv.onnx.model import Node
-from vkconv.onnx.operands import iota, typed
+from vkconv.onnx.operands import check_size
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
 _FLOATS = {"dtype": (1, 10)}
-_ROW = 4096
 
 _seeds = [np.random.SeedSequence()]
 
@@ -41,31 +41,19 @@ def _keyed(node: Node) -> list[Node]:
     return [drawing, replace(node, inputs=(*node.inputs, *drawing.outputs), attributes=attributes)]
 
 
-def _uniform(shape: Any, key: Any, first: int = 0) -> Tensor:
-    """Multiples of 2⁻²⁴ below 1, from this place in the key's stream on."""
-    count = math.prod(shape)
-    rows = function("mul", iota(-(-count // _ROW), 1), typed(_ROW)) + first
-    bits = function("random_bits", rows, iota(min(count, _ROW)), key, dtype=INT32)
-    return bits.reshape(math.prod(bits.shape))[:count].reshape(shape) * 2.0**-24
-
-
 @operator("RandomUniform", choices=_FLOATS)
 def random_uniform(
     key: Any, *, shape: Any, dtype: int = 1, high: float = 1.0, low: float = 0.0
 ) -> Tensor:
     formula = call("muladd", "a", high - low, low)
-    return evaluate("uniform", formula, _uniform(shape, key), dtype=_dtype(dtype))
+    return evaluate("uniform", formula, uniform(_fitting(shape), key), dtype=_dtype(dtype))
 
 
 @operator("RandomNormal", choices=_FLOATS)
 def random_normal(
     key: Any, *, shape: Any, dtype: int = 1, mean: float = 0.0, scale: float = 1.0
 ) -> Tensor:
-    """By the Box-Muller transform."""
-    radius = call("sqrt", call("mul", call("log", call("sub", 1.0, "a")), -2.0))
-    normal = call("mul", radius, call("cos", call("mul", "b", math.tau)))
-    uniforms = _uniform(shape, key), _uniform(shape, key, math.prod(shape))
-    return evaluate("normal", call("muladd", normal, scale, mean), *uniforms, dtype=_dtype(dtype))
+    return normal(_fitting(shape), key, mean, scale, _dtype(dtype))
 
 
 @operator("RandomUniformLike", choices=_FLOATS)
@@ -87,14 +75,19 @@ def random_normal_like(
 @operator("Bernoulli", choices={"dtype": (1, 2, 3, 6, 7, 9, 10)})
 def bernoulli(input: Any, key: Any, *, dtype: int = 0) -> Any:
     """ONNX's body for it draws doubles."""
-    return (_uniform(input.shape, key) < input).astype(_dtype(dtype or _number(input)))
+    return (uniform(input.shape, key) < input).astype(_dtype(dtype or _number(input)))
 
 
 @operator("Multinomial", choices={"dtype": (6, 7)})
 def multinomial(input: Any, key: Any, *, dtype: int = 6, sample_size: int = 1) -> Tensor:
     totals = index.cumulative("sum", softmax(input.astype(FLOAT32)), 1)[:, None]
-    draws = _uniform((len(input), sample_size, 1), key) * totals[..., -1:]
+    draws = uniform((len(input), sample_size, 1), key) * totals[..., -1:]
     return reduced("sum", totals[..., :-1] <= draws, "sum", (2,), False, _dtype(dtype))
+
+
+def _fitting(shape: Any) -> Any:
+    check_size([math.prod(shape) >> 12], 8)  # The places at which the rows of the stream start.
+    return shape
 
 
 def _dtype(number: int) -> Dtype:

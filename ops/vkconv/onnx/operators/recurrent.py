@@ -7,12 +7,12 @@ from typing import Any
 from vkconv.compiler.apply import apply
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
+from vkconv.functional import guards
 from vkconv.functional.elementwise import where
 from vkconv.functional.matmul import linear
 from vkconv.functional.shape import concat, stack, transpose
 from vkconv.ir.activations import Activation
 from vkconv.ir.recurrent import GATES, Recurrence
-from vkconv.onnx import guards
 from vkconv.onnx.operands import as_type, filled, iota
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError

@@ -9,12 +9,13 @@ from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT32, INT64
 from vkconv.core.tensor import Tensor
+from vkconv.functional import guards
 from vkconv.functional.conv import conv1d
 from vkconv.functional.elementwise import evaluate, maximum
+from vkconv.functional.resample import sampled
 from vkconv.functional.shape import concat, transpose
 from vkconv.ir.elementwise import call
 from vkconv.ir.sample import MOST_SAMPLES, RoiAlign, Sample
-from vkconv.onnx import guards
 from vkconv.onnx.operands import as_type, check_size
 from vkconv.onnx.operators.layers import padding
 from vkconv.onnx.registry import operator
@@ -31,12 +32,7 @@ from vkconv.onnx.registry import operator
 def grid_sample(
     X: Any, grid: Any, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
-    halves = (np.array(X.shape[:1:-1], np.float32) - bool(align_corners)) / 2
-    to_pixels = call("add", call("mul", call("add", "a", 1.0), "b"), 0.0 if align_corners else -0.5)
-    points = evaluate("grid_sample", to_pixels, grid, halves, dtype=FLOAT32)
-    names = {"border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
-    op = Sample(mode.removeprefix("bi"), names.get(padding_mode, padding_mode))
-    return apply("grid_sample", op, {"x": X, "points": points})
+    return sampled(X, grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
 
 
 @operator(

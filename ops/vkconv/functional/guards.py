@@ -1,10 +1,13 @@
-"""What a stage has to check of the values that it meets, which a shader cannot report.
+"""What a front end's stage has to check of the values that it meets, which a shader cannot report.
 
 An index out of range reads element 0 on the device. The least and the greatest index are further
 results of the stage, so the host can raise the error before anyone sees a wrong value.
 """
 
 import functools
+import math
+import warnings
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,12 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vkconv.compiler.compiled import Compiled, Settings
+from vkconv.compiler.passes.precision import FLOAT16_MAX, Precision, magnitude_of
 from vkconv.compiler.trace import Traced
 from vkconv.core.dtypes import FLOAT32, INT64
-from vkconv.core.tensor import Tensor
+from vkconv.core.tensor import Tensor, held_on_host
+from vkconv.core.weights import Operand
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import concat
-from vkconv.onnx.errors import InvalidArgument
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,13 @@ class _Bounds:
     what: str
     least: int
     most: int
+    error: type[Exception]
 
     def check(self, values: NDArray[Any]) -> None:
         for value in (values.min(), values.max()) if values.size else ():
             if not self.least <= int(value) <= self.most:
                 wanted = f"from {self.least} to {self.most}"
-                raise InvalidArgument(f"{self.node}: {self.what} must be {wanted}, got {value}")
+                raise self.error(f"{self.node}: {self.what} must be {wanted}, got {value}")
 
 
 class Report(NamedTuple):
@@ -53,14 +59,15 @@ class Report(NamedTuple):
 class Guards:
     """Of the nodes that are being traced."""
 
-    def __init__(self, watches_floats: bool = False) -> None:
-        self.node, self.watches_floats = "", watches_floats
+    def __init__(self, error: type[Exception], watches_floats: bool = False) -> None:
+        """`error` is what a value out of bounds raises."""
+        self.node, self.watches_floats, self._error = "", watches_floats, error
         self._bounds: list[_Bounds] = []
         self._extremes: list[Tensor] = []
         self._peaks: list[Tensor] = []
 
     def bound(self, values: Any, what: str, least: int, most: int) -> None:
-        bounds = _Bounds(self.node, what, least, most)
+        bounds = _Bounds(self.node, what, least, most, self._error)
         if not isinstance(values, Traced):
             bounds.check(np.asarray(values))
         elif not values.trace.check_integers(values, bounds.check):
@@ -84,6 +91,44 @@ current: ContextVar[Guards] = ContextVar("guards")
 def check_indices(indices: Any, size: int) -> None:
     """They may count from the end."""
     current.get().bound(indices, "an index", -size, size - 1)
+
+
+def half_precision(arguments: Iterable[Operand]) -> Precision:
+    return Precision(tuple([magnitude_of(_peak(x)) for x in arguments]))
+
+
+def checked(
+    returned: tuple[Any, Report], stage: Compiled, settings: Settings, arguments: tuple[Any, ...]
+) -> Any:
+    """The results of a stage that has run. If float16 overflowed, it runs again in float32."""
+    results, report = returned
+    if settings.precision and report.overflowed():
+        probing = settings._replace(precision=settings.precision._replace(probing=True))
+        (results, report), peaks = stage.run(probing, arguments, {})
+        _warn_of_overflow(peaks)
+    report.check()
+    return results
+
+
+def _peak(x: Any) -> Any:
+    """Integers on a device are taken to suit float16. If they overflow, the stage is run again."""
+    if (array := held_on_host(x)) is not None:
+        return array
+    if x.dtype.kind != "f" or 0 in x.shape:
+        return 1.0
+    return float(reduced("max", abs(x), "max", tuple(range(x.ndim)), False))
+
+
+def _warn_of_overflow(peaks: list[tuple[str, Tensor]]) -> None:
+    for node, peak in peaks:
+        if FLOAT16_MAX < (largest := float(peak)) < math.inf:
+            warnings.warn(
+                f"run: the node {node!r} reaches {largest:.3g}, which overflows float16. This "
+                'run was repeated in float32. Use precision="full" for this model',
+                RuntimeWarning,
+                stacklevel=7,
+            )
+            return
 
 
 def _over_all(x: Tensor, dtype: Any, kind: str) -> Tensor:
