@@ -15,7 +15,9 @@ from perf.networks import Builder
 from tests.compiler.test_fusion import dispatches
 from tests.support.graphs import compiled
 from tests.support.values import assert_close, normal
+from vkconv import reference
 from vkconv.compiler import plan
+from vkconv.compiler.compiled import Settings
 from vkconv.core.cache import Cache
 from vkconv.reference import ops as reference_ops
 
@@ -172,3 +174,13 @@ def test_the_recognizers_widths_share_pipelines_and_memory(device):
         counts.append(device.stats())
     assert counts[-1].pipelines - counts[3].pipelines <= len(counts) - 4
     assert counts[-1].bytes_in_use <= 1.5 * counts[0].bytes_in_use
+
+
+def test_a_kept_result_stays_in_the_order_that_suits_its_kernel(open_device):
+    open_device(guarded=True, architecture="rdna")
+    x, w = normal(2, 8, 5, 6), normal(16, 8, 1, 1)
+    function = vkconv.compile(lambda x: [vkconv.conv2d(x, w), vkconv.conv2d(x, -w)])
+    (kept, returned), _ = function.run(Settings(kept=1), (x,), {})
+    assert kept.order == (0, 2, 3, 1)
+    assert_close(kept, reference.conv(x, w).transpose(kept.order))
+    assert_close(returned, reference.conv(x, -w))

@@ -40,6 +40,8 @@ class Settings(NamedTuple):
     precision: passes.Precision | None = None
     memory: int | None = None
     """The budget in bytes, or None for what the device has free."""
+    kept: int = 0
+    """How many of the first results only a later call reads. They may come as `Permuted`."""
 
 
 class _Call(NamedTuple):
@@ -279,6 +281,7 @@ class Compiled:
             results = [operand(array, self._name, "a result") for array in arrays]
             common_device(self._name, results, call.device)
             trace.graph.set_results([trace.value_of(result) for result in results])
+        trace.graph.kept = range(call.settings.kept)
         return trace, outline
 
 

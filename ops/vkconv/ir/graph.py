@@ -68,6 +68,8 @@ class Graph:
         self.results: list[Value] = []
         self.probes: list[str] = []
         """The labels of the last results, which a pass has added to look at nodes."""
+        self.kept = range(0)
+        """The places of the results that only a later plan reads. They may lie in any order."""
         self.memo = memo or Memo()
         self._nodes: dict[Node, None] = {}
         self._constants: dict[Hashable, Value] = {}
@@ -181,6 +183,7 @@ class Graph:
             added.names = node.names
             values |= zip(node.outputs.values(), added.outputs.values(), strict=True)
         other.set_results([*map(own, self.results)])
+        other.kept = self.kept
         return other, values
 
     def clear(self) -> None:

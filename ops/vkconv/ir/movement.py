@@ -121,6 +121,13 @@ class Expand(Movement):
 
 
 @dataclass(frozen=True)
+class Spread(Expand):
+    """An expansion that stays a view even of a constant, since its values would be many."""
+
+    folds = False
+
+
+@dataclass(frozen=True)
 class Concat(Op):
     """Of its operands in their order."""
 

@@ -67,8 +67,8 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
         if new and new.weight > (old.weight if (old := wishes.get(value)) else 0):
             wishes[value] = new
 
-    for value in graph.results:
-        wish(value, Wish(_NEEDED, c_order(len(value.shape))))
+    for at, value in enumerate(graph.results):
+        wish(value, None if at in graph.kept else Wish(_NEEDED, c_order(len(value.shape))))
     given = _built_on_arguments(graph, nodes)
     for node in reversed(nodes):
         op, y = node.op, node.y

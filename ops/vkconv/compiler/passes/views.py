@@ -88,12 +88,15 @@ def _view(graph: Graph, node: Node, op: Movement) -> None:
 
 
 def _give_results_their_own_memory(graph: Graph) -> None:
-    """A result is a whole buffer in C order, which no argument, constant or other result shares."""
+    """A result is a whole buffer, which no argument, constant or other result shares. Unless it
+    is kept for a later plan, it is in C order.
+    """
     results, taken = [], set[Value]()
-    for value in graph.results:
+    for at, value in enumerate(graph.results):
         if value.constant is not None:
             value.view = constant_view(value)
-        base, dense = value.base or value, View.dense(value.shape, value.dtype)
+        order = value.view.order if at in graph.kept else None
+        base, dense = value.base or value, View.dense(value.shape, value.dtype, order)
         whole = value.view == dense and base.view.extent == dense.size
         if base.producer is None or base in taken or not whole:
             value = base = graph.emit(Reshape(value.shape), "copy", x=value)
