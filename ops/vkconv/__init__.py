@@ -19,7 +19,7 @@ from vkconv.functional.conv import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from vkconv.functional.creation import asarray
+from vkconv.functional.creation import asarray, from_dlpack
 from vkconv.functional.elementwise import (
     clip,
     equal,
@@ -117,6 +117,7 @@ __all__ = [
     "devices",
     "equal",
     "exp",
+    "from_dlpack",
     "gelu",
     "grad",
     "group_norm",

@@ -187,3 +187,21 @@ def test_accuracy_as_people_compute_it():
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [("f2", "f2"), ("f8", "f4"), ("i8", "i8"), ("i2", "i8"), ("?", "?")]
+)
+def test_dlpack_goes_both_ways(given, kept):
+    array = np.arange(6).reshape(2, 3).astype(given)[:, ::2]
+    back = np.from_dlpack(vkconv.from_dlpack(array))
+    assert (back.dtype, back.tolist()) == (kept, array.tolist())
+
+
+def test_dlpack_refuses_what_it_cannot_do():
+    with pytest.raises(BufferError, match="without a copy"):
+        vkconv.asarray([1]).__dlpack__(copy=False)
+    with pytest.raises(TypeError, match="must have __dlpack__"):
+        vkconv.from_dlpack([1])
+    with pytest.raises(ValueError, match="does not fit int64"):
+        vkconv.from_dlpack(np.array([2**63], np.uint64))

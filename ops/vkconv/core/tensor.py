@@ -1,6 +1,7 @@
 """Tensors, and the host arrays that ops take in their place."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import vkrt
 from vkconv.core.context import Device
 from vkconv.core.dtypes import FLOAT16, FLOAT32, STORAGE, Dtype, Shape
+
+_DLPACK_HOST = (1, 0)
 
 OPERATORS: dict[str, Callable[..., "Tensor"]] = {}
 """The ops behind a tensor's operators. functional/operators.py fills it in."""
@@ -134,6 +137,15 @@ class Tensor(Arithmetic):
             raise ValueError("a Tensor is on its device, so it cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """A copy in host memory."""
+        if copy is False:
+            raise BufferError("a Tensor is on its device, so it cannot be exported without a copy")
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_HOST
+
     def __repr__(self) -> str:
         return f"<vkconv.Tensor {self._shape} {self._dtype} on {self._device.info.name}>"
 
@@ -178,6 +190,20 @@ def held_on_host(value: object) -> NDArray[Any] | None:
     return value.array if isinstance(value, HostValue | OnHost) else None
 
 
+def is_pytorchs(value: object) -> bool:
+    """Nobody has such a tensor unless PyTorch is loaded, so this never loads it."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def host_array(value: Any) -> NDArray[Any]:
+    """NumPy itself refuses PyTorch's tensors that need a gradient, or have a type that it lacks."""
+    if not is_pytorchs(value):
+        return np.asarray(value)
+    is_foreign = value.is_floating_point() and value.itemsize < 4
+    widened = value.float() if is_foreign and str(value.dtype) != "torch.float16" else value
+    return np.asarray(widened.numpy(force=True))
+
+
 class HostValue:
     """A host array that is known to hold real numbers. It offers an op what a tensor does.
 
@@ -191,7 +217,7 @@ class HostValue:
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise TypeError(f"{name} has masked values: give them one with .filled()")
         try:
-            self.array = np.asarray(value)
+            self.array = host_array(value)
         except ValueError as error:
             raise ValueError(f"{name} is not an array: {error}") from None
         if self.array.dtype.kind != "f" and not np.can_cast(self.array.dtype, FLOAT32, "same_kind"):
