@@ -96,8 +96,14 @@ class Trial:
         buffers = self._buffers | {role: result}
         if plan.packer:
             buffers["w"] = plan.packer.pack(buffers["plain"])
-        plan.program.run(buffers)
-        return self.error(runtime.download(result).view(dtype)), lambda: plan.program.run(buffers)
+
+        def run() -> None:
+            if plan.packer and self.problem.repacks:
+                plan.packer.program.run(buffers)
+            plan.program.run(buffers)
+
+        run()
+        return self.error(runtime.download(result).view(dtype)), run
 
     def _mixed(self, y: NDArray[Any]) -> Any:
         p = self.problem

@@ -16,6 +16,7 @@ from vkrt.files import replacing
 log = logging.getLogger(__name__)
 
 VERSION = 1
+_ONLY_IF_SET = ("gradient", "repacks")
 _KEY = ("device", "driver", "shaders", "problem")
 
 
@@ -33,8 +34,11 @@ class Records:
         self._configs = {_key(r): str(r.get("config")) for r in records if r["version"] == VERSION}
 
     def get(self, info: DeviceInfo, problem: Problem) -> str | None:
-        """The name of the config that won."""
-        return self._configs.get(_key(_record(info, problem))) if self._configs else None
+        """The name of the config that won, or else of the one that won with packed weights."""
+        if not self._configs:
+            return None
+        own, packed = (_key(_record(info, p)) for p in (problem, problem._replace(repacks=False)))
+        return self._configs.get(own) or self._configs.get(packed)
 
     def put(self, info: DeviceInfo, problem: Problem, config: str, seconds: float) -> None:
         from filelock import FileLock  # It takes longer to import than all of vkconv.
@@ -79,7 +83,7 @@ def _shader_hash() -> str:
 
 
 def _record(info: DeviceInfo, problem: Problem) -> dict[str, Any]:
-    fields = [name for name in RANKED_BY if name != "gradient" or problem.gradient]
+    fields = [name for name in RANKED_BY if name not in _ONLY_IF_SET or getattr(problem, name)]
     return {
         "version": VERSION,
         "device": info.name,

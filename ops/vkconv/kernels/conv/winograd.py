@@ -28,6 +28,7 @@ _MOST_WORKSPACE = 256 << 20
 _WORKSPACE_PER_CORE = 2 << 20  # What gives each core of a GPU several blocks to multiply.
 _MAX_CHANNELS = 2048  # Rounding errors grow with C, and the packed weights with C·K.
 _INVOCATIONS = 64
+_REPACKING = 4  # What a byte of transformed weights costs, in bytes that are moved in order.
 
 # In float16 the weights are multiplied by this, and the inputs divided. F(2×2) adds up four inputs,
 # which then cannot overflow, and quarters some weights, which then cannot underflow.
@@ -95,6 +96,8 @@ class Winograd(Config):
         # Weights stream through in order, at about a tenth of the cost of the scattered tiles.
         weights = product.x_size * product.groups * problem.c * problem.k
         moved = 2 * _workspace(product) + weights / 10
+        # They are then transformed, written, read and packed, where a direct kernel only packs 9.
+        moved += problem.repacks * _REPACKING * (4 * product.groups - 18) * problem.c * problem.k
         transforms = moved * target.policy.byte_cost / target.cores
         return self.multiply.cost(product, target) + transforms + 2 * DISPATCH_COST * self.on_gpu
 

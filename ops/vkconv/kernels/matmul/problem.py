@@ -45,6 +45,8 @@ class Problem(NamedTuple):
     """Whether float32 operands may be rounded to float16."""
     gradient: bool = False
     """Whether it is the gradient of the weights that is wanted. y then has that of the outputs."""
+    repacks: bool = False
+    """Whether the weights can change, so that each call packs them."""
     epilogue: Epilogue = Epilogue()
     x_slice: Slice = Slice()
     y_slice: Slice = Slice()
