@@ -39,6 +39,8 @@ class Stats:
     pipelines: int
     bytes_in_use: int
     peak_bytes: int
+    bytes_uploaded: int = 0
+    bytes_downloaded: int = 0
 
 
 def _locked(
@@ -80,6 +82,7 @@ class Device:
         self._lock = threading.RLock()
         self._fault: Error | None = None
         self._timing = False  # Then work is held back, so that the device never waits for Python.
+        self._uploaded = self._downloaded = 0
         uuid = bytes(physical.properties.pipelineCacheUUID).hex()
         name = f"pipelines-{physical.properties.deviceID:x}-{uuid}.bin"
         cache_file = cache_dir / name if cache_dir else None
@@ -113,6 +116,7 @@ class Device:
     def upload(self, array: NDArray[Any], dtype: DTypeLike) -> Buffer:
         """A new buffer with the array's values as `dtype`, in C order, whatever its strides."""
         buffer = self._allocator.allocate(self.pool, array.size * np.dtype(dtype).itemsize)
+        self._uploaded += buffer.size
         if self.pool.mapped:
             buffer.write(array, dtype)
             return buffer
@@ -149,6 +153,7 @@ class Device:
         if buffer.lease.ticket > self.queue.submitted:
             self.queue.flush()
         self.queue.wait(min(buffer.lease.ticket, self.queue.submitted))
+        self._downloaded += buffer.size
         return buffer.read()
 
     @_locked
@@ -242,6 +247,8 @@ class Device:
                 len(self.pipelines),
                 pool.bytes_in_use,
                 pool.peak_bytes,
+                self._uploaded,
+                self._downloaded,
             )
 
     def reset_peak(self) -> None:

@@ -39,6 +39,7 @@ def test_both_routes_carry_values_and_results(open_device, hazards, staging):
     assert device.runtime.pool.mapped != staging
     for array in (normal(0), normal(1), normal(3, 5, dtype=np.float16), normal(9_000_001)):
         assert np.array_equal(vkconv.asarray(array), array)
+    assert device.stats().bytes_uploaded == device.stats().bytes_downloaded == 36_000_038
     assert_conv(normal(1, 4, 6, 6), normal(4, 4, 3, 3))
 
 
