@@ -60,7 +60,7 @@ def convolve(
     if (quantized := quantization(w)) and len(w.shape) == 2:  # Files hold these as (K, C).
         given["w"] = w.reshape(w.shape + (1,) * form.rank)
     # As text, options that are equal but differently typed, such as 1 and 1.0, stay apart.
-    key = (name, repr(tuple(options)), quantized)
+    key = (form, repr(tuple(options)), quantized)
     op = _parsed.get(key) or _parsed.put(key, parse(form, options, quantized))
     return apply(name, op, given, out)
 
