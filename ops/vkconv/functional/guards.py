@@ -4,10 +4,11 @@ An index out of range reads element 0 on the device. The least and the greatest 
 results of the stage, so the host can raise the error before anyone sees a wrong value.
 """
 
+import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,6 +87,15 @@ class Guards:
 
 
 current: ContextVar[Guards] = ContextVar("guards")
+
+
+@contextlib.contextmanager
+def active(guards: Guards) -> Iterator[Guards]:
+    token = current.set(guards)
+    try:
+        yield guards
+    finally:
+        current.reset(token)
 
 
 def check_indices(indices: Any, size: int) -> None:

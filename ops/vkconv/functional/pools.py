@@ -1,7 +1,7 @@
 """Pooling. The ops follow `torch.nn.functional`, with x as (N, C, ...) or (C, ...)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from vkconv.core.weights import Operand
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import reduced
 from vkconv.functional.resample import resampled
-from vkconv.ir.resample import Adaptive, Pooling
+from vkconv.ir.resample import Adaptive, Pooling, Rule
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -136,9 +136,19 @@ def pooled(
     }
     if any(rule.outputs < 1 for rule in rules.values()):
         raise ValueError(f"{op}: the window is larger than x {x.shape} with its padding")
-    if all(rule == Pooling(rule.size, 1, rule.size, rule.stride) for rule in rules.values()):
+    return by_rules(op, x, rules, maximum)
+
+
+def by_rules(op: str, x: Operand, rules: Mapping[int, Rule], maximum: bool) -> Tensor:
+    if all(map(_is_global, rules.values())):
         return reduced(op, x, "max" if maximum else "mean", tuple(rules), keepdims=True)
     return resampled(op, x, rules, maximum, -math.inf if maximum else 0)
+
+
+def _is_global(rule: Rule) -> bool:
+    if isinstance(rule, Pooling):
+        return rule == Pooling(rule.size, 1, rule.size, rule.stride)
+    return rule.outputs == 1
 
 
 def _max_pool(rank: int, x: ArrayLike, window: tuple[Any, ...], ceil_mode: bool) -> Tensor:
@@ -173,9 +183,7 @@ def _adaptive(kind: str, rank: int, x: ArrayLike, output_size: OutputSize) -> Te
         size = source.shape[axis]
         outputs = size if wanted is None else parsing.integer(op, "output_size", wanted, 1)
         rules[axis % len(source.shape)] = Adaptive(size, outputs)
-    if all(rule.outputs == 1 for rule in rules.values()):
-        return reduced(op, source, "max" if kind == "max" else "mean", tuple(rules), keepdims=True)
-    return resampled(op, source, rules, maximum=kind == "max")
+    return by_rules(op, source, rules, maximum=kind == "max")
 
 
 def _images(op: str, x: ArrayLike, rank: int) -> Operand:

@@ -251,7 +251,7 @@ class Adjoint(Rule):
 
 @functools.lru_cache(32)
 def _readers(rule: Rule) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
-    """For each input, the run of outputs from its first reader to its last, and its weights there."""
+    """For each input, the outputs from its first reader to its last, and its weights there."""
     table, each = _tables(rule)
     outputs, taps = np.nonzero(np.arange(table["taps"].max()) < table["taps"][:, None])
     inputs = table["start"][outputs] + taps * rule.step

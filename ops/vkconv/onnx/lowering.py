@@ -53,16 +53,13 @@ class Lowering:
 
     def run(self, calls: Sequence[Call], values: dict[str, Any], checks: guards.Guards) -> None:
         """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
-        trace, token = tracer.get(), guards.current.set(checks)
-        try:
-            with np.errstate(all="ignore"):
-                for call in calls:
-                    if isinstance(trace, Trace):
-                        trace.label = call.node.name
-                    checks.node = str(call.node)
-                    self._run(call, values, checks)
-        finally:
-            guards.current.reset(token)
+        trace = tracer.get()
+        with guards.active(checks), np.errstate(all="ignore"):
+            for call in calls:
+                if isinstance(trace, Trace):
+                    trace.label = call.node.name
+                checks.node = str(call.node)
+                self._run(call, values, checks)
 
     def _run(self, call: Call, values: dict[str, Any], checks: guards.Guards) -> None:
         node = call.node
