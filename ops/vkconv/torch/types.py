@@ -1,0 +1,42 @@
+"""PyTorch's element types and strides, in our terms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from vkconv.core import dtypes
+from vkconv.core.dtypes import Dtype, Shape
+from vkconv.ir.view import Order
+
+DTYPES: dict[torch.dtype, Dtype] = {
+    **{getattr(torch, dtype.name): dtype for dtype in dtypes.STORAGE},
+    torch.bfloat16: dtypes.FLOAT32,
+}
+
+
+def device_dtype(dtype: torch.dtype) -> Dtype:
+    """A float64 gets here only as a single number, which is how PyTorch passes Python's floats."""
+    return dtypes.FLOAT32 if dtype == torch.float64 else DTYPES[dtype]
+
+
+def hint(number: Any) -> Any:
+    """A symbolic number as it was when the graph was traced. None if data decides it."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return number.node.hint if is_symbolic else number
+
+
+def hints(numbers: Sequence[Any]) -> Shape:
+    return tuple(map(hint, numbers))
+
+
+def memory_order(tensor: torch.Tensor) -> Order:
+    """Its axes from the outermost in memory to the innermost."""
+    shape, strides = hints(tensor.shape), hints(tensor.stride())
+    if None in (*shape, *strides):
+        return tuple(range(len(shape)))
+    return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
+
+
+def inverse(order: Order) -> Order:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
