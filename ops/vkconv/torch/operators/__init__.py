@@ -1,0 +1,1 @@
+"""The handlers, by family. Importing a module registers its own."""

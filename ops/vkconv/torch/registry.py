@@ -1,0 +1,59 @@
+"""The ATen ops that run on the device. A *handler* states one in the ops of `functional/`.
+
+It takes the op's arguments by position, with their defaults filled in, and keyword-only ones by
+name. It need not mind its result's type, which is converted to the one that PyTorch inferred.
+For arguments that it cannot take, it raises `NotImplementedError`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
+
+from torch import fx
+
+from vkconv.core.dtypes import Dtype
+from vkconv.core.tensor import Tensor
+from vkconv.torch.types import device_dtype
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+
+HANDLERS: dict[str, Callable[..., Any]] = {}
+"""By names such as "aten.add.Tensor"."""
+
+RANDOM: set[str] = set()
+"""Those that take a key from `Call.keys`."""
+
+
+class Call(NamedTuple):
+    node: fx.Node
+    keys: Iterator[Tensor]
+    """Of random streams, which are new on each run."""
+
+
+current: ContextVar[Call] = ContextVar("call")
+
+
+def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:
+    """Ops with spaces between. "aten." and ".default" are left out."""
+
+    def register(handler: _Handler) -> _Handler:
+        for name in names.split():
+            qualified = name if name.startswith("prims.") else f"aten.{name}"
+            full = qualified if qualified.count(".") == 2 else f"{qualified}.default"
+            HANDLERS[full] = handler
+            RANDOM.update([full] * random)
+        return handler
+
+    return register
+
+
+def result_dtype() -> Dtype:
+    """On the device, of the present op's first result."""
+    value = current.get().node.meta["val"]
+    return device_dtype((value[0] if isinstance(value, tuple | list) else value).dtype)
+
+
+def require(condition: object, what: str) -> None:
+    """`what` completes "the op with"."""
+    if not condition:
+        raise NotImplementedError(what)
