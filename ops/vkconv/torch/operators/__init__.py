@@ -1,1 +1,18 @@
 """The handlers, by family. Importing a module registers its own."""
+
+from vkconv.torch.operators import (  # noqa: F401
+    attention,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    norms,
+    pools,
+    reductions,
+    resizing,
+    strided,
+)
+from vkconv.torch.registry import HANDLERS
+
+__all__ = ["HANDLERS"]
