@@ -1,0 +1,107 @@
+"""Which nodes of an ATen graph can run on the device."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from vkconv.compiler.trace import Trace
+from vkconv.core.context import Device
+from vkconv.core.dtypes import INT64
+from vkconv.functional import guards
+from vkconv.ir.memo import Memo
+from vkconv.kernels.strided import MAX_AXES
+from vkconv.torch.operators import HANDLERS
+from vkconv.torch.translation import is_aten, picks, translate
+from vkconv.torch.types import DTYPES, device_dtype, hint, hints
+from vkrt import UnsupportedError
+
+_VERDICT = "vkconv refusal"
+
+
+def lacking(graph: fx.Graph, device: Device) -> Iterator[str]:
+    """The ops that PyTorch has to run, each with the reason if it has a handler."""
+    for node in graph.nodes:
+        counts = node.op == "call_function" and is_aten(node) and not is_bookkeeping(node)
+        if counts and (reason := refusal(node, device)) is not None:
+            yield f"{node.target} with {reason}" if reason else str(node.target)
+
+
+def is_bookkeeping(node: fx.Node) -> bool:
+    """Whether it works only on sizes, counters and Python's numbers, which belong on the host."""
+    results, inputs = _tensors(node), [*itertools.chain(*map(_tensors, node.all_input_nodes))]
+    if any(each.dim() for each in (*results, *inputs)):
+        return False
+    # A constant that the device can hold is folded there.
+    kinds = (torch.float64, torch.int64) if node.all_input_nodes else (torch.float64,)
+    return all(each.dtype in kinds for each in results)
+
+
+def refusal(node: fx.Node, device: Device) -> str | None:
+    """None if the device can run an ATen op. Otherwise what it is about this call, if anything."""
+    if _VERDICT not in node.meta:
+        node.meta[_VERDICT] = _refusal(node, device)
+    reason: str | None = node.meta[_VERDICT]
+    return reason
+
+
+def _refusal(node: fx.Node, device: Device) -> str | None:
+    if str(node.target) not in HANDLERS:
+        return ""
+    inputs = [each.meta.get("val") for each in node.all_input_nodes]
+    for value in tree_leaves((inputs, node.meta.get("val"))):
+        if reason := _foreign(value, is_input=any(value is each for each in inputs)):
+            return reason
+    try:
+        _rehearse(node, device)
+    except NotImplementedError as error:
+        return str(error)
+    except (ValueError, UnsupportedError) as error:
+        return f"these arguments ({error})"
+    return None
+
+
+def _foreign(value: Any, is_input: bool) -> str | None:
+    numbers = value.shape if isinstance(value, torch.Tensor) else [value] * (value is not None)
+    if None in hints(numbers):
+        return "a size that depends on data"
+    if not isinstance(value, torch.Tensor):
+        return None
+    if value.device.type != "cpu" or value.layout != torch.strided:
+        return f"a tensor on {value.device}" if value.layout == torch.strided else str(value.layout)
+    is_number = is_input and value.dtype == torch.float64 and not value.dim()
+    if value.dtype not in DTYPES and not is_number:
+        return str(value.dtype)
+    return (
+        f"more than {MAX_AXES} axes" if sum(n != 1 for n in hints(value.shape)) > MAX_AXES else None
+    )
+
+
+def _rehearse(node: fx.Node, device: Device) -> None:
+    """Trace it alone, at the sizes that PyTorch traced it with."""
+    trace = Trace(device, Memo())
+
+    def stand_in(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return hint(value)
+        return trace.argument(hints(value.shape), device_dtype(value.dtype))
+
+    values = {each: stand_in(each.meta.get("val")) for each in node.all_input_nodes}
+    with trace.active(), guards.active(guards.Guards(IndexError)):
+        result = translate(node, values, itertools.repeat(trace.argument((), INT64)))
+    inferred = node.meta.get("val")
+    if isinstance(result, list):
+        used = [user.args[1] for user in node.users if picks(user)]
+        pairs = [(result[at], inferred[at]) for at in used]
+    else:
+        pairs = [(result, inferred)]
+    for own, wanted in pairs:
+        if isinstance(wanted, torch.Tensor) and (own is None or own.shape != hints(wanted.shape)):
+            raise NotImplementedError(f"a result of shape {hints(wanted.shape)}")
+
+
+def _tensors(node: fx.Node) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(node.meta.get("val")) if isinstance(each, torch.Tensor)]

@@ -1,0 +1,68 @@
+"""Running an FX node's handler, while a stage is traced."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from vkconv.compiler.apply import tracer
+from vkconv.compiler.trace import Trace
+from vkconv.core.dtypes import INT32, INT64
+from vkconv.core.tensor import Tensor
+from vkconv.functional import guards
+from vkconv.functional.operands import converted
+from vkconv.torch import registry
+from vkconv.torch.operators import HANDLERS
+from vkconv.torch.types import device_dtype
+
+# What these ask for is in the node's inferred type, or has no meaning on the device.
+_IGNORED = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit")
+
+
+def is_aten(node: fx.Node) -> bool:
+    """The other calls are Python's: arithmetic on sizes, and picking one of several results."""
+    return isinstance(node.target, torch._ops.OperatorBase)  # noqa: SLF001 (it has no public name)
+
+
+def picks(node: fx.Node) -> bool:
+    return node.target is operator.getitem
+
+
+def translate(node: fx.Node, values: Mapping[fx.Node, Any], keys: Iterator[Tensor]) -> Any:
+    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    if not is_aten(node):
+        return node.target(*args, **kwargs)
+    trace, token = tracer.get(), registry.current.set(registry.Call(node, keys))
+    assert isinstance(trace, Trace)
+    trace.label = guards.current.get().node = node.name
+    try:
+        positional, named = _bound(node.target, args, kwargs)
+        return _typed(HANDLERS[str(node.target)](*positional, **named), node.meta.get("val"))
+    finally:
+        registry.current.reset(token)
+
+
+def _bound(op: Any, args: Any, kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = list(args), {}
+    for parameter in op._schema.arguments[len(args) :]:  # noqa: SLF001 (it has no public name)
+        value = kwargs.get(parameter.name, parameter.default_value)
+        if not parameter.kwarg_only:
+            positional.append(value)
+        elif parameter.name == "generator":
+            registry.require(value is None, "a generator")
+        elif parameter.name not in _IGNORED:
+            named[parameter.name] = value
+    return positional, named
+
+
+def _typed(result: Any, inferred: Any) -> Any:
+    if isinstance(result, tuple | list):
+        return [_typed(*pair) for pair in zip(result, inferred, strict=True)]
+    if result is None or not isinstance(inferred, torch.Tensor):
+        return result
+    dtype = device_dtype(inferred.dtype)
+    # Places stay int32 until an op or the host needs more.
+    suits = result.dtype == dtype or (result.dtype, dtype) == (INT32, INT64)
+    return result if suits else converted(result, dtype)
