@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-emulated test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients gpu-report rehearse device
+.PHONY: run test test-drivers test-emulated test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -18,6 +18,9 @@ test-drivers: .venv/dev.ready
 
 test-emulated: device
 	tools/drivers.sh with glslang tools/drivers.sh with mesa26 $(PYTEST) -m emulated $(ARGS)
+
+test-torch: device .venv/torch.ready
+	tools/drivers.sh with fastest $(PYTEST) tests/torch $(ARGS)
 
 test-windows: device
 	tools/drivers.sh with fastest tools/windows.sh test $(ARGS)
@@ -79,6 +82,11 @@ rehearse: device .venv/torch.ready
 
 device: .venv/dev.ready
 	@tools/setup.sh device
+
+# The oldest PyTorch that vkconv takes. The `models` extra has a newer one.
+.venv/torch.ready: .venv/dev.ready
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	@touch $@
 
 .venv/%.ready: pyproject.toml
 	@tools/setup.sh venv
