@@ -74,7 +74,9 @@ def convolve(
         layouts["residual"] = readable(builder, given, "residual", layouts["y"].channels_last)
     with builder.writing(y, layouts["y"].order(len(y.shape)), direct=own is not None) as result:
         given["y"] = result
-        problem = problem_of(op, given, layouts, w_strides)._replace(repacks=not given["w"].constant)
+        problem = problem_of(op, given, layouts, w_strides)._replace(
+            repacks=not given["w"].constant
+        )
         config, work = chosen(builder, problem, op.algorithm)
         packing = config.packing(problem)
         assert packing is not None
