@@ -13,6 +13,7 @@ import pytest
 
 import vkconv
 from perf.networks import Builder
+from tests.support.examples import run_example
 from tools import build_shaders
 from vkconv.kernels.policy import POLICIES
 from vkconv.onnx.registry import OPERATORS
@@ -52,11 +53,6 @@ def test_the_wheel_runs_elsewhere_with_no_compiler(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "PATH": ""}
     out = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert out.decode() == f"{site / 'vkconv/spv'} [[[6.]]]\n"
-
-
-def run_example(name, folder):
-    command = [sys.executable, ROOT / "examples" / f"{name}.py"]
-    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 @pytest.mark.slow
