@@ -109,6 +109,17 @@ def test_a_tensor_that_a_function_captures():
         w.data.neg_()
 
 
+def test_a_stale_index_raises_no_error():
+    table = nn.Module()
+    table.register_buffer("places", torch.tensor([0, 7]))
+    ours, x = compiled(lambda x: x[table.places] * 2), torch.randn(8)
+    ours(x)
+    with pytest.raises(IndexError):
+        ours(x[:4])
+    table.places.data.clamp_(max=3)
+    assert_same(ours(x[:4]), x[[0, 3]] * 2)
+
+
 def test_weights_made_in_inference_mode_have_no_version():
     with torch.inference_mode():
         model, x = small_net().eval(), torch.randn(2, 3, 8, 8)

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -78,7 +78,12 @@ class Program:
         def start() -> Any:
             return stage.start([values.held(n, n in self._kept_inputs) for n in stage.inputs], keys)
 
-        finish = start()
+        try:
+            finish = start()
+        except IndexError:  # The indices may be those of a stale buffer.
+            if not values.renew_stale_weights():
+                raise
+            finish = start()
         if values.renew_stale_weights():
             del finish
             finish = start()
@@ -91,6 +96,13 @@ class Program:
         values.host.update(zip(missing, transfer.downloaded(wanted), strict=True))
 
 
+class _Weight(NamedTuple):
+    node: fx.Node
+    tensor: torch.Tensor
+    mirror: weights.Mirror
+    may_be_constant: bool
+
+
 class _Values:
     """Those of one call, on each side. A value may be on both."""
 
@@ -98,18 +110,18 @@ class _Values:
         self._device = device
         self.host = {n: each for n, each in arguments.items() if type(each) is not OnDevice}
         self.device = {n: each.held for n, each in arguments.items() if type(each) is OnDevice}
-        self._unchecked: list[tuple[fx.Node, torch.Tensor, weights.Mirror, bool]] = []
+        self._unchecked: list[_Weight] = []
 
     def add_weight(self, node: fx.Node, may_be_constant: bool) -> None:
         tensor = self.host[node]
         mirror, is_current = weights.mirror_of(tensor, self._device)
         self.device[node] = mirror.held(tensor, self._device, may_be_constant)
         if not is_current:
-            self._unchecked.append((node, tensor, mirror, may_be_constant))
+            self._unchecked.append(_Weight(node, tensor, mirror, may_be_constant))
 
     def renew_stale_weights(self) -> bool:
         """Whether there were any."""
-        stale = [each for each in self._unchecked if not each[2].matches(each[1])]
+        stale = [each for each in self._unchecked if not each.mirror.matches(each.tensor)]
         self._unchecked = []
         for node, tensor, _, may_be_constant in stale:
             mirror = weights.renewed(tensor, self._device)
