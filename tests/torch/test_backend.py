@@ -1,9 +1,11 @@
 """What `torch.compile` promises of any backend, and our options."""
 
 import copy
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -29,6 +31,13 @@ def test_one_line_needs_no_import():
         assert sys.modules["vkconv"].device().stats().dispatches
     """
     subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", code], check=True)
+
+
+def test_the_examples_in_the_manual_work(device):
+    manual, names = (Path(__file__).parents[2] / "docs/pytorch.md").read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
+    assert names["y"].shape == (1, 3, 62, 62)
+    assert device.stats().dispatches
 
 
 def test_importing_vkconv_does_not_load_pytorch():

@@ -109,6 +109,14 @@ def test_uses_of_autograd(use):
     assert_same(*gradients_after(use))
 
 
+def test_gradients_that_are_alike_accumulate_apart():
+    a, b = torch.zeros(6, requires_grad=True), torch.zeros(2, 3, requires_grad=True)
+    loss = compiled(lambda x: ((a.view(2, 3) + b) * x).sum())
+    for _ in range(2):
+        loss(torch.ones(2, 3)).backward()
+    assert a.grad.tolist() == b.grad.flatten().tolist() == [2] * 6
+
+
 def test_a_checkpoint_within_the_model_drops_the_same_elements_again():
     def dropped(x):
         return checkpoint(lambda x: functional.dropout(x).square(), x, use_reentrant=False)

@@ -70,7 +70,8 @@ class _Compiler:
         return Program(module, self._training, _weights(is_trained=True), self._user_outputs)
 
     def backward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return Program(module, self._training, {})
+        """Autograd adds to gradients in place, so two of them must not be views of one."""
+        return Program(module, self._training, {}, shares_memory=False)
 
     def _report(self, *modules: fx.GraphModule) -> None:
         device = self._training.device

@@ -27,18 +27,22 @@ class Step(NamedTuple):
         return [each for each in dict.fromkeys(read) if each not in own]
 
 
-def steps(graph: fx.Graph, device: Device, user_outputs: int | None) -> list[Step]:
-    """Each node goes in the earliest step that can have it. The graph is rewritten on the way."""
+def steps(graph: fx.Graph, device: Device, aliased: int | None) -> list[Step]:
+    """Each node goes in the earliest step that can have it. The graph is rewritten on the way.
+
+    The first `aliased` outputs share memory as they do in eager PyTorch.
+    """
     _recognize_linear_layers(graph, device)
-    _leave_views_to_the_host(graph, device, user_outputs)
+    _leave_views_to_the_host(graph, device, aliased)
     # Even steps are the host's.
     places: dict[fx.Node, int] = {}
     found: dict[int, list[fx.Node]] = {}
     for node in graph.nodes:
         if node.op == "call_function":
             earliest = max([places.get(each, 0) for each in node.all_input_nodes], default=0)
-            on_host = _is_for_the_host(node, device, inputs_are_there=earliest % 2 == 0)
-            places[node] = earliest + (on_host == earliest % 2)
+            inputs_on_host = earliest % 2 == 0
+            changes_sides = _is_for_the_host(node, device, inputs_on_host) != inputs_on_host
+            places[node] = earliest + changes_sides
             found.setdefault(places[node], []).append(node)
     return [Step(place % 2 == 0, found[place]) for place in sorted(found)]
 
@@ -70,7 +74,7 @@ def _recognize_linear_layers(graph: fx.Graph, device: Device) -> None:
             _erase_if_unused(graph, [w])
 
 
-def _leave_views_to_the_host(graph: fx.Graph, device: Device, user_outputs: int | None) -> None:
+def _leave_views_to_the_host(graph: fx.Graph, device: Device, aliased: int | None) -> None:
     """A view that the user gets, or that PyTorch reads, is made on the host from its base. So it
     has the strides, the offset and the aliases that it has in eager PyTorch.
     """
@@ -94,7 +98,7 @@ def _leave_views_to_the_host(graph: fx.Graph, device: Device, user_outputs: int 
         ):
             node.args, node.kwargs = fx.map_arg((node.args, node.kwargs), on_host)
     outputs = outputs_of(graph)
-    outputs[:user_outputs] = fx.map_arg(outputs[:user_outputs], on_host)
+    outputs[:aliased] = fx.map_arg(outputs[:aliased], on_host)
     graph.output_node().args = (tuple(outputs),)
     _erase_if_unused(graph, reversed(copies))
 

@@ -23,13 +23,14 @@ class Program:
         setup: Setup,
         weights: Mapping[int, bool],
         user_outputs: int | None = None,
+        shares_memory: bool = True,
     ) -> None:
         """`weights` are inputs, each with whether it may be taken as a constant. The outputs after
-        `user_outputs` are saved for the backward pass.
+        `user_outputs` are saved for the backward pass. Without `shares_memory`, no output is a view.
         """
         self._boxed_call = True  # AOTAutograd then passes a list, which may be emptied.
         graph, self._device = module.graph, setup.device
-        steps = partition.steps(graph, setup.device, user_outputs)
+        steps = partition.steps(graph, setup.device, user_outputs if shares_memory else 0)
         self._placeholders = graph.find_nodes(op="placeholder")
         self._attributes = {
             node: operator.attrgetter(node.target)(module)
@@ -39,8 +40,9 @@ class Program:
         self._returned = outputs[:user_outputs]
         self._saved = outputs[len(self._returned) :]
 
-        read = {side: {n for s in steps if s.on_host == side for n in s.inputs} for side in (0, 1)}
-        for_host, for_device = read[True] | {*self._returned}, read[False] | {*self._saved}
+        staged = {node for step in steps if not step.on_host for node in step.inputs}
+        for_host = {node for step in steps if step.on_host for node in step.inputs}
+        for_host, for_device = for_host | {*self._returned}, staged | {*self._saved}
         self._steps = [s if s.on_host else Stage(s, setup, for_host, for_device) for s in steps]
         self._spent = _spent([step.inputs for step in steps], outputs)
         self._inputs = [step.inputs for step in steps]
@@ -49,8 +51,8 @@ class Program:
         static |= {
             n: True for n, each in self._attributes.items() if isinstance(each, torch.Tensor)
         }
-        self._weights = {node: constant for node, constant in static.items() if node in read[False]}
-        self._kept_inputs = read[False] & {*self._saved} - self._weights.keys()
+        self._weights = {node: constant for node, constant in static.items() if node in staged}
+        self._kept_inputs = staged & {*self._saved} - self._weights.keys()
         self._orders = functools.cache(lambda node: memory_order(node.meta["val"]))
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
