@@ -104,6 +104,18 @@ def test_ops_in_place_on_inputs_and_their_views():
     assert found[1].data_ptr() == own_x[1].data_ptr()
 
 
+def test_inputs_are_written_after_they_are_read():
+    def swap(a, b):
+        old = a.clone()
+        a.copy_(b), b.copy_(old)
+        return old, torch.lgamma(old.exp()).sin()
+
+    given = torch.rand(2, 5)
+    (a, b), (own_a, own_b) = ([each.clone() for each in given] for _ in "ab")
+    with pytest.warns(RuntimeWarning, match="CPU: aten.lgamma.default$"):
+        assert_same((compiled(swap, strict=False)(own_a, own_b), own_a, own_b), (swap(a, b), a, b))
+
+
 def test_results_that_are_views_of_one_another():
     def halves(x):
         y = x.exp()

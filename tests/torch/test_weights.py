@@ -109,6 +109,20 @@ def test_a_tensor_that_a_function_captures():
         w.data.neg_()
 
 
+def test_a_model_that_assigns_to_its_weights_data():
+    class Bounded(nn.Conv2d):
+        def forward(self, x):
+            self.weight.data = (self.weight.data * 1.5).clamp(-0.2, 0.2)
+            return super().forward(x)
+
+    model, x = Bounded(3, 3, 3), torch.randn(2, 3, 5, 5)
+    ours = compiled(own := copy.deepcopy(model))
+    for _ in range(2):
+        ours(x).square().sum().backward(), model(x).square().sum().backward()
+        assert_same((infer(ours, x), own.weight.grad), (infer(model, x), model.weight.grad))
+    assert_same(own.weight, model.weight)
+
+
 def test_a_stale_index_raises_no_error():
     table = nn.Module()
     table.register_buffer("places", torch.tensor([0, 7]))

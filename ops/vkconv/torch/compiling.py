@@ -37,6 +37,7 @@ def backend(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
         decompositions=decompositions.table(),
+        keep_inference_input_mutations=True,  # Else a model could not assign to a weight's `.data`.
     )
     # No saved tensor is written over, so a graph can be retained.
     with decompositions.whole_resizes(), config.patch(donated_buffer=False):

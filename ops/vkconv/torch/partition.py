@@ -8,7 +8,7 @@ from torch import fx
 
 from vkconv.core.context import Device
 from vkconv.torch import support
-from vkconv.torch.translation import is_aten, picks
+from vkconv.torch.translation import is_aten, picks, updates
 from vkconv.torch.types import hints
 
 aten = torch.ops.aten
@@ -40,6 +40,8 @@ def steps(graph: fx.Graph, device: Device, aliased: int | None) -> list[Step]:
     for node in graph.nodes:
         if node.op == "call_function":
             earliest = max([places.get(each, 0) for each in node.all_input_nodes], default=0)
+            if updates(node):  # After all that reads the old values.
+                earliest = max(earliest, 2 * len(graph.nodes))
             inputs_on_host = earliest % 2 == 0
             changes_sides = _is_for_the_host(node, device, inputs_on_host) != inputs_on_host
             places[node] = earliest + changes_sides

@@ -65,7 +65,9 @@ class Program:
             if isinstance(step, Stage):
                 self._run_stage(step, values)
             else:
-                self._download(inputs, values)
+                # The last step may write to inputs, which a result on the host could still read.
+                is_last = step is self._steps[-1]
+                self._download([*inputs, *self._returned * is_last], values)
                 for node in step.nodes:
                     args, kwargs = fx.map_arg((node.args, node.kwargs), values.host.__getitem__)
                     values.host[node] = node.target(*args, **kwargs)

@@ -15,7 +15,7 @@ from vkconv.functional import guards
 from vkconv.ir.memo import Memo
 from vkconv.kernels.strided import MAX_AXES
 from vkconv.torch.operators import HANDLERS
-from vkconv.torch.translation import is_aten, picks, translate
+from vkconv.torch.translation import is_aten, picks, translate, updates
 from vkconv.torch.types import DTYPES, device_dtype, hint, hints
 from vkrt import UnsupportedError
 
@@ -25,8 +25,8 @@ _VERDICT = "vkconv refusal"
 def lacking(graph: fx.Graph, device: Device) -> Iterator[str]:
     """The ops that PyTorch has to run, each with the reason if it has a handler."""
     for node in graph.nodes:
-        counts = node.op == "call_function" and is_aten(node) and not is_bookkeeping(node)
-        if counts and (reason := refusal(node, device)) is not None:
+        computes = node.op == "call_function" and is_aten(node) and not updates(node)
+        if computes and not is_bookkeeping(node) and (reason := refusal(node, device)) is not None:
             yield f"{node.target} with {reason}" if reason else str(node.target)
 
 

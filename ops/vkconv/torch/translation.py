@@ -26,6 +26,11 @@ def is_aten(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OperatorBase)  # noqa: SLF001 (it has no public name)
 
 
+def updates(node: fx.Node) -> bool:
+    """Whether it writes to one of the graph's inputs. No other op works in place."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable  # noqa: SLF001
+
+
 def picks(node: fx.Node) -> bool:
     return node.target is operator.getitem
 
