@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as f
+from torch.nn.utils.parametrizations import weight_norm
 
 from tests.torch.support import assert_as_eager
 
@@ -47,6 +48,11 @@ def test_norms(training):
     for each in layers.state_dict().values():
         each += torch.rand(each.shape).to(each.dtype)
     assert_as_eager(layers.train(training), normal(2, 4, 3, 5) + 3)
+
+
+def test_weight_norm():
+    layers = [weight_norm(nn.Conv1d(3, 4, 3), dim=axis) for axis in (0, 1, 2, None)]
+    assert_as_eager(Branches([*layers, weight_norm(nn.Conv1d(3, 4, 3), "bias")]), normal(2, 3, 5))
 
 
 def test_pools():
@@ -167,6 +173,12 @@ def test_integers():
         return a // b, a % b, a.div(b, rounding_mode="trunc"), a / b, ~a & b, (a * 2**40).sum()
 
     assert_as_eager(computed, torch.tensor([7, -7, 0, 2**20]), torch.tensor([[2], [-3]]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_is_rounded_to_the_type_that_it_is_compared_with(dtype):
+    x = torch.tensor([0.1, 0.3, 2049, math.inf], dtype=dtype)
+    assert_as_eager(lambda x: (x == 0.1, x > 0.1, x < 0.3, x != 2049, x >= 1e5), x)
 
 
 def test_special_values():

@@ -10,7 +10,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
 
-from vkconv.torch import transformers
+from vkconv.torch import transformers, weight_norm
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.operators.resizing import RESIZES
 
@@ -19,7 +19,7 @@ aten = torch.ops.aten
 _BESIDE_THE_CORE = """
     addmv dot embedding_dense_backward hardtanh_backward isposinf isneginf lerp
     linalg_vector_norm logaddexp masked_fill mv native_dropout_backward native_group_norm_backward
-    native_layer_norm_backward select_backward slice_backward unfold_backward _weight_norm_interface
+    native_layer_norm_backward select_backward slice_backward unfold_backward
     dist narrow_copy binary_cross_entropy_with_logits
 """
 
@@ -27,7 +27,12 @@ _BESIDE_THE_CORE = """
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(aten, name) for name in _BESIDE_THE_CORE.split()])
-    known = {**core_aten_decompositions(), **more, **transformers.DECOMPOSITIONS}
+    known = {
+        **core_aten_decompositions(),
+        **more,
+        **transformers.DECOMPOSITIONS,
+        **weight_norm.DECOMPOSITIONS,
+    }
     return {op: decomposition for op, decomposition in known.items() if str(op) not in HANDLERS}
 
 

@@ -26,7 +26,7 @@ class Program:
         shares_memory: bool = True,
     ) -> None:
         """`weights` are inputs, each with whether it may be taken as a constant. The outputs after
-        `user_outputs` are saved for the backward pass. Without `shares_memory`, no output is a view.
+        `user_outputs` are saved for the backward pass. Without `shares_memory`, none is a view.
         """
         self._boxed_call = True  # AOTAutograd then passes a list, which may be emptied.
         graph, self._device = module.graph, setup.device
