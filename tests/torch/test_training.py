@@ -36,6 +36,16 @@ def test_training_and_evaluating_in_turn():
     assert_same(own.state_dict(), model.state_dict())
 
 
+def test_the_optimizer_may_be_compiled_too():
+    parameters = [torch.linspace(-1, 1, 9, requires_grad=True) for _ in "ab"]
+    own, eager = (torch.optim.AdamW([each], 0.1) for each in parameters)
+    step = torch.compile(own.step, backend="vkconv", options={"strict": True})
+    for gradient in torch.randn(3, 9):
+        parameters[0].grad = parameters[1].grad = gradient
+        step(), eager.step()
+    assert_same(*parameters)
+
+
 def test_memory_is_level_over_200_steps(device):
     ours, data = compiled(nn.Sequential(small_net(), nn.Dropout())), batches(10)
     optimizer, seen = torch.optim.Adam(ours.parameters()), []

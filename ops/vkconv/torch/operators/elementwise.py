@@ -4,14 +4,14 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
+import torch
 
-from vkconv.core.dtypes import BOOL, FLOAT16
+from vkconv.core.dtypes import BOOL
 from vkconv.core.tensor import Tensor
 from vkconv.functional import elementwise
 from vkconv.ir.elementwise import Call, call
 from vkconv.torch.operands import as_type
-from vkconv.torch.registry import handles, result_dtype
+from vkconv.torch.registry import current, handles, result_dtype
 
 _SAME_NAME = """
     abs sqrt exp log erf log1p expm1 sin cos tan asin acos atan sinh cosh asinh acosh atanh
@@ -40,6 +40,7 @@ _FORMULAS = {
     "exp2": call("pow", 2.0, "a"),
     "hardsigmoid": call("hardsigmoid", "a", 1 / 6, 0.5),
     "mish": call("mul", "a", call("tanh", call("softplus", "a"))),
+    "prims.fma": call("muladd", "a", "b", "c"),
     "sigmoid_backward": call("mul", "a", call("mul", "b", call("sub", 1.0, "b"))),
     "tanh_backward": call("mul", "a", call("sub", 1.0, call("mul", "b", "b"))),
 }
@@ -124,9 +125,9 @@ def divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
 
 
 def _compare(name: str, swaps: bool, a: Any, b: Any) -> Tensor:
-    if isinstance(b, float) and a.dtype == FLOAT16:
-        with np.errstate(over="ignore"):
-            b = float(np.float16(b))
+    dtype = current.get().node.args[0].meta["val"].dtype
+    if isinstance(b, int | float) and dtype in (torch.float16, torch.bfloat16):
+        b = float(torch.tensor(b, dtype=dtype, device="cpu"))
     return elementwise.function(name, *((b, a) if swaps else (a, b)))
 
 
