@@ -107,6 +107,11 @@ def test_an_infinity_stays_in_its_own_channel(device):
         assert np.isfinite(dw[1:, 1:]).all()
 
 
+def test_a_size_may_be_an_array(device):
+    x, dy = np.ones((1, 1, 5)), np.ones((1, 2, 3))
+    assert vkconv.grad.conv1d_weight(x, np.array([2, 1, 3]), dy).numpy().tolist() == [[[3] * 3]] * 2
+
+
 def test_an_empty_batch_has_a_gradient_of_zeros(guarded):
     dw = grad.conv2d_weight(np.zeros((0, 2, 4, 4)), (3, 2, 3, 3), np.zeros((0, 3, 2, 2)))
     assert dw.numpy().tolist() == np.zeros((3, 2, 3, 3)).tolist()

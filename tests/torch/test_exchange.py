@@ -20,6 +20,11 @@ def test_an_op_takes_tensors_that_require_gradients(dtype):
     assert_same(torch.from_dlpack(y), layer.float()(x.float().transpose(2, 3)).detach())
 
 
+def test_a_tensor_can_still_be_resized():
+    vkconv.relu(x := torch.ones(3))
+    assert x.resize_(100).shape == (100,)
+
+
 def test_a_compiled_function_sees_a_change_in_place():
     double, x = vkconv.compile(lambda x: x * 2), torch.ones(3, dtype=torch.bfloat16)
     assert double(x).numpy().tolist() == [2] * 3

@@ -201,7 +201,8 @@ def host_array(value: Any) -> NDArray[Any]:
         return np.asarray(value)
     is_foreign = value.is_floating_point() and value.itemsize < 4
     widened = value.float() if is_foreign and str(value.dtype) != "torch.float16" else value
-    return np.asarray(widened.numpy(force=True))
+    # `numpy` would forbid resizing the tensor ever after.
+    return np.from_dlpack(widened.detach().cpu().resolve_conj().resolve_neg())
 
 
 class HostValue:

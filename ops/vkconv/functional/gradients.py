@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
@@ -52,7 +53,7 @@ def reversed_conv(conv: Conv, x: Shape, w: Shape) -> Conv:
 
 
 def _shape(op: str, name: str, size: Sequence[int]) -> Shape:
-    if not isinstance(size, tuple | list):
+    if np.ndim(size) != 1:
         raise TypeError(f"{op}: {name} must be a shape, got {size!r}")
     return tuple([parsing.integer(op, name, each, 0) for each in size])
 
