@@ -181,6 +181,10 @@ def test_a_number_is_rounded_to_the_type_that_it_is_compared_with(dtype):
     assert_as_eager(lambda x: (x == 0.1, x > 0.1, x < 0.3, x != 2049, x >= 1e5), x)
 
 
+def test_a_range_of_integers_cuts_its_start_and_its_step():
+    assert_as_eager(lambda x: x + torch.arange(2.1, -2.9, -1.0, dtype=torch.int64), torch.ones(5))
+
+
 def test_special_values():
     def computed(a, b):
         return a.atan2(b), a.fmax(b), a.maximum(b), a.isinf(), a.isnan(), a.nan_to_num(1, 2, 3)

@@ -48,6 +48,8 @@ def new_empty(x: Any, size: Sequence[int], *layout: Any) -> Any:
 @handles("arange.start_step")
 def arange(start: float, end: float, step: float) -> Any:
     count = max(math.ceil((end - start) / step), 0)
+    if result_dtype().kind != "f":
+        start, step = int(start), int(step)
     return constant(start + step * np.arange(count), result_dtype())
 
 
