@@ -182,7 +182,7 @@ def test_a_number_is_rounded_to_the_type_that_it_is_compared_with(dtype):
 
 
 def test_a_range_of_integers_cuts_its_start_and_its_step():
-    assert_as_eager(lambda x: x + torch.arange(2.1, -2.9, -1.0, dtype=torch.int64), torch.ones(5))
+    assert_as_eager(lambda x: x + torch.arange(-0.9, 3, 2.0, dtype=torch.int64), torch.ones(2))
 
 
 def test_special_values():
