@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-emulated test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients gpu-report rehearse device
+.PHONY: run test test-drivers test-emulated test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients perf-pytorch gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -74,6 +74,9 @@ perf-compare: device
 perf-gradients: device
 	tools/drivers.sh with fastest $(BIN)/python -m perf.gradients $(ARGS)
 
+perf-pytorch: device .models/venv/ready .models/torchvulkan
+	PYTHONPATH=.models/torchvulkan tools/drivers.sh with fastest .models/venv/bin/python -m perf.pytorch $(ARGS)
+
 gpu-report: device
 	$(BIN)/python -m perf.gpu_report $(ARGS)
 
@@ -92,6 +95,10 @@ device: .venv/dev.ready
 	@tools/setup.sh venv
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
+
+# It adds a device to PyTorch, so only its benchmark sees it.
+.models/torchvulkan: | .models/venv/ready
+	.models/venv/bin/python -m pip install --quiet --no-deps --target $@ torchvulkan==0.2.1
 
 .models/venv/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
