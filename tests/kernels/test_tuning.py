@@ -32,8 +32,10 @@ def test_tuning_starts_only_when_asked_and_is_stored(device, tmp_path):
     convolve()
     assert not (tmp_path / "tuning.jsonl").exists()
     vkconv.tune(convolve, seconds=1)
-    winner = records.Records(tmp_path).get(device.info, PROBLEM)
-    assert str(chosen(device)) == winner
+    with_an_array = PROBLEM._replace(repacks=True)
+    winner = records.Records(tmp_path).get(device.info, with_an_array)
+    assert str(next(select.select(with_an_array, plan.target_of(device)))) == winner
+    assert records.Records(tmp_path).get(device.info, PROBLEM) is None
     convolve()
 
 
