@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto
+# Idle BLAS threads would spin on the other workers' cores.
+PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
 .PHONY: run test test-drivers test-emulated test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients perf-pytorch gpu-report rehearse device

@@ -29,6 +29,22 @@ for _name in ("VKCONV_DISABLE", "VKCONV_FORCE"):
 
 def pytest_addoption(parser):
     parser.addoption("--expect", help="DRIVER,SUBGROUP_SIZE that the tests must be running on")
+    parser.addoption(
+        "--brief", action="store_true", help="leave out what adds least to `make test`"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--brief"):
+        config.hook.pytest_deselected(items=[item for item in items if _adds_little(item)])
+        items[:] = [item for item in items if not _adds_little(item)]
+
+
+def _adds_little(item):
+    """A front end's test with no marker does the same on every driver."""
+    markers = {marker.name for marker in item.iter_markers()} - {"parametrize", "hypothesis"}
+    is_front_end = item.nodeid.startswith(("tests/onnx/", "tests/compiler/tiling/", "tests/tools/"))
+    return "thorough" in markers or (is_front_end and not markers)
 
 
 @pytest.fixture(scope="session", autouse=True)

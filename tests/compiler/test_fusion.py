@@ -197,6 +197,7 @@ _STEPS = [
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @seeded(12)
 @given(st.integers(0, 2**32))
 def test_random_graphs_agree_eager_compiled_and_with_each_feature_disabled(

@@ -125,7 +125,7 @@ POSES = {"itself": {}, "a GPU": {"architecture": "rdna", "kind": "discrete", "ma
     ("guarded", "dtype"),
     [
         (1, "float32"),
-        pytest.param(0, "float32", marks=pytest.mark.slow),
+        pytest.param(0, "float32", marks=[pytest.mark.slow, pytest.mark.thorough]),
         pytest.param(1, "float16", marks=pytest.mark.slow),
     ],
 )

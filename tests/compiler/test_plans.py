@@ -167,6 +167,7 @@ def test_a_folded_constant_is_an_ordinary_tensor():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_recognizers_widths_share_pipelines_and_memory(device):
     session, counts = vkconv.onnx.InferenceSession(backbones.recognizer()), []
     for width in (900, 300, 500, 700, *range(310, 900, 37)):

@@ -81,7 +81,13 @@ def _failures(device, card):
     return ((name, verdict) for name, verdict in verdicts if not verdict.passed)
 
 
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize(
+    "card",
+    [
+        pytest.param(card, marks=[pytest.mark.thorough] * (card not in ("navi31", "ampere")))
+        for card in CARDS
+    ],
+)
 def test_every_config_that_a_card_gets(emulate, card):
     assert dict(_failures(emulate(CARDS[card]), card)) == {}
 

@@ -119,6 +119,7 @@ def assert_bands(y, x, w):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("x", "k"), [((1, 1, 4097, 4097), 1), ((1, 32, 1025, 1024), 4), ((1, 32, 2048, 2048), 32)]
 )

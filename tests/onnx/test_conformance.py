@@ -119,6 +119,7 @@ def test_there_are_nine_light_models():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
 def test_light_models(open_device, path):
     open_device()
@@ -150,6 +151,7 @@ def test_the_vocoder_of_a_piper_voice(device):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("build", "shape"),
     [

@@ -51,6 +51,7 @@ def test_check_fails_if_a_pipeline_does_not_build(cli, device, faults, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_check_runs_every_config(cli):
     assert re.search(r"\d\d+ passed, 0 failed", cli("check", "configs").out)
 

@@ -61,6 +61,7 @@ def test_the_filter_bank(tmp_path):
     assert (tmp_path / "out/feature_maps.png").exists()
 
 
+@pytest.mark.slow
 def test_the_seams_example(tmp_path):
     ours, usual = re.findall(r": (\S+) from the untiled", run_example("seams", tmp_path))
     assert float(ours) < 1e-5 < 1e-2 < float(usual)

@@ -126,7 +126,11 @@ def assert_tiles_agree(seed, divisors=(2, 5)):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 12))]
+    "seed",
+    [
+        *range(3),
+        *(pytest.param(n, marks=[pytest.mark.slow, pytest.mark.thorough]) for n in range(3, 12)),
+    ],
 )
 def test_random_graphs(device, seed):
     assert assert_tiles_agree(seed) >= 4

@@ -27,11 +27,14 @@ def run(name, **options):
     return result, peak, tile_count(session.explain({"x": feed}))
 
 
+_LONG = [pytest.mark.slow, pytest.mark.thorough]
+
+
 @pytest.mark.parametrize(
     ("name", "divisors"),
     [
         ("VAE decoder", [4]),
-        *(pytest.param(name, [1.1, 2, 4, 9], marks=pytest.mark.slow) for name in NETWORKS),
+        *(pytest.param(name, [1.1, 2, 4, 9], marks=_LONG) for name in NETWORKS),
     ],
 )
 def test_tiles_give_the_untiled_result(device, name, divisors):
@@ -45,6 +48,7 @@ def test_tiles_give_the_untiled_result(device, name, divisors):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["RRDB", "U-Net"])
 def test_half_precision(name):
     whole, whole_peak, _ = run(name, precision="half")
