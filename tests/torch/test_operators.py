@@ -181,6 +181,22 @@ def test_a_number_is_rounded_to_the_type_that_it_is_compared_with(dtype):
     assert_as_eager(lambda x: (x == 0.1, x > 0.1, x < 0.3, x != 2049, x >= 1e5), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+def test_an_integer_wraps_to_the_type_of_the_other_operand(dtype):
+    wide = 44 + 2 ** (8 * dtype.itemsize)
+
+    def computed(x, single):
+        compared = x == wide, x > -1, single < x, x != single
+        return *compared, x // wide, x % wide, x.maximum(single), x.fmin(single)
+
+    assert_as_eager(computed, torch.tensor([0, 44, 100, -1]).to(dtype), torch.tensor(wide))
+
+
+def test_a_tensor_without_axes_is_rounded_to_the_type_that_it_is_compared_with():
+    x = torch.tensor([0.1, 0.3], dtype=torch.float16)
+    assert_as_eager(lambda x, single: (x == single, single > x), x, torch.tensor(0.1))
+
+
 def test_a_range_of_integers_cuts_its_start_and_its_step():
     assert_as_eager(lambda x: x + torch.arange(-0.9, 3, 2.0, dtype=torch.int64), torch.ones(2))
 

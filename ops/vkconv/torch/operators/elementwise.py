@@ -12,6 +12,7 @@ from vkconv.functional import elementwise
 from vkconv.ir.elementwise import Call, call
 from vkconv.torch.operands import as_type
 from vkconv.torch.registry import current, handles, result_dtype
+from vkconv.torch.types import device_dtype
 
 _SAME_NAME = """
     abs sqrt exp log erf log1p expm1 sin cos tan asin acos atan sinh cosh asinh acosh atanh
@@ -20,11 +21,7 @@ _SAME_NAME = """
 _BINARY = {
     "mul": "mul.Tensor mul.Scalar",
     "div": "div.Tensor div.Scalar",
-    "max": "maximum clamp_min clamp_min.Tensor",
-    "min": "minimum clamp_max clamp_max.Tensor",
     "pow": "pow.Tensor_Tensor pow.Scalar",
-    "fmod": "fmod.Tensor fmod.Scalar",
-    "mod": "remainder.Tensor remainder.Scalar",
     "bit_and": "bitwise_and.Tensor bitwise_and.Scalar",
     "bit_or": "bitwise_or.Tensor bitwise_or.Scalar",
     "bit_xor": "bitwise_xor.Tensor bitwise_xor.Scalar",
@@ -32,6 +29,13 @@ _BINARY = {
     "prelu": "_prelu_kernel",
     "where": "where.self",
 }
+_IN_COMMON_TYPE = {
+    "max": "maximum clamp_min clamp_min.Tensor",
+    "min": "minimum clamp_max clamp_max.Tensor",
+    "fmod": "fmod.Tensor fmod.Scalar",
+    "mod": "remainder.Tensor remainder.Scalar",
+}
+_NARROW = (torch.uint8, torch.int8, torch.int32, torch.float16, torch.bfloat16)
 _FORMULAS = {
     "reciprocal": call("div", 1.0, "a"),
     "rsqrt": call("div", 1.0, call("sqrt", "a")),
@@ -59,10 +63,37 @@ def _is_exact() -> bool:
     return result_dtype().kind != "f"
 
 
+def _promoted(a: Any, b: Any) -> tuple[Any, Any]:
+    """The op's first two operands, in the type that PyTorch gives both before it computes.
+
+    A number, or a tensor without axes, gives way to the other's type: beside uint8, 300 is 44.
+    """
+    kinds = [
+        value if isinstance(value, int | float) else argument.meta["val"]
+        for value, argument in zip((a, b), current.get().node.args, strict=False)
+    ]
+    common = torch.result_type(*kinds)
+    return _narrowed(a, common), _narrowed(b, common)
+
+
+def _narrowed(x: Any, dtype: torch.dtype) -> Any:
+    if dtype not in _NARROW:
+        return x
+    if isinstance(x, int | float):
+        return torch.tensor(x, device="cpu").to(dtype).item()
+    return as_type(x, device_dtype(dtype))
+
+
+def _in_common_type(name: str, a: Any, b: Any) -> Tensor:
+    return function(name, *_promoted(a, b))
+
+
 for _name in _SAME_NAME.split():
     handles(_name)(functools.partial(function, _name))
 for _name, _ops in _BINARY.items():
     handles(_ops)(functools.partial(function, _name))
+for _name, _ops in _IN_COMMON_TYPE.items():
+    handles(_ops)(functools.partial(_in_common_type, _name))
 for _name, _expression in _FORMULAS.items():
     handles(_name)(functools.partial(formula, _expression))
 
@@ -116,6 +147,7 @@ def divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
     if rounding_mode is None:
         return function("div", a, b)
     if _is_exact():
+        a, b = _promoted(a, b)
         whole = function("sub", a, function("mod", a, b)) if rounding_mode == "floor" else a
         return function("quotient", whole, b)
     if rounding_mode == "trunc":
@@ -125,9 +157,7 @@ def divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Any:
 
 
 def _compare(name: str, swaps: bool, a: Any, b: Any) -> Tensor:
-    dtype = current.get().node.args[0].meta["val"].dtype
-    if isinstance(b, int | float) and dtype in (torch.float16, torch.bfloat16):
-        b = float(torch.tensor(b, dtype=dtype, device="cpu"))
+    a, b = _promoted(a, b)
     return elementwise.function(name, *((b, a) if swaps else (a, b)))
 
 
@@ -166,7 +196,7 @@ for _name in ("and", "or", "xor"):
 
 @handles("isnan")
 def is_nan(x: Any) -> Tensor:
-    return not_equal(x, x)
+    return logical_not(elementwise.function("equal", x, x))
 
 
 @handles("isinf")
@@ -175,6 +205,7 @@ def is_infinite(x: Any) -> Tensor:
 
 
 def _ignoring_nan(name: str, a: Any, b: Any) -> Tensor:
+    a, b = _promoted(a, b)
     return function("where", is_nan(a), b, function("where", is_nan(b), a, function(name, a, b)))
 
 
