@@ -85,6 +85,7 @@ def test_pixels_past_a_limit_go_in_parts(guarded, monkeypatch, algorithm, limit)
     assert guarded.stats().dispatches - before >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.loop_cap
 @pytest.mark.parametrize("algorithm", ["gemm", "register"])
 def test_a_sum_over_a_million_pixels_is_whole(device, algorithm):
