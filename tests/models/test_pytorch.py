@@ -108,7 +108,7 @@ def after_a_step(model, x):
     }
 
 
-def errors_over_eager(model):
+def errors_over_eager(name, model):
     """For gradients and for statistics, each batch's error from float64 over eager PyTorch's."""
     model = architectures.enlivened(model, torch.randn(4, 3, 64, 64)).train()
     ours, exact = strict(copy.deepcopy(model)), copy.deepcopy(model).double()
@@ -119,7 +119,7 @@ def errors_over_eager(model):
             assert (own[kind] - values).norm() < 0.1 * values.norm()
             ratios[kind].append(float((own[kind] - values).norm() / (eager[kind] - values).norm()))
     for kind, found in ratios.items():
-        print(kind, *(f"{each:.2g}" for each in sorted(found)))
+        print(name, kind, *(f"{each:.2g}" for each in sorted(found)))
     return ratios
 
 
@@ -128,7 +128,7 @@ def test_training_is_as_exact_as_eager(name):
     """A ReLU whose input rounds to the other side of zero outweighs all other errors, on either
     side. So the median of several batches counts.
     """
-    for found in errors_over_eager(_TRAINED[name]()).values():
+    for found in errors_over_eager(name, _TRAINED[name]()).values():
         assert median(found) <= 10
 
 
@@ -137,7 +137,7 @@ def test_a_smooth_network_is_as_exact_as_eager_in_every_batch():
     model.maxpool = nn.AvgPool2d(3, 2, 1)
     for block in [each for each in model.modules() if hasattr(each, "relu")]:
         block.relu = nn.SiLU()
-    for found in errors_over_eager(model).values():
+    for found in errors_over_eager("smooth ResNet-18", model).values():
         assert np.max(found) <= 10
 
 
