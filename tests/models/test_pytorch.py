@@ -20,7 +20,7 @@ from torch.nn.utils import parameters_to_vector
 from torchvision import models
 from torchvision.ops import Conv2dNormActivation
 
-from tests.models import architectures
+from tests.models import architectures, kinks
 from tests.support.examples import run_example
 from tests.torch.conftest import _fresh_torch  # noqa: F401
 from tests.torch.support import error, tensors
@@ -28,8 +28,8 @@ from tests.torch.support import error, tensors
 pytestmark = pytest.mark.models
 
 
-def strict(model):
-    return torch.compile(model, backend="vkconv", options={"strict": True})
+def strict(model, fullgraph=False):
+    return torch.compile(model, backend="vkconv", fullgraph=fullgraph, options={"strict": True})
 
 
 def worst_error(found, expected):
@@ -64,6 +64,7 @@ class UNet(nn.Module):
     def __init__(self):
         super().__init__()
         self.down = nn.ModuleList([self.level(3, 16), self.level(16, 32), self.level(32, 64)])
+        self.pool = nn.MaxPool2d(2)
         self.enlarge = nn.ModuleList(
             [nn.ConvTranspose2d(64, 32, 2, 2), nn.UpsamplingBilinear2d(scale_factor=2)]
         )
@@ -77,7 +78,7 @@ class UNet(nn.Module):
     def forward(self, x):
         skips = [x := self.down[0](x)]
         for level in self.down[1:]:
-            skips.append(x := level(functional.max_pool2d(x, 2)))
+            skips.append(x := level(self.pool(x)))
         for enlarge, level, skip in zip(self.enlarge, self.up, skips[-2::-1], strict=True):
             x = level(torch.cat([enlarge(x), skip], 1))
         return self.head(x)
@@ -111,7 +112,7 @@ def after_a_step(model, x):
 def errors_over_eager(name, model):
     """For gradients and for statistics, each batch's error from float64 over eager PyTorch's."""
     model = architectures.enlivened(model, torch.randn(4, 3, 64, 64)).train()
-    ours, exact = strict(copy.deepcopy(model)), copy.deepcopy(model).double()
+    ours, exact = strict(copy.deepcopy(model), fullgraph=True), copy.deepcopy(model).double()
     ratios = defaultdict(list)
     for x in torch.randn(7, 4, 3, 64, 64):
         own, eager = after_a_step(ours, x), after_a_step(model, x)
@@ -130,6 +131,25 @@ def test_training_is_as_exact_as_eager(name):
     """
     for found in errors_over_eager(name, _TRAINED[name]()).values():
         assert median(found) <= 10
+
+
+def gradients_error(model, reference, x):
+    found = after_a_step(model, x)["gradients"]
+    return float((found - after_a_step(reference, x.double())["gradients"]).norm())
+
+
+@pytest.mark.parametrize("name", _TRAINED)
+def test_but_for_kinks_training_is_as_exact_as_eager_in_every_batch(name):
+    model = architectures.enlivened(_TRAINED[name](), torch.randn(4, 3, 64, 64)).train()
+    ours, our_reference = kinks.with_reference(model)
+    eager, eagers_reference = kinks.with_reference(model)
+    ours = strict(ours, fullgraph=True)
+    ratios = [
+        gradients_error(ours, our_reference, x) / gradients_error(eager, eagers_reference, x)
+        for x in torch.randn(20, 4, 3, 64, 64)
+    ]
+    print(name, "but for kinks", *(f"{each:.2g}" for each in sorted(ratios)))
+    assert np.max(ratios) <= 10
 
 
 def test_a_smooth_network_is_as_exact_as_eager_in_every_batch():
