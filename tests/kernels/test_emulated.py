@@ -133,7 +133,9 @@ def test_float16_winograd_at_the_ends_of_the_range(emulate, debug_log, card, x_s
     problem = benchmark.problem_of(Case("", (1, 32, 9, 8), (24, 32, 3, 3), 1, 1), "float16")
     configs = select.select(problem, Target(device.info), "winograd")
     config = next(each for each in configs if each.rounds)
-    records.in_folder(device.cache_dir).put(device.info, problem, str(config), 0)
+    records.in_folder(device.cache_dir).put(
+        device.info, problem._replace(precision="half"), str(config), 0
+    )
     x = (x_scale * normal(1, 32, 9, 8).clip(-4, 4)).astype("f2")
     assert_conv(x, (w_scale * normal(24, 32, 3, 3)).astype("f2"), padding=1, algorithm="winograd")
     assert str(config) in debug_log.text

@@ -88,7 +88,9 @@ def test_lavapipe_takes_winograd_for_a_small_deep_layer():
         subgroup_range=(8, 8),
         max_subgroups=32,
     )
-    problem = benchmark.problem_of(Case("", (1, 512, 7, 7), (512, 512, 3, 3), 1, 1))
+    problem = benchmark.problem_of(
+        Case("", (1, 512, 7, 7), (512, 512, 3, 3), 1, 1), precision="fast"
+    )
     assert str(next(select.select(problem, Target(info)))).startswith("winograd 4x4")
 
 
@@ -111,7 +113,7 @@ def test_collectives_go_where_they_help():
 
 def test_matrix_units_need_float16_or_leave_to_round():
     assert choice("ampere-82", LARGE).algorithm == "gemm"
-    assert choice("ampere-82", LARGE, may_round=True).algorithm == "coopmat"
+    assert choice("ampere-82", LARGE, precision="half").algorithm == "coopmat"
     assert choice("ampere-82", LARGE, dtype="float16").algorithm == "coopmat"
     assert choice("ampere-82", LARGE, "im2col", "float16").multiply.algorithm == "coopmat"
     assert choice("ampere-82", LARGE, dtype="float16", disable=["coopmat"]).algorithm == "gemm"
@@ -121,20 +123,20 @@ def test_matrix_units_need_float16_or_leave_to_round():
 def test_winograd_rounds_only_small_tiles_and_only_if_asked():
     wide = Case("", (1, 512, 64, 64), (512, 512, 3, 3), 1, 1)
     rounding = "winograd 2x2 + coopmat"
-    assert str(choice("ampere", wide, may_round=True)).startswith(rounding)
+    assert str(choice("ampere", wide, precision="half")).startswith(rounding)
     assert str(choice("ampere", wide, "winograd", "float16")).startswith(rounding)
     problem, target = benchmark.problem_of(wide, "float16"), Target(GPUS["navi31"])
-    for may_round, expected in (
-        (True, {(4, False), (2, False), (2, True)}),
-        (False, {(4, False), (2, False)}),
+    for precision, expected in (
+        ("half", {(4, False), (2, False), (2, True)}),
+        ("fast", {(4, False), (2, False)}),
     ):
-        found = winograd.configs(problem._replace(may_round=may_round), target)
+        found = winograd.configs(problem._replace(precision=precision), target)
         assert {(config.side, config.rounds) for config in found} == expected
 
 
 def test_winograds_workspace_grows_with_the_gpu():
     large = Case("", (8, 256, 256, 256), (256, 256, 3, 3), 1, 1)
-    workspaces = [choice(gpu, large).workspace >> 20 for gpu in ("vangogh", "navi31")]
+    workspaces = [choice(gpu, large, "winograd").workspace >> 20 for gpu in ("vangogh", "navi31")]
     assert workspaces == [64, 192]
 
 
@@ -143,7 +145,7 @@ def test_packed_dot_products_serve_float16_where_they_are_listed():
         return {name for name in GPUS if "dot" in str(choice(name, LARGE, "gemm", **options))}
 
     listing = {name for name, info in GPUS.items() if info.packed_dot}
-    assert with_dots(dtype="float16") == with_dots(may_round=True) == listing > {"navi21"}
+    assert with_dots(dtype="float16") == with_dots(precision="half") == listing > {"navi21"}
     assert not with_dots()
 
 

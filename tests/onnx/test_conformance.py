@@ -87,7 +87,7 @@ def test_half_precision(guarded, debug_log, name):
     assert_as_onnxruntime(build(), x, tolerance=1e-2, precision="half")
     assert "x_size=2, w_size=2" in debug_log.text
     problems = re.findall(r"Problem\(.*", debug_log.text)
-    assert all("may_round=True" in problem for problem in problems)
+    assert all("precision='half'" in problem for problem in problems)
     # Only the model's input and a softmax's result are read as float32.
     assert sum("x_size=4" in problem for problem in problems) == 2
 

@@ -21,10 +21,10 @@ def traced(function, *shapes, dtype="float32", memo=None):
     return trace.graph
 
 
-def compiled(function, *shapes, info=GPU, precision=None, **options):
+def compiled(function, *shapes, info=GPU, half=None, **options):
     """After all the passes."""
     graph = traced(function, *shapes, **options)
-    passes.run(graph, passes.rewriting(Target(info), precision) + passes.placing(Target(info)))
+    passes.run(graph, passes.rewriting(Target(info), half=half) + passes.placing(Target(info)))
     return graph
 
 

@@ -14,6 +14,7 @@ from rich.table import Table
 
 import vkconv
 from vkconv.compiler.tiling import tiled
+from vkconv.ir.contraction import Precision
 from vkconv.measure import suites
 
 _Item = TypeVar("_Item")
@@ -23,7 +24,10 @@ XOption = Annotated[
     str | None, typer.Option("--x", help="N,C,H,W of one input, in place of a suite.")
 ]
 WOption = Annotated[str | None, typer.Option("--w", help="K,C,R,S of its weight.")]
-HalfOption = Annotated[bool, typer.Option("--half", help="Use float16.")]
+FastOption = Annotated[
+    bool, typer.Option("--fast", help="Allow Winograd, which mixes the values of a tile.")
+]
+HalfOption = Annotated[bool, typer.Option("--half", help="As --fast, and use float16.")]
 FeedOption = Annotated[
     list[str] | None, typer.Option(help="NAME=FILE.npy, for each further input of a model.")
 ]
@@ -34,6 +38,12 @@ GradientOption = Annotated[
     Literal["input", "weight"] | None, typer.Option(help="Take this gradient of the convolution.")
 ]
 LastOption = Annotated[bool, typer.Option("--channels-last", help="Use NHWC.")]
+
+
+def precision(fast: bool, half: bool) -> Precision:
+    if fast and half:
+        raise ValueError("give --fast or --half, and not both: --half allows all that --fast does")
+    return "half" if half else "fast" if fast else "full"
 
 
 def console(stderr: bool = False) -> Console:

@@ -33,6 +33,7 @@ def conv(
     padding_mode: str = "zeros",
     activation: str | None = None,
     algorithm: str = "auto",
+    fast: common.FastOption = False,
     channels_last: common.LastOption = False,
     device: common.DeviceOption = None,
 ) -> None:
@@ -63,6 +64,7 @@ def conv(
         padding_mode=padding_mode,
         channels_last=channels_last,
         algorithm=algorithm,
+        precision="fast" if fast else "full",
     ).numpy()
     if files.is_array(output):
         files.write_array(output, y)

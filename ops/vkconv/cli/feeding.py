@@ -22,13 +22,11 @@ _USUAL_SIZE = 64
 
 
 def open_model(
-    model: "Path | onnx.ModelProto", device: str | None, half: bool, memory: int | None = None
+    model: "Path | onnx.ModelProto", device: str | None, precision: str, memory: int | None = None
 ) -> "InferenceSession":
     from vkconv.onnx import InferenceSession  # An extra, which the other commands do without.
 
-    return InferenceSession(
-        model, device=device, precision="half" if half else "full", memory=memory
-    )
+    return InferenceSession(model, device=device, precision=precision, memory=memory)
 
 
 class Samples(NamedTuple):

@@ -23,10 +23,10 @@ def is_model(argument: str) -> bool:
 
 
 def bench(
-    path: Path, inputs: feeding.Samples, seconds: float, half: bool, device: str | None
+    path: Path, inputs: feeding.Samples, seconds: float, precision: str, device: str | None
 ) -> None:
     start = time.perf_counter()
-    session = feeding.open_model(path, device, half)
+    session = feeding.open_model(path, device, precision)
     loading, feed = time.perf_counter() - start, _shown(inputs.for_session(session))
     timer = timing.on_host(functools.partial(session.run, None, feed))
     first, repeats = timer(), list[float]()
@@ -43,7 +43,7 @@ def bench(
 
 def check(path: Path, inputs: feeding.Samples, device: str | None) -> bool:
     try:
-        session = feeding.open_model(path, device, half=False)
+        session = feeding.open_model(path, device, "full")
     except vkconv.UnsupportedError as error:
         for line in str(error).splitlines():
             common.say(line)

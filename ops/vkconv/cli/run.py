@@ -57,6 +57,7 @@ def run(
         str | None, typer.Option(help="The most device memory to use, such as 2G or 512M.")
     ] = None,
     feed: common.FeedOption = None,
+    fast: common.FastOption = False,
     half: common.HalfOption = False,
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each layer on the first input.")
@@ -65,7 +66,8 @@ def run(
 ) -> None:
     """Run an ONNX model on images or arrays."""
     budget = None if memory is None else common.size_in_bytes("--memory", memory)
-    opening = functools.partial(open_model, device=device, half=half, memory=budget)
+    precision = common.precision(fast, half)
+    opening = functools.partial(open_model, device=device, precision=precision, memory=budget)
     session = opening(model)
     feeder = Feeder(session, feed or [], size, mean, std)
     names = files.read_lines(labels) if labels else None

@@ -32,6 +32,7 @@ def bench(
     padding: int = 0,
     groups: int = 1,
     algorithm: Annotated[str, typer.Option(help="What to put beside im2col.")] = "auto",
+    fast: common.FastOption = False,
     half: common.HalfOption = False,
     channels_last: common.LastOption = False,
     gradient: common.GradientOption = None,
@@ -45,23 +46,26 @@ def bench(
         raise ValueError(f"--algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}")
     if not 0 <= seconds < math.inf:
         raise ValueError(f"--seconds must be 0 or more, got {seconds}")
+    precision = common.precision(fast, half)
     opened = common.announce(device)
     is_default = (stride, padding, groups, algorithm) == (1, 0, 1, "auto")
     of_a_conv = x or w or channels_last or gradient or not is_default
     if suite and suite not in (*suites.SUITES, *GROUPS) and models.is_model(suite):
         if of_a_conv:
-            raise ValueError("a model takes only --size, --feed, --half, --seconds and --device")
-        models.bench(Path(suite), feeding.Samples(feed or [], size), seconds, half, device)
+            raise ValueError(
+                "a model takes only --size, --feed, --fast, --half, --seconds and --device"
+            )
+        models.bench(Path(suite), feeding.Samples(feed or [], size), seconds, precision, device)
         return
     if size or feed:
         raise ValueError("--size and --feed are for a model")
     if suite in GROUPS:
-        if of_a_conv:
+        if of_a_conv or fast:
             raise ValueError(f"{suite} takes only --half, --seconds and --device")
         op_groups.bench(opened, suite, "float16" if half else "float32", seconds)
         return
     cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
-    problems = _problems(cases, half, channels_last, gradient)
+    problems = _problems(cases, precision, channels_last, gradient)
     algorithms = [algorithm] if gradient == "weight" else [algorithm, "im2col"]
     rows = [
         [case.name, *row]
@@ -103,6 +107,7 @@ def tune(
     stride: int = 1,
     padding: int = 0,
     groups: int = 1,
+    fast: common.FastOption = False,
     half: common.HalfOption = False,
     channels_last: common.LastOption = False,
     gradient: common.GradientOption = None,
@@ -113,13 +118,14 @@ def tune(
 ) -> None:
     """Find the fastest config for one shape, a suite or a model's layers, and remember it."""
     tuning.check_budget(seconds)
+    precision = common.precision(fast, half)
     opened = common.announce(device)
     if suite and suite not in suites.SUITES and models.is_model(suite):
         if w or channels_last or gradient or (stride, padding, groups) != (1, 0, 1):
             raise ValueError(
-                "a model takes only --x, --size, --feed, --half, --seconds and --device"
+                "a model takes only --x, --size, --feed, --fast, --half, --seconds and --device"
             )
-        session = feeding.open_model(Path(suite), device, half)
+        session = feeding.open_model(Path(suite), device, precision)
         shape = common.integers("--x", x, *range(1, 7)) if x else None
         inputs = feeding.Feeder(session, feed or [], size).zeros(shape)
         problems = tuning.problems_of(session.run, None, inputs)
@@ -129,7 +135,7 @@ def tune(
     else:
         cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
         problems = [
-            (opened, problem) for problem in _problems(cases, half, channels_last, gradient)
+            (opened, problem) for problem in _problems(cases, precision, channels_last, gradient)
         ]
         names = [case.name for case in cases]
     outcomes = tuning.tune_all(problems, seconds)
@@ -155,9 +161,7 @@ def _name(p: Problem) -> str:
 
 
 def _problems(
-    cases: Sequence[suites.Case], half: bool, channels_last: bool, gradient: str | None
+    cases: Sequence[suites.Case], precision: str, channels_last: bool, gradient: str | None
 ) -> list[Problem]:
-    return [
-        benchmark.problem_of(case, "float16" if half else "float32", channels_last, gradient)
-        for case in cases
-    ]
+    dtype = "float16" if precision == "half" else "float32"
+    return [benchmark.problem_of(case, dtype, channels_last, gradient, precision) for case in cases]

@@ -26,6 +26,7 @@ from vkconv.core.dtypes import Dtype, Shape, Type, hollow
 from vkconv.core.tensor import HostValue, Tensor, held_on_host
 from vkconv.core.weights import Operand, operand
 from vkconv.ir import memo
+from vkconv.ir.contraction import Precision
 
 # For each function. The plan that was used longest ago goes first.
 MAX_PLANS = 128
@@ -37,11 +38,13 @@ class Settings(NamedTuple):
 
     device: Device | None = None
     """For arguments that are all on the host."""
-    precision: passes.Precision | None = None
+    precision: Precision = "full"
     memory: int | None = None
     """The budget in bytes, or None for what the device has free."""
     kept: int = 0
     """How many of the first results only a later call reads. They may come as `Permuted`."""
+    rounding: passes.Rounding | None = None
+    """It goes with "half"."""
 
 
 class _Call(NamedTuple):
@@ -265,8 +268,9 @@ class Compiled:
             for index, value in enumerate(graph.arguments)
             for check in trace.checks.get(value, ())
         ]
+        fast = call.settings.precision != "full"
         with _collector_paused():
-            passes.run(graph, passes.rewriting(target_of(device), call.settings.precision))
+            passes.run(graph, passes.rewriting(target_of(device), fast, call.settings.rounding))
             runnable = fitting.fitted(self._name, device, graph, arena, budget)
         held = max(0, device.stats().bytes_in_use - before)
         return _Planned(runnable, arena, graph.memo, checks, outline, graph.probes, held)

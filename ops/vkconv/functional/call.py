@@ -11,7 +11,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.core.weights import quantization
 from vkconv.functional.operands import floats
 from vkconv.ir import activations
-from vkconv.ir.contraction import Epilogue
+from vkconv.ir.contraction import Epilogue, parse_precision
 from vkconv.ir.conv import PADDING_MODES, Conv
 from vkconv.kernels.conv.select import ALGORITHMS
 
@@ -85,7 +85,7 @@ def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
         padding_mode=parsing.choice(name, "padding_mode", options.padding_mode, PADDING_MODES),
         channels_last=parsing.flag(name, "channels_last", options.channels_last),
         algorithm=parsing.choice(name, "algorithm", options.algorithm, ALGORITHMS),
-        may_round=parsing.choice(name, "precision", options.precision, ("full", "half")) == "half",
+        precision=parse_precision(name, options.precision),
         epilogue=Epilogue(activations.parse(name, options.activation)),
         quantization=quantized,
     )

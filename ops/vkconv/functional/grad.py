@@ -36,9 +36,10 @@ def conv1d_input(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv1d` with respect to its input, in the type of `grad_output`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv1d_input", 1, transposed)
     return gradients.of_input(form, input_size, weight, grad_output, options)
 
@@ -55,9 +56,10 @@ def conv1d_weight(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv1d` with respect to its weight, in the type of `input`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv1d_weight", 1, transposed)
     return gradients.of_weight(form, input, weight_size, grad_output, options)
 
@@ -74,9 +76,10 @@ def conv2d_input(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv2d` with respect to its input, in the type of `grad_output`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv2d_input", 2, transposed)
     return gradients.of_input(form, input_size, weight, grad_output, options)
 
@@ -93,9 +96,10 @@ def conv2d_weight(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv2d` with respect to its weight, in the type of `input`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv2d_weight", 2, transposed)
     return gradients.of_weight(form, input, weight_size, grad_output, options)
 
@@ -112,9 +116,10 @@ def conv3d_input(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv3d` with respect to its input, in the type of `grad_output`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv3d_input", 3, transposed)
     return gradients.of_input(form, input_size, weight, grad_output, options)
 
@@ -131,8 +136,9 @@ def conv3d_weight(
     transposed: bool = False,
     channels_last: bool = False,
     algorithm: str = "auto",
+    precision: str = "full",
 ) -> Tensor:
     """The gradient of `conv3d` with respect to its weight, in the type of `input`."""
-    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm)
+    options = Options(stride, padding, dilation, groups, None, channels_last, algorithm, precision)
     form = Form("conv3d_weight", 3, transposed)
     return gradients.of_weight(form, input, weight_size, grad_output, options)

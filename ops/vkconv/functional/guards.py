@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.compiler.compiled import Compiled, Settings
-from vkconv.compiler.passes.precision import FLOAT16_MAX, Precision, magnitude_of
+from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
 from vkconv.compiler.trace import Traced
 from vkconv.core.dtypes import FLOAT32, INT64
 from vkconv.core.tensor import Tensor, held_on_host
@@ -103,8 +103,11 @@ def check_indices(indices: Any, size: int) -> None:
     current.get().bound(indices, "an index", -size, size - 1)
 
 
-def half_precision(arguments: Iterable[Operand]) -> Precision:
-    return Precision(tuple([magnitude_of(_peak(x)) for x in arguments]))
+def for_arguments(settings: Settings, arguments: Iterable[Operand]) -> Settings:
+    """At "half", a plan depends on whether each argument's values suit float16."""
+    if settings.precision != "half":
+        return settings
+    return settings._replace(rounding=Rounding(tuple([magnitude_of(_peak(x)) for x in arguments])))
 
 
 def checked(
@@ -112,8 +115,8 @@ def checked(
 ) -> Any:
     """The results of a stage that has run. If float16 overflowed, it runs again in float32."""
     results, report = returned
-    if settings.precision and report.overflowed():
-        probing = settings._replace(precision=settings.precision._replace(probing=True))
+    if settings.rounding and report.overflowed():
+        probing = settings._replace(rounding=settings.rounding._replace(probing=True))
         (results, report), peaks = stage.run(probing, arguments, {})
         _warn_of_overflow(peaks)
     report.check()

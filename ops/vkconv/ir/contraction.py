@@ -2,10 +2,23 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
+from vkconv.core import parsing
 from vkconv.ir.activations import IDENTITY, Activation
 from vkconv.ir.op import Op, Types
+
+Precision: TypeAlias = Literal["full", "fast", "half"]
+"""With "full", an output depends on its own window alone. "fast" allows Winograd, which mixes the
+values of a tile. "half" also lets float32 operands be rounded to float16.
+"""
+
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+"""From the strictest to the loosest."""
+
+
+def parse_precision(op: str, value: object) -> Precision:
+    return cast(Precision, parsing.choice(op, "precision", value, PRECISIONS))
 
 
 class Epilogue(NamedTuple):
@@ -26,8 +39,7 @@ class Contraction(Op):
     """It multiplies "x" by the weights "w", and accumulates in float32."""
 
     epilogue: Epilogue = Epilogue()
-    may_round: bool = False
-    """Whether float32 operands may be rounded to float16."""
+    precision: Precision = "full"
     quantization: str | None = None
     """The format of quantized weights."""
 

@@ -29,10 +29,14 @@ class Entrant:
 
 
 def problem_of(
-    case: Case, dtype: str = "float32", channels_last: bool = False, gradient: str | None = None
+    case: Case,
+    dtype: str = "float32",
+    channels_last: bool = False,
+    gradient: str | None = None,
+    precision: str = "full",
 ) -> Problem:
     """`gradient` is "input" or "weight", or None for the convolution itself."""
-    op = call.parse(call.Form("conv2d", 2), call.Options(**case.options))
+    op = call.parse(call.Form("conv2d", 2), call.Options(**case.options, precision=precision))
     x, w = Type(case.x, np.dtype(dtype)), Type(case.w, np.dtype(dtype))
     types = {"x": x, "w": w, **op.infer({"x": x, "w": w})}
     views = {role: View.dense(each.shape, each.dtype) for role, each in types.items()}
@@ -44,8 +48,12 @@ def problem_of(
 
 
 def enter(trial: Trial, algorithm: str, device: Device | None = None) -> Entrant:
-    """`device` may be the trial's own under other switches."""
+    """`device` may be the trial's own under other switches. The algorithm "fast" is "auto" at that
+    precision.
+    """
     device, problem = device or trial.device, trial.problem
+    if algorithm == "fast":
+        problem, algorithm = problem._replace(precision="fast"), "auto"
     planned = _first_that_builds(device, problem, algorithm)
     error, run = trial.check(planned)
     if not error <= trial.tolerance(planned):

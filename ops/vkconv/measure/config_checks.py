@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vkconv.core.context import Device
+from vkconv.ir.contraction import PRECISIONS
 from vkconv.kernels.conv import select
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.problem import Problem
@@ -59,6 +60,7 @@ def _candidates(target: Target) -> Iterator[ConfigCheck]:
     for layer, (dtype, channels_last) in itertools.product(_LAYERS, FORMS):
         problem = benchmark.problem_of(layer, dtype, channels_last)
         # Configs that only precision="half" allows come last, and so keep the wider tolerance.
-        for each in (problem, problem._replace(may_round=True), problem._replace(gradient=True)):
+        forward = [problem._replace(precision=precision) for precision in PRECISIONS]
+        for each in (*forward, problem._replace(gradient=True)):
             for config in select.policy_space(each, target):
                 yield ConfigCheck(each, config)

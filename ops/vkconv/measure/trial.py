@@ -85,7 +85,7 @@ class Trial:
         return reference.error(self._mix @ result.reshape(p.groups, p.k, -1), self._expected)
 
     def tolerance(self, plan: ConfigPlan) -> float:
-        rounds = self.problem.may_round and plan.config.rounds
+        rounds = self.problem.precision == "half" and plan.config.rounds
         return reference.TOLERANCE[2 if rounds else result_of(self.problem)[1].dtype.itemsize]
 
     def check(self, plan: ConfigPlan) -> tuple[float, Callable[[], None]]:

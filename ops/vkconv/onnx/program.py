@@ -14,6 +14,7 @@ from vkconv.core.context import Device
 from vkconv.core.dtypes import STORAGE
 from vkconv.core.tensor import OnHost, Tensor, held_on_host
 from vkconv.functional import guards
+from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors, staging
 from vkconv.onnx.lowering import Call, Lowering, leaves, read
 from vkconv.onnx.model import Body, Model, Node, needed
@@ -25,7 +26,7 @@ class Run(NamedTuple):
     """What all the steps of one call of a session go by."""
 
     device: Device
-    half: bool
+    precision: Precision
     memory: int | None
     options: object = None
     """It ends when their `terminate` is set."""
@@ -174,14 +175,16 @@ class _Stage(_Step):
 
     def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
         """Zeros stand in for the results that are not `_Known`."""
-        results, _ = self._compiled.foreseen(*self._call(run._replace(half=False), inputs), {})
+        results, _ = self._compiled.foreseen(
+            *self._call(run._replace(precision="full"), inputs), {}
+        )
         return [*results]
 
     def _call(self, run: Run, inputs: list[Any]) -> tuple[Settings, tuple[Any, ...]]:
         given = [*map(_argument, inputs, self._is_known)]
-        tensors = [x for x in leaves(given) if not isinstance(x, _Known)] if run.half else []
-        precision = guards.half_precision(tensors) if run.half else None
-        return Settings(run.device, precision, run.memory), (self, given, run.half)
+        tensors = (x for x in leaves(given) if not isinstance(x, _Known))
+        settings = guards.for_arguments(Settings(run.device, run.precision, run.memory), tensors)
+        return settings, (self, given, run.precision == "half")
 
 
 def explanation(parts: Sequence[str]) -> Explanation:

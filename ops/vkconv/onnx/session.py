@@ -14,6 +14,7 @@ import onnx
 from vkconv.compiler.explain import Explanation
 from vkconv.core import context, parsing
 from vkconv.core.context import Device
+from vkconv.ir.contraction import PRECISIONS, Precision, parse_precision
 from vkconv.onnx import feeds, files, lowering, options, program, reading, support
 from vkconv.onnx.binding import IOBinding
 from vkconv.onnx.errors import InvalidArgument
@@ -22,15 +23,13 @@ from vkconv.onnx.options import PROVIDER, SessionOptions, ignored
 from vkconv.onnx.profile import Profile
 from vkconv.onnx.values import VULKAN, OrtValue, moved
 
-_PRECISIONS = ("full", "half")
-
 
 class InferenceSession:
     """An ONNX model, from a path or from bytes, with the methods of onnxruntime's session.
 
-    `precision="half"` runs a float32 model in float16, with float32 sums. `memory` is a budget of
-    device memory, as in `vkconv.compile`. A session can be pickled, and opens its device in the
-    process where it is first run.
+    `precision="fast"` allows Winograd, and "half" also runs a float32 model in float16, with
+    float32 sums. `memory` is a budget of device memory, as in `vkconv.compile`. A session can be
+    pickled, and opens its device in the process where it is first run.
     """
 
     def __init__(
@@ -54,7 +53,7 @@ class InferenceSession:
         }
         device = own.get("device_id") if device is None else device
         precision = own.get("precision", precision) if precision == "full" else precision
-        parsing.choice("InferenceSession", "precision", precision, _PRECISIONS)
+        parse_precision("InferenceSession", precision)
         memory = parsing.budget("InferenceSession", memory)
         self.__setstate__((_load(path_or_bytes, given), device, precision, memory))
         # Programs read these two under onnxruntime's private names.
@@ -73,10 +72,10 @@ class InferenceSession:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._model: Model = state[0]
         self._device: int | str | Device | None = state[1]
-        self._precision: str = state[2]
+        self._precision: Precision = state[2]
         self._memory: int | None = state[3]
         self._sess_options, self._profile = SessionOptions(), None
-        self._may_round = not support.chooses_its_precision(self._model)
+        self._loosest = support.loosest_precision(self._model)
         self._by_overrides = {frozenset[str](): program.Programs(lowering.folded(self._model))}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -107,7 +106,7 @@ class InferenceSession:
     def set_providers(self, providers: object = None, provider_options: object = None) -> None:
         own = options.own_options(providers, provider_options)
         precision = own.get("precision", self._precision)
-        self._precision = parsing.choice("set_providers", "precision", precision, _PRECISIONS)
+        self._precision = parse_precision("set_providers", precision)
         if "device_id" in own:
             self._device = context.device(own["device_id"])
 
@@ -193,8 +192,8 @@ class InferenceSession:
     release_captured_graph = ignored("release_captured_graph")
 
     def _settings(self, run_options: object) -> program.Run:
-        half = self._precision == "half" and self._may_round
-        return program.Run(context.device(self._device), half, self._memory, run_options)
+        precision = min(self._precision, self._loosest, key=PRECISIONS.index)
+        return program.Run(context.device(self._device), precision, self._memory, run_options)
 
     def _run(
         self, run: program.Run, names: Sequence[str] | None, feed: Mapping[str, Any]

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors, operators
 from vkconv.onnx.model import Body, Model, Node
 from vkconv.onnx.registry import OPERATORS
@@ -18,11 +19,16 @@ def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
             yield from every_node(body.nodes)
 
 
-def chooses_its_precision(model: Model) -> bool:
-    """Whether it uses float16 or is quantized. Such a model has chosen where it needs float32."""
+def loosest_precision(model: Model) -> Precision:
+    """Winograd's fractions would round the sums of an integer convolution. A model that uses
+    float16 or is quantized has chosen where it needs float32.
+    """
     nodes = [*every_node(model.nodes)]
+    if any(node.op.endswith(("ConvInteger", "QLinearConv")) for node in nodes):
+        return "full"
     types = [each.element for each in model.inputs] + [n.attributes.get("to") for n in nodes]
-    return TensorProto.FLOAT16 in types or any("uantize" in node.op for node in nodes)
+    has_chosen = TensorProto.FLOAT16 in types or any("uantize" in node.op for node in nodes)
+    return "fast" if has_chosen else "half"
 
 
 def check(model: Model) -> None:

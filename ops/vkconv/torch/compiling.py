@@ -12,6 +12,7 @@ from torch._guards import TracingContext
 
 from vkconv.compiler.compiled import Sharing
 from vkconv.core import context, parsing
+from vkconv.ir.contraction import parse_precision
 from vkconv.torch import decompositions, support
 from vkconv.torch.program import Program
 from vkconv.torch.registry import RANDOM
@@ -50,10 +51,12 @@ class _Compiler:
             raise ValueError(f"{_NAME}: the options are {', '.join(_DEFAULTS)}; got {unknown[0]!r}")
         given = _DEFAULTS | dict(options)
         self._strict = parsing.flag(_NAME, "strict", given["strict"])
-        half = parsing.choice(_NAME, "precision", given["precision"], ("full", "half")) == "half"
+        precision = parse_precision(_NAME, given["precision"])
         memory = parsing.budget(_NAME, given["memory"])
-        self._training = Setup(context.device(given["device"]), Sharing())
-        self._inference = self._training._replace(half=half, memory=memory)
+        device, sharing = context.device(given["device"]), Sharing()
+        self._inference = Setup(device, sharing, precision, memory)
+        # Gradients would underflow in float16.
+        self._training = Setup(device, sharing, "fast" if precision == "half" else precision)
         self._user_outputs = 0
 
     def inference(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from vkconv.core.tensor import HostValue, OnHost, Tensor, held_on_host
 from vkconv.core.weights import Operand, Weights
 from vkconv.functional import guards
 from vkconv.functional.shape import transpose
+from vkconv.ir.contraction import Precision
 from vkconv.ir.view import Order, c_order
 from vkconv.torch import transfer
 from vkconv.torch.partition import Step
@@ -29,7 +30,7 @@ from vkconv.torch.types import inverse, memory_order
 class Setup(NamedTuple):
     device: Device
     sharing: Sharing
-    half: bool = False
+    precision: Precision = "full"
     memory: int | None = None
 
 
@@ -83,9 +84,9 @@ class Stage:
             else:
                 signature.append(each.order)
                 arrays.append(each.operand)
-        device, _, half, memory = self._setup
-        precision = guards.half_precision(arrays + keys) if half else None
+        device, _, precision, memory = self._setup
         settings = Settings(device, precision, memory, len(self._kept))
+        settings = guards.for_arguments(settings, arrays + keys)
         compiled, arguments = (
             self._compiled(owners),
             (self, _Signature(tuple(signature)), arrays, keys),
@@ -103,7 +104,7 @@ class Stage:
             else:
                 values[node] = _transposed(next(given), inverse(each))
         streams = (each[at] for each in keys for at in range(self._draws))
-        with guards.active(guards.Guards(IndexError, self._setup.half)) as checks:
+        with guards.active(guards.Guards(IndexError, self._setup.precision == "half")) as checks:
             for node in self._nodes:
                 values[node] = translate(node, values, streams)
         kept = [_tensor(values[node]) for node in self._kept]

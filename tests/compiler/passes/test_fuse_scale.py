@@ -6,7 +6,7 @@ import pytest
 import vkconv
 from tests.support.graphs import compiled, steps
 from tests.support.values import assert_close, normal
-from vkconv.compiler.passes import Precision
+from vkconv.compiler.passes import Rounding
 from vkconv.reference import ops as reference_ops
 
 X, S = (1, 12, 9, 10), (1, 12, 1, 1)
@@ -34,7 +34,7 @@ def test_what_fuses(x, s, w, fuses):
 def test_only_a_gate_in_float32_fuses():
     w = normal(20, 12, 1, 1)
     assert "mul" in steps(compiled(lambda x, s: vkconv.conv2d(s * x, w), X, S))
-    for options in ({"dtype": "float16"}, {"precision": Precision((1, 1))}):
+    for options in ({"dtype": "float16"}, {"half": Rounding((1, 1))}):
         assert "mul" in steps(compiled(lambda x, s: excited(vkconv, x, s, w), X, S, **options))
 
 

@@ -6,16 +6,16 @@ import pytest
 import vkconv
 from tests.support.graphs import compiled, node
 from tests.support.values import normal
-from vkconv.compiler.passes.precision import Precision, magnitude_of
+from vkconv.compiler.passes.precision import Rounding, magnitude_of
 
 X, W = (6, 16), normal(16, 16) / 4
 
 
 def types(function, peak=1.0):
     """For each linear layer: whether it rounds, and its result's bytes per element."""
-    graph = compiled(function, X, precision=Precision((magnitude_of(peak),)))
+    graph = compiled(function, X, half=Rounding((magnitude_of(peak),)))
     layers = [each for each in graph.nodes() if "linear" in each.names]
-    return [(each.op.may_round, each.y.dtype.itemsize) for each in layers]
+    return [(each.op.precision == "half", each.y.dtype.itemsize) for each in layers]
 
 
 def layers(x, count=3, w=W):
@@ -26,7 +26,7 @@ def layers(x, count=3, w=W):
 
 def test_all_between_the_input_and_the_result_is_float16():
     assert types(layers) == [(True, 2), (True, 2), (True, 4)]
-    graph = compiled(layers, X, precision=Precision((1,)))
+    graph = compiled(layers, X, half=Rounding((1,)))
     assert node(graph, "linear").inputs["w"].dtype == np.float16
 
 
@@ -51,6 +51,6 @@ def test_scores_stay_float32_and_a_mask_ends_at_the_softmax():
 
 
 def test_probing_rounds_nothing_and_reports_each_value_that_would_be():
-    graph = compiled(layers, X, precision=Precision((1,), probing=True))
+    graph = compiled(layers, X, half=Rounding((1,), probing=True))
     assert (len(graph.probes), len(graph.results)) == (2, 3)
     assert all(each.y.dtype == np.float32 for each in graph.nodes())

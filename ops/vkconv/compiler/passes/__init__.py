@@ -17,16 +17,16 @@ from vkconv.compiler.passes import (
     simplify,
     views,
 )
-from vkconv.compiler.passes.precision import Precision
+from vkconv.compiler.passes.precision import Rounding
 from vkconv.ir.graph import Graph
 from vkconv.kernels.policy import Target
 
-__all__ = ["Precision", "placing", "rewriting", "run"]
+__all__ = ["Rounding", "placing", "rewriting", "run"]
 
 Pass: TypeAlias = Callable[[Graph], None]
 
 
-def rewriting(target: Target, half: Precision | None = None) -> list[Pass]:
+def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) -> list[Pass]:
     """These come first, on the whole graph."""
     fuses = "fusion" not in target.switches.disabled
     return [
@@ -35,7 +35,8 @@ def rewriting(target: Target, half: Precision | None = None) -> list[Pass]:
         functools.partial(simplify.merge_common_subexpressions, with_numbers=False),
         *([fold_resamples.fold_resamples, fusion.fuse] if fuses else []),
         simplify.merge_common_subexpressions,
-        *([functools.partial(precision.lower_precision, precision=half)] if half else []),
+        *([precision.allow_winograd] if fast else []),
+        *([functools.partial(precision.lower_precision, rounding=half)] if half else []),
         *([fuse_scale.fuse_scales] if fuses and not half else []),
     ]
 

@@ -22,7 +22,9 @@ _LEAST_SAVING = 2  # The weights are then packed on each call, which is the slow
 def fuse_scales(graph: Graph) -> None:
     for node in graph.nodes():
         op = node.op
-        if isinstance(op, Conv) and not (op.transposed or op.quantization or op.may_round):
+        if isinstance(op, Conv) and not (
+            op.transposed or op.quantization or op.precision == "half"
+        ):
             _absorb_gate(graph, node, op)
 
 

@@ -1,4 +1,5 @@
-"""Half precision for a float32 graph: which values become float16, and which products may round.
+"""A graph at "fast" or "half": which products may take Winograd or round, and which values become
+float16.
 
 Inputs and constants outside float16's range stay float32, and so does what is computed from them,
 until it is back in range. To tell when that is, each value has a *magnitude*: 1 if it is taken to
@@ -16,6 +17,7 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
 from vkconv.ir.contraction import Contraction
+from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COMPARISONS, RESULTS, Elementwise, Step
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Movement
@@ -31,7 +33,9 @@ _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to
 _SENSITIVE = ("floor", "ceil", "round", "fmod", "mod", "sin", "cos", "tan")
 
 
-class Precision(NamedTuple):
+class Rounding(NamedTuple):
+    """What "half" has to know of a call."""
+
     magnitudes: tuple[float, ...]
     """Of the arguments, from `magnitude_of`."""
     probing: bool = False
@@ -46,8 +50,14 @@ def magnitude_of(array: Any) -> float:
     return 16.0 ** math.ceil(math.log(peak, 16)) if math.isfinite(peak) else math.inf
 
 
-def lower_precision(graph: Graph, precision: Precision) -> None:
-    magnitudes = dict(zip(graph.arguments, precision.magnitudes, strict=True))
+def allow_winograd(graph: Graph) -> None:
+    for node in graph.nodes():
+        if isinstance(node.op, Conv) and node.op.precision == "full":
+            node.op = replace(node.op, precision="fast")
+
+
+def lower_precision(graph: Graph, rounding: Rounding) -> None:
+    magnitudes = dict(zip(graph.arguments, rounding.magnitudes, strict=True))
     exact, halves, rounded = _kept_exact(graph), set[Value](), dict[Value, None]()
     for node in graph.nodes():
         op = node.op
@@ -67,9 +77,9 @@ def lower_precision(graph: Graph, precision: Precision) -> None:
         if narrow:
             halves.update(node.outputs.values())
             rounded |= dict.fromkeys(node.outputs.values())
-        if not precision.probing:
+        if not rounding.probing:
             _rewrite(graph, node, rounds, narrow)
-    if precision.probing:
+    if rounding.probing:
         _probe(graph, [value for value in rounded if value.producer])
 
 
@@ -79,7 +89,7 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
     if not isinstance(node.op, Movement) and node.y.dtype.kind == "f":
         node.op = replace(node.op, dtype=node.y.dtype, traps_overflow=narrow or rounds)
     if rounds and isinstance(node.op, Contraction):
-        node.op = replace(node.op, may_round=True)
+        node.op = replace(node.op, precision="half")
         for role in node.inputs.keys() & {"w", "up"}:
             if (w := node.inputs[role]).constant is not None:
                 half = graph.derived("half", [w], functools.partial(_halved, w))

@@ -113,7 +113,7 @@ def problem_of(
         x_size=x.itemsize,
         w_size=w.itemsize,
         y_size=y.itemsize,
-        may_round=op.may_round,
+        precision=op.precision,
         epilogue=Epilogue.of(op, views),
         x_slice=layouts["x"].slice,
         y_slice=layouts["y"].slice,

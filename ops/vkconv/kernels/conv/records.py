@@ -16,7 +16,7 @@ from vkrt.files import replacing
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_ONLY_IF_SET = ("gradient", "repacks")
+_ONLY_IF_SET = ("fast", "gradient", "repacks")
 _KEY = ("device", "driver", "shaders", "problem")
 
 
@@ -83,13 +83,14 @@ def _shader_hash() -> str:
 
 
 def _record(info: DeviceInfo, problem: Problem) -> dict[str, Any]:
-    fields = [name for name in RANKED_BY if name not in _ONLY_IF_SET or getattr(problem, name)]
+    fields = {name: getattr(problem, name) for name in RANKED_BY if name != "precision"}
+    fields |= {"may_round": problem.precision == "half", "fast": problem.precision == "fast"}
     return {
         "version": VERSION,
         "device": info.name,
         "driver": info.driver,
         "shaders": _shader_hash(),
-        "problem": {name: getattr(problem, name) for name in fields},
+        "problem": {name: v for name, v in fields.items() if v or name not in _ONLY_IF_SET},
     }
 
 

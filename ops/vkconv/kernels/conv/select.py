@@ -36,15 +36,11 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
 
     The caller's algorithm comes before a tuned config, and that before the policy.
     """
-    if algorithm == "direct":  # For whole numbers, which Winograd's fractions would round.
-        yield from _depthwise(problem, target)
-        yield from direct.configs(problem, target)
-        return
     if algorithm != "auto" and (reason := _refusal(problem, target, algorithm)):
         raise InapplicableError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
     if algorithm == "winograd":
-        problem = problem._replace(may_round=problem.takes_float16)
-    if tuned := target.records and target.records.get(target.info, problem):
+        problem = problem._replace(precision="half" if problem.takes_float16 else "fast")
+    if tuned := _tuned(problem, target):
         for config in itertools.chain(*search_space(problem, target)):
             if str(config) == tuned and algorithm in ("auto", config.algorithm):
                 yield config
@@ -54,6 +50,17 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
     if (usual := _choice(size_class(problem), target)).takes(problem):
         yield usual
     yield from (config for config in _by_policy(problem, target) if config != usual)
+
+
+def _tuned(problem: Problem, target: Target) -> str | None:
+    """Where "fast" has no record and takes a direct kernel anyway, the record for "full" serves."""
+    if target.records is None:
+        return None
+    own = target.records.get(target.info, problem)
+    if own or problem.precision != "fast":
+        return own
+    full = target.records.get(target.info, problem._replace(precision="full"))
+    return full if full and _choice(size_class(problem), target).algorithm != "winograd" else None
 
 
 def _kernels(problem: Problem) -> dict[str, Kernel]:
@@ -77,9 +84,10 @@ def search_space(problem: Problem, target: Target) -> list[list[Config]]:
         side = "disabled" if target.collectives else "forced"
         flipped = replace(switches, **{side: getattr(switches, side) | {"collectives"}})
         targets.append(replace(target, switches=flipped))
+    plain = [kernel for kernel in _kernels(problem).values() if kernel not in (im2col, winograd)]
     space = []
-    for kernel in (*_kernels(problem).values(), *[split_k] * (not problem.gradient)):
-        if kernel is not im2col and kernel.refusal(problem, target) is None:
+    for kernel in (*plain, *_composites(problem)):
+        if kernel.refusal(problem, target) is None:
             pairs = itertools.zip_longest(*(kernel.configs(problem, each) for each in targets))
             space.append(list(dict.fromkeys(config for pair in pairs for config in pair if config)))
     return space
@@ -113,8 +121,14 @@ def _depthwise(problem: Problem, target: Target) -> Sequence[Config]:
     return depthwise.configs(problem, target) if suits else []
 
 
+def _composites(problem: Problem) -> list[Kernel]:
+    """The kernels with a workspace that `auto` may take at the problem's precision."""
+    if problem.gradient:
+        return []
+    return [split_k] if problem.precision == "full" else [winograd, split_k]
+
+
 def _rivals(problem: Problem, target: Target) -> Iterator[Sequence[Config]]:
-    """The configs of each kernel that needs a workspace."""
-    for kernel in (winograd, split_k):
+    for kernel in _composites(problem):
         if kernel.refusal(problem, target) is None:
             yield kernel.configs(problem, target)

@@ -215,7 +215,7 @@ def configs(problem: Problem, target: Target) -> list[Winograd]:
 
 def _candidates(problem: Problem, target: Target) -> Iterator[Winograd]:
     on_gpu, workspace = not target.policy.serial, _most_workspace(problem, target)
-    for side, half in [(4, False), (2, False)] + [(2, True)] * problem.may_round:
+    for side, half in [(4, False), (2, False)] + [(2, True)] * (problem.precision == "half"):
         tiles = _tiles(phases.whole(problem), side)
         product = _product(problem, side, tiles, target.lanes, on_gpu, half)
         multiplying = direct.configs(product, target)
@@ -258,5 +258,5 @@ def _product(
         x_channels_last=problem.x_channels_last if on_gpu else lanes > 1,
         y_channels_last=problem.y_channels_last if on_gpu else lanes > 1,
         x_size=2 if half else 4,
-        may_round=half,
+        precision="half" if half else "full",
     )

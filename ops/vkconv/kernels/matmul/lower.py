@@ -110,7 +110,7 @@ def _as_convolution(
             groups=groups,
             channels_last=True,
             epilogue=op.epilogue,
-            may_round=op.may_round,
+            precision=op.precision,
         )
         return convolve(
             builder, conv, given | bias | {"w": filters}, (group_stride, k_stride, c_stride)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, TypeAlias
 
+from vkconv.ir.contraction import Precision
 from vkconv.kernels.matmul.epilogue import Epilogue
 
 Triple: TypeAlias = tuple[int, int, int]
@@ -41,8 +42,7 @@ class Problem(NamedTuple):
     w_size: int = 4
     y_size: int = 4
     """Bytes per element."""
-    may_round: bool = False
-    """Whether float32 operands may be rounded to float16."""
+    precision: Precision = "full"
     gradient: bool = False
     """Whether it is the gradient of the weights that is wanted. y then has that of the outputs."""
     repacks: bool = False
@@ -90,7 +90,7 @@ class Problem(NamedTuple):
     @property
     def takes_float16(self) -> bool:
         """Whether a kernel may hold both operands as float16."""
-        return self.may_round or self.x_size == self.w_size == 2
+        return self.precision == "half" or self.x_size == self.w_size == 2
 
     @property
     def flops(self) -> int:

@@ -6,7 +6,6 @@ The products are taken in float32, on whole numbers, and so are exact.
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -180,7 +179,7 @@ def _conv_sums(x: Any, x_zero: Any, w: Any, w_zero: Any, window: tuple[Any, ...]
     )
 
     def product(images: Any, filters: Any) -> Tensor:
-        return apply("conv", replace(op, algorithm="direct"), {"x": images, "w": filters})
+        return apply("conv", op, {"x": images, "w": filters})
 
     return _accumulated(
         product, x, x_zero, w, along_axis(w_zero, w.shape, 0), tuple(range(1, w.ndim))
