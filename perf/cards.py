@@ -41,6 +41,8 @@ def _load() -> dict[str, DeviceInfo]:
         card: DeviceInfo(**{name: _frozen(value) for name, value in fields.items()})
         for card, fields in json.loads(SNAPSHOT.read_text("utf-8")).items()
     }
+    # NVK's shim gives every card the same PCI id.
+    reported["turing"] = replace(reported["turing"], generation="turing")
     return reported | {
         name: replace(reported[card], cores=cores) for name, (card, cores) in _CORES.items()
     }

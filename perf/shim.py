@@ -5,13 +5,14 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 ROOT = Path(__file__).parent.parent
 NAMES = (
-    *("polaris10", "vega20", "vangogh", "navi21", "navi31", "gfx1201"),
+    *("polaris10", "vega20", "vangogh", "navi21", "navi31", "phoenix", "gfx1201"),
+    *("skl", "tgl", "dg2", "mtl", "bmg"),
     *("pascal", "turing", "ampere", "adreno750", "m1"),
 )
 """The cards of tools/cards.sh."""
@@ -20,9 +21,9 @@ _WITH = (str(ROOT / "tools/drivers.sh"), "with")
 _Result = TypeVar("_Result")
 
 
-def install(validation: bool) -> None:
+def install(cards: Iterable[str], validation: bool) -> None:
     """The first use would do this too, but several at once must not."""
-    for name in (NAMES[0], "validation") if validation else NAMES[:1]:
+    for name in [*cards, "validation"] if validation else cards:
         subprocess.run([*_WITH, name, "true"], check=True)
 
 

@@ -1,6 +1,10 @@
-"""Which chip is behind a driver: its maker, its family and its cores."""
+"""Which chip is behind a driver: its maker, its family, its generation and its cores."""
 
 import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 _VENDOR_IDS = {
     0x1002: "amd",
@@ -26,9 +30,49 @@ _FAMILIES = {
     "apple": "apple",
     "arm": "mali",
     "broadcom": "videocore",
-    "intel": "xe",
     "qualcomm": "adreno",
     "samsung": "rdna",
+}
+
+# The tables of PCI device ids give each id by its first hexadecimal digits. The longest match wins.
+
+# Gen8 and Gen11 count as Gen9, and Meteor Lake's Xe-LPG as Xe-HPG. Xe2 is known by its subgroups.
+_INTEL_FAMILIES = {
+    "gen9": "0a 16 19 1a 22 31 3e 45 4e 59 5a 87 8a 9b",
+    "xe-lp": "46 49 4c 9a a7",
+    "xe-hpg": "56 7d b6",
+}
+
+# For each family, its usual generation, and the ids of the others.
+_GENERATIONS = {
+    "gcn": ("gcn", {"vega20": "66a"}),
+    "rdna": ("rdna2", {"rdna3": "1114 150e 1586 15bf 15c8 190 73f0 74", "rdna4": "75"}),
+    "pre-turing": ("pascal", {}),
+    "turing+": (
+        "ampere",
+        {
+            "volta": "1d",
+            "turing": "1e 1f 21",
+            "ga100": "20",
+            "hopper": "23",
+            "ada": "26 27 28",
+            "blackwell": "2b 2c 2d 2f",
+        },
+    ),
+}
+
+# Subslices of 8 execution units up to Gen11, of 16 in Xe-LP, and Xe cores from then on. The ids
+# are those of Mesa's iris_pci_ids.h. Chips that differ only in disabled cores share an id.
+_INTEL_CORES = {
+    2: "190 590 3e90 3e93 3e99 3e9c 3ea1 3ea4 9b2 9ba 468 469 46d 4c 9a6 9a70 a78 fd8",
+    3: "19 1921 1a 31 3e 59 5921 5a 87 9a78 9b",
+    4: "45 46 4e 7d 8a56 8a58 a7 b0 b6",
+    6: "192 592 3ea5 3ea6 3ea8 46a6 46a8 46aa 49 8a5 9a a7a0 a7a1",
+    8: "64 7d5 7dd 8a51 8a52 8a53",
+    9: "193 593",
+    12: "b08",
+    20: "e20 e21",
+    32: "e22",
 }
 
 # GPU cores by generation, from Apple's published configurations. A name does not tell a chip
@@ -40,16 +84,17 @@ _APPLE_CORES = {
     "Ultra": (64, 76, 80),
 }
 
-# Xe cores, as llama.cpp's Vulkan backend lists them.
+# Xe cores, from Intel's published configurations.
 _ARC_MODELS = {
-    6: "A310",
-    8: "A370M A380 A40 A50",
+    6: "A310 A310E A350E A350M",
+    8: "A30M A370E A370M A380 A380E A40 A50",
+    10: "B370",
     12: "A530M",
-    16: "A550M A60 B50",
+    16: "A550M A570M A60 A60M B50",
     18: "B570",
     20: "B580 B60 B65",
-    24: "A580",
-    28: "A730M A750",
+    24: "A580 A580E",
+    28: "A730M A750 A750E",
     32: "A770 A770M B70",
 }
 
@@ -73,7 +118,7 @@ def vendor(vendor_id: int, driver_id: int, name: str) -> str:
 
 
 def architecture(
-    vendor: str, kind: str, subgroup_range: tuple[int, int], has_matrices: bool
+    vendor: str, kind: str, subgroup_range: tuple[int, int], has_matrices: bool, device_id: int = 0
 ) -> str:
     """The family of devices that share a row of the kernel policy."""
     if kind == "cpu":
@@ -82,10 +127,21 @@ def architecture(
         return "turing+" if has_matrices else "pre-turing"
     if vendor == "amd":
         return "gcn" if subgroup_range[0] == 64 else "rdna"
+    if vendor == "intel":
+        newest = "xe2" if subgroup_range[0] == 16 else "xe-lp"
+        return _by_id(_INTEL_FAMILIES, device_id) or newest
     return _FAMILIES.get(vendor, "unknown")
 
 
-def cores(name: str) -> int | None:
+def generation(vendor: str, family: str, device_id: int) -> str:
+    """The chips that share a row of the peak rates. Other makers' ids mean something else."""
+    if vendor not in ("amd", "nvidia") or family not in _GENERATIONS:
+        return family
+    usual, others = _GENERATIONS[family]
+    return _by_id(others, device_id) or usual
+
+
+def cores(name: str, vendor: str = "unknown", device_id: int = 0) -> int | None:
     """The cores of a chip whose drivers have no way to report them."""
     if apple := re.search(r"Apple M([1-9]\d*) ?(Pro|Max|Ultra|)", name):
         return _APPLE_CORES[apple[2]][: int(apple[1])][-1]  # A later chip counts as the last.
@@ -94,4 +150,10 @@ def cores(name: str) -> int | None:
         for count, models in table.items():
             if brand in words and words.intersection(models.split()):
                 return count
-    return None
+    return _by_id(_INTEL_CORES, device_id) if vendor == "intel" else None
+
+
+def _by_id(table: Mapping[_T, str], device_id: int) -> _T | None:
+    rows = {prefix: row for row, prefixes in table.items() for prefix in prefixes.split()}
+    digits = f"{device_id:04x}"
+    return next((rows[digits[:n]] for n in (4, 3, 2) if digits[:n] in rows), None)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from vkrt.peaks import Peaks, estimate
+
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")  # From most to least preferred.
 
 
@@ -28,6 +30,8 @@ class DeviceInfo:
     """Cooperative-matrix M×N×K shapes with float16 operands and float32 sums."""
 
     # The rest serves kernel choice, and is not public.
+    generation: str = "unknown"
+    """Finer than the architecture, such as "rdna3". It gives the peak rates."""
     max_subgroups: int = 0
     """Subgroups that a workgroup can have when their size is pinned; 0 if it cannot be."""
     shuffle: bool = False
@@ -47,15 +51,20 @@ class DeviceInfo:
         )
 
     @property
-    def work_budget(self) -> float:
-        """FLOPs in one submission: what the slowest device of this kind does in half a second.
+    def peaks(self) -> Peaks | None:
+        return estimate(self.generation, self.kind, self.cores)
 
-        Watchdogs fire after two seconds.
+    @property
+    def work_budget(self) -> float:
+        """FLOPs in one submission: what the chip does in 10 ms at its peak.
+
+        Watchdogs fire after two seconds, so work may run 200 times slower than the peak. A chip
+        with no known peak gets what the slowest of its kind does in half a second.
         """
+        if peaks := self.peaks:
+            return 1e10 * peaks.tflops
         if self.kind == "discrete":
             return 5e9 * (self.cores or 12)
-        if self.architecture == "apple":  # Integrated, but with the cores of a discrete GPU.
-            return 5e9 * (self.cores or 4)
         if self.architecture == "videocore":
             return 5e8
         return 1e9 * (self.cores or 4)

@@ -112,7 +112,8 @@ class PhysicalDevice:
         lavapipe = vendor == "mesa" and kind == "cpu"
         direct = v12.driverID == lib.VK_DRIVER_ID_MESA_LLVMPIPE  # Else the version is a layer's.
         capped = lavapipe and not (direct and mesa and int(mesa[1]) >= 26)
-        family = chips.architecture(vendor, kind, subgroup_range, _MATRICES in self.extensions)
+        chip, has_matrices = self.properties.deviceID, _MATRICES in self.extensions
+        family = chips.architecture(vendor, kind, subgroup_range, has_matrices, chip)
         memory = self.memory()
         heaps = memory.memoryHeaps[0 : memory.memoryHeapCount]
         local = lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
@@ -126,7 +127,7 @@ class PhysicalDevice:
             vendor=vendor,
             architecture="lavapipe" if lavapipe and not capped else family,
             driver=driver,
-            cores=os.cpu_count() if kind == "cpu" else self._cores(),
+            cores=os.cpu_count() if kind == "cpu" else self._cores(vendor),
             memory=max(sizes, default=v11.maxMemoryAllocationSize),
             max_allocation=min(v11.maxMemoryAllocationSize, self._max_buffer()),
             max_shared_memory=limits.maxComputeSharedMemorySize,
@@ -139,6 +140,7 @@ class PhysicalDevice:
             float16="storageBuffer16BitAccess" in self.features,
             # lavapipe lists them at subgroup size 16 too, but crashes as it compiles a product.
             matrix_shapes=() if lavapipe and v11.subgroupSize > 8 else self._matrix_shapes(),
+            generation=chips.generation(vendor, family, chip),
             max_subgroups=max_subgroups,
             shuffle=bool(
                 operations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
@@ -227,11 +229,11 @@ class PhysicalDevice:
             return int(self._query("Maintenance4Properties").maxBufferSize)
         return 1 << 64
 
-    def _cores(self) -> int | None:
+    def _cores(self, vendor: str) -> int | None:
         for extension, name, member in _CORE_COUNTS:
             if extension in self.extensions:
                 return int(getattr(self._query(name), member)) or None
-        return chips.cores(self.name)
+        return chips.cores(self.name, vendor, self.properties.deviceID)
 
     def _emulates_matrices(self) -> bool:
         """AMD's own drivers list shapes before RDNA3 too, which brought this dot product."""

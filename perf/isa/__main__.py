@@ -29,7 +29,7 @@ def main(
     cards = cards or list(shim.NAMES)
     if not set(cards) <= set(shim.NAMES):
         raise typer.BadParameter(f"choose from {', '.join(shim.NAMES)}", param_hint="CARDS")
-    shim.install(validation=not quick)
+    shim.install(cards, validation=not quick)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         surveying = pool.map(functools.partial(_survey, everything=not quick), cards)
         checking = [] if quick else [pool.submit(faults.of_check, cards[0])]

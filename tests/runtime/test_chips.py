@@ -1,9 +1,12 @@
 """Telling a chip's maker, family and size from what its driver reports."""
 
+from dataclasses import replace
+
 import pytest
 
 from perf.cards import CARDS
 from vkconv import DeviceInfo
+from vkconv.kernels.policy import Target
 from vkrt import chips
 
 MESA = 0x10005
@@ -54,9 +57,70 @@ def test_cores_by_name(name, cores):
     assert chips.cores(name) == cores
 
 
-def test_the_work_budget_follows_the_size_of_the_chip():
-    def budget(architecture, cores):
-        return DeviceInfo(kind="integrated", architecture=architecture, cores=cores).work_budget
+@pytest.mark.parametrize(
+    ("device_id", "least_subgroup", "family", "cores"),
+    [
+        (0x3E9B, 8, "gen9", 3),  # UHD Graphics 630
+        (0x3E90, 8, "gen9", 2),  # UHD Graphics 610
+        (0x8A52, 8, "gen9", 8),  # Ice Lake's Iris Plus
+        (0x9A49, 8, "xe-lp", 6),  # Iris Xe
+        (0x4680, 8, "xe-lp", 2),  # UHD Graphics 770
+        (0x7D55, 8, "xe-hpg", 8),  # Meteor Lake H
+        (0x7D45, 8, "xe-hpg", 4),  # Meteor Lake U
+        (0x64A0, 16, "xe2", 8),  # Lunar Lake
+        (0xFFFF, 16, "xe2", None),
+    ],
+)
+def test_intels_chips_by_id(device_id, least_subgroup, family, cores):
+    assert (
+        chips.architecture("intel", "integrated", (least_subgroup, 32), False, device_id) == family
+    )
+    assert chips.cores("Intel(R) Graphics", "intel", device_id) == cores
+    assert chips.cores("A new GPU", "unknown", device_id) is None
 
-    assert budget("apple", 64) == 8 * budget("apple", 8) > 8 * budget("adreno", 8)
-    assert budget("videocore", None) < budget("adreno", 1)
+
+@pytest.mark.parametrize(
+    ("vendor", "family", "device_id", "generation"),
+    [
+        ("nvidia", "turing+", 0x1EB8, "turing"),  # T4
+        ("nvidia", "turing+", 0x2204, "ampere"),  # RTX 3090
+        ("nvidia", "turing+", 0x2684, "ada"),  # RTX 4090
+        ("amd", "rdna", 0x731F, "rdna2"),  # RX 5700 XT
+        ("amd", "rdna", 0x1586, "rdna3"),  # Radeon 8060S
+        ("amd", "cpu", 0x744C, "cpu"),
+    ],
+)
+def test_the_generation_by_id(vendor, family, device_id, generation):
+    assert chips.generation(vendor, family, device_id) == generation
+
+
+@pytest.mark.parametrize(
+    ("card", "byte_cost", "matrix_speedup"),
+    [("navi31", 32, 2), ("phoenix", 46, 2), ("turing", 8, 4), ("bmg", 15, 8), ("adreno750", 16, 2)],
+)
+def test_each_card_has_its_own_cost_of_a_byte(card, byte_cost, matrix_speedup):
+    target = Target(CARDS[card])
+    assert (round(target.byte_cost), target.matrix_speedup) == (byte_cost, matrix_speedup)
+
+
+def test_only_a_small_integrated_chip_has_cheaper_bytes():
+    def cost(card, cores):
+        return Target(replace(CARDS[card], cores=cores)).byte_cost
+
+    assert cost("phoenix", 4) == pytest.approx(cost("phoenix", 12) / 3)
+    assert cost("navi31", 32) == pytest.approx(cost("navi31", 96))
+    assert cost("m1", 64) == pytest.approx(cost("m1", 8))
+
+
+def test_the_work_budget_follows_the_size_of_the_chip():
+    budgets = {name: info.work_budget for name, info in CARDS.items()}
+    assert budgets["m1-64"] == 8 * budgets["m1"] > 8 * budgets["adreno750"]
+    assert budgets["phoenix"] == pytest.approx(8.3e12 / 100)
+    pi = DeviceInfo(kind="integrated", architecture="videocore")
+    assert pi.work_budget < min(budgets.values())
+
+
+@pytest.mark.parametrize("card", [name for name, info in CARDS.items() if info.peaks])
+def test_a_submission_of_nothing_but_traffic_takes_under_a_second(card):
+    """A byte counts as one FLOP of work."""
+    assert CARDS[card].work_budget < 1e9 * CARDS[card].peaks.gigabytes

@@ -5,7 +5,7 @@ from perf import cards, shim
 
 def test_every_shim_is_a_card_with_a_real_core_count():
     assert set(shim.NAMES) <= set(cards.CARDS)
-    assert all(info.cores >= 6 for info in cards.CARDS.values())
+    assert all(info.cores > 2 for info in cards.CARDS.values())
     assert len(set(cards.CARDS.values())) == len(cards.CARDS)
     assert cards.CARDS["navi31"].matrix_shapes == ((16, 16, 16),)
 

@@ -85,21 +85,25 @@ class Policy:
     divergent_addresses: int = 0
     """The subgroup size at which the driver crashes on a base address that differs among lanes."""
     byte_cost: float = 16
-    """Multiply-adds that the device does in the time that it moves a byte."""
+    """Assumed if the chip's peak rates are not known. Kernels read `Target.byte_cost`."""
     cores: int = 16
     """Assumed if the device does not say."""
 
 
 _DESKTOP = Policy(tiles=ALL_TILES, shared=32 << 10, unroll=16, subgroup=32, team_invocations=512)
+_INTEL = Policy(banks=16)
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
 _CPU = Policy(measured=True, serial=True, direct="register")
 
 POLICIES = {
     "pre-turing": replace(_DESKTOP, shared=42 << 10, collectives=True),
     "turing+": replace(_DESKTOP, shared=42 << 10, matrices=True, matrix_accumulators=128, cores=48),
-    "gcn": replace(_DESKTOP, subgroup=64, collectives=True, byte_cost=8),
+    "gcn": replace(_DESKTOP, subgroup=64, collectives=True),
     "rdna": replace(_DESKTOP, shared=21 << 10, matrices=True, cores=32),
-    "xe": Policy(banks=16, cores=8),
+    "gen9": replace(_INTEL, cores=3),
+    "xe-lp": replace(_INTEL, cores=6),
+    "xe-hpg": replace(_INTEL, cores=8),
+    "xe2": replace(_INTEL, cores=8),
     "mali": replace(_MOBILE, matrices=True, cores=8),
     "adreno": Policy(banks=0, unroll=16, accumulators=16, cores=4),
     "apple": Policy(cores=10),
@@ -139,6 +143,18 @@ class Target:
     @property
     def cores(self) -> int:
         return self.info.cores or self.policy.cores
+
+    @property
+    def byte_cost(self) -> float:
+        """The float32 multiply-adds that the device does in the time that it moves a byte."""
+        peaks = self.info.peaks
+        return 500 * peaks.tflops / peaks.gigabytes if peaks else self.policy.byte_cost
+
+    @property
+    def matrix_speedup(self) -> float:
+        """The peak of the matrix units, as a multiple of float32's. No chip has less than 2."""
+        peaks = self.info.peaks
+        return max(2, peaks.matrix_speedup) if peaks else 2
 
     @property
     def shuffles(self) -> bool:

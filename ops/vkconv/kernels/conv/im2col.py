@@ -33,7 +33,7 @@ class Im2col(Config):
 
     def cost(self, problem: Problem, target: Target) -> float:
         product = _product(problem, self._layout(problem).vector)
-        traffic = 2 * product.x_count * product.x_size * target.policy.byte_cost / target.cores
+        traffic = 2 * product.x_count * product.x_size * target.byte_cost / target.cores
         return self.multiply.cost(product, target) + traffic
 
     def packing(self, problem: Problem) -> Packing:

@@ -85,7 +85,7 @@ class Summed(Config):
     def adding_cost(self, part: Subproblem) -> float:
         """Of writing the splits and adding them up."""
         policy, number = self.target.policy, self.splits(part).number
-        moved = 8 * number * self.sums(part).size * policy.byte_cost / self.target.cores
+        moved = 8 * number * self.sums(part).size * self.target.byte_cost / self.target.cores
         return moved + DISPATCH_COST * (number > 1 and not policy.serial)
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:

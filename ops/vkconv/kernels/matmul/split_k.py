@@ -34,7 +34,7 @@ class SplitK(Config):
         return self.multiply.rounds
 
     def cost(self, problem: Problem, target: Target) -> float:
-        traffic = 8 * self.splits * problem.y_count * target.policy.byte_cost / target.cores
+        traffic = 8 * self.splits * problem.y_count * target.byte_cost / target.cores
         return self.multiply.cost(_grouped(problem, self.splits), target) + traffic + DISPATCH_COST
 
     def takes(self, problem: Problem) -> bool:
