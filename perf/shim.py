@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,7 +28,7 @@ def install(cards: Iterable[str], validation: bool) -> None:
 
 
 def python(
-    card: str | None, *arguments: str, validate: bool = False
+    card: str | None, *arguments: str, validate: bool = False, settings: Mapping[str, str] = {}
 ) -> subprocess.CompletedProcess[str]:
     """Run Python with these arguments, and capture its output. With no card it has our driver."""
     layer = (*_WITH, "validation") if validate else ()
@@ -36,7 +36,7 @@ def python(
     # The user's switches and tuning records would change what is compiled.
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("VKCONV_")}
     with tempfile.TemporaryDirectory() as cache:
-        environment = inherited | {"VKCONV_CACHE_DIR": cache}
+        environment = {**inherited, **settings, "VKCONV_CACHE_DIR": cache}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 

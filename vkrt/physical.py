@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from vkrt import binding as vk
 from vkrt import chips, float_controls
@@ -65,9 +66,10 @@ class PhysicalDevice:
         families = vk.listing(
             "VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", handle
         )
-        compute = [i for i, f in enumerate(families) if f.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
-        self.family = compute[0] if compute else None
-        self.timestamp_bits = int(families[compute[0]].timestampValidBits) if compute else 0
+        self.family = _best_family(families)
+        self.timestamp_bits = 0
+        if self.family is not None:
+            self.timestamp_bits = int(families[self.family].timestampValidBits)
 
     @property
     def driver_id(self) -> int:
@@ -261,3 +263,14 @@ class PhysicalDevice:
             == (half, half, single, single)
             and shape.scope == lib.VK_SCOPE_SUBGROUP_KHR
         )
+
+
+def _best_family(families: Sequence[CData]) -> int | None:
+    """A family without graphics has cheaper barriers."""
+
+    def drawbacks(index: int) -> tuple[bool, bool]:
+        family = families[index]
+        return not family.timestampValidBits, bool(family.queueFlags & lib.VK_QUEUE_GRAPHICS_BIT)
+
+    compute = [i for i, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
+    return min(compute, key=drawbacks, default=None)

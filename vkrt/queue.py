@@ -93,7 +93,8 @@ class Queue:
             commandBufferCount=1,
         )
         vk.call("vkAllocateCommandBuffers", self._device, info, handle)
-        self._encoder.encode(handle[0], [_bound(step, buffers) for step in steps], True)
+        commands = [_bound(step, buffers) for step in steps]
+        recording.stages = self._encoder.encode(handle[0], commands, True)
         return recording
 
     def replay(self, recording: Recording) -> None:

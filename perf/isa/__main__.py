@@ -22,7 +22,7 @@ def _survey(card: str, everything: bool) -> Survey:
 
 def main(
     cards: Annotated[list[str] | None, typer.Argument(help="The default is all.")] = None,
-    quick: Annotated[bool, typer.Option(help="Only the main loops and the waves.")] = False,
+    quick: Annotated[bool, typer.Option(help="Only the main loops, waves and barriers.")] = False,
     out: Path = Path("out/isa.md"),
 ) -> None:
     """Compile vkconv's kernels with the real GPU drivers, and hold them to their goals."""
@@ -34,6 +34,8 @@ def main(
         surveying = pool.map(functools.partial(_survey, everything=not quick), cards)
         checking = [] if quick else [pool.submit(faults.of_check, cards[0])]
         checking += [pool.submit(faults.of_model, card) for card in cards if not quick]
+        on_radv = [card for card in cards if CARDS[card].vendor == "amd"]
+        checking += [pool.submit(faults.of_barriers, card) for card in on_radv]
         sizes = {name: info for name, info in CARDS.items() if name.split("-")[0] in cards}
         launches = {name: waves.resnet50(info) for name, info in sizes.items()}
         surveys = dict(zip(cards, surveying, strict=True))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from perf import shim
-from perf.isa import goals, model
+from perf.isa import goals, model, packets
 from perf.isa.survey import Survey
 from perf.isa.waves import Launch
 
@@ -28,6 +28,19 @@ def of_model(card: str) -> list[str]:
     dispatches, findings = shim.call(card, model.record, validate=True)
     findings += ["nothing was dispatched"] * (dispatches == 0)
     return [f"{card}, a model under validation: {finding}" for finding in dict.fromkeys(findings)]
+
+
+def of_barriers(card: str) -> list[str]:
+    """Only RADV prints its packets."""
+    done = shim.python(card, "-m", packets.__name__, settings=packets.SETTINGS)
+    found = packets.gaps(done.stderr)
+    if done.returncode or not found:
+        return [f"{card}: no packets were printed: {done.stderr[-300:]}"]
+    return [
+        f"{card}, {way}: {packets.LAYERS} dependent layers have {gaps} between them"
+        for way, gaps in found.items()
+        if gaps != packets.Gaps(waits=packets.LAYERS - 1, flushes=0)
+    ]
 
 
 def of_check(card: str) -> list[str]:

@@ -11,7 +11,7 @@ from tests.support.dispatches import to_float16
 from vkconv.core import context
 from vkrt import Instance, binding
 from vkrt.binding import ffi, lib
-from vkrt.physical import PhysicalDevice
+from vkrt.physical import PhysicalDevice, _best_family
 
 
 @pytest.fixture
@@ -122,3 +122,20 @@ def test_matrix_shapes_count_only_with_hardware(read, pose, driver, rdna3, kept)
         integerDotProduct4x8BitPackedMixedSignednessAccelerated=rdna3,
     )
     assert read().describe(0).matrix_shapes == (shapes if kept else ())
+
+
+GRAPHICS, COMPUTE, COPIES = 7, 6, 4  # Queue flags.
+
+
+@pytest.mark.parametrize(
+    ("families", "best"),
+    [
+        ([(GRAPHICS, 64), (COPIES, 64), (COMPUTE, 64)], 2),
+        ([(GRAPHICS, 64), (COMPUTE, 0)], 0),
+        ([(COPIES, 64), (GRAPHICS, 0)], 1),
+        ([(COPIES, 64)], None),
+    ],
+)
+def test_a_family_without_graphics_is_taken_if_it_has_timestamps(families, best):
+    listed = ffi.new("VkQueueFamilyProperties[]", [(flags, 1, bits) for flags, bits in families])
+    assert _best_family(listed) == best

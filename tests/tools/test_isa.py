@@ -6,7 +6,7 @@ import pytest
 
 from perf import shim
 from perf.cards import CARDS
-from perf.isa import faults, goals, layers, listing
+from perf.isa import faults, goals, layers, listing, packets
 from perf.isa.layers import Layer
 from perf.isa.survey import Multiply, Pipeline, Survey
 from perf.isa.waves import Launch
@@ -136,3 +136,11 @@ def test_an_idle_core_is_a_fault():
     assert launches[-1].all_waves == 10 / 16
     (fault,) = faults.of_launches("m1", launches)
     assert "7 workgroups for 8 cores" in fault
+
+
+def test_only_the_gaps_within_a_submission_count():
+    launch, wait = "DISPATCH_DIRECT:\n", "EVENT_TYPE = CS_PARTIAL_FLUSH\n"
+    flush = "\x1b[1;36mRELEASE_MEM\x1b[0m:\n"
+    submission = "Main IB begin\n" + launch + wait + launch + wait + flush + launch + launch + flush
+    dump = f"{submission}The packets of a replay\n{submission}{submission}"
+    assert packets.gaps(dump) == {"a replay": packets.Gaps(waits=4, flushes=2)}
