@@ -54,6 +54,8 @@ class Pipelines:
         self._controls = controls
         self._turn = contextlib.nullcontext() if parallel else threading.Lock()
         self._one_subgroup_size = info.subgroup_range[0] == info.subgroup_range[1]
+        self._facts = {"OPTIONAL_ON_CPU": info.kind == "cpu"}
+        """Constants that any shader may have, and that no dispatch gives."""
         self._cache_file = cache_file
         self._built: dict[Hashable, vk.Owned] = {}
         self._ready: dict[Hashable, CData] = {}
@@ -116,7 +118,9 @@ class Pipelines:
 
     def _build(self, pipeline: vk.Owned, dispatch: Dispatch, flags: int) -> None:
         module = spirv.load(dispatch.shader)
-        specialization = _specialization(module, dispatch.constants, dispatch.invocations)
+        facts = {name: value for name, value in self._facts.items() if name in module.constants}
+        constants = {**facts, **dispatch.constants}
+        specialization = _specialization(module, constants, dispatch.invocations)
         log.debug("building %s with %s", dispatch.shader.stem, dispatch.constants)
         code = float_controls.added(module.code, self._controls)
         source = vk.struct(

@@ -15,6 +15,7 @@
 #include "memory.glsl"
 #include "activation.glsl"
 #include "integers.glsl"
+#include "rounded.glsl"
 #include "functions.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -37,6 +38,7 @@ layout(constant_id = 4) const uint FORM_Y = 0;
 // has a loop, around which Mesa unrolls nothing: such a chain is interpreted, and ten times as slow.
 layout(constant_id = 5) const bool HAS_RARE = false;
 layout(constant_id = 6) const bool HAS_REST = false;
+layout(constant_id = 7) const bool HAS_DIVISION = false;  // Or a root or a power, which are as long.
 FOUR(10, uint, FORM_A, FORM_B, FORM_C, FORM_D)
 FOUR(20, uint, STEP_0, STEP_1, STEP_2, STEP_3)
 FOUR(30, uint, STEP_4, STEP_5, STEP_6, STEP_7)
@@ -64,20 +66,20 @@ precise float apply(uint function, float u, float v, float w) {
     if (HAS_REST && function == FMOD) return truncated_rest(u, v);
     if (HAS_REST && function == MOD) return floored_rest(u, v);
     if (HAS_RARE && function >= LOG1P) return apply_rare(function, u, v);
+    if (HAS_DIVISION && function == DIV) return divide(u, v);
+    if (HAS_DIVISION && function == SQRT) return square_root(u);
+    if (HAS_DIVISION && function == POW) return power(u, v);
     switch (function) {
     case ADD: return u + v;
     case SUB: return u - v;
     case MUL: return u * v;
-    case DIV: return u / v;
-    case MULADD: return u * v + w;
+    case MULADD: return multiply_add(u, v, w);
     case MAX: return larger(u, v);
     case MIN: return smaller(u, v);
-    case POW: return power(u, v);
     case ABS: return abs(u);
     case SIGN: return isnan(u) ? u : sign(u);
     case FLOOR: return floor(u);
     case CEIL: return ceil(u);
-    case SQRT: return total_sqrt(u);
     case EXP: return total_exp(u);
     case LOG: return total_log(u);
     case ERF: return erf(u);

@@ -1,6 +1,7 @@
 // The activations. None overflows on a finite input, and each passes a NaN on.
 //
-// A `precise` function's arithmetic is neither reordered nor merged with the steps around it.
+// A `precise` function's arithmetic is neither reordered nor merged with the steps around it. Metal
+// merges within a statement, so a precise product that is added to has a statement of its own.
 
 // Unlike clamp(), keeps a NaN.
 float limit(float v, float low, float high) {
@@ -12,19 +13,27 @@ float limit(float v, float low, float high) {
 float larger(float a, float b) { return any(bvec2(a > b, isnan(a))) ? a : b; }
 float smaller(float a, float b) { return any(bvec2(a < b, isnan(a))) ? a : b; }
 
+// Unlike fma(), rounds the product.
+precise float multiply_add(float a, float b, float c) {
+    const float product = a * b;
+    return product + c;
+}
+
 // log(1 + v) for v > −0.03, which stays exact near 0.
 float log1p(float v) { return v < 0.03 ? v * (1 + v * (-0.5 + v * (1. / 3 - v / 4))) : log(1 + v); }
 
+// Taking the tail from 1 saturates at 1 exactly, however a driver divides.
 float sigmoid(float v) {
-    const float e = exp(-abs(v)), value = (v < 0 ? e : 1) / (1 + e);
-    return isnan(v) ? v : value;
+    const float e = exp(-abs(v)), tail = e / (1 + e);
+    return abs(v) > 0 ? (v < 0 ? tail : 1 - tail) : v + 0.5;
 }
 
 // The built-in overflows on some drivers, and is inexact near 0 on others.
 float stable_tanh(float v) {
     const float e = exp(-2 * abs(v)), v2 = v * v;
     const float series = v * (1 + v2 * (-1. / 3 + v2 * (2. / 15 + v2 * (-17. / 315))));
-    return abs(v) < 0.2 || isnan(v) ? series : sign(v) * (1 - e) / (1 + e);
+    const float inverse = 1 / (1 + e), size = e < 0.25 ? 1 - 2 * e * inverse : (1 - e) * inverse;
+    return abs(v) < 0.2 || isnan(v) ? series : sign(v) * size;
 }
 
 // The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun.
@@ -46,6 +55,6 @@ precise float activate(float v, uint kind, float alpha, float beta) {
     if (kind == TANH) return stable_tanh(v);
     if (kind == HARDSWISH) return v * (limit(v + 3, 0, 6) * (1. / 6));
     if (kind == CLIP) return smaller(larger(v, alpha), beta);
-    if (kind == HARDSIGMOID) return limit(alpha * v + beta, 0, 1);
+    if (kind == HARDSIGMOID) return limit(multiply_add(alpha, v, beta), 0, 1);
     return v;
 }

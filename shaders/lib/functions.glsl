@@ -1,11 +1,11 @@
-// Functions of float32 that hold on their whole domain. It needs activation.glsl and integers.glsl.
+// Functions of float32 that hold on their whole domain. It needs activation.glsl, integers.glsl and
+// rounded.glsl.
 
 const float INFINITY = uintBitsToFloat(0x7F800000u), NAN = uintBitsToFloat(0x7FC00000u);
 
-// GLSL leaves these undefined outside their domains, or inexact near 0.
-float total_log(float v) { return v == 0 ? -INFINITY : v < 0 ? NAN : isnan(v) || isinf(v) ? v : log(v); }
-float total_exp(float v) { return isnan(v) ? v : exp(v); }
-float total_sqrt(float v) { return v < 0 ? NAN : sqrt(v); }
+// GLSL leaves these undefined outside their domains, or inexact near 0 and 1.
+float total_log(float v) { return v == 0 ? -INFINITY : v < 0 ? NAN : isnan(v) || isinf(v) ? v : v == 1 ? 0 : log(v); }
+float total_exp(float v) { return abs(v) > 0 ? exp(v) : v + 1; }
 float total_log1p(float v) { return abs(v) < 0.03 ? log1p(v) : total_log(1 + v); }
 float expm1(float v) { return abs(v) < 0.03 ? v * (1 + v * (0.5 + v * (1. / 6 + v / 24))) : total_exp(v) - 1; }
 
@@ -17,12 +17,13 @@ precise float power(float base, float exponent) {
         [[unroll]] for (uint bit = 0; bit < 7; bit++, base *= base) {
             product *= (uint(abs(exponent)) >> bit & 1) == 1 ? base : 1;
         }
-        return exponent < 0 ? 1 / product : product;
+        return exponent < 0 ? divide(1, product) : product;
     }
+    [[dont_flatten]] if (exponent == 0.5) return isinf(base) ? INFINITY : abs(square_root(base));
     if (abs(base) == 1 && (base > 0 || isinf(exponent))) return 1;
     const float size = total_exp(exponent * total_log(abs(base)));
     if (base >= 0 || isinf(exponent)) return size;
-    return fract(exponent) != 0 ? NAN : fract(exponent / 2) != 0 ? -size : size;
+    return fract(exponent) != 0 ? NAN : fract(exponent * 0.5) != 0 ? -size : size;
 }
 
 float erf(float v) {
@@ -41,7 +42,7 @@ precise float truncated_rest(float u, float v) {
     float rest = abs(u);
     for (uint step = 0; step < 280 && rest >= abs(v); step++) {
         const float multiple = uintBitsToFloat(floatBitsToUint(rest) & 0x7F800000 | floatBitsToUint(v) & 0x7FFFFF);
-        rest -= multiple > rest ? multiple / 2 : multiple;
+        rest -= multiple > rest ? multiple * 0.5 : multiple;
     }
     return with_sign(rest, u);
 }
@@ -63,9 +64,10 @@ precise float reduce_angle(float angle, out uint quarters) {
         return isinf(angle) ? NAN : to_float(Long(turns.x, turns.y - (quarters << 30))) * 3.40612158e-19;
     }
     // Cody and Waite: π/2 in three parts, of which the first two have exact multiples.
-    const float shifted = angle * 0.636619772 + 8388608.0, count = shifted - 8388608.0;
+    const float shifted = fma(angle, 0.636619772, 8388608.0), count = shifted - 8388608.0;
     quarters = floatBitsToUint(shifted);
-    return angle - count * 1.5703125 - count * 4.837512969970703125e-4 - count * 7.549789954891882e-8;
+    const float rest = fma(-count, 4.837512969970703125e-4, fma(-count, 1.5703125, angle));
+    return fma(-count, 7.549789954891882e-8, rest);
 }
 
 // sin(v + more · π/2). Vulkan's own may be off by 2⁻¹¹, and by anything outside ±π.

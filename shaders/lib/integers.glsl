@@ -29,14 +29,14 @@ bool long_less(Long a, Long b) { return a.y == b.y ? a.x < b.x : int(a.y) < int(
 
 float to_float(Long a) {
     const Long size = long_abs(a);
-    precise const float value = float(size.y) * 4294967296.0 + float(size.x);
+    precise const float value = fma(float(size.y), 4294967296.0, float(size.x));
     return is_negative(a) ? -value : value;
 }
 
 // Rounds toward zero. A NaN gives 0.
 Long to_long(float value) {
     const float size = isnan(value) ? 0 : min(abs(value), 9223372036854775808.0);
-    precise const float high = floor(size * (1 / 4294967296.0)), low = size - high * 4294967296.0;
+    precise const float high = floor(size * (1 / 4294967296.0)), low = fma(high, -4294967296.0, size);
     const Long whole = Long(low, high);
     return value < 0 ? long_negate(whole) : whole;
 }

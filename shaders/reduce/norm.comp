@@ -11,6 +11,7 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
+#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
     Address x, x1, x2, x3, x4, x5, weight, term, y, sum;
@@ -56,7 +57,7 @@ vec4 summed_again(uint at) {
     return element_of(FORM_SUM) == FLOAT32 && has_row() ? reload_vector(arguments.sum, index_of(FORM_SUM), VECTOR_WIDTH) : summed(at);
 }
 
-precise float mean_of(Total total) { return combine_team(sum_of(total), SUM).x / row_length; }
+float mean_of(Total total) { return divide(combine_team(sum_of(total), SUM).x, row_length); }
 
 vec4 finished(uint at, float mean, float correction, float scale) {
     precise vec4 values = (summed_again(at) - mean - correction) * scale;
@@ -90,9 +91,9 @@ void main() {
             add(squares, squared);
         }
         correction = mean_of(total);
-        variance = larger(mean_of(squares) - correction * correction, 0);
+        variance = larger(multiply_add(-correction, correction, mean_of(squares)), 0);
     }
-    precise const float scale = 1 / sqrt(variance + arguments.eps);
+    precise const float scale = divide(1, square_root(variance + arguments.eps));
 
     if (!has_row()) return;
     FOR_BATCHES(0, vectors) {

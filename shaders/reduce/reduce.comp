@@ -8,6 +8,7 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
+#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
     Address x, y;
@@ -23,6 +24,7 @@ layout(constant_id = 4) const uint VECTOR_WIDTH = 1;
 layout(constant_id = 1) const uint KIND = 0;
 layout(constant_id = 2) const bool X_HALF = false;
 layout(constant_id = 3) const bool Y_HALF = false;
+layout(constant_id = 5) const bool DIVIDES = false;
 
 void main() {
     const uint row = own_row(), line = ACROSS ? row / width : row, outer = line / segments;
@@ -38,6 +40,7 @@ void main() {
         if (KIND == SUM) add(sum, values);
         else total = combine(total, values, KIND);
     }
-    precise const vec4 results = combine_team(KIND == SUM ? sum_of(sum) : total, KIND) / divisor;
+    vec4 results = combine_team(KIND == SUM ? sum_of(sum) : total, KIND);
+    if (DIVIDES) [[unroll]] for (uint e = 0; e < ROWS; e++) results[e] = divide(results[e], divisor);
     if (member() == 0 && has_row()) store_vector(y, row * ROWS, ROWS, results, Y_HALF);
 }

@@ -7,6 +7,7 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
+#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
     Address x, y;
@@ -26,7 +27,8 @@ uint first;  // The row's first vector.
 uint index_of(uint at) { return (first + (ACROSS ? at * inner : at)) * VECTOR_WIDTH; }
 vec4 values_at(uint at) { return load_vector(x, index_of(at), VECTOR_WIDTH, X_HALF); }
 
-vec4 weights_of(vec4 below_top) { return mix(exp(below_top), below_top, isnan(below_top)); }
+// The top itself has a weight of exactly 1, and a NaN stays.
+vec4 weights_of(vec4 below_top) { return mix(below_top + 1, exp(below_top), lessThan(below_top, vec4(0))); }
 
 void main() {
     const uint row = own_row(), outer = ACROSS ? row / width : row;
@@ -51,6 +53,9 @@ void main() {
         rest += combine_team(tops, SUM) - 1;
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) rest[e] = isnan(rest[e]) ? rest[e] : log1p(rest[e]);
     }
+    vec4 share = vec4(0);  // Of a weight of 1.
+    [[unroll]] for (uint e = 0; e < ROWS; e++) share[e] = divide(1, rest[e]);
+    if (!ACROSS) share = share.xxxx;
 
     if (!has_row()) return;
     FOR_BATCHES(0, row_length) {
@@ -58,7 +63,7 @@ void main() {
         FOR_PLACES(row_length) loaded[nth] = values_at(at);
         FOR_PLACES(row_length) {
             precise const vec4 below_top = loaded[nth] - top;
-            precise const vec4 values = LOGARITHM ? below_top - rest : weights_of(below_top) / rest;
+            precise const vec4 values = LOGARITHM ? below_top - rest : weights_of(below_top) * share;
             store_vector(y, index_of(at), VECTOR_WIDTH, values, Y_HALF);
         }
     }

@@ -6,6 +6,7 @@
 
 #include "memory.glsl"
 #include "elements.glsl"
+#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
     uvec4 sizes, strides;  // Of x: width, height, channels and images.
@@ -35,6 +36,8 @@ vec4 sample_at(vec2 at) {
     return !inside ? vec4(0) : POOLS_MAX ? max(max(a, b), max(c, d)) : a + b + c + d;
 }
 
+vec2 divide(vec2 a, uvec2 b) { return vec2(divide(a.x, b.x), divide(a.y, b.y)); }
+
 void main() {
     if (gl_GlobalInvocationID.x >= count) return;
     const uint area = bins.x * bins.y, groups = (sizes.z + 3) / 4, at = first + gl_GlobalInvocationID.x;
@@ -43,17 +46,19 @@ void main() {
     planes = place_of(Words2(images).v[region], sizes.w) * strides.w + channels * strides.z;
 
     const vec2 start = vec2(Floats(regions).v[4 * region], Floats(regions).v[4 * region + 1]);
-    const vec2 extent = vec2(Floats(regions).v[4 * region + 2], Floats(regions).v[4 * region + 3]) / vec2(bins);
+    const vec2 extent = divide(vec2(Floats(regions).v[4 * region + 2], Floats(regions).v[4 * region + 3]), bins);
     const uvec2 grid = samples > 0 ? uvec2(samples) : min(uvec2(max(ceil(extent), 0)), most_samples);
     const vec2 corner = start + extent * vec2(bin % bins.x, bin / bins.x);
 
     vec4 total = vec4(0);
     for (uint row = 0; row < grid.y; row++) {
         for (uint column = 0; column < grid.x; column++) {
-            const vec4 value = sample_at(corner + (vec2(column, row) + 0.5) * extent / vec2(grid));
+            const vec4 value = sample_at(corner + divide((vec2(column, row) + 0.5) * extent, grid));
             total = !POOLS_MAX ? total + value : row + column == 0 ? value : max(total, value);
         }
     }
-    if (!POOLS_MAX) total /= max(grid.x * grid.y, 1);
-    [[unroll]] for (uint e = 0; e < 4; e++) OutFloats(y).v[(region * sizes.z + channels[e]) * area + bin] = total[e];
+    [[unroll]] for (uint e = 0; e < 4; e++) {
+        const float pooled = POOLS_MAX ? total[e] : divide(total[e], max(grid.x * grid.y, 1));
+        OutFloats(y).v[(region * sizes.z + channels[e]) * area + bin] = pooled;
+    }
 }

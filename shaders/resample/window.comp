@@ -19,6 +19,7 @@
 #include "memory.glsl"
 #include "activation.glsl"
 #include "lanes.glsl"
+#include "rounded.glsl"
 #include "spread.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -35,6 +36,8 @@ layout(constant_id = 8) const uint AXES = 4;  // The others have one place.
 layout(constant_id = 9) const uint UNROLLED = 4;  // Longer windows are loops.
 // A bit for each axis on which every tap has a weight of its own.
 layout(constant_id = 10) const uint WEIGHTED = 0;
+// For a mean, the tables have divisors where they would have weights, and the plain sum is divided once.
+layout(constant_id = 11) const bool DIVIDES = false;
 
 const bool POOLS_MAX = KIND == PEAK || KIND == FIND_PEAKS;
 
@@ -61,7 +64,7 @@ Window window_of(uint axis, uint place, uint most_taps) {
 }
 
 float weight_of(Window own, uint axis, uint tap) {
-    if (KIND == TO_PEAKS) return 1;
+    if (KIND == TO_PEAKS || DIVIDES) return 1;
     if (tap == 0) return uintBitsToFloat(own.first);
     return (WEIGHTED >> axis & 1) == 0 ? uintBitsToFloat(own.others) : Floats(tables).v[own.others + tap];
 }
@@ -97,8 +100,9 @@ vec4 elements(uint index, uint place) {
 }
 
 precise vec4 joined(vec4 total, vec4 values, float weight) {
-    if (!POOLS_MAX) return total + weight * values;
-    [[unroll]] for (uint e = 0; e < OUTPUTS; e++) total[e] = larger(total[e], values[e]);
+    [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
+        total[e] = POOLS_MAX ? larger(total[e], values[e]) : multiply_add(weight, values[e], total[e]);
+    }
     return total;
 }
 
@@ -129,6 +133,7 @@ void main() {
     if (LANES == 1 && at >= count) return;
     const uvec4 taps = uvec4(TAPS_0, TAPS_1, TAPS_2, TAPS_3);
     uint y_index = lane, fewest_taps = 1;
+    float divisor = 1;
     [[unroll]] for (uint axis = 0; axis < 4; axis++) {
         const uint size = invocations_on(axis, sizes[axis]);
         const uint rest = axis + 1 < AXES ? quotient(at, size) : 0, place = at - rest * size;
@@ -136,6 +141,7 @@ void main() {
         windows[axis] = window_of(axis, place, taps[axis]);
         fewest_taps = min(fewest_taps, windows[axis].taps);
         own_place += windows[axis].first;
+        if (taps[axis] > 0) divisor *= uintBitsToFloat(windows[axis].first);
         y_index += place * y_strides[axis];
         at = rest;
     }
@@ -148,6 +154,6 @@ void main() {
     [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
         const uint index = y_index + distances[e] * y_strides[SPREAD_AXIS];
         if (KIND == FIND_PEAKS) OutWords(y).v[index] = from_the_end(floatBitsToUint(values[e]));
-        else store(y, index, values[e], Y_HALF);
+        else store(y, index, DIVIDES && fewest_taps > 0 ? divide(values[e], divisor) : values[e], Y_HALF);
     }
 }

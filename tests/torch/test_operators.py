@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as f
 from torch.nn.utils.parametrizations import weight_norm
 
-from tests.torch.support import assert_as_eager
+from tests.torch.support import assert_as_eager, compiled
 
 
 def normal(*shape):
@@ -207,3 +207,12 @@ def test_special_values():
 
     values = torch.tensor([0.0, -0.0, 1, -2, math.inf, -math.inf, math.nan])
     assert_as_eager(computed, values, values[:, None])
+
+
+def test_the_logarithm_of_a_power_is_whole():
+    twos, tens = (
+        2.0 ** torch.arange(-100, 100),
+        torch.tensor([float(f"1e{n}") for n in range(-9, 11)]),
+    )
+    assert torch.equal(compiled(lambda x: x.log2())(twos), torch.arange(-100.0, 100))
+    assert torch.equal(compiled(lambda x: x.log10())(tens), torch.arange(-9.0, 11))

@@ -1,7 +1,8 @@
 """Folding constants into an epilogue's table, which has a bias, a scale and a slope per channel.
 
 The epilogue computes sum · scale + bias. That may round otherwise than the steps that it stands
-for, but a step that would overflow, underflow or be lost in the table is not folded.
+for, but a step that would overflow, underflow or be lost in the table is not folded. Nor is a
+division, unless by a power of 2: any other reciprocal is rounded, and 61 / 61 would not be 1.
 """
 
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def folded(table: Array, function: str, operands: Sequence[Array]) -> Array | No
     """The float32 table for function(y, *operands), or None if that must stay a step of its own."""
     table, first, last = table.copy(), operands[0], operands[-1]
     bias, scale = table[:, _BIAS], table[:, _SCALE]
+    if function == "div" and (np.abs(np.frexp(first)[0]) != 0.5).any():
+        return None
     with np.errstate(all="ignore"):
         if function in ("mul", "div", "muladd"):
             factor = 1 / first if function == "div" else first

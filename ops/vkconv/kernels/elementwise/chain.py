@@ -85,5 +85,6 @@ def _program(op: Elementwise) -> dict[str, float]:
         codes[index] = int.from_bytes([enums.FUNCTION[function], *registers], "little")
     functions = {step.function for step in op.steps}
     about = {"STEPS": len(op.steps), "HAS_REST": not functions.isdisjoint(("fmod", "mod"))}
+    about["HAS_DIVISION"] = not functions.isdisjoint(("div", "sqrt", "pow"))
     about["HAS_RARE"] = max(map(enums.FUNCTION.__getitem__, functions)) >= enums.FUNCTION["log1p"]
     return {**about, **{f"STEP_{index}": code for index, code in enumerate(codes)}}

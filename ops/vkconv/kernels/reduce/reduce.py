@@ -126,7 +126,7 @@ def _floats(builder: Builder, kind: int, stage: _Stage, divisor: int = 1) -> Ite
     along, across = vector_widths(math.gcd(stage.length, stage.segment), stage.inner, *offsets)
     rows = stage.rows(across)
     teams = Teams.of(builder.target, math.prod(rows), stage.segment // along, stage.inner > 1)
-    constants = {"KIND": kind, "VECTOR_WIDTH": along * across}
+    constants = {"KIND": kind, "VECTOR_WIDTH": along * across, "DIVIDES": divisor != 1}
     constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": y.itemsize == 2}
     for box in split.boxes(rows, teams.most_rows(builder.info, stage.segment * across, _WORK)):
         launch = stage.launch(box, along, across)

@@ -13,6 +13,7 @@ from vkconv.ir.resample import Adjoint, Resample, Rule
 from vkconv.ir.view import Order, View, c_order
 from vkconv.kernels import enums, split
 from vkconv.kernels.builder import Builder
+from vkconv.kernels.resample import means
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch, Span, UnsupportedError
 
@@ -38,13 +39,27 @@ class _Pass(NamedTuple):
     fill: float = 0.0
     places: View | None = None
     """For "to_peaks". They lie as x does."""
+    divides: bool = False
 
 
 def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
-    """In as few passes as pays, with float32 between them."""
     x, y = views["x"], views["y"]
     about = _Pass("peak" if op.maximum else "weighted_sum", op.fill)
-    order, waiting = y.order, [(axis, rule) for axis, rule in enumerate(op.rules) if rule]
+    rules = {axis: rule for axis, rule in enumerate(op.rules) if rule}
+    if op.maximum or not means.needs_division(rules):
+        _in_passes(builder, about, rules, x, y)
+    elif len(rules) == 1 or _share_a_pass(x, y.order, rules):
+        _in_passes(builder, about._replace(divides=True), rules, x, y)
+    else:
+        sums = builder.workspace(y.shape, FLOAT32, y.order)
+        _in_passes(builder, about, {a: means.Summing.of(r) for a, r in rules.items()}, x, sums)
+        means.divide(builder, rules, sums, y)
+    return "window"
+
+
+def _in_passes(builder: Builder, about: _Pass, every: Mapping[int, Rule], x: View, y: View) -> None:
+    """In as few passes as pays, with float32 between them."""
+    order, waiting = y.order, [*every.items()]
     while waiting:
         rules = dict([waiting.pop()])
         while waiting and _share_a_pass(x, order, rules | dict(waiting[-1:])):
@@ -56,7 +71,6 @@ def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
         with builder.writing(result, order, direct) as written:
             builder.launch(_pass(builder, about, x, written, _axes(x, written, order, rules)))
         x = result
-    return "window"
 
 
 def find_peaks(builder: Builder, op: FindPeaks, views: Mapping[str, View]) -> str:
@@ -140,6 +154,9 @@ def _pass(
         weights = {}
         for i, table in tables.items():
             _give_places(table, axes[i], about.kind)
+    if about.divides:
+        for table in tables.values():
+            table["first_weight"] = means.divisors(table)
     joined = builder.table(_joined(tables, weights))
 
     def span(view: View, box: split.Box, steps: tuple[int, ...]) -> Span:
@@ -170,6 +187,7 @@ def _pass(
         "KIND": enums.WINDOW[about.kind],
         "LANES": lanes,
         "UNROLLED": _UNROLLED,
+        "DIVIDES": about.divides,
     }
     constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": y.itemsize == 2}
     constants["WEIGHTED"] = sum(1 << i for i in weights)

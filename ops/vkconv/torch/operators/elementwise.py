@@ -36,11 +36,20 @@ _IN_COMMON_TYPE = {
     "mod": "remainder.Tensor remainder.Scalar",
 }
 _NARROW = (torch.uint8, torch.int8, torch.int32, torch.float16, torch.bfloat16)
+
+
+def _logarithm(base: float) -> Call:
+    """A power of the base gives a whole number, which a floor can rely on."""
+    near = call("mul", call("log", "a"), 1 / math.log(base))
+    whole = call("round", near)
+    return call("where", call("equal", call("pow", base, whole), "a"), whole, near)
+
+
 _FORMULAS = {
     "reciprocal": call("div", 1.0, "a"),
     "rsqrt": call("div", 1.0, call("sqrt", "a")),
-    "log2": call("mul", call("log", "a"), 1 / math.log(2)),
-    "log10": call("mul", call("log", "a"), 1 / math.log(10)),
+    "log2": _logarithm(2.0),
+    "log10": _logarithm(10.0),
     "exp2": call("pow", 2.0, "a"),
     "hardsigmoid": call("hardsigmoid", "a", 1 / 6, 0.5),
     "mish": call("mul", "a", call("tanh", call("softplus", "a"))),
