@@ -3,8 +3,10 @@
 import logging
 import os
 import sys
+from collections.abc import Sequence
 
 from vkrt import binding as vk
+from vkrt import hardware
 from vkrt.binding import CData, ffi, lib
 from vkrt.errors import Error, NoDeviceError, UnsupportedError
 from vkrt.physical import VULKAN_1_3, PhysicalDevice
@@ -18,6 +20,7 @@ _REMEDY = (
     "Install your GPU's Vulkan driver, or a CPU driver: mesa-vulkan-drivers on Debian, Ubuntu "
     "and Fedora. If VK_ICD_FILENAMES or VK_DRIVER_FILES is set, check that it names a driver"
 )
+_DRIVER_FILTERS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LOADER_DRIVERS_SELECT")
 
 
 class Instance:
@@ -37,9 +40,10 @@ class Instance:
                 raise UnsupportedError(
                     "the validation layer cannot be loaded. VK_LOADER_DEBUG=error shows why"
                 ) from None
-            raise NoDeviceError(f"no Vulkan driver could be loaded ({error}). {_REMEDY}") from None
+            raise _no_device(f"no Vulkan driver could be loaded ({error})") from None
         self._messenger = self._listen() if validate else None
         try:
+            self._listed = self._list()
             self.physical = self._usable()
         except NoDeviceError:
             self.close()
@@ -52,16 +56,29 @@ class Instance:
             vk.call("vkDestroyDebugUtilsMessengerEXT", self.handle, self._messenger, ffi.NULL)
         vk.call("vkDestroyInstance", self.handle, ffi.NULL)
 
-    def _usable(self) -> list[PhysicalDevice]:
+    def missed_gpu(self) -> str | None:
+        """If the machine has a GPU that is not among the devices: why not, and the remedy."""
+        for device in self._listed:
+            if device.kind != "cpu" and device.lacks():
+                return f"{device.name} lacks {device.lacks()}. A newer driver may bring that"
+        if gpu := hardware.gpu_with_remedy():
+            filters = [name for name in _DRIVER_FILTERS if os.environ.get(name)]
+            advice = [f"Unset {name}, which hides all drivers but its own" for name in filters]
+            return ". ".join([f"this machine has {gpu}", *advice])
+        return None
+
+    def _list(self) -> list[PhysicalDevice]:
         try:
             handles = vk.listing("VkPhysicalDevice", "vkEnumeratePhysicalDevices", self.handle)
         except Error:  # How the loader says that none of its drivers found hardware.
             handles = []
-        found = [PhysicalDevice(self.handle, handle, self._layer_version) for handle in handles]
-        if usable := [device for device in found if not device.lacks()]:
-            return usable
-        reasons = "".join(f"; {device.name} lacks {device.lacks()}" for device in found)
-        raise NoDeviceError(f"no usable Vulkan device was found{reasons}. {_REMEDY}")
+        return [PhysicalDevice(self.handle, handle, self._layer_version) for handle in handles]
+
+    def _usable(self) -> list[PhysicalDevice]:
+        if usable := [device for device in self._listed if not device.lacks()]:
+            return _merged(usable)
+        reasons = "".join(f"; {device.name} lacks {device.lacks()}" for device in self._listed)
+        raise _no_device(f"no usable Vulkan device was found{reasons}")
 
     def _listen(self) -> CData:
         def report(severity: int, kind: int, data: CData, user: CData) -> int:
@@ -78,6 +95,33 @@ class Instance:
             pfnUserCallback=self._callback,
         )
         return vk.create("VkDebugUtilsMessengerEXT", self.handle, info)
+
+
+def _no_device(reason: str) -> NoDeviceError:
+    gpu = hardware.gpu_with_remedy()
+    return NoDeviceError(f"{reason}. {_REMEDY}" + (f". This machine has {gpu}" if gpu else ""))
+
+
+def _merged(devices: Sequence[PhysicalDevice]) -> list[PhysicalDevice]:
+    """Each GPU once, with its best driver. Vulkan lists it for each driver that can run it."""
+    lesser = (  # From the least bad to the worst.
+        lib.VK_DRIVER_ID_AMD_OPEN_SOURCE,
+        lib.VK_DRIVER_ID_AMD_PROPRIETARY,
+        lib.VK_DRIVER_ID_MESA_DOZEN,
+    )
+
+    def rank(device: PhysicalDevice) -> int:
+        return lesser.index(device.driver_id) if device.driver_id in lesser else -1
+
+    gpus: list[list[PhysicalDevice]] = []
+    for device in devices:
+        own = device.identities()
+        same = next((gpu for gpu in gpus if any(own & each.identities() for each in gpu)), None)
+        if same is None:
+            gpus.append([device])
+        else:
+            same.append(device)
+    return [min(gpu, key=rank) for gpu in gpus]
 
 
 def _layer_version() -> int:

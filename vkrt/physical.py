@@ -56,6 +56,7 @@ class PhysicalDevice:
             "VkPhysicalDeviceProperties", "vkGetPhysicalDeviceProperties", handle
         )
         self.name = vk.text(self.properties.deviceName)
+        self.kind = _KINDS[self.properties.deviceType]
         extensions = vk.listing(
             "VkExtensionProperties", "vkEnumerateDeviceExtensionProperties", handle, ffi.NULL
         )
@@ -74,6 +75,15 @@ class PhysicalDevice:
     @property
     def driver_id(self) -> int:
         return int(self._query("Vulkan12Properties").driverID)
+
+    def identities(self) -> set[tuple[int, bytes]]:
+        """Its UUID and, on Windows, its LUID, which is all that a driver on Direct3D shares."""
+        # MoltenVK gives the two GPUs of one card the same UUID.
+        if self.kind == "cpu" or self.driver_id == lib.VK_DRIVER_ID_MOLTENVK:
+            return set()
+        ids = self._query("Vulkan11Properties")
+        known = [ids.deviceUUID, ids.deviceLUID] if ids.deviceLUIDValid else [ids.deviceUUID]
+        return {(self.properties.deviceID, bytes(each)) for each in known if any(each)}
 
     def lacks(self) -> str | None:
         """What keeps this device from being used, if anything does."""
@@ -94,7 +104,7 @@ class PhysicalDevice:
     def describe(self, index: int) -> DeviceInfo:
         limits = self.properties.limits
         v11, v12 = self._query("Vulkan11Properties"), self._query("Vulkan12Properties")
-        kind = _KINDS[self.properties.deviceType]
+        kind = self.kind
         vendor = chips.vendor(self.properties.vendorID, v12.driverID, self.name)
 
         subgroup_range, max_subgroups = (v11.subgroupSize, v11.subgroupSize), 0

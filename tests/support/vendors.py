@@ -31,6 +31,7 @@ _FROM_SPECIFICATIONS = (
     _gpu("mali", "mali", [16], 32, 10),
     _gpu("moltenvk", "apple", [32], 32, None, generation="apple", max_subgroups=0),
     _gpu("videocore", "videocore", [16], 16, None, max_invocations=256, max_allocation=1 << 30),
+    replace(CARDS["navi31"], name="navi31-amd", driver="AMD proprietary driver 25.10.2 (LLPC)"),
     DeviceInfo(name="minimal"),
 )
 

@@ -8,9 +8,9 @@ import typer
 import vkconv
 from vkconv.cli import common, feeding, groups, models
 from vkconv.compiler.plan import target_of
-from vkconv.core import context, parsing, settings
+from vkconv.core import context, parsing
 from vkconv.kernels.conv.select import ALGORITHMS
-from vkconv.kernels.policy import POLICIES
+from vkconv.kernels.policy import Target
 from vkconv.measure import checks, config_checks, gradient_checks, op_checks
 
 _GROUPS = ("conv", "gradients", "configs", *op_checks.GROUPS)
@@ -18,16 +18,16 @@ _GROUPS = ("conv", "gradients", "configs", *op_checks.GROUPS)
 
 def info() -> None:
     """List the Vulkan devices."""
-    found = vkconv.devices()
-    for device in found:
-        source = "measured" if POLICIES[device.architecture].measured else "from public reports"
+    for device in vkconv.devices():
+        target = Target(device)
+        source = "measured" if target.policy.measured else "from public reports"
         low, high = device.subgroup_range
         shapes = ", ".join("x".join(map(str, shape)) for shape in device.matrix_shapes)
         rows = {
             "kind": device.kind,
             "driver": device.driver,
             "vendor": device.vendor,
-            "policy": f"{device.architecture} ({source})",
+            "policy": f"{target.row} ({source})",
             "cores": str(device.cores or "unknown"),
             "memory": f"{device.memory / 2**30:.1f} GiB",
             "largest tensor": f"{device.max_allocation / 2**30:.1f} GiB",
@@ -38,9 +38,7 @@ def info() -> None:
             "matrix shapes": shapes or "none",
         }
         common.print_table([f"device {device.index}", device.name], rows.items())
-    common.console().print(
-        f"The default is device {context.choose(found, settings.device()).index}."
-    )
+    common.console().print(f"The default is device {context.default_info().index}.")
 
 
 def check(

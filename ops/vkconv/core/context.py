@@ -5,6 +5,7 @@ import logging
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -81,6 +82,7 @@ class _Context:
         self.default: Device | None = None
         self._instance: vkrt.Instance | None = None
         self._forked = False
+        self._warned = False
 
     def instance(self) -> vkrt.Instance:
         with self.lock:
@@ -89,6 +91,21 @@ class _Context:
             if self._instance is None:
                 self._instance = vkrt.Instance(settings.validate())
             return self._instance
+
+    def choose_default(self) -> DeviceInfo:
+        """Warns once if that is a CPU driver which the user did not name, and a GPU was missed."""
+        with self.lock:
+            instance, named = self.instance(), settings.device()
+            info = choose(instance.devices, named)
+            if info.kind == "cpu" and named is None and not self._warned:
+                self._warned = True
+                if reason := instance.missed_gpu():
+                    warnings.warn(
+                        f"vkconv runs on the CPU, which is slow, although {reason}. "
+                        f"To choose the CPU, set VKCONV_DEVICE={info.name.split()[0]}",
+                        stacklevel=1,
+                    )
+            return info
 
     def open(self, index: int) -> Device:
         with self.lock:
@@ -123,8 +140,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def devices() -> list[DeviceInfo]:
-    """Every Vulkan device that vkconv can use."""
+    """Every Vulkan device that vkconv can use. A GPU with several drivers is listed once."""
     return list(_context.instance().devices)
+
+
+def default_info() -> DeviceInfo:
+    """The default device, without opening it."""
+    return _context.choose_default()
 
 
 def device(which: int | str | Device | None = None) -> Device:
@@ -135,7 +157,7 @@ def device(which: int | str | Device | None = None) -> Device:
     """
     if which is None:
         if _context.default is None:
-            _context.default = _context.open(choose(devices(), settings.device()).index)
+            _context.default = _context.open(default_info().index)
         return _context.default
     if isinstance(which, Device):
         return which

@@ -91,6 +91,7 @@ class Policy:
 
 
 _DESKTOP = Policy(tiles=ALL_TILES, shared=32 << 10, unroll=16, subgroup=32, team_invocations=512)
+_RDNA = replace(_DESKTOP, shared=21 << 10, matrices=True, cores=32)
 _INTEL = Policy(banks=16)
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
 _CPU = Policy(measured=True, serial=True, direct="register")
@@ -99,7 +100,8 @@ POLICIES = {
     "pre-turing": replace(_DESKTOP, shared=42 << 10, collectives=True),
     "turing+": replace(_DESKTOP, shared=42 << 10, matrices=True, matrix_accumulators=128, cores=48),
     "gcn": replace(_DESKTOP, subgroup=64, collectives=True),
-    "rdna": replace(_DESKTOP, shared=21 << 10, matrices=True, cores=32),
+    "rdna": _RDNA,
+    "rdna-amd": replace(_RDNA, matrix_accumulators=32),  # Larger tiles are slow on AMD's compiler.
     "gen9": replace(_INTEL, cores=3),
     "xe-lp": replace(_INTEL, cores=6),
     "xe-hpg": replace(_INTEL, cores=8),
@@ -137,8 +139,15 @@ class Target:
     records: Records | None = None
 
     @property
+    def row(self) -> str:
+        """The name of the device's policy."""
+        family = self.info.architecture
+        own_driver = family == "rdna" and self.info.driver.startswith("AMD proprietary")
+        return "rdna-amd" if own_driver else family
+
+    @property
     def policy(self) -> Policy:
-        return POLICIES[self.info.architecture]
+        return POLICIES[self.row]
 
     @property
     def cores(self) -> int:
