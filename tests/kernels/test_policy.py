@@ -14,6 +14,14 @@ from vkconv.measure.suites import Case
 from vkrt.chips import architecture
 
 LARGE = suites.SUITES["ggml"][0]
+LAVAPIPE = vkconv.DeviceInfo(
+    kind="cpu",
+    architecture="lavapipe",
+    cores=2,
+    subgroup_size=8,
+    subgroup_range=(8, 8),
+    max_subgroups=32,
+)
 
 
 def choice(gpu, case, algorithm="auto", dtype="float32", disable=(), force=(), **changes):
@@ -79,19 +87,37 @@ def test_tiles_follow_the_problem():
     assert choice("navi31", Case("", (1, 128, 256, 256), (3, 128, 3, 3))).algorithm == "register"
 
 
-def test_lavapipe_takes_winograd_for_a_small_deep_layer():
-    info = vkconv.DeviceInfo(
-        kind="cpu",
-        architecture="lavapipe",
-        cores=2,
-        subgroup_size=8,
-        subgroup_range=(8, 8),
-        max_subgroups=32,
-    )
-    problem = benchmark.problem_of(
-        Case("", (1, 512, 7, 7), (512, 512, 3, 3), 1, 1), precision="fast"
-    )
-    assert str(next(select.select(problem, Target(info)))).startswith("winograd 4x4")
+def takes_winograd(info, case, dtype="float32", precision="fast", gradient=None):
+    problem = benchmark.problem_of(case, dtype, gradient=gradient, precision=precision)
+    return next(select.select(problem, Target(info))).algorithm == "winograd"
+
+
+def layer(c, k, side):
+    return Case("", (1, c, side, side), (k, c, 3, 3), 1, 1)
+
+
+@pytest.mark.parametrize("info", [LAVAPIPE, *GPUS.values()], ids=["lavapipe", *GPUS])
+def test_full_precision_never_takes_winograd(info):
+    for dtype, gradient in itertools.product(("float32", "float16"), (None, "input")):
+        assert not takes_winograd(info, layer(512, 512, 64), dtype, "full", gradient)
+    problem = benchmark.problem_of(layer(512, 512, 64))
+    searched = itertools.chain(*select.search_space(problem, Target(info)))
+    assert "winograd" not in {config.algorithm for config in searched}
+
+
+def test_lavapipe_takes_winograd_while_the_image_fits_the_cache():
+    core = {case.name for case in suites.SUITES["core"] if takes_winograd(LAVAPIPE, case)}
+    assert core == {"mid", "deep", "res3x3"}
+    assert takes_winograd(LAVAPIPE, layer(512, 512, 7))
+    assert not takes_winograd(LAVAPIPE, layer(32, 64, 1536))
+
+
+def test_winograd_has_to_pay_for_its_traffic_at_the_cards_own_price():
+    for c, k, side in itertools.product((64, 192), (32, 64), (48, 128, 1080)):
+        assert not takes_winograd(GPUS["navi31"], layer(c, k, side))
+    assert takes_winograd(GPUS["vega20"], layer(64, 64, 256))
+    assert takes_winograd(GPUS["navi31"], layer(512, 512, 64))
+    assert takes_winograd(GPUS["navi31"], layer(512, 512, 64), gradient="input")
 
 
 def test_only_auto_splits_a_reduction():

@@ -46,6 +46,29 @@ def test_a_record_overrules_the_policy_but_not_the_caller(device):
     assert chosen(device, "register").algorithm == "register"
 
 
+def test_a_record_serves_only_a_precision_that_allows_its_config(device):
+    target, stored = plan.target_of(device), records.in_folder(device.cache_dir)
+    full = benchmark.problem_of(Case("", (1, 4, 8, 8), (8, 4, 3, 3)))
+    fast, half = full._replace(precision="fast"), full._replace(precision="half")
+    winograd = select.KERNELS["winograd"].configs(full, target)[-1]
+    for problem in (full, fast):
+        stored.put(device.info, problem, str(winograd), 1)
+    assert next(select.select(fast, target)) == winograd
+    assert next(select.select(full, target, "winograd")) == winograd
+    assert "winograd" not in {config.algorithm for config in select.select(full, target)}
+    assert stored.get(device.info, half) is None
+
+
+def test_a_record_for_full_serves_fast_unless_it_would_keep_winograd_out(device):
+    target, stored = plan.target_of(device), records.in_folder(device.cache_dir)
+    deep = benchmark.problem_of(Case("", (1, 512, 64, 64), (512, 512, 3, 3), 1, 1))
+    for problem, algorithm in ((PROBLEM, "gemm"), (deep, "winograd")):
+        config = select.KERNELS["gemm"].configs(problem, target)[-1]
+        stored.put(device.info, problem, str(config), 1)
+        taken = next(select.select(problem._replace(precision="fast"), target))
+        assert (taken.algorithm, taken == config) == (algorithm, algorithm == "gemm")
+
+
 def test_a_config_that_no_longer_exists_is_passed_over(device):
     records.in_folder(device.cache_dir).put(device.info, PROBLEM, "gemm 7x7x7", 1)
     convolve()

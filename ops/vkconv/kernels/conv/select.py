@@ -109,8 +109,13 @@ def _by_policy(problem: Problem, target: Target) -> Iterator[Config]:
         return
     yield from _depthwise(problem, target)
     plain = direct.configs(problem, target)
-    best = (configs[0] for configs in _rivals(problem, target) if configs)
-    for rival in ranked(best, problem, target)[:1]:
+    rivals = [
+        config
+        for configs in _rivals(problem, target)
+        for config in configs[:1]
+        if not (isinstance(config, winograd.Winograd) and config.is_starved(problem, target))
+    ]
+    for rival in ranked(rivals, problem, target)[:1]:
         if rival.cost(problem, target) < _MARGIN * plain[0].cost(problem, target):
             yield rival
     yield from plain

@@ -30,6 +30,11 @@ _MAX_CHANNELS = 2048  # Rounding errors grow with C, and the packed weights with
 _INVOCATIONS = 64
 _REPACKING = 4  # What a byte of transformed weights costs, in bytes that are moved in order.
 
+# What a byte costs a CPU, beside one of the scattered tiles in its cache.
+_CPU_STREAMING = 0.1  # Weights are read in order.
+_CPU_MISSING = 10  # A tile takes a few bytes from each of many planes, which are not in the cache.
+_CPU_CACHE = 32 << 20
+
 # In float16 the weights are multiplied by this, and the inputs divided. F(2×2) adds up four inputs,
 # which then cannot overflow, and quarters some weights, which then cannot underflow.
 _HALF_SCALE = 4.0
@@ -92,14 +97,24 @@ class Winograd(Config):
         return self.multiply.rounds
 
     def cost(self, problem: Problem, target: Target) -> float:
-        product = self._product(problem, _tiles(phases.whole(problem), self.side))
-        # Weights stream through in order, at about a tenth of the cost of the scattered tiles.
-        weights = product.x_size * product.groups * problem.c * problem.k
-        moved = 2 * _workspace(product) + weights / 10
-        # They are then transformed, written, read and packed, where a direct kernel only packs 9.
-        moved += problem.repacks * _REPACKING * (4 * product.groups - 18) * problem.c * problem.k
-        transforms = moved * target.policy.byte_cost / target.cores
-        return self.multiply.cost(product, target) + transforms + 2 * DISPATCH_COST * self.on_gpu
+        multiplying = self.multiply.cost(self._whole_product(problem), target)
+        moving = self._traffic(problem) * target.byte_cost / target.cores
+        return multiplying + moving + 2 * DISPATCH_COST * self.on_gpu
+
+    def is_starved(self, problem: Problem, target: Target) -> bool:
+        """Whether its traffic alone outlasts a direct kernel's products, both at the GPU's peak."""
+        return self.on_gpu and self._traffic(problem) * target.byte_cost > problem.flops / 2
+
+    def _traffic(self, problem: Problem) -> float:
+        """In bytes. x and y count too: a direct kernel multiplies while it waits for them."""
+        product = self._whole_product(problem)
+        weights = product.x_size * product.w_count * (1 if self.on_gpu else _CPU_STREAMING)
+        # New weights are transformed, written, read and packed, where a direct kernel packs only 9.
+        weights += problem.repacks * _REPACKING * (4 * product.groups - 18) * problem.c * problem.k
+        return _image_traffic(problem, self.on_gpu) + 2 * _workspace(product) + weights
+
+    def _whole_product(self, problem: Problem) -> Problem:
+        return self._product(problem, _tiles(phases.whole(problem), self.side))
 
     def packing(self, problem: Problem) -> Packing:
         product = self._product(problem, 1)
@@ -230,6 +245,13 @@ def _most_workspace(problem: Problem, target: Target) -> int:
         return min(max(_CPU_WORKSPACE, 144 * problem.c * problem.k), _WORKSPACE)
     large = min(_WORKSPACE_PER_CORE * target.cores, target.info.memory // 32, _MOST_WORKSPACE)
     return max(_WORKSPACE, large)
+
+
+def _image_traffic(problem: Problem, on_gpu: bool) -> float:
+    x, y = problem.x_size * problem.x_count, problem.y_size * problem.y_count
+    planar = x * (not problem.x_channels_last) + y * (not problem.y_channels_last)
+    misses = not on_gpu and planar > _CPU_CACHE * problem.batch
+    return x + y + misses * _CPU_MISSING * planar
 
 
 def _tiles(subproblem: Subproblem, side: int) -> int:
