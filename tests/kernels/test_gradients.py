@@ -23,7 +23,7 @@ _LAYER = checks.Check("layer", (3, 9, 11, 12), (10, 9, 3, 3), {"padding": 1})
 
 def assert_gradient(check, of, **options):
     gradients = Gradients(check)
-    assert_close(gradients.run(of, **options), gradients.expected[of])
+    assert gradients.bounded[of].error(gradients.run(of, **options)) <= check.tolerance
 
 
 @pytest.mark.parametrize("check", checks.CHECKS, ids=lambda check: check.name)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import vkconv
 from tests.support.convolutions import by_onnxruntime, convolutions
-from tests.support.values import assert_close, assert_conv, normal, seeded
+from tests.support.values import assert_check, assert_close, assert_conv, normal, seeded
 from vkconv import reference
 from vkconv.core.settings import Switches
 from vkconv.kernels import policy
@@ -55,8 +55,7 @@ def test_random_problems(guarded, algorithm, data):
     check = data.draw(convolutions(kind=kind))
     if algorithm == "coopmat":
         check = dataclasses.replace(check, dtype="float16")
-    arrays, expected = check.operands()
-    assert_close(check.run(arrays, algorithm=algorithm), expected)
+    assert_check(check, algorithm)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -83,8 +82,7 @@ def test_collectives(open_device, debug_log, switch):
     @seeded(2)
     @given(convolutions(transposed=[False]))
     def right(check):
-        arrays, expected = check.operands()
-        assert_close(check.run(arrays, algorithm="gemm"), expected)
+        assert_check(check, "gemm")
 
     right()
 

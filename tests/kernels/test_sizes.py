@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import vkconv
 from tests.support.convolutions import convolutions
-from tests.support.values import assert_close, assert_conv, normal, seeded
+from tests.support.values import assert_check, assert_close, assert_conv, normal, seeded
 from tests.support.vendors import GPUS
 from vkconv import reference
 from vkconv.kernels.conv import im2col, lower, select
@@ -49,8 +49,7 @@ def test_tiny_limits_divide_a_problem_and_leave_it_right(
             options = check.options | {"channels_last": False}
             options |= {"padding_mode": "zeros"} if not check.transposed else {}
             check = dataclasses.replace(check, options=options)
-        arrays, expected = check.operands()
-        assert_close(check.run(arrays, algorithm=algorithm), expected)
+        assert_check(check, algorithm)
 
     right()
 
@@ -150,5 +149,4 @@ def test_a_cut_float16_sum_keeps_its_epilogue(guarded, monkeypatch, channels_las
     monkeypatch.setattr(divide, "MAX_REDUCTION", 20)
     options = {"groups": 2, "activation": "relu", "channels_last": channels_last}
     check = Check("", (2, 10, 5, 6), (6, 5, 3, 3), options, fused=True, dtype="float16")
-    arrays, expected = check.operands()
-    assert_close(check.run(arrays), expected)
+    assert_check(check)

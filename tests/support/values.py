@@ -12,6 +12,7 @@ import numpy as np
 
 import vkconv
 from vkconv import reference
+from vkconv.reference import bounds
 
 
 def normal(*shape, seed=None, dtype=np.float32):
@@ -28,8 +29,14 @@ def assert_close(result, expected, tolerance=None):
 def assert_conv(x, w, *more, algorithm="auto", **options):
     op = getattr(vkconv, f"conv{np.ndim(w) - 2}d")
     result = op(x, w, *more, algorithm=algorithm, **options)
-    assert_close(result, reference.conv(x, w, *more, **options))
+    expected = bounds.conv(x, w, *more, dtype=result.dtype, **options)
+    assert_close(result, expected.values)
+    assert algorithm == "winograd" or expected.excess(result) <= 1
     return result
+
+
+def assert_check(check, algorithm="auto"):
+    assert check.error(algorithm) <= check.tolerance
 
 
 def seeded(examples):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 import vkconv
 from vkconv import reference
 from vkconv.kernels.conv.select import ALGORITHMS, InapplicableError
+from vkconv.reference import bounds
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,28 @@ class Check:
             arrays["residual"] = generator.standard_normal(shape).astype(self.dtype)
         return arrays, reference.conv(**arrays, **settings)
 
+    def expected(self, arrays: dict[str, Any]) -> bounds.Expected:
+        options: dict[str, Any] = self.options | {"transposed": self.transposed}
+        return bounds.conv(**arrays, **options, dtype=self.dtype)
+
+    def error(self, algorithm: str = "auto", device: vkconv.Device | None = None) -> float:
+        """The distance from float64 on normally distributed operands. For a direct kernel it is ∞
+        if an element is out of its bounds, on those operands or with an `uneven` x.
+        """
+        arrays, exact = self.operands()
+
+        def result(arrays: dict[str, Any]) -> vkconv.Tensor:
+            # An output that is never written must not show an earlier call's value.
+            out = vkconv.asarray(np.full(exact.shape, np.nan, self.dtype), device=device)
+            return self.run(arrays, algorithm=algorithm, out=out)
+
+        if algorithm == "winograd":
+            return reference.error(result(arrays), exact)
+        hard = arrays | {"x": uneven(arrays["x"], self.options.get("channels_last", False))}
+        if self.expected(hard).excess(result(hard)) > 1:
+            return math.inf
+        return self.expected(arrays).error(result(arrays))
+
     def run(self, arrays: dict[str, Any], **more: Any) -> vkconv.Tensor:
         op = getattr(vkconv, f"conv{'_transpose' * self.transposed}{len(self.w) - 2}d")
         result: vkconv.Tensor = op(**arrays, **self.options, **more)
@@ -51,6 +75,18 @@ class Check:
     @property
     def tolerance(self) -> float:
         return reference.tolerance(self.dtype)
+
+
+def uneven(image: NDArray[Any], channels_last: bool) -> NDArray[Any]:
+    """With a third of its pixels zero, and a few very large. A kernel that lets a pixel into a
+    window that does not hold it, even as a rounding error, then leaves its bounds.
+    """
+    planar = np.moveaxis(image, -1, 1) if channels_last else image
+    large = 2.0 ** (5 if image.dtype == np.float16 else 40)
+    factors = np.random.default_rng(2).choice([1, large], planar[:, :1].shape, p=[0.96, 0.04])
+    factors[..., : planar.shape[-1] // 3] = 0
+    scaled: NDArray[Any] = (planar * factors).astype(image.dtype)
+    return np.moveaxis(scaled, 1, -1) if channels_last else scaled
 
 
 _LAST = {"channels_last": True}
@@ -150,19 +186,14 @@ def judge(measure: Callable[[], tuple[float, float]]) -> Verdict:
         raise
     except vkconv.Error as fault:
         return Verdict(False, str(fault))
-    return Verdict(error <= tolerance, error)
+    return Verdict(error <= tolerance, "out of bounds" if error == math.inf else error)
 
 
 def verdicts(device: vkconv.Device, check: Check) -> dict[str, Verdict]:
     """Those of the algorithms that apply to the problem on this device."""
-    arrays, expected = check.operands()
-    on_device = arrays | {"x": vkconv.asarray(arrays["x"], device=device)}
 
     def measure(algorithm: str) -> tuple[float, float]:
-        # An output that is never written must not show the previous algorithm's value.
-        out = vkconv.asarray(np.full(expected.shape, np.nan, check.dtype), device=device)
-        y = check.run(on_device, algorithm=algorithm, out=out)
-        return reference.error(y, expected), check.tolerance
+        return check.error(algorithm, device), check.tolerance
 
     found = {}
     for algorithm in ALGORITHMS:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from vkconv import reference
 from vkconv.kernels.conv.select import ALGORITHMS, InapplicableError
 from vkconv.measure import checks
 from vkconv.measure.checks import Check, Verdict
+from vkconv.reference import bounds
 
 OPERANDS = ("input", "weight")
 _GEOMETRY = ("stride", "padding", "dilation", "groups", "channels_last")
@@ -20,16 +22,19 @@ _GEOMETRY = ("stride", "padding", "dilation", "groups", "channels_last")
 class Gradients:
     """A check's convolution, with zero padding and no epilogue, and a gradient of its result."""
 
-    def __init__(self, check: Check) -> None:
+    def __init__(self, check: Check, uneven: bool = False) -> None:
         arrays, y = check.operands()
         self.x, self.w = arrays["x"], arrays["weight"]
         self.dy: NDArray[Any] = (
             np.random.default_rng(1).standard_normal(y.shape).astype(check.dtype)
         )
+        if uneven:
+            self.dy = checks.uneven(self.dy, check.options.get("channels_last", False))
         self.options = {name: check.options[name] for name in _GEOMETRY if name in check.options}
         self.options["transposed"] = check.transposed
-        both = reference.gradients(self.x, self.w, self.dy, **self.options)
-        self.expected = dict(zip(OPERANDS, both, strict=True))
+        both = bounds.gradients(self.x, self.w, self.dy, dtype=check.dtype, **self.options)
+        self.bounded = dict(zip(OPERANDS, both, strict=True))
+        self.expected = {of: each.values for of, each in self.bounded.items()}
 
     def run(self, of: str, device: vkconv.Device | None = None, **more: Any) -> vkconv.Tensor:
         op = getattr(vkconv.grad, f"conv{self.w.ndim - 2}d_{of}")
@@ -41,13 +46,20 @@ class Gradients:
 
 
 def verdicts(device: vkconv.Device, check: Check, of: str) -> dict[str, Verdict]:
-    """Those of the algorithms that apply to the problem on this device."""
-    gradients, found = Gradients(check), {}
+    """Those of the algorithms that apply to the problem on this device. See `Check.error`."""
+    usual, hard, found = Gradients(check), Gradients(check, uneven=True), {}
     results = []  # They are kept, so that no algorithm finds another's result in its memory.
 
-    def measure(algorithm: str) -> tuple[float, float]:
+    def result(gradients: Gradients, algorithm: str) -> vkconv.Tensor:
         results.append(gradients.run(of, device, algorithm=algorithm))
-        return reference.error(results[-1], gradients.expected[of]), check.tolerance
+        return results[-1]
+
+    def measure(algorithm: str) -> tuple[float, float]:
+        if algorithm == "winograd":
+            return reference.error(result(usual, algorithm), usual.expected[of]), check.tolerance
+        if hard.bounded[of].excess(result(hard, algorithm)) > 1:
+            return math.inf, check.tolerance
+        return usual.bounded[of].error(result(usual, algorithm)), check.tolerance
 
     for algorithm in ALGORITHMS:
         with contextlib.suppress(InapplicableError):

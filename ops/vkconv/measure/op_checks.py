@@ -1,7 +1,7 @@
 """Groups of small graphs for `vkconv check` and `vkconv bench`, and for the tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import vkconv
 from vkconv import reference
 from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.core.dtypes import Shape
+from vkconv.reference import bounds
 from vkconv.reference import ops as reference_ops
 
 
@@ -21,6 +22,8 @@ class Example:
     """Of a module of ops, and then of the arguments and the constants."""
     arguments: tuple[Shape, ...]
     constants: tuple[Shape, ...] = ()
+    is_product: bool = False
+    """Whether it sums over its first argument's last axis, so that each element has a bound."""
 
     def arrays(self, dtype: str) -> list[NDArray[Any]]:
         normal = np.random.default_rng(0).standard_normal
@@ -37,7 +40,11 @@ class Example:
 
     def error(self, result: Any, dtype: str) -> float:
         """From the float64 reference."""
-        exact = self.definition(reference_ops, *(a.astype(float) for a in self.arrays(dtype)))
+        arrays = [array.astype(float) for array in self.arrays(dtype)]
+        exact = self.definition(reference_ops, *arrays)
+        if self.is_product:
+            magnitudes = self.definition(reference_ops, *map(abs, arrays))
+            return bounds.of_sums(exact, magnitudes, arrays[0].shape[-1], dtype).error(result)
         pairs = zip(result, exact, strict=True) if isinstance(exact, tuple) else [(result, exact)]
         return max(reference.error(*pair) for pair in pairs)
 
@@ -46,6 +53,10 @@ def _of(name: str, *shapes: Shape, **options: Any) -> Example:
     """One op on these arguments."""
     label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
     return Example(label, lambda ops, *arrays: getattr(ops, name)(*arrays, **options), shapes)
+
+
+def _products(*examples: Example) -> list[Example]:
+    return [replace(example, is_product=True) for example in examples]
 
 
 _IMAGE, _CHANNELS, _ROWS = (2, 16, 45, 60), (16,), (130, 1025)
@@ -80,14 +91,14 @@ GROUPS: dict[str, list[Example]] = {
         Example("concat", lambda ops, a, b: ops.concat([a, b], 1), (_IMAGE, (2, 3, 45, 60))),
         Example("pixel_shuffle", lambda ops, x: ops.pixel_shuffle(x, 2), (_IMAGE,)),
     ],
-    "linear": [
+    "linear": _products(
         Example("one row", lambda ops, *a: ops.linear(*a), ((1, 1000),), ((515, 1000), (515,))),
         _of("linear", (3, 128), (70, 128), (70,)),
         Example("many rows", lambda ops, *a: ops.linear(*a), ((5, 21, 96),), ((130, 96), (130,))),
         Example("row @ matrix", lambda ops, a, b: a @ b, ((77,), (77, 90))),
         Example("rows @ matrix", lambda ops, a, b: a @ b, ((2, 20, 33), (33, 50))),
         Example("batches, broadcast", lambda ops, a, b: a @ b, ((2, 1, 20, 33), (3, 33, 40))),
-    ],
+    ),
     "reduce": [
         _of("sum", _IMAGE, axis=(0, 2)),
         _of("mean", _ROWS, axis=-1, keepdims=True),

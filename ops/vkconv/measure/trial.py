@@ -19,6 +19,9 @@ from vkconv.kernels.matmul.epilogue import Epilogue
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import Program
+from vkconv.reference import bounds
+
+_MOST_UNMIXED_FLOPS = 50e6
 
 
 class ConfigPlan:
@@ -46,6 +49,8 @@ class Trial:
     """The float64 reference of a large layer would take minutes. So each group's output channels
     are mixed at random into one, which is the convolution with the filters mixed alike. That
     costs K times less, and every output still counts. A weight gradient is mixed the same way.
+
+    A small layer is not mixed, and each element of a direct kernel's result is held to its bounds.
     """
 
     def __init__(self, device: Device, problem: Problem, fused: bool = False) -> None:
@@ -66,34 +71,34 @@ class Trial:
         self.x = normal(image(p.groups * p.c, p.image, p.x_channels_last), p.x_size)
         w_shape = (p.groups, p.c, p.k) if p.transposed else (p.groups, p.k, p.c)
         self.w = normal(w_shape + p.filter, p.w_size)
-        self._mix = generator.standard_normal(p.k)
+        self._mix = generator.standard_normal(p.k) if p.flops > _MOST_UNMIXED_FLOPS else None
+        arrays = {"x": self.x, "plain": self.w}
         if p.gradient:
             self.dy = normal(image(p.groups * p.k, p.output, p.y_channels_last), p.y_size)
-            arrays, self._expected = {"x": self.x, "y": self.dy}, self._mixed_gradient()
-        else:
-            arrays, self._expected = {"x": self.x, "plain": self.w}, self._mixed_reference()
+            arrays = {"x": self.x, "y": self.dy}
         if fused:
-            arrays["bias"] = bias = normal((p.groups * p.k,), p.w_size)
-            arrays["residual"] = residual = normal((p.y_count,), p.y_size)
-            self._expected += self._mixed(residual) + (bias.reshape(-1, p.k) @ self._mix)[:, None]
+            arrays["bias"] = normal((p.groups * p.k,), p.w_size)
+            arrays["residual"] = normal((p.y_count,), p.y_size)
+        self._expected = self._reference(arrays)
+        self._magnitudes = None
+        if self._mix is None:
+            self._magnitudes = self._reference({name: abs(a) for name, a in arrays.items()})
         self._buffers = {name: device.runtime.upload(a, a.dtype) for name, a in arrays.items()}
 
     def error(self, result: NDArray[Any]) -> float:
         """How far a result is from the reference, as `reference.error` measures it."""
-        if not (p := self.problem).gradient:
-            return reference.error(self._mixed(result), self._expected)
-        return reference.error(self._mix @ result.reshape(p.groups, p.k, -1), self._expected)
+        return reference.error(self._compared(result), self._expected)
 
     def tolerance(self, plan: ConfigPlan) -> float:
-        rounds = self.problem.precision == "half" and plan.config.rounds
-        return reference.TOLERANCE[2 if rounds else result_of(self.problem)[1].dtype.itemsize]
+        size = result_of(self.problem)[1].dtype.itemsize
+        return reference.TOLERANCE[2 if self._rounds(plan) else size]
 
     def check(self, plan: ConfigPlan) -> tuple[float, Callable[[], None]]:
-        """A plan's error, and a function that runs it again."""
+        """A plan's error, which is ∞ if an element is out of bounds, and a function to rerun it."""
         runtime, (role, (shape, dtype, _)) = self.device.runtime, result_of(self.problem)
         # An output that a config fails to write must not show an earlier config's value.
-        result = runtime.upload(np.broadcast_to(dtype.type("nan"), shape), dtype)
-        buffers = self._buffers | {role: result}
+        written = runtime.upload(np.broadcast_to(dtype.type("nan"), shape), dtype)
+        buffers = self._buffers | {role: written}
         if plan.packer:
             buffers["w"] = plan.packer.pack(buffers["plain"])
 
@@ -103,23 +108,54 @@ class Trial:
             plan.program.run(buffers)
 
         run()
-        return self.error(runtime.download(result).view(dtype)), run
+        result, p = runtime.download(written).view(dtype), self.problem
+        if self._magnitudes is None or plan.config.algorithm == "winograd":
+            return self.error(result), run
+        terms, rounded = p.pixels if p.gradient else p.c * p.taps, self._rounds(plan)
+        expected = bounds.of_sums(self._expected, self._magnitudes, terms, dtype, None, rounded)
+        return expected.error(self._compared(result)), run
 
-    def _mixed(self, y: NDArray[Any]) -> Any:
+    def _rounds(self, plan: ConfigPlan) -> bool:
+        return self.problem.precision == "half" and plan.config.rounds
+
+    def _compared(self, result: NDArray[Any]) -> Any:
+        """In the form of the reference."""
+        p = self.problem
+        return self._mixed(result.reshape(p.groups, p.k, -1)) if p.gradient else self._rows(result)
+
+    def _mixed(self, rows: NDArray[Any]) -> Any:
+        """(..., K, M) as (..., 1, M), if the layer is mixed."""
+        if self._mix is None:
+            return rows.astype(np.float64)
+        return np.einsum("...km,k->...m", rows, self._mix)[..., None, :]
+
+    def _rows(self, y: NDArray[Any]) -> Any:
+        """Mixed, from (N, groups, K, pixels)."""
         p = self.problem
         if p.y_channels_last:
-            return np.einsum("npgk,k->ngp", y.reshape(p.batch, -1, p.groups, p.k), self._mix)
-        return np.einsum("ngkp,k->ngp", y.reshape(p.batch, p.groups, p.k, -1), self._mix)
+            return self._mixed(np.moveaxis(y.reshape(p.batch, -1, p.groups, p.k), 1, -1))
+        return self._mixed(y.reshape(p.batch, p.groups, p.k, -1))
 
-    def _mixed_reference(self) -> NDArray[np.float64]:
+    def _reference(self, arrays: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
         p = self.problem
-        mixed = np.tensordot(self.w, self._mix, (2 if p.transposed else 1, 0))
+        x = np.moveaxis(arrays["x"], -1, 1) if p.x_channels_last else arrays["x"]
+        if p.gradient:
+            return self._gradient(x, self._rows(arrays["y"]))
+        y = self._convolution(x, arrays["plain"])
+        if "bias" in arrays:
+            y += self._rows(arrays["residual"]) + self._mixed(arrays["bias"].reshape(-1, p.k, 1))
+        return y
+
+    def _convolution(self, x: NDArray[Any], w: NDArray[Any]) -> NDArray[np.float64]:
+        p = self.problem
+        mixed = self._mixed(w.reshape(-1, p.k, p.taps if p.transposed else p.c * p.taps))
+        k = mixed.shape[1]
         axes = zip(
             p.image, p.output, p.filter, p.stride, p.dilation, p.before, p.after, strict=True
         )
         y = reference.conv(
-            self._planar_x,
-            mixed.reshape(-1, 1, *p.filter) if p.transposed else mixed,
+            x,
+            mixed.reshape(-1, k if p.transposed else p.c, *p.filter),
             **self._geometry,
             output_padding=[
                 o + b + a - (n - 1) * s - (f - 1) * d - 1 for n, o, f, s, d, b, a in axes
@@ -127,17 +163,13 @@ class Trial:
             transposed=p.transposed,
             padding_mode=p.padding_mode,
         )
-        return y.reshape(p.batch, p.groups, math.prod(p.output))
+        return y.reshape(p.batch, p.groups, k, math.prod(p.output))
 
-    def _mixed_gradient(self) -> NDArray[np.float64]:
-        p = self.problem
-        mixed = self._mixed(self.dy).reshape(p.batch, p.groups, *p.output)
-        _, dw = reference.gradients(self._planar_x, self.w[:, 0], mixed, **self._geometry)
-        return dw.reshape(p.groups, -1)
-
-    @property
-    def _planar_x(self) -> NDArray[Any]:
-        return np.moveaxis(self.x, -1, 1) if self.problem.x_channels_last else self.x
+    def _gradient(self, x: NDArray[Any], dy: NDArray[Any]) -> NDArray[np.float64]:
+        p, k = self.problem, dy.shape[2]
+        w = np.zeros((p.groups * k, p.c, *p.filter))
+        _, dw = reference.gradients(x, w, dy.reshape(p.batch, -1, *p.output), **self._geometry)
+        return dw.reshape(p.groups, k, -1)
 
     @property
     def _geometry(self) -> dict[str, Any]:
