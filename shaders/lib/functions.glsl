@@ -5,7 +5,7 @@ const float INFINITY = uintBitsToFloat(0x7F800000u), NAN = uintBitsToFloat(0x7FC
 
 // GLSL leaves these undefined outside their domains, or inexact near 0 and 1.
 float total_log(float v) { return v == 0 ? -INFINITY : v < 0 ? NAN : isnan(v) || isinf(v) ? v : v == 1 ? 0 : log(v); }
-float total_exp(float v) { return abs(v) > 0 ? exp(v) : v + 1; }
+precise float total_exp(float v) { return abs(v) > 0 ? exp(v) : v + 1; }
 float total_log1p(float v) { return abs(v) < 0.03 ? log1p(v) : total_log(1 + v); }
 float expm1(float v) { return abs(v) < 0.03 ? v * (1 + v * (0.5 + v * (1. / 6 + v / 24))) : total_exp(v) - 1; }
 
@@ -64,10 +64,10 @@ precise float reduce_angle(float angle, out uint quarters) {
         return isinf(angle) ? NAN : to_float(Long(turns.x, turns.y - (quarters << 30))) * 3.40612158e-19;
     }
     // Cody and Waite: π/2 in three parts, of which the first two have exact multiples.
-    const float shifted = fma(angle, 0.636619772, 8388608.0), count = shifted - 8388608.0;
+    const float shifted = multiply_add(angle, 0.636619772, 8388608.0), count = shifted - 8388608.0;
     quarters = floatBitsToUint(shifted);
-    const float rest = fma(-count, 4.837512969970703125e-4, fma(-count, 1.5703125, angle));
-    return fma(-count, 7.549789954891882e-8, rest);
+    const float rest = multiply_add(-count, 4.837512969970703125e-4, multiply_add(-count, 1.5703125, angle));
+    return multiply_add(-count, 7.549789954891882e-8, rest);
 }
 
 // sin(v + more · π/2). Vulkan's own may be off by 2⁻¹¹, and by anything outside ±π.

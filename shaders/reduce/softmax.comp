@@ -28,7 +28,7 @@ uint index_of(uint at) { return (first + (ACROSS ? at * inner : at)) * VECTOR_WI
 vec4 values_at(uint at) { return load_vector(x, index_of(at), VECTOR_WIDTH, X_HALF); }
 
 // The top itself has a weight of exactly 1, and a NaN stays.
-vec4 weights_of(vec4 below_top) { return mix(below_top + 1, exp(below_top), lessThan(below_top, vec4(0))); }
+precise vec4 weights_of(vec4 below_top) { return mix(below_top + 1, exp(below_top), lessThan(below_top, vec4(0))); }
 
 void main() {
     const uint row = own_row(), outer = ACROSS ? row / width : row;

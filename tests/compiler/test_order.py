@@ -126,5 +126,5 @@ def _arithmetic(path):
 def test_no_driver_may_reorder_the_arithmetic(path):
     """One driver's results can't show what another's compiler is allowed to do."""
     steps = list(_arithmetic(path))
-    assert ("main", True) in steps or ("apply", True) in steps
+    assert ("add", True) in steps or ("apply", True) in steps
     assert {function for function, fixed in steps if not fixed} <= APPROXIMATIONS
