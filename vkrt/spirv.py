@@ -1,6 +1,7 @@
 """Just enough SPIR-V reflection to bind constants by name."""
 
 import functools
+import itertools
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 HEADER_BYTES = 20
-ENTRY_POINT, EXECUTION_MODE, CAPABILITY = 15, 16, 17
+ENTRY_POINT, EXECUTION_MODE, CAPABILITY, DECORATE = 15, 16, 17, 71
+NO_CONTRACTION = 42
 _NAME, _MEMBER_NAME = 5, 6
 _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY, _STRUCT, _POINTER = 20, 21, 22, 23, 28, 30, 32
 _CONSTANT = 43
 _SPEC_CONSTANTS = (48, 49, 50)
-_FUNCTION, _VARIABLE, _DECORATE, _MEMBER_DECORATE = 54, 59, 71, 72
+_FUNCTION, _VARIABLE, _MEMBER_DECORATE = 54, 59, 72
 _SPEC_ID, _OFFSET = 1, 35
 _PUSH_CONSTANT = 9
 
@@ -56,7 +58,7 @@ def load(path: Path) -> Module:
     }
 
     names = {target: _text(words) for target, *words in declared[_NAME]}
-    ids = {target: rest[0] for target, kind, *rest in declared[_DECORATE] if kind == _SPEC_ID}
+    ids = {target: rest[0] for target, kind, *rest in declared[DECORATE] if kind == _SPEC_ID}
     constants = {
         names[result]: (ids[result], formats[kind])
         for opcode in _SPEC_CONSTANTS
@@ -82,14 +84,18 @@ def load(path: Path) -> Module:
     return Module(code, constants, arguments)
 
 
-def declarations(code: bytes) -> Iterator[Instruction]:
-    """The instructions that come before the first function."""
+def instructions(code: bytes) -> Iterator[Instruction]:
     words = memoryview(code).cast("I")
     at = HEADER_BYTES // 4
-    while (opcode := words[at] & 0xFFFF) != _FUNCTION:
+    while at < len(words):
         end = at + (words[at] >> 16)
-        yield Instruction(opcode, tuple(words[at + 1 : end]), 4 * end)
+        yield Instruction(words[at] & 0xFFFF, tuple(words[at + 1 : end]), 4 * end)
         at = end
+
+
+def declarations(code: bytes) -> Iterator[Instruction]:
+    """The instructions that come before the first function."""
+    return itertools.takewhile(lambda each: each.opcode != _FUNCTION, instructions(code))
 
 
 def _text(words: list[int]) -> str:

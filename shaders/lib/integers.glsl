@@ -19,11 +19,14 @@ Long long_abs(Long a) { return is_negative(a) ? long_negate(a) : a; }
 Long long_left(Long a, uint n) { return n < 32 ? Long(a.x << n, a.y << n | a.x >> 1 >> 31 - n) : Long(0, a.x << n - 32); }
 Long long_right(Long a, uint n) { return n < 32 ? Long(a.x >> n | a.y << 1 << 31 - n, a.y >> n) : Long(a.y >> n - 32, 0); }
 
-Long long_multiply(Long a, Long b) {
-    uint high, low;
-    umulExtended(a.x, b.x, high, low);
-    return Long(low, high + a.x * b.y + a.y * b.x);
+// The high word of a · b. For Metal, umulExtended() becomes a call of a function that is not optimized.
+uint high_product(uint a, uint b) {
+    const uvec2 u = uvec2(a & 0xFFFF, a >> 16), v = uvec2(b & 0xFFFF, b >> 16);
+    const uint first = u.y * v.x + (u.x * v.x >> 16), second = u.x * v.y + (first & 0xFFFF);
+    return u.y * v.y + (first >> 16) + (second >> 16);
 }
+
+Long long_multiply(Long a, Long b) { return Long(a.x * b.x, high_product(a.x, b.x) + a.x * b.y + a.y * b.x); }
 
 bool long_less(Long a, Long b) { return a.y == b.y ? a.x < b.x : int(a.y) < int(b.y); }
 

@@ -32,6 +32,7 @@ def test_the_rest_of_floats_is_exact(device, name):
 @pytest.mark.parametrize(
     ("name", "definition"),
     [
+        ("mul", np.multiply),
         ("quotient", lambda a, b: (a - np.fmod(a, b)) // b),
         ("fmod", np.fmod),
         ("mod", np.mod),

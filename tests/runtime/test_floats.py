@@ -12,17 +12,20 @@ import vkconv
 from vkconv.kernels.schedule import SPIRV
 from vkrt import Instance, binding, float_controls, spirv
 from vkrt.binding import ffi, lib
+from vkrt.float_controls import SAFE_MATH
 
 SPECIAL, NEAREST, DENORMALS = "SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve"
 EVERY = [(mode, bits) for mode in (SPECIAL, NEAREST, DENORMALS) for bits in (16, 32)]
 NUMBERS = {4459: DENORMALS, 4461: SPECIAL, 4462: NEAREST}
 APART = lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
 TIED = lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
+MOLTENVK = lib.VK_DRIVER_ID_MOLTENVK
 
 
-def controls(offered, independence):
+def controls(offered, independence, driver=0):
     properties = binding.struct(
         "VkPhysicalDeviceVulkan12Properties",
+        driverID=driver,
         roundingModeIndependence=independence,
         denormBehaviorIndependence=independence,
         **{f"shader{mode}Float{bits}": True for mode, bits in offered},
@@ -56,7 +59,7 @@ def test_the_driver_is_given_the_modes(device, faults):
     assert given
     for modes in given:
         assert (SPECIAL, 32) in modes
-        assert modes == list(device.runtime.physical.float_controls())
+        assert set(modes) == set(device.runtime.physical.float_controls()) - {SAFE_MATH}
 
 
 @pytest.mark.parametrize(
@@ -71,10 +74,49 @@ def test_moltenvk_is_told_to_heed_the_modes(monkeypatch, users, seen):
 
 
 @pytest.mark.skipif(not shutil.which("spirv-val"), reason="SPIRV-Tools is not installed")
-def test_every_shader_is_valid_with_the_modes():
+@pytest.mark.parametrize("driver", [0, MOLTENVK])
+def test_every_shader_is_valid_with_the_modes(driver):
     for path in SPIRV.glob("*.spv"):
-        code = float_controls.added(path.read_bytes(), controls(EVERY, TIED))
+        code = float_controls.added(path.read_bytes(), controls(EVERY, TIED, driver))
         subprocess.run(["spirv-val", "--target-env", "vulkan1.2", "-"], input=code, check=True)
+
+
+def precise_results(code):
+    decorations = (i.operands for i in spirv.declarations(code) if i.opcode == spirv.DECORATE)
+    return {target for target, kind, *_ in decorations if kind == spirv.NO_CONTRACTION}
+
+
+def test_metal_gets_no_operation_that_would_become_a_call():
+    """SPIRV-Cross wraps these opcodes too, in functions that it marks `optnone`."""
+    wrapped = {116, 151, 152}  # QuantizeToF16, UMulExtended and SMulExtended.
+    for path in SPIRV.glob("*.spv"):
+        code = float_controls.added(path.read_bytes(), controls(EVERY[:2], TIED, MOLTENVK))
+        assert not precise_results(code), path.name
+        assert wrapped.isdisjoint(each.opcode for each in spirv.instructions(code)), path.name
+
+
+@pytest.mark.parametrize(
+    ("offered", "driver", "fast_math"),
+    [(EVERY, lib.VK_DRIVER_ID_MESA_RADV, "2"), ([], MOLTENVK, "2"), (EVERY, MOLTENVK, "1")],
+)
+def test_without_safe_math_the_decorations_stay(monkeypatch, offered, driver, fast_math):
+    monkeypatch.setenv("MVK_CONFIG_FAST_MATH_ENABLED", fast_math)
+    code = (SPIRV / "chain.spv").read_bytes()
+    patched = float_controls.added(code, controls(offered, TIED, driver))
+    assert precise_results(patched) == precise_results(code) != set()
+
+
+def test_no_precise_product_is_added_to_in_the_same_statement():
+    """Metal's safe math would fuse the two. A variable between them makes two statements."""
+    add, subtract, negate, multiply, scale = 129, 131, 127, 133, 142
+    for path in SPIRV.glob("*.spv"):
+        code, products = path.read_bytes(), set()
+        precise = precise_results(code)
+        for opcode, operands, _ in spirv.instructions(code):
+            if opcode in (multiply, scale) or (opcode == negate and operands[2] in products):
+                products.add(operands[1])
+            elif opcode in (add, subtract) and operands[1] in precise:
+                assert products.isdisjoint(operands[2:]), path.name
 
 
 def test_no_shader_narrows_with_pack_half():
