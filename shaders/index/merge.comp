@@ -4,6 +4,9 @@
 //
 // An invocation has one entry. Its new place is its old one, plus the entries of the other run that
 // come before it. Between passes an entry is four words: a 64-bit key, and its place in the row.
+//
+// With OF_INDICES, x has indices into an axis of `size`. The places that they name are the keys, and
+// each result has its key as its high word.
 
 #extension GL_GOOGLE_include_directive : require
 
@@ -14,7 +17,7 @@ layout(push_constant) uniform Arguments {
     Address x, y;
     uint count, width, first;  // The entries in all and in each row, and the first of a row.
     uint length, run, k;
-    uint x_stride, y_stride;
+    uint x_stride, y_stride, size;
 };
 
 layout(local_size_x_id = 0) in;
@@ -22,10 +25,12 @@ layout(constant_id = 1) const uint X_ELEMENT = 0;
 layout(constant_id = 2) const bool LARGEST = true;
 layout(constant_id = 3) const bool FIRST_PASS = true;
 layout(constant_id = 4) const bool LAST_PASS = true;
+layout(constant_id = 5) const bool OF_INDICES = false;
 
 uvec4 fetch(uint row, uint at) {
     if (!FIRST_PASS) return Words4(x).v[row * x_stride + at];
     const Long key = load_key(x, row * x_stride + at, X_ELEMENT);
+    if (OF_INDICES) return uvec4(place_of(key, size), 0, at, 0);
     return uvec4(LARGEST ? ~key : key, at, 0);
 }
 
@@ -46,6 +51,6 @@ void main() {
     const uint place = at - own * kept + low;
     if (place >= k) return;
     const uint target = row * y_stride + own / 2 * min(2 * run, k) + place;
-    if (LAST_PASS) OutWords2(y).v[target] = Long(entry.z, 0);
+    if (LAST_PASS) OutWords2(y).v[target] = Long(entry.z, OF_INDICES ? entry.x : 0);
     else OutWords4(y).v[target] = entry;
 }

@@ -31,10 +31,7 @@ void main() {
         const Long index = load_long(indices, index_of(FORM_INDICES) + step * indices_stride, element_of(FORM_INDICES));
         const uint at = first + place_of(index, size) * y_stride;
         Long value = load_element(updates, index_of(FORM_UPDATES) + step * updates_stride, element_of(FORM_UPDATES));
-        if (COMBINES) {
-            const Long old = element == INT64 ? OutWords2(y).v[at] : extended(int(OutWords(y).v[at]));
-            value = combine(KIND, old, value, element);
-        }
+        if (COMBINES) value = combine(KIND, reload_element(y, at, element), value, element);
         store_element(y, at, value, element);
     }
 }

@@ -8,6 +8,11 @@ Long load_element(Address base, uint index, uint element) {
     return Long(floatBitsToUint(load(base, index, element == FLOAT16)), 0);
 }
 
+// From memory that this dispatch writes too. It is not float16.
+Long reload_element(Address base, uint index, uint element) {
+    return element == INT64 ? OutWords2(base).v[index] : extended(int(OutWords(base).v[index]));
+}
+
 void store_element(Address base, uint index, Long value, uint element) {
     if (element > FLOAT16) store_long(base, index, value, element);
     else store(base, index, uintBitsToFloat(value.x), element == FLOAT16);

@@ -6,6 +6,7 @@ import pytest
 import vkconv
 from tests.support.values import assert_close, normal
 from vkconv.functional import index
+from vkconv.kernels.index import scatter
 
 pytestmark = pytest.mark.kernels
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
@@ -48,6 +49,48 @@ def test_updates_that_meet_are_all_applied(guarded, dtype, kind, combine):
     x, at, updates = values(dtype, 90, 4), places(90, 1100, 3), values(dtype, 1100, 3)
     y = index.put_along_axis(tensor(x), tensor(at), tensor(updates), 0, kind)
     combine.at(x, (at, np.arange(3)), updates)
+    assert np.array_equal(y, x)
+
+
+@pytest.fixture
+def sorting(open_device, debug_log):
+    """A device that sorts many updates, as GPUs do. Its small grid splits the dispatches."""
+    changes = {"architecture": "unknown", "kind": "discrete", "max_workgroups": (16, 16, 16)}
+    open_device(guarded=True, **changes)
+    yield
+    assert any("scatter_sorted" in each.message for each in debug_log.get_records("call"))
+
+
+def skewed(size, *shape):
+    """One place gets most updates, which then fill whole blocks."""
+    return np.where(places(10, *shape) % 10 < 8, 7 - size, places(size, *shape, 1)[..., 0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "combine"),
+    [
+        ("float32", "sum", np.add),
+        ("float16", "max", np.maximum),
+        ("int64", "prod", np.multiply),
+        ("uint8", "sum", np.add),
+    ],
+)
+@pytest.mark.parametrize("lines", [1, 3], ids=["shared indices", "own indices"])
+def test_sorted_updates_are_all_applied(sorting, dtype, kind, combine, lines):
+    x, at, updates = values(dtype, 90, 4), skewed(90, 2100, lines), values(dtype, 2100, 3)
+    updates += updates % 2 == 0  # A product of even numbers would wrap around to 0.
+    y = index.put_along_axis(tensor(x), tensor(at), tensor(updates), 0, kind)
+    combine.at(x, (at, np.arange(3)), updates)
+    assert np.array_equal(y, x)
+
+
+def test_sorted_updates_are_added_in_their_order(sorting, monkeypatch):
+    monkeypatch.setattr(scatter, "_MOST_SORTED", 1100)
+    x, at, updates = normal(2, 50), places(50, 2, 2300), normal(2, 2300)
+    given = at.copy()
+    at[0, :9], given[0, :9] = 0, 50
+    y = index.put_along_axis(tensor(x), tensor(given), tensor(updates), 1, "sum")
+    np.add.at(x, (np.arange(2)[:, None], at), updates)
     assert np.array_equal(y, x)
 
 

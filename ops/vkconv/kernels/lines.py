@@ -5,10 +5,10 @@ from pathlib import Path
 
 from vkconv.core.dtypes import Shape
 from vkconv.ir.view import View
-from vkconv.kernels import split, strided
+from vkconv.kernels import serial, split, strided
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div
 from vkconv.kernels.strided import Walk
-from vkrt import DeviceInfo, Dispatch, UnsupportedError
+from vkrt import DeviceInfo, Dispatch, UnsupportedError, spirv
 
 _INVOCATIONS = 128
 
@@ -40,9 +40,16 @@ class Lines:
         arguments: Mapping[str, int],
         work: float,
         vector_width: int = 1,
+        longest: float | None = None,
     ) -> Iterator[Dispatch]:
-        """The shader has three addresses, the arguments, and `words` in the room that is left."""
-        walk, words = self.walk, 26 - len(arguments)
+        """`work` is for each invocation on average, and `longest` for one that takes more.
+
+        Invocations may share all of their lines. The shader then has `AXIS`, the axis of the box
+        that tells them apart, and `first`, where the box starts on it.
+        """
+        walk, module = self.walk, spirv.load(shader)
+        words = len(module.arguments["words"][1])
+        shared = walk.strides["y"].index(0) if "AXIS" in module.constants else None
         limit = vector_width * split.most(info, _INVOCATIONS, vector_width * work)
         for box in split.boxes(walk.sizes, limit, vector_width, walk.too_wide):
             encoding = walk.encode(box)
@@ -51,13 +58,17 @@ class Lines:
                 for role, span in walk.spans(box).items()
             }
             writes, tiling = {"y": reads.pop("y")}, {"AXES": len(box), "VECTOR_WIDTH": vector_width}
+            listed: dict[str, float | list[int]] = dict(arguments)
+            listed["words"] = strided.filled(encoding.words, words)
+            if shared is not None:
+                tiling["AXIS"], listed["first"] = shared, box[shared].start
             yield Dispatch(
                 shader=shader,
                 constants={**constants, **encoding.constants(walk.views), **tiling},
                 invocations=_INVOCATIONS,
-                arguments={**arguments, "words": strided.filled(encoding.words, words)},
+                arguments=listed,
                 reads=reads,
                 writes=writes,
                 grid=(ceil_div(split.count(box), vector_width * _INVOCATIONS), 1, 1),
-                work=work * split.count(box),
+                work=serial.work(info, work * split.count(box), longest or work),
             )

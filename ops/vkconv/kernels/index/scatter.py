@@ -1,23 +1,32 @@
-"""The host's side of scatter.comp.
+"""The host's side of scatter.comp and scatter_sorted.comp.
 
 Updates that may meet go through one invocation in their order, so that every run gives the same
-bits, and no atomic operation is needed.
+bits, and no atomic operation is needed. That invocation has a whole line. If the lines are too few
+to fill a GPU, the updates are sorted by their places first, and each place gets an invocation.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 
 from vkconv.core.dtypes import FLOAT16
 from vkconv.ir.index import Scatter
 from vkconv.ir.op import with_size
-from vkconv.ir.view import View
-from vkconv.kernels import enums
+from vkconv.ir.view import View, innermost
+from vkconv.kernels import enums, serial, strided
 from vkconv.kernels.builder import Builder
+from vkconv.kernels.index import top_k
 from vkconv.kernels.lines import Lines
+from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, shader
 
 _MOST_STEPS = 1024
 """Of an invocation. More updates than this that only replace go side by side, in any order."""
+
+_MOST_SORTED = 1 << 20  # Of a line at a time. Sorting takes 40 bytes for each.
+_BLOCK = 512
+_WORK = 32 * BYTE_COST  # Of one update.
+_WAITING = 8  # Invocations for each lane, with which a GPU hides the wait for memory.
 
 
 def lower(builder: Builder, op: Scatter, views: Mapping[str, View]) -> str:
@@ -33,18 +42,69 @@ def _update(builder: Builder, op: Scatter, views: Mapping[str, View], y: View) -
     axis, shape = op.axis, views["updates"].shape
     given = {r: builder.forward(views[r], axis).expanded(shape) for r in ("indices", "updates")}
     y = y.sliced([*map(range, with_size(shape, axis, y.shape[axis]))])
-    constants = {"COMBINES": bool(op.reduction), "KIND": enums.reduction(op.reduction or "sum")}
-    arguments = {f"{role}_stride": view.strides[axis] for role, view in given.items()}
-    arguments |= {"size": y.shape[axis], "y_stride": y.strides[axis]}
-
-    def launch(lines: Lines, steps: int) -> None:
-        work, listed = 32 * BYTE_COST * steps, arguments | {"steps": steps}
-        builder.launch(lines.dispatches(builder.info, shader("scatter"), constants, listed, work))
-
     if shape[axis] > _MOST_STEPS and not op.reduction:
-        launch(Lines(given | {"y": y}, shape, axis, "y"), 1)
+        _launch(builder, op, Lines(given | {"y": y}, shape, axis, "y"), given, y, steps=1)
         return
-    for start in range(0, shape[axis], _MOST_STEPS):
-        steps = range(shape[axis])[start : start + _MOST_STEPS]
-        parts = {role: view.along(axis, steps) for role, view in given.items()} | {"y": y}
-        launch(Lines(parts, with_size(shape, axis, 1), axis, *parts), len(steps))
+    for part in _parts(given, axis, _MOST_SORTED):
+        if _sorting_pays(builder.target, part["indices"], axis):
+            own = Builder(builder.target, workspaces="sorting")  # All parts share the memory.
+            _sorted(own, op, part["indices"], part["updates"], y)
+            builder.add(own.schedule)
+            continue
+        for steps in _parts(part, axis, _MOST_STEPS):
+            lines = Lines(steps | {"y": y}, with_size(shape, axis, 1), axis, *steps, "y")
+            _launch(builder, op, lines, steps, y, steps["updates"].shape[axis])
+
+
+def _parts(views: Mapping[str, View], axis: int, most: int) -> Iterator[dict[str, View]]:
+    places = range(views["updates"].shape[axis])
+    for start in places[::most]:
+        yield {role: view.along(axis, places[start : start + most]) for role, view in views.items()}
+
+
+def _launch(
+    builder: Builder, op: Scatter, lines: Lines, given: Mapping[str, View], y: View, steps: int
+) -> None:
+    constants = {"COMBINES": bool(op.reduction), "KIND": enums.reduction(op.reduction or "sum")}
+    arguments = {f"{role}_stride": view.strides[op.axis] for role, view in given.items()}
+    arguments |= {"size": y.shape[op.axis], "y_stride": y.strides[op.axis], "steps": steps}
+    path = shader("scatter")
+    builder.launch(lines.dispatches(builder.info, path, constants, arguments, _WORK * steps))
+
+
+def _distinct(indices: View, axis: int) -> View:
+    """One of each line that broadcasting repeats."""
+    axes = enumerate(zip(indices.shape, indices.strides, strict=True))
+    return indices.sliced([range(n if stride or at == axis else 1) for at, (n, stride) in axes])
+
+
+def _sorting_pays(target: Target, indices: View, axis: int) -> bool:
+    """Whether the accesses for each step of the lines are fewer than the device could make."""
+    if (length := indices.shape[axis]) <= _MOST_STEPS or target.policy.serial:
+        return False
+    lines, sorted_lines = indices.size // length, _distinct(indices, axis).size // length
+    accesses = sorted_lines * math.log2(length) ** 2 / 2 + 2 * lines
+    return accesses < _WAITING * serial.lanes(target.info)
+
+
+def _sorted(builder: Builder, op: Scatter, indices: View, updates: View, y: View) -> None:
+    axis, shape, length = op.axis, updates.shape, updates.shape[op.axis]
+    entries = top_k.by_place(builder, _distinct(indices, axis), axis, y.shape[axis])
+    blocks = with_size(shape, axis, length // _BLOCK)
+    totals = builder.workspace(blocks, y.dtype, innermost(axis, len(shape)))
+    kind = enums.reduction(op.reduction or "sum")
+    constants = {"KIND": kind, "BLOCK": _BLOCK, "FORM_TOTALS": strided.UNUSED}
+    strides = {"updates_stride": updates.strides[axis], "y_stride": y.strides[axis]}
+
+    def launch(invocations: int, steps: int, most_steps: int, **more: View) -> None:
+        views = {"entries": entries, "updates": updates, **more}
+        lines = Lines(views, with_size(shape, axis, invocations), axis, *views)
+        path, arguments = shader("scatter_sorted"), strides | {"length": length}
+        builder.launch(
+            lines.dispatches(
+                builder.info, path, constants, arguments, _WORK * steps, longest=_WORK * most_steps
+            )
+        )
+
+    launch(blocks[axis], _BLOCK, _BLOCK, y=totals)
+    launch(length, 2, 2 * _BLOCK + blocks[axis], totals=totals, y=y)

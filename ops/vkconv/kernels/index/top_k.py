@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from vkconv.core.dtypes import INT64
 from vkconv.ir.index import TopK
 from vkconv.ir.view import View, innermost
 from vkconv.kernels import split, strided
@@ -26,24 +27,38 @@ class _Rows(NamedTuple):
 
 
 def lower(builder: Builder, op: TopK, views: Mapping[str, View]) -> str:
-    order = innermost(op.axis, len(views["x"].shape))
-    x = builder.dense(views["x"], order)
+    _sort(builder, op, views["x"], views["y"])
+    return "merge"
+
+
+def by_place(builder: Builder, indices: View, axis: int, size: int) -> View:
+    """The indices into an axis of this size, sorted by the places that they name. Equal ones keep
+    their order. A result has the index's position in its low word, and the place in its high one.
+    """
+    entries = builder.workspace(indices.shape, INT64, innermost(axis, len(indices.shape)))
+    _sort(builder, TopK(axis, indices.shape[axis], largest=False), indices, entries, size)
+    return entries
+
+
+def _sort(builder: Builder, op: TopK, x: View, result: View, size: int = 0) -> None:
+    order = innermost(op.axis, len(x.shape))
+    x = builder.dense(x, order)
     length = x.shape[op.axis]
     if length * _ENTRY_BYTES > SPAN_LIMIT:
         raise UnsupportedError(f"the axis can have {SPAN_LIMIT // _ENTRY_BYTES:,} places")
     rows, passes = x.size // length, max(1, (length - 1).bit_length())
     entries = [_entries(length, 2 << index, op.k) for index in range(passes - 1)]
     between = [builder.reserve(rows * count * _ENTRY_BYTES) for count in entries[:2]]
-    with builder.writing(views["y"], order) as y:
+    with builder.writing(result, order) as y:
         states = [_Rows(x.operand, x.itemsize, length, x.offset)]
         states += [_Rows(between[at % 2], _ENTRY_BYTES, count) for at, count in enumerate(entries)]
         states.append(_Rows(y.operand, y.itemsize, op.k, y.offset))
         for at in range(passes):
             constants = {"X_ELEMENT": strided.ELEMENTS[x.dtype], "LARGEST": op.largest}
             constants |= {"FIRST_PASS": at == 0, "LAST_PASS": at == passes - 1}
-            sizes = {"length": length, "run": 1 << at, "k": op.k}
+            constants["OF_INDICES"] = size > 0
+            sizes = {"length": length, "run": 1 << at, "k": op.k, "size": size}
             builder.launch(_pass(builder.info, constants, sizes, rows, states[at], states[at + 1]))
-    return "merge"
 
 
 def _entries(length: int, run: int, k: int) -> int:

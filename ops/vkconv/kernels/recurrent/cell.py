@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from vkconv.ir.activations import IDENTITY
 from vkconv.ir.recurrent import GATES, Recurrence
 from vkconv.ir.view import View
-from vkconv.kernels import enums, split
+from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
@@ -46,6 +46,7 @@ class _Step:
         _, directions, batch, _, units = views["y"].shape
         self._lanes = lanes = target.lanes if units >= target.lanes else 1
         self._work = 2 * BYTE_COST * GATES[op.cell] * units * lanes
+        self._info = target.info
         limit = split.most(target.info, _INVOCATIONS // lanes, self._work)
         self._parts = [*split.boxes([directions * batch * ceil_div(units, lanes)], limit)]
         names, alphas, betas = zip(*(*op.activations, IDENTITY, IDENTITY)[:3], strict=True)
@@ -68,6 +69,6 @@ class _Step:
                 reads=reads,
                 writes={"y": y},
                 grid=(ceil_div(len(part) * self._lanes, _INVOCATIONS), 1, 1),
-                work=self._work * len(part),
+                work=serial.work(self._info, self._work * len(part), self._work / self._lanes),
                 subgroup_size=self._lanes * (self._lanes > 1),
             )

@@ -97,7 +97,7 @@ def _dispatches(op: Norm, walk: Walk, target: Target) -> Iterator[Dispatch]:
             reads=reads,
             writes=writes,
             grid=teams.grid(split.count(box) // op.length),
-            work=work * split.count(box),
+            work=teams.work(target.info, split.count(box) // op.length, work * op.length),
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vkconv.core.dtypes import FLOAT32
 from vkconv.ir.reduce import Reduce
 from vkconv.ir.view import View
-from vkconv.kernels import enums, split, strided
+from vkconv.kernels import enums, serial, split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.reduce.teams import Teams, vector_widths
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
@@ -72,7 +72,6 @@ class _Stage(NamedTuple):
             },
             "reads": {"x": read},
             "writes": {"y": self.y.span(box, split.strides(self.rows(across)), across)},
-            "work": _WORK * self.segment * across * split.count(box),
         }
 
 
@@ -137,6 +136,7 @@ def _floats(builder: Builder, kind: int, stage: _Stage, divisor: int = 1) -> Ite
             invocations=teams.invocations,
             subgroup_size=teams.lanes,
             grid=teams.grid(split.count(box)),
+            work=teams.work(builder.info, split.count(box), _WORK * stage.segment * across),
             **launch,
         )
 
@@ -145,7 +145,8 @@ def _exact(builder: Builder, kind: int, stage: _Stage) -> Iterator[Dispatch]:
     x, y, invocations = stage.x, stage.y, 64
     constants = {"KIND": kind, "X_ELEMENT": x.element or 0, "Y_ELEMENT": y.element or 0}
     constants |= {"FIRST_STAGE": x.element is not None, "LAST_STAGE": y.element is not None}
-    most = min(split.most(builder.info, invocations, _WORK * stage.segment), 1 << 19)
+    work = _WORK * stage.segment
+    most = min(split.most(builder.info, invocations, work), 1 << 19)
     for box in split.boxes(stage.rows(), most):
         launch = stage.launch(box)
         launch["arguments"]["first_place"] = box[1].start * stage.segment
@@ -154,6 +155,7 @@ def _exact(builder: Builder, kind: int, stage: _Stage) -> Iterator[Dispatch]:
             constants=constants,
             invocations=invocations,
             grid=(ceil_div(split.count(box), invocations), 1, 1),
+            work=serial.work(builder.info, work * split.count(box), work),
             **launch,
         )
 

@@ -63,7 +63,7 @@ def _dispatches(op: Softmax, x: View, y: View, inner: int, target: Target) -> It
             reads={"x": read},
             writes={"y": written},
             grid=teams.grid(rows),
-            work=work * length * vector_width * rows,
+            work=teams.work(target.info, rows, work * length * vector_width),
         )
 
 

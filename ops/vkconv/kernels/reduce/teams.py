@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vkconv.kernels import split
+from vkconv.kernels import serial, split
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div
 from vkrt import DeviceInfo
@@ -63,6 +63,10 @@ class Teams(NamedTuple):
 
     def grid(self, rows: int) -> tuple[int, int, int]:
         return ceil_div(rows, self.teams), 1, 1
+
+    def work(self, info: DeviceInfo, rows: int, each: float) -> float:
+        """Of one dispatch, given the work for each row."""
+        return serial.work(info, rows * each, each / self.members)
 
     def most_rows(self, info: DeviceInfo, length: int, work: float) -> int:
         """In one dispatch, given the work for each element."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from vkconv.ir.sample import MOST_SAMPLES, TAPS, RoiAlign, Sample
 from vkconv.ir.view import View
-from vkconv.kernels import enums, split
+from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
 from vkrt import DeviceInfo, Dispatch
@@ -71,7 +71,7 @@ def roi_align(builder: Builder, op: RoiAlign, views: Mapping[str, View]) -> str:
                 reads={role: span_of(view) for role, view in reads.items()},
                 writes={"y": span_of(y)},
                 grid=(ceil_div(len(part), _INVOCATIONS), 1, 1),
-                work=work * len(part),
+                work=serial.work(builder.info, work * len(part), work),
             )
             for (part,) in split.boxes([count], split.most(builder.info, _INVOCATIONS, work))
         )

@@ -11,7 +11,7 @@ from vkconv.core.dtypes import FLOAT32
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adjoint, Resample, Rule
 from vkconv.ir.view import Order, View, c_order
-from vkconv.kernels import enums, split
+from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.resample import means
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
@@ -218,7 +218,7 @@ def _pass(
             reads={"x": read, "tables": joined} | places,
             writes={"y": y_span(box)},
             grid=(ceil_div(count, per_workgroup), 1, 1),
-            work=work * split.count(box),
+            work=serial.work(builder.info, work * split.count(box), work * outputs / lanes),
             subgroup_size=lanes * (lanes > 1),
         )
 
