@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -50,10 +50,10 @@ def model_job(model: models.Model) -> Job:
 
 
 @contextlib.contextmanager
-def worker(tree: Path, cache: Path) -> Iterator[Ask]:
+def worker(tree: Path, cache: Path, precision: str) -> Iterator[Ask]:
     path = os.pathsep.join(map(str, (tree, tree / "ops")))
     environment = os.environ | {"PYTHONPATH": path, "VKCONV_CACHE_DIR": str(cache)}
-    command, pipe = [sys.executable, "-P", str(ROOT / "perf/worker.py")], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", str(ROOT / "perf/worker.py"), precision], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
         requests, replies = process.stdin, process.stdout
         assert requests is not None
@@ -70,15 +70,24 @@ def worker(tree: Path, cache: Path) -> Iterator[Ask]:
 
 
 def race(
-    trees: Mapping[str, Path], jobs: Mapping[str, Job], runs: int, seconds: float
+    trees: Mapping[str, Path],
+    jobs: Mapping[str, Job],
+    runs: int,
+    seconds: float,
+    fast: Collection[str] = (),
 ) -> dict[str, dict[str, list[float]]]:
+    """The sides that `fast` names run at that precision."""
+    precisions = {side: "fast" if side in fast else "full" for side in trees}
     times: dict[str, dict[str, list[float]]] = {name: {s: [] for s in trees} for name in jobs}
     with tempfile.TemporaryDirectory() as folder:
         caches = {side: Path(folder, str(index)) for index, side in enumerate(trees)}
         for run in range(runs):
             typer.echo(f"Run {run + 1} of {runs}", err=True)
             with contextlib.ExitStack() as stack:
-                workers = {s: stack.enter_context(worker(trees[s], caches[s])) for s in trees}
+                workers = {
+                    s: stack.enter_context(worker(trees[s], caches[s], precisions[s]))
+                    for s in trees
+                }
                 for name, job in jobs.items():
                     timers = {s: _checked(ask, job, f"{s}, {name}") for s, ask in workers.items()}
                     for side, median in timing.interleave(timers, seconds).items():
@@ -121,17 +130,19 @@ def main(
     ] = "",
     runs: Annotated[int, typer.Option(min=1, help="Passes over the cases.")] = ratios.RUNS,
     seconds: Annotated[float, typer.Option(help="For timing each case in each run.")] = 1,
+    fast: Annotated[bool, typer.Option("--fast", help='Run this checkout at "fast".')] = False,
 ) -> None:
     """Time this checkout beside REVISION. A ratio above 1 means that this checkout is faster."""
     with tempfile.TemporaryDirectory() as folder:
-        trees = {_OWN: ROOT, revision: _export(revision, Path(folder))}
+        own = _OWN + ", fast" * fast
+        trees = {own: ROOT, revision: _export(revision, Path(folder))}
         chosen = {name: jobs for name in suite.split(",") if (jobs := _jobs(name, pattern))}
         if not chosen:
             raise typer.BadParameter("no case has that in its name", param_hint="--filter")
         info = vkconv.device().info
         print(f"{info.name}, {info.driver}. Medians and ranges of {runs} runs.")
         for name, jobs in chosen.items():
-            found = ratios.markdown(race(trees, jobs, runs, seconds), list(trees))
+            found = ratios.markdown(race(trees, jobs, runs, seconds, [own] * fast), list(trees))
             print(f"\n### {name}\n\n{found}", flush=True)
 
 

@@ -44,6 +44,7 @@ BETWEEN_LAYERS = {
 TOLERANCE = 1e-4
 """From onnxruntime's CPU provider. The peers get ten times as much."""
 
+_PRECISIONS = {"vkconv": "full", "vkconv, fast": "fast"}
 _PEERS = {"ort-webgpu": peers.ort_webgpu, "ncnn": peers.ncnn, "ort-cpu": peers.ort_cpu}
 _OPENERS = {
     "vkconv": "from vkconv.onnx import InferenceSession as session",
@@ -52,17 +53,21 @@ _OPENERS = {
 }
 
 
+def _own_call(graph: onnx.ModelProto, x: Any, precision: str) -> Callable[[], Any]:
+    session = vkconv.onnx.InferenceSession(graph, precision=precision)
+    return lambda: session.run(None, {"x": x})[0]
+
+
 def checked_timers(model: Model) -> dict[str, timing.Timer]:
     graph, x = model.build(), networks.seeded_input(model.shape)
-    session = vkconv.onnx.InferenceSession(graph)
-    calls: dict[str, Callable[[], Any]] = {"vkconv": lambda: session.run(None, {"x": x})[0]}
+    calls = {name: _own_call(graph, x, precision) for name, precision in _PRECISIONS.items()}
     for name, peer in _PEERS.items():
         if model.in_ncnn or name != "ncnn":
             calls[name] = peer(graph, x, vkconv.device().info).host_to_host
     (expected,) = ort.cpu_session(graph.SerializeToString()).run(None, {"x": x})
     for name, call in calls.items():
         error = reference.error(call(), expected)
-        if not error <= TOLERANCE * (1 if name == "vkconv" else 10):
+        if not error <= TOLERANCE * (1 if name in _PRECISIONS else 10):
             raise SystemExit(f"{name} gives a wrong result (error {error:.1e})")
     return {name: timing.on_host(call) for name, call in calls.items()}
 
@@ -102,7 +107,7 @@ def main(
     print(f"{info.name}, {info.driver}. Medians and ranges of {runs} runs.\n")
     for models in (MODELS, BETWEEN_LAYERS):
         warm = race({name: checked_timers(model) for name, model in models.items()}, runs, seconds)
-        print(ratios.markdown(warm, ["vkconv", *_PEERS]), end="\n\n", flush=True)
+        print(ratios.markdown(warm, [*_PRECISIONS, *_PEERS]), end="\n\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(networks.resnet50(), path := Path(folder, "resnet50.onnx"))
         timers = {

@@ -14,15 +14,15 @@ from typing import Any
 import vkconv
 
 
-def convolution(x: Any, w: Any, options: dict[str, Any]) -> Callable[[], Any]:
+def convolution(x: Any, w: Any, options: dict[str, Any], precision: str) -> Callable[[], Any]:
     weights = vkconv.pack(w)
-    return lambda: vkconv.conv2d(x, weights, **options).numpy()
+    return lambda: vkconv.conv2d(x, weights, **options, precision=precision).numpy()
 
 
-def model(x: Any, serialized: bytes) -> Callable[[], Any]:
+def model(x: Any, serialized: bytes, precision: str) -> Callable[[], Any]:
     from vkconv.onnx import InferenceSession
 
-    session = InferenceSession(serialized)
+    session = InferenceSession(serialized, precision=precision)
     return lambda: session.run(None, {"x": x})[0]
 
 
@@ -38,17 +38,17 @@ def send(reply: object) -> None:
     sys.stdout.flush()
 
 
-def serve() -> None:
+def serve(precision: str) -> None:
     """A case's kind and arguments get its result. After that, "time" gets its seconds."""
     makers: dict[str, Callable[..., Any]] = {"convolution": convolution, "model": model}
     send(vkconv.__file__)
     while True:
         kind, *arguments = pickle.load(sys.stdin.buffer)
         if kind != "time":
-            call = makers[kind](*arguments)
+            call = makers[kind](*arguments, precision=precision)
         send(seconds(call) if kind == "time" else call())
 
 
 if __name__ == "__main__":
     with contextlib.suppress(EOFError):
-        serve()
+        serve(sys.argv[1])

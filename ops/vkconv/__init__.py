@@ -4,13 +4,13 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from vkconv.compiler.compiled import compile
 from vkconv.core.context import Device, device, devices
 from vkconv.core.loading import load_weights
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, pack
 from vkconv.functional import grad
 from vkconv.functional import operators as _operators  # noqa: F401 (it gives tensors their operators)
+from vkconv.functional.compiling import compile
 from vkconv.functional.conv import (
     conv1d,
     conv2d,

@@ -1,4 +1,4 @@
-"""`vkconv.compile`."""
+"""A function with a plan for each signature."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -19,7 +19,6 @@ from vkconv.compiler.fitting import Budget, OverBudgetError
 from vkconv.compiler.plan import target_of, watcher
 from vkconv.compiler.replay import Arena
 from vkconv.compiler.trace import Trace
-from vkconv.core import parsing
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape, Type, hollow
@@ -121,26 +120,26 @@ class Compiled:
         first: tuple[Any, ...] = (),
         plans: _Plans | None = None,
         sharing: Sharing | None = None,
-        memory: int | None = None,
+        settings: Settings | None = None,
         name: str | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._first, self._settings = function, first, Settings(memory=memory)
+        self.function, self.first, self.settings = function, first, settings or Settings()
         self._name = name or getattr(function, "__name__", "a compiled function")
         self._plans = plans or _Plans(sharing)
         self._of_instances: dict[int, _Plans] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tracer.get() is not None:  # Within another compiled function, it joins that graph.
-            return self._function(*self._first, *args, **kwargs)
-        return self.run(self._settings, args, kwargs)[0]
+            return self.function(*self.first, *args, **kwargs)
+        return self._results(args, kwargs)
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
         """The steps for these arguments, with their fusions, kernels and memory.
 
         With `timed`, each step is also run and timed on the device.
         """
-        return self.explained(self._settings, args, kwargs, timed)
+        return self.explained(self._settings_for(args, kwargs), args, kwargs, timed)
 
     def run(
         self, settings: Settings, args: Any, kwargs: Any
@@ -166,9 +165,6 @@ class Compiled:
             trace, outline = self._traced(self._call(settings, args, kwargs))
         return tree.rebuild(outline, (hollow(y.shape, y.dtype) for y in trace.graph.results))
 
-    def with_budget(self, memory: int | None) -> "Compiled":
-        return Compiled(self._function, self._first, memory=memory)
-
     def __get__(self, instance: object, owner: type | None = None) -> "Compiled":
         """As a method. Each instance has plans of its own, which go when it does."""
         if instance is None:
@@ -177,12 +173,22 @@ class Compiled:
             weakref.finalize(instance, self._of_instances.pop, id(instance), None)
             self._of_instances.setdefault(id(instance), _Plans())
         plans = self._of_instances[id(instance)]
-        return Compiled(self._function, (instance,), plans, memory=self._settings.memory)
+        return type(self)(self.function, (instance,), plans, settings=self.settings)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        decorated = getattr(self._function, "__globals__", {}).get(self._name) is self
-        arguments = self._function, self._first, None, None, self._settings.memory
-        return self._name if decorated else (Compiled, arguments)
+        decorated = getattr(self.function, "__globals__", {}).get(self._name) is self
+        arguments = self.function, self.first, None, None, self.settings
+        return self._name if decorated else (type(self), arguments)
+
+    def _settings_for(self, args: Any, kwargs: Any) -> Settings:
+        return self.settings
+
+    def _results(self, args: Any, kwargs: Any) -> Any:
+        return self.run(self.settings, args, kwargs)[0]
+
+    def _evaluate(self, args: Any, kwargs: Any) -> Any:
+        """What a plan computes."""
+        return self.function(*self.first, *args, **kwargs)
 
     def _call(self, settings: Settings, args: Any, kwargs: Any) -> _Call:
         arrays: list[Any] = []
@@ -281,32 +287,9 @@ class Compiled:
         traced = tree.rebuild(call.outline, (trace.argument(*about) for about in call.types))
         args, kwargs = traced if call.has_keywords else (traced, {})
         with trace.active():
-            outline = tree.flatten(self._function(*self._first, *args, **kwargs), arrays)
+            outline = tree.flatten(self._evaluate(args, kwargs), arrays)
             results = [operand(array, self._name, "a result") for array in arrays]
             common_device(self._name, results, call.device)
             trace.graph.set_results([trace.value_of(result) for result in results])
         trace.graph.kept = range(call.settings.kept)
         return trace, outline
-
-
-@overload
-def compile(function: Callable[..., Any], *, memory: int | None = None) -> Compiled: ...
-@overload
-def compile(*, memory: int | None = None) -> Callable[[Callable[..., Any]], Compiled]: ...
-def compile(function: Any = ..., *, memory: int | None = None) -> Any:
-    """Trace `function` once for each signature, and from then on replay its plan.
-
-    Arrays and tensors among the arguments may change from call to call. Every other argument is
-    part of the signature, and all that the function captures is a snapshot.
-
-    A plan that needs more than `memory` bytes on the device, or by default more than is free, is
-    divided into tiles. Without a function, this gives a decorator.
-    """
-    memory = parsing.budget("compile", memory)
-    if function is ...:
-        return functools.partial(compile, memory=memory)
-    if not callable(function):
-        raise TypeError(f"compile: expected a function of tensors, got {function!r}")
-    if isinstance(function, Compiled):
-        return function if memory is None else function.with_budget(memory)
-    return Compiled(function, memory=memory)

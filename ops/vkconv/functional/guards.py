@@ -111,13 +111,13 @@ def for_arguments(settings: Settings, arguments: Iterable[Operand]) -> Settings:
 
 
 def checked(
-    returned: tuple[Any, Report], stage: Compiled, settings: Settings, arguments: tuple[Any, ...]
+    returned: tuple[Any, Report], stage: Compiled, settings: Settings, args: Any, kwargs: Any
 ) -> Any:
     """The results of a stage that has run. If float16 overflowed, it runs again in float32."""
     results, report = returned
     if settings.rounding and report.overflowed():
         probing = settings._replace(rounding=settings.rounding._replace(probing=True))
-        (results, report), peaks = stage.run(probing, arguments, {})
+        (results, report), peaks = stage.run(probing, args, kwargs)
         _warn_of_overflow(peaks)
     report.check()
     return results

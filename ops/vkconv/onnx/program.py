@@ -165,7 +165,7 @@ class _Stage(_Step):
         self.explain(run, inputs)
         settings, arguments = self._call(run, inputs)
         first, _ = self._compiled.run(settings, arguments, {})
-        results = guards.checked(first, self._compiled, settings, arguments)
+        results = guards.checked(first, self._compiled, settings, arguments, {})
         # What waits for a later step is in no plan, so it would not count toward the budget.
         return [_unwrapped(each if run.memory is None else _on_host(each)) for each in results]
 

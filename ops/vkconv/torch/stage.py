@@ -92,7 +92,7 @@ class Stage:
             (self, _Signature(tuple(signature)), arrays, keys),
         )
         first, _ = compiled.run(settings, arguments, {})
-        return lambda: self._results(*guards.checked(first, compiled, settings, arguments))
+        return lambda: self._results(*guards.checked(first, compiled, settings, arguments, {}))
 
     def trace(self, signature: _Signature, arrays: list[Tensor], keys: list[Tensor]) -> Any:
         given, values = iter(arrays), dict[fx.Node, Any]()

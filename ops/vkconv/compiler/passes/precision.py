@@ -110,7 +110,8 @@ def _probe(graph: Graph, values: list[Value]) -> None:
         for step, each in enumerate((sizes, peak), 1):
             assert each.producer is not None
             each.producer.position = value.producer.position + step / 1024
-        peaks.setdefault(value.producer.position, (value.producer.label, peak))
+        label = value.producer.label or " + ".join(value.producer.names)
+        peaks.setdefault(value.producer.position, (label, peak))
     labelled = [peaks[position] for position in sorted(peaks)]
     graph.probes = [label for label, _ in labelled]
     graph.set_results([*graph.results, *(peak for _, peak in labelled)])

@@ -6,7 +6,11 @@ import numpy as np
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional import conv as ops
-from vkconv.onnx.operands import check_size, ints
+from vkconv.functional import reduce
+from vkconv.functional.index import take
+from vkconv.functional.resample import pad
+from vkconv.functional.shape import transpose
+from vkconv.onnx.operands import check_size, ints, typed
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError
 
@@ -93,13 +97,32 @@ def col2im(
     pads: Any = None,
     strides: Any = 1,
 ) -> Tensor:
-    """A transposed convolution in which each channel has one tap of the filter."""
+    """Each place of the image adds up the taps that land on it, one axis at a time."""
     image, block = np.array(ints(image_shape)), np.array(ints(block_shape))
-    pairs, taps = padding("", pads, image, block, strides, dilations), int(block.prod())
-    blocks, rest = np.divmod(image + np.sum(pairs, 1) - (block - 1) * dilations - 1, strides)
-    check_size([taps, taps], 4)
-    channels = input.shape[1] // taps
-    x = input.reshape(len(input) * channels, taps, *ints(blocks + 1))
-    w = np.eye(taps, dtype=np.float32).reshape(taps, 1, *block)
-    y = conv_transpose(x, w, dilations=dilations, output_padding=rest, pads=pads, strides=strides)
+    rank, pairs = len(image), padding("", pads, image, block, strides, dilations)
+    strides, dilations = np.broadcast_to(strides, rank), np.broadcast_to(dilations, rank)
+    blocks = (image + np.sum(pairs, 1) - (block - 1) * dilations - 1) // strides + 1
+    channels = input.shape[1] // int(block.prod())
+    y = input.reshape(len(input) * channels, *ints(block), *ints(blocks))
+    # Each axis of the taps goes beside its axis of the blocks.
+    y = transpose(y, (0, *(1 + axis + side for axis in range(rank) for side in (0, rank))))
+    for axis in range(rank):
+        window = strides[axis], dilations[axis], pairs[axis][0]
+        y = _overlapped(y, 1 + axis, int(image[axis]), *map(int, window))
     return y.reshape(len(input), channels, *ints(image))
+
+
+def _overlapped(x: Tensor, axis: int, size: int, stride: int, dilation: int, before: int) -> Tensor:
+    """Joins the taps along `axis` and the blocks along the next one into `size` places."""
+    (taps, blocks), rest = x.shape[axis : axis + 2], x.shape[axis + 2 :]
+    check_size([size, taps], 8)
+    block, offset = np.divmod(
+        np.arange(size)[:, None] + before - np.arange(taps) * dilation, stride
+    )
+    lands = (offset == 0) & (block >= 0) & (block < blocks)
+    # A place's list of sources is filled up with a zero that follows the last one.
+    sources = np.sort(np.where(lands, np.arange(taps) * blocks + block, taps * blocks))
+    sources = sources[:, : lands.sum(1).max(initial=1)]
+    flat = x.reshape(*x.shape[:axis], taps * blocks, *rest)
+    padded = pad(flat, [(0, int(each == axis)) for each in range(flat.ndim)])
+    return reduce.sum(take(padded, typed(sources), axis), axis + 1)
