@@ -57,6 +57,9 @@ def test_a_record_serves_only_a_precision_that_allows_its_config(device):
     assert next(select.select(full, target, "winograd")) == winograd
     assert "winograd" not in {config.algorithm for config in select.select(full, target)}
     assert stored.get(device.info, half) is None
+    only_fast = fast._replace(batch=2)
+    stored.put(device.info, only_fast, str(winograd), 1)
+    assert next(select.select(only_fast._replace(precision="full"), target)).algorithm != "winograd"
 
 
 def test_a_record_for_full_serves_fast_unless_it_would_keep_winograd_out(device):
@@ -67,6 +70,17 @@ def test_a_record_for_full_serves_fast_unless_it_would_keep_winograd_out(device)
         stored.put(device.info, problem, str(config), 1)
         taken = next(select.select(problem._replace(precision="fast"), target))
         assert (taken.algorithm, taken == config) == (algorithm, algorithm == "gemm")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_record_for_half_serves_full_only_in_float16(device, dtype):
+    target, problem = plan.target_of(device), benchmark.problem_of(CASE, dtype)
+    config, half = (
+        select.KERNELS["gemm"].configs(problem, target)[-1],
+        problem._replace(precision="half"),
+    )
+    records.in_folder(device.cache_dir).put(device.info, half, str(config), 1)
+    assert (next(select.select(problem, target)) == config) == (dtype == "float16")
 
 
 def test_a_config_that_no_longer_exists_is_passed_over(device):

@@ -5,11 +5,14 @@ import re
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 from tests.support.faults import NO_MEMORY
+from tests.support.onnx_models import Stored, one_node
 from tests.support.values import assert_close, normal
+from tests.support.windows import favour_winograd
 from vkconv import reference
 from vkconv.cli import files
 from vkconv.measure import checks, op_checks
@@ -64,6 +67,26 @@ def test_bench_puts_direct_beside_im2col(cli):
 def test_tune_writes_a_record(cli, device, tmp_path):
     assert "winner" in cli("tune", "--x", "1,4,8,8", "--w", "8,4,2,2", "--seconds", "1").out
     assert (tmp_path / "tuning.jsonl").exists()
+
+
+def test_fast_allows_winograd(cli, device, monkeypatch, debug_log):
+    favour_winograd(monkeypatch)
+    shape = "--x", "1,4,8,8", "--w", "8,4,3,3", "--seconds", "0"
+    assert "winograd" not in cli("bench", *shape).out
+    assert "winograd" in cli("bench", *shape, "--fast").out
+    np.save("x.npy", x := normal(1, 3, 6, 6))
+    onnx.save(one_node("Conv", x, Stored(W))[0], "model.onnx")
+    for command in (("conv", "x.npy", "w.npy"), ("run", "model.onnx", "x.npy")):
+        for flags in ([], ["--fast"]):
+            device.forget_plans()
+            debug_log.clear()
+            cli(*command, "-o", "y.npy", *flags)
+            assert ("runs on winograd" in debug_log.text) == bool(flags)
+
+
+@pytest.mark.parametrize("command", ["bench", "tune", "run model.onnx w.npy"])
+def test_fast_and_half_do_not_go_together(cli, command):
+    assert "--fast or --half, and not both" in cli(*command.split(), "--fast", "--half", code=1).err
 
 
 def _rotated(path):

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from vkconv.ir.contraction import PRECISIONS
 from vkconv.kernels.conv import depthwise, im2col, winograd
 from vkconv.kernels.conv.size_class import size_class
 from vkconv.kernels.gradient import choice as gradients
@@ -53,14 +54,19 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
 
 
 def _tuned(problem: Problem, target: Target) -> str | None:
-    """Where "fast" has no record and takes a direct kernel anyway, the record for "full" serves."""
-    if target.records is None:
+    """Without a record of its own, a problem that gets a direct kernel takes the record of another
+    precision that has the same direct kernels.
+    """
+    if (records := target.records) is None:
         return None
-    own = target.records.get(target.info, problem)
-    if own or problem.precision != "fast":
+    if own := records.get(target.info, problem):
         return own
-    full = target.records.get(target.info, problem._replace(precision="full"))
-    return full if full and _choice(size_class(problem), target).algorithm != "winograd" else None
+    for other in (problem._replace(precision=precision) for precision in PRECISIONS):
+        if other.takes_float16 == problem.takes_float16 and (
+            name := records.get(target.info, other)
+        ):
+            return None if _choice(size_class(problem), target).algorithm == "winograd" else name
+    return None
 
 
 def _kernels(problem: Problem) -> dict[str, Kernel]:
