@@ -19,7 +19,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import typer
 
 import vkconv
-from perf import models, networks, ort, ratios
+from perf import models, networks, ort, processor, ratios
 from vkconv import reference
 from vkconv.measure import suites, timing
 
@@ -140,7 +140,7 @@ def main(
         if not chosen:
             raise typer.BadParameter("no case has that in its name", param_hint="--filter")
         info = vkconv.device().info
-        print(f"{info.name}, {info.driver}. Medians and ranges of {runs} runs.")
+        print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.")
         for name, jobs in chosen.items():
             found = ratios.markdown(race(trees, jobs, runs, seconds, [own] * fast), list(trees))
             print(f"\n### {name}\n\n{found}", flush=True)

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import vkconv
-from perf import ceilings, peers, report
+from perf import ceilings, peers, processor, report
 from perf.sweep import Side, Sweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
@@ -56,14 +56,14 @@ def _checks(device: vkconv.Device) -> Iterator[report.Json]:
 def _sweeps(info: vkconv.DeviceInfo) -> list[Sweep]:
     """The most telling first, since the time may run out."""
     rivals = [Side(name, name) for name in peers.installed(info, on_device=True)]
-    auto, im2col, tuned = (Side(name, name) for name in ("auto", "im2col", "tuned"))
+    auto, fast, im2col, tuned = (Side(name, name) for name in ("auto", "fast", "im2col", "tuned"))
     core, ggml, nets = (suites.cases(name, info.kind == "cpu") for name in ("core", "ggml", "nets"))
     shuffles = cross(["gemm"], ["on", "off"], ["policy"]) if info.kind != "cpu" else []
     small = [case for case in ggml if info.kind != "cpu" or case.flops < suites.CPU_FLOPS]
     trained = [case for case in nets if case.name.startswith("resnet50 n32")]
     return [
         Sweep("ggml", small, [auto, *shuffles, im2col, *rivals], seconds=0.3),
-        Sweep("core", core, [auto, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
+        Sweep("core", core, [auto, fast, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
         Sweep("nets", nets, [auto, *rivals], seconds=0.1),
         Sweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
         *(
@@ -89,7 +89,7 @@ def main(
 ) -> None:
     """Write a report on the default device."""
     deadline, device = time.monotonic() + 60 * minutes, vkconv.device()
-    typer.echo(f"{device.info.name}, {device.info.driver}", err=True)
+    typer.echo(processor.heading(device.info), err=True)
     if device.info.vendor == "nvidia" and not peers.installed(device.info, on_device=True):
         typer.echo("cuDNN is left out. For it, run: .venv/bin/pip install torch", err=True)
     result = report.begin(device.info) | {"complete": False}

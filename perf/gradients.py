@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import vkconv
-from perf import ratios, table
+from perf import processor, ratios, table
 from vkconv.measure import benchmark, suites, timing
 from vkconv.measure.trial import Trial
 
@@ -51,7 +51,7 @@ def main(
         map(statistics.geometric_mean, zip(*shares(s), strict=True)) for s in ("input", "weight")
     )
     rows.append(["geometric mean", "", *(ratios.spread(list(each)) for each in means)])
-    print(f"{device.info.name}, {device.info.driver}")
+    print(processor.heading(device.info))
     print(table.markdown(["", "forward GFLOPS", "input gradient", "weight gradient"], rows))
 
 

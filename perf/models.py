@@ -13,7 +13,7 @@ import onnx
 import typer
 
 import vkconv.onnx
-from perf import backbones, networks, ort, peers, ratios
+from perf import backbones, networks, ort, peers, processor, ratios
 from vkconv import reference
 from vkconv.measure import timing
 
@@ -104,7 +104,7 @@ def main(
 ) -> None:
     """Time whole models, once each side's result has been checked."""
     info = vkconv.device().info
-    print(f"{info.name}, {info.driver}. Medians and ranges of {runs} runs.\n")
+    print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.\n")
     for models in (MODELS, BETWEEN_LAYERS):
         warm = race({name: checked_timers(model) for name, model in models.items()}, runs, seconds)
         print(ratios.markdown(warm, [*_PRECISIONS, *_PEERS]), end="\n\n", flush=True)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from perf import ort, to_ncnn
+from perf import ggml, ort, to_ncnn
 from perf.networks import Builder
 from vkconv import DeviceInfo
 from vkconv.measure import timing
@@ -25,6 +26,8 @@ class Runner(NamedTuple):
 
     host_to_host: Callable[[], Array]
     on_device: timing.Timer | None = None
+    on_host: timing.Timer | None = None
+    """For a peer in another process, which times `host_to_host` there."""
 
 
 Peer: TypeAlias = Callable[[Case, Array, Array, DeviceInfo], Runner]
@@ -68,6 +71,12 @@ def ort_webgpu(model: onnx.ModelProto, x: Array, info: DeviceInfo) -> Runner:
 def ort_cpu(model: onnx.ModelProto, x: Array, info: DeviceInfo) -> Runner:
     session = ort.cpu_session(model.SerializeToString())
     return Runner(lambda: session.run(None, {"x": x})[0])
+
+
+def _ggml(case: Case, x: Array, w: Array, info: DeviceInfo) -> Runner:
+    worker = ggml.process(info)
+    worker.call("load", case, x, w)
+    return Runner(lambda: worker.call("convolve"), on_host=lambda: worker.call("time"))
 
 
 def _as_model(peer: Callable[[onnx.ModelProto, Array, DeviceInfo], Runner]) -> Peer:
@@ -145,6 +154,7 @@ class _CudaGraph:
 
 _PYTORCH = {"cudnn": "cuda", "torch-cpu": "cpu"}
 PEERS: dict[str, Peer] = {
+    "ggml": _ggml,
     "ncnn": _as_model(ncnn),
     "ort-webgpu": _as_model(ort_webgpu),
     "ort-cpu": _as_model(ort_cpu),
@@ -156,7 +166,17 @@ def installed(info: DeviceInfo, on_device: bool) -> list[str]:
     """The usual peers that can run here. Of these, only cuDNN can be timed on the device."""
     modules = {"ncnn": "ncnn", "ort-webgpu": "onnxruntime_ep_webgpu", "ort-cpu": "onnxruntime"}
     found = [name for name, module in modules.items() if importlib.util.find_spec(module)]
-    return ["cudnn"] * (info.vendor == "nvidia" and _has_cuda()) + ([] if on_device else found)
+    cudnn = ["cudnn"] * (info.vendor == "nvidia" and _has_cuda())
+    return cudnn if on_device else cudnn + ["ggml"] * _has_ggml(info) + found
+
+
+def _has_ggml(info: DeviceInfo) -> bool:
+    try:
+        print(f"ggml {ggml.process(info).version} is among the peers.", file=sys.stderr)
+    except ggml.UnavailableError as error:
+        print(f"ggml is left out: {error}", file=sys.stderr)
+        return False
+    return True
 
 
 def _has_cuda() -> bool:

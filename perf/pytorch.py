@@ -16,7 +16,7 @@ import typer
 from torch.nn import functional
 
 import vkconv.onnx
-from perf import ratios, shim, table
+from perf import processor, ratios, shim, table
 from vkconv import reference
 from vkconv.measure import timing
 
@@ -150,7 +150,7 @@ def main(
     """Time ResNet-18 at 8×3×128×128, and then the host's share of training ResNet-50."""
     torch.manual_seed(0)
     info = vkconv.device().info
-    print(f"{info.name}, {info.driver}, PyTorch {torch.__version__}")
+    print(f"{processor.heading(info)}, PyTorch {torch.__version__}")
     print(ratios.markdown(resnet18(runs, seconds), [_OWN, "torchvulkan", "ONNX session"]))
     print(f"\n{_host_table(card, batch, runs)}")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import vkconv
-from perf import ratios, table
+from perf import processor, ratios, table
 from vkrt.files import replacing
 
 VERSION = 2
@@ -37,6 +37,7 @@ def begin(info: vkconv.DeviceInfo) -> Json:
             "driver": info.driver,
             "kind": info.kind,
             "cores": info.cores,
+            "processor": processor.name(),
         },
         "sweeps": [],
     }
@@ -128,7 +129,8 @@ def _results(report: Json) -> Iterator[Json]:
 def _heading(report: Json) -> str:
     device = report["device"]
     kind = f", a CPU driver on {device['cores']} cores and not a GPU" * (device["kind"] == "cpu")
-    return f"{device['name']}{kind}. Driver {device['driver']}, commit {report['commit']}."
+    host = f" The processor is {device['processor']}." if "processor" in device else ""
+    return f"{device['name']}{kind}.{host} Driver {device['driver']}, commit {report['commit']}."
 
 
 def _title(sweep: Json) -> str:
@@ -139,15 +141,24 @@ def _title(sweep: Json) -> str:
 
 
 def _table(sweep: Json) -> str:
-    """GFLOPS with the MiB of output and workspace, and the first side's speed over the others'."""
-    sides, rows = sweep["sides"], []
+    """GFLOPS with the MiB of output and workspace, and the first side's speed over the others'.
+
+    Each further side of vkconv has its speed over the peers too.
+    """
+    sides, peers, rows = sweep["sides"], sweep.get("peers", []), []
+    groups = [sides, *([own, *peers] for own in sides[1:] if peers and own not in peers)]
     for case in sweep["cases"]:
         rates = [_cell(case, side) for side in sides]
         config = case["results"].get(sides[0], {}).get("config", "")
-        rows.append([case["name"], *rates, *ratios.cells(times(case), sides), config])
-    for label, cells in ratios.summaries([times(case) for case in sweep["cases"]], sides):
+        speedups = [cell for group in groups for cell in ratios.cells(times(case), group)]
+        rows.append([case["name"], *rates, *speedups, config])
+    cases = [times(case) for case in sweep["cases"]]
+    summaries = [dict(ratios.summaries(cases, group)) for group in groups]
+    for label in summaries[0]:
+        cells = [cell for summary in summaries for cell in summary[label]]
         rows.append([label, *[""] * len(sides), *cells, ""])
     over = [f"over {side}" for side in sides[1:]]
+    over += [f"{own} over {peer}" for own, *_ in groups[1:] for peer in peers]
     headings = ["case, GFLOPS (MiB)", *sides, *over, f"config of {sides[0]}"]
     return table.markdown([*map(_escaped, headings)], (map(_escaped, row) for row in rows))
 

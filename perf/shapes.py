@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 import vkconv.onnx
-from perf import backbones, networks, ratios, shim, table
+from perf import backbones, networks, processor, ratios, shim, table
 
 _SEEN = 4
 
@@ -99,6 +99,7 @@ def main(runs: int = ratios.RUNS, card: str = "navi31") -> None:
         rows += [[f"{where}: first run over a repeat", _spread(repeats)]] * (where != card)
     counts = shim.call(card, shapes.dispatches)
     rows += [[f"{card}: dispatches of {name} at 128×128", str(n)] for name, n in counts.items()]
+    print(processor.heading(vkconv.device().info), end="\n\n")
     print(table.markdown(["Figure", f"Median and range of {runs} runs"], rows))
 
 

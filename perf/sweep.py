@@ -26,7 +26,7 @@ _PEER_TOLERANCE = {"float32": 1e-4, "float16": 2e-2}  # Some peers sum in float1
 
 @dataclass(frozen=True)
 class Side:
-    """An algorithm, "tuned" or a peer, under some switches."""
+    """An algorithm, "tuned" or a peer, under some switches. "fast" is "auto" at that precision."""
 
     name: str
     algorithm: str
@@ -54,7 +54,9 @@ class Sweep:
         layout, clock = "NHWC" if self.channels_last else "NCHW", "host" if self.host else "device"
         setup = {"suite": self.suite, "dtype": self.dtype, "layout": layout, "timing": clock}
         setup |= {"suite": f"{self.suite}, {self.gradient} gradient"} if self.gradient else {}
-        into["sweeps"].append(setup | {"sides": [side.name for side in self.sides], "cases": rows})
+        names = {"sides": [side.name for side in self.sides]}
+        names["peers"] = [side.name for side in self.sides if side.algorithm in peers.PEERS]
+        into["sweeps"].append(setup | names | {"cases": rows})
         # A folder for each side keeps the user's tuning records, and each other's, out of it.
         with tempfile.TemporaryDirectory() as folder:
             for run, (index, case) in itertools.product(range(self.runs), enumerate(self.cases)):
@@ -109,9 +111,8 @@ class Sweep:
             trial.x[:, 0] if self.channels_last else trial.x[:, :, 0],
             vkconv.pack(trial.w.reshape(case.w)),
         )
-        options: dict[str, Any] = dict(
-            case.options, algorithm=algorithm, channels_last=self.channels_last
-        )
+        choice = {"precision": "fast"} if algorithm == "fast" else {"algorithm": algorithm}
+        options: dict[str, Any] = dict(case.options, channels_last=self.channels_last, **choice)
         return result, timing.on_host(
             lambda: vkconv.conv2d(vkconv.asarray(x, device=device), weights, **options).numpy()
         )
@@ -132,10 +133,11 @@ class Sweep:
         error = trial.error(np.moveaxis(y, 1, -1) if self.channels_last and is_image else y)
         if not error <= _PEER_TOLERANCE[self.dtype]:
             raise ValueError(f"a wrong result (error {error:.1e})")
-        timer = timing.on_host(runner.host_to_host) if self.host else runner.on_device
-        if timer is None:
+        if self.host:
+            return {"error": error}, runner.on_host or timing.on_host(runner.host_to_host)
+        if runner.on_device is None:
             raise ValueError("it can be timed only with --host")
-        return {"error": error}, timer
+        return {"error": error}, runner.on_device
 
 
 def cross(
@@ -165,7 +167,7 @@ def _option(text: str, *names: str) -> Any:
 def main(
     suite: Annotated[str, _option("Any of core, ggml and nets, with commas.")] = "core",
     pattern: Annotated[str, _option("Only cases with this in their name.", "--filter")] = "",
-    algorithms: Annotated[str, _option("Any algorithms, and 'tuned'.")] = "auto",
+    algorithms: Annotated[str, _option("Any algorithms, 'fast' and 'tuned'.")] = "auto,fast",
     collectives: Annotated[str, _option("Any of policy, on and off.")] = "policy",
     coopmat: Annotated[str, _option("Any of policy, on and off.")] = "policy",
     with_peers: Annotated[
@@ -189,7 +191,7 @@ def main(
         raise typer.BadParameter("a gradient is timed on the device", param_hint="--host")
     device, states = vkconv.device(), ("policy", "on", "off")
     sides = cross(
-        _listed("algorithms", algorithms, (*select.ALGORITHMS, "tuned")),
+        _listed("algorithms", algorithms, (*select.ALGORITHMS, "fast", "tuned")),
         _listed("collectives", collectives, states),
         _listed("coopmat", coopmat, states),
     )

@@ -13,7 +13,7 @@ import numpy as np
 import typer
 
 import vkconv
-from perf import ratios, table
+from perf import processor, ratios, table
 from perf.networks import seeded_input as normal
 from vkconv import reference
 from vkconv.cli import groups
@@ -145,7 +145,7 @@ def main(runs: Annotated[int, typer.Option(min=1)] = ratios.RUNS) -> None:
             goal = f"≥ {least:g}" if least else f"≤ {most:g}" if most < math.inf else ""
             missed |= (misses := not least <= statistics.median(values) <= most)
             rows.append([what, ratios.spread(values, unit=""), goal + " MISSED" * misses])
-    print(f"{device.info.name}, {device.info.driver}\n")
+    print(f"{processor.heading(device.info)}\n")
     print(table.markdown(["Figure", "Measured", "Goal"], rows))
     sys.exit(int(missed))
 

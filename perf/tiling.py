@@ -8,7 +8,7 @@ import onnx
 import typer
 
 import vkconv.onnx
-from perf import models, networks, ratios, shim, table
+from perf import models, networks, processor, ratios, shim, table
 from vkconv.measure import timing
 
 _MODELS: dict[str, tuple[Callable[[], onnx.ModelProto], tuple[int, ...]]] = {
@@ -81,6 +81,7 @@ def main(runs: int = ratios.RUNS, card: str = "navi31") -> None:
             [f"{label}: seconds to plan", ratios.spread([plan[0] for plan in plans], unit="")],
             [label, f"{plans[0][1]} {plans[0][2]} pipelines."],
         ]
+    print(processor.heading(vkconv.device().info), end="\n\n")
     print(table.markdown(["Figure", f"Median and range of {runs} runs"], rows))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 import vkconv.onnx
-from perf import models, ort, ratios
+from perf import models, ort, processor, ratios
 from vkconv.measure import timing
 from vkconv.onnx.comparison import difference
 
@@ -46,7 +46,7 @@ def main(
         raise SystemExit("There is no such model. Run `make test-models` first.")
     for path in paths:  # One at a time, since all together would not fit a small card.
         times |= models.race({path.stem: _timers(path)}, runs, seconds=0)
-    print(f"{info.name}, {info.driver}. Medians and ranges of {runs} runs.\n")
+    print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.\n")
     print(ratios.markdown(times, ["vkconv", "ort-webgpu", "ort-cpu"]))
 
 

@@ -2,13 +2,14 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 import vkconv
-from perf import ceilings, compare, gpu_report, ratios, rehearsal, report
+from perf import ceilings, compare, ggml, gpu_report, peers, processor, ratios, rehearsal, report
 from perf.sweep import Side, Sweep, cross
 from vkconv.kernels.policy import Target
 from vkconv.measure import checks, config_checks, op_checks, timing, tuning
@@ -45,6 +46,53 @@ def test_each_run_passes_over_all_cases_and_tuning_happens_once(device, tmp_path
     for case in report.load(path)["sweeps"][0]["cases"]:
         assert [len(runs) for runs in report.times(case).values()] == [3, 3]
     assert search.call_count == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_ggml_takes_its_turns_with_a_checked_result(device, tmp_path, dtype):
+    cases = [
+        Case("grouped", (1, 4, 8, 8), (8, 2, 3, 3), groups=2),
+        Case("strided", (2, 3, 9, 12), (5, 3, 3, 2), stride=2, padding=1),
+        Case("depthwise", (1, 4, 8, 9), (4, 1, 3, 3), padding=1, groups=4),
+    ]
+    sides, result = [Side(name, name) for name in ("fast", "ggml")], report.begin(device.info)
+    sweep = Sweep("own", cases, sides, dtype, host=True, seconds=0, runs=2)
+    list(sweep.run(device, result, tmp_path / "report.json"))
+    assert report.failures(result) == ["ggml has no grouped convolution"]
+    for case in result["sweeps"][0]["cases"][1:]:
+        assert [len(runs) for runs in report.times(case).values()] == [2, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the launcher needs a shell")
+def test_without_ggml_the_sweep_says_why_and_goes_on(tmp_path, monkeypatch, capsys):
+    (launcher := tmp_path / "ggml.sh").write_text(
+        "#!/bin/sh\necho 'There is no apt.' >&2; exit 1\n"
+    )
+    launcher.chmod(0o755)
+    monkeypatch.setattr(ggml, "LAUNCHER", launcher)
+    ggml.process.cache_clear()
+    found = peers.installed(vkconv.device().info, on_device=False)
+    assert "ggml" not in found
+    assert "ort-cpu" in found
+    assert "ggml is left out: it ended with code 1: There is no apt." in capsys.readouterr().err
+
+
+def test_each_own_side_has_its_ratios_over_the_peers():
+    seconds = {"auto": 2, "fast": 1, "ggml": 20}
+    case = {"name": "a", "flops": 1, "results": {s: {"runs": [t]} for s, t in seconds.items()}}
+    sweep = {"suite": "own", "dtype": "float32", "layout": "NCHW", "timing": "host"}
+    sweep |= {"sides": list(seconds), "peers": ["ggml"], "cases": [case, case]}
+    text = report.markdown(report.begin(vkconv.device().info) | {"sweeps": [sweep]})
+    text = re.sub(" +", " ", text)
+    assert "| over fast | over ggml | fast over ggml |" in text
+    assert "| geometric mean | | | | 0.50× | 10.00× | 20.00× |" in text
+
+
+def test_a_report_names_the_processors_generation(monkeypatch):
+    monkeypatch.setattr(processor.cpu, "brand_string", lambda: "AMD EPYC")
+    monkeypatch.setattr(processor.cpu, "host", lambda: processor.cpu.TARGETS["zen3"])
+    assert "AMD EPYC, Zen 3." in report.markdown(report.begin(vkconv.device().info))
 
 
 def test_ratios_are_taken_within_each_run():
