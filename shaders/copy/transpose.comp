@@ -25,7 +25,9 @@ layout(constant_id = 4) const uint A_AXIS = 1;
 layout(constant_id = 5) const uint TILE = 32;
 layout(constant_id = 6) const uint LINES = 4;  // Of a tile, that the workgroup moves at once.
 
-shared float tile[TILE][TILE + 1];  // The padding spreads a column over all banks.
+// The padding spreads a column over all banks. Mesa would remove it from an array of arrays.
+const uint PITCH = TILE + 1;
+shared float tile[TILE * PITCH];
 
 uvec2 corner;  // Of the tile, on axis 0 and on A_AXIS.
 
@@ -52,9 +54,9 @@ void main() {
         move_to(uvec2(first_line + i, along));
         loaded[i / LINES] = load_floats(a, FORM_A).x;
     }
-    [[unroll]] for (uint i = 0; i < TILE; i += LINES) tile[first_line + i][along] = loaded[i / LINES];
+    [[unroll]] for (uint i = 0; i < TILE; i += LINES) tile[(first_line + i) * PITCH + along] = loaded[i / LINES];
     barrier();
     [[unroll]] for (uint i = 0; i < TILE; i += LINES) {
-        if (move_to(uvec2(along, first_line + i))) store_floats(y, FORM_Y, vec4(tile[along][first_line + i]));
+        if (move_to(uvec2(along, first_line + i))) store_floats(y, FORM_Y, vec4(tile[along * PITCH + first_line + i]));
     }
 }

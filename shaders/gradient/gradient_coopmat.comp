@@ -14,17 +14,24 @@
 #include "subgroup.glsl"
 #include "subproblem.glsl"
 #include "block.glsl"
+
+#define PIXELS_FIRST false
+const uint QUAD_GAP = 1;
+
 #include "multiply_matrices.glsl"
 #include "gradient_halves.glsl"
 
+// With evenly spaced rows, the bundles of one slot would all meet on one bank.
+uint across() { return CHANNELS_LAST && by_lanes() ? min(4, TEAMS) : 1; }
+
 void main() {
     locate_block();
-    clear_accumulators();
+    prepare_matrices();
     accumulate(locate_operands());
 
     const uint pitch = gl_NumWorkGroups.x * BLOCK_P / 4;
-    [[unroll]] for (uint j = 0; j < OWN_K; j++) [[unroll]] for (uint i = 0; i < OWN_P; i++) {
-        const uint first = w_row(own_k() + j * MATRIX_K) + own_p() + i * MATRIX_P;
-        coopMatStore(accumulators[j * OWN_P + i], OutWords4(w).v, first / 4, pitch, ROW_MAJOR);
+    [[unroll]] for (uint j = 0; j < OWN_M; j++) [[unroll]] for (uint i = 0; i < OWN_N; i++) {
+        const uint first = w_row(own_k() + j * MATRIX_M) + own_p() + i * MATRIX_N;
+        coopMatStore(accumulators[j * OWN_N + i], OutWords4(w).v, first / 4, pitch, ROW_MAJOR);
     }
 }

@@ -19,6 +19,8 @@
 #include "gradient_halves.glsl"
 #include "gradient_quads.glsl"
 
+uint across() { return CHANNELS_LAST ? min(4, TEAMS) : 1; }
+
 void main() {
     locate_block();
     clear_accumulators();

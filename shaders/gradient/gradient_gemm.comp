@@ -19,9 +19,10 @@ const uint BUNDLE = 4, SLOT = 1;
 #include "gradient_tiles.glsl"
 #include "gradient_quads.glsl"
 
-layout(constant_id = 61) const uint PAD = 0;  // Quads that put neighbouring rows on other banks.
+uint across() { return CHANNELS_LAST ? TEAMS : 1; }
 
-const uint PITCH = Y_BUNDLES + X_BUNDLES + PAD;
+// Where neighbouring invocations write different rows, a gap puts those on different banks.
+const uint PITCH = Y_BUNDLES + X_BUNDLES + (CHANNELS_LAST ? 0 : 1);
 
 shared vec4 tiles[STAGES * BLOCK_T * PITCH];  // A row has the quads of y, and then those of x.
 

@@ -12,6 +12,8 @@ layout(constant_id = 44) const uint X_VECTOR_WIDTH = 1;  // Neighbours in x that
 layout(constant_id = 45) const uint STAGES = 1;  // Copies of the tiles in shared memory: 1 or 2.
 layout(constant_id = 46) const uint INVOCATIONS = 64;
 layout(constant_id = 47) const bool ONE_ADDRESS = false;  // For all lanes: see Target.one_address.
+layout(constant_id = 38) const bool ONE_BAND = false;  // Then the grid has its x and y swapped.
+layout(constant_id = 39) const bool WHOLE_BLOCKS = false;  // Whether no block passes the last output.
 
 uint first_k, first_pixel;  // Of the block.
 
@@ -22,9 +24,16 @@ void locate_block() {
     const uint band_start = gl_WorkGroupID.y / BAND * BAND;
     const uint width = min(BAND, gl_NumWorkGroups.y - band_start);
     const uint turn = gl_WorkGroupID.y % BAND * gl_NumWorkGroups.x + gl_WorkGroupID.x;
-    first_k = (band_start + turn % width) * BLOCK_K;
-    first_pixel = turn / width * BLOCK_P;
+    first_k = (ONE_BAND ? gl_WorkGroupID.x : band_start + turn % width) * BLOCK_K;
+    first_pixel = (ONE_BAND ? gl_WorkGroupID.y : turn / width) * BLOCK_P;
+    // The last block moves back to be whole. Where two blocks overlap, both store the same bits.
+    if (WHOLE_BLOCKS) first_pixel = min(first_pixel, pixel_count() - BLOCK_P);
 }
+
+// Past the end, the last `width` channels or pixels are repeated. Their accumulators are never stored.
+uint existing_k(uint k, uint width) { return WHOLE_BLOCKS ? k : min(k, K - width); }
+uint existing_pixel(uint pixel, uint width) { return WHOLE_BLOCKS ? pixel : min(pixel, pixel_count() - width); }
+bool is_output(uint k, uint pixel) { return WHOLE_BLOCKS || all(lessThan(uvec2(k, pixel), uvec2(K, pixel_count()))); }
 
 // The raw bits of 2, 4, 8 or 16 bytes, at an offset that differs among lanes.
 uvec4 load_at(Address base, uint offset, uint bytes) {

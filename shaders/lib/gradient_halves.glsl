@@ -16,7 +16,8 @@ uint paired(uvec4 first, uvec4 second, uint c, bool first_is_zero, bool second_i
 }
 
 void put(uint tile, uint i, uint c, uint pair) {
-    tiles[tile + own_bundle(i) * row_start(BUNDLE) + row_start(c) + own_slot() / 4][own_slot() % 4] = pair;
+    const uint first = quad_place(own_bundle(0) * BUNDLE, own_slot() / 2);
+    tiles[tile + first + quad_place(i * TEAMS * BUNDLE + c, 0)][own_slot() % 2] = pair;
 }
 
 void share(uint stage) {

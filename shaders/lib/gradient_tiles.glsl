@@ -12,23 +12,27 @@
 // No load is in a branch. The address of a zero is clamped, and its value is dropped a step later.
 // Past the last channel or column, the last is repeated, and its sums are never used.
 //
-// The includer defines BUNDLE and SLOT. Limits: SLOTS divides INVOCATIONS.
+// The includer defines BUNDLE, SLOT and across(). Limits: SLOTS divides INVOCATIONS.
 
 layout(constant_id = 80) const uint Y_VECTOR_WIDTH = 1;  // Neighbours in y that one load reads.
 layout(constant_id = 81) const bool RAGGED_C = false;    // Whether BUNDLE fails to divide C,
 layout(constant_id = 82) const bool RAGGED_K = false;    // or K.
-layout(constant_id = 83) const bool TEAMS_FIRST = false;  // Whether neighbouring invocations share a slot.
 
 const uint Y_BYTES = Y_HALF ? 2 : 4;
 const uint SLOTS = BLOCK_T / SLOT, TEAMS = INVOCATIONS / SLOTS;
 const uint Y_BUNDLES = BLOCK_K / BUNDLE, Y_LOADS = (Y_BUNDLES + TEAMS - 1) / TEAMS;
 const uint X_BUNDLES = BLOCK_P / BUNDLE, X_LOADS = (X_BUNDLES + TEAMS - 1) / TEAMS;
 
-uint own_slot() { return TEAMS_FIRST ? gl_LocalInvocationID.x / TEAMS : gl_LocalInvocationID.x % SLOTS; }
+const bool CHANNELS_LAST = X_CHANNELS_LAST && Y_CHANNELS_LAST;
+
+// How many neighbouring invocations share a slot, and so read neighbouring channels. It divides TEAMS.
+uint across();
+
+uint own_slot() { return gl_LocalInvocationID.x / across() % SLOTS; }
 
 // Within the block. A small block has fewer bundles than there are teams.
 uint own_bundle(uint i) {
-    return (TEAMS_FIRST ? gl_LocalInvocationID.x % TEAMS : gl_LocalInvocationID.x / SLOTS) + i * TEAMS;
+    return gl_LocalInvocationID.x % across() + gl_LocalInvocationID.x / (across() * SLOTS) * across() + i * TEAMS;
 }
 bool has_bundle(uint i, uint bundles) { return bundles % TEAMS == 0 || own_bundle(i) < bundles; }
 

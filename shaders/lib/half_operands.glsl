@@ -6,23 +6,39 @@
 //
 // No load is in a branch. The address of a zero is clamped, and its value is dropped a step later.
 //
-// Limits: BLOCK_K, BLOCK_P, BLOCK_T and INVOCATIONS are powers of 2, and CHUNK is a multiple of 8.
+// Limits: BLOCK_T and INVOCATIONS are powers of 2, and with channels first so is BLOCK_P. CHUNK is a
+// multiple of 8.
 
 layout(constant_id = 70) const bool RAGGED_C = false;  // Whether 8 fails to divide C.
 layout(constant_id = 71) const uint MOST_C = 8;        // In a vector. Below 8 only if C is.
 
 uint padded_length() { return (C + 7) / 8 * 8 * TAPS; }
 
-// Which vector of a tile an invocation moves in its i-th turn, as (row, place in the row).
-// Neighbouring invocations go along whichever are neighbours in memory.
-uvec2 own_vector(uint i, uint rows, bool along_row) {
-    const uint id = gl_LocalInvocationID.x, ahead = i * INVOCATIONS;
-    return along_row ? uvec2(id / VECTORS + ahead / VECTORS, id % VECTORS)
-                     : uvec2(id % rows + ahead % rows, id / rows + ahead / rows);
+// A tile's vector as (row, place in the row). The count goes along whichever are neighbours in memory.
+uvec2 vector_at(uint count, uint rows, bool along_row) {
+    return along_row ? uvec2(count / VECTORS, count % VECTORS) : uvec2(count % rows, count / rows);
 }
 
-// A small tile has fewer vectors than there are invocations.
-bool has_vector(uint rows) { return INVOCATIONS <= rows * VECTORS || gl_LocalInvocationID.x < rows * VECTORS; }
+// The vector that an invocation moves in its i-th turn.
+uvec2 own_vector(uint i, uint rows, bool along_row) {
+    return vector_at(gl_LocalInvocationID.x, rows, along_row) + vector_at(i * INVOCATIONS, rows, along_row);
+}
+
+// Whether there are enough vectors left for all invocations in that turn.
+bool is_full_turn(uint i, uint rows) { return (i + 1) * INVOCATIONS <= rows * VECTORS; }
+
+uint own_row(uint i, uint rows, bool along_row) {
+    const uint row = own_vector(i, rows, along_row).x;
+    return is_full_turn(i, rows) ? row : min(row, rows - 1);
+}
+
+void share_vector(uint tile, uint i, uint rows, bool along_row, uvec4 vector) {
+    const uvec2 first = own_vector(0, rows, along_row), ahead = vector_at(i * INVOCATIONS, rows, along_row);
+    const uint place = tile + quad_place(first.x, 2 * first.y) + quad_place(ahead.x, 2 * ahead.y);
+    if (is_full_turn(i, rows) || gl_LocalInvocationID.x + i * INVOCATIONS < rows * VECTORS) {
+        tiles[place] = vector.xy, tiles[place + quad_place(0, 1)] = vector.zw;
+    }
+}
 
 // ---- The weights, packed as [group][index / 8][channel][index % 8].
 
@@ -34,19 +50,15 @@ bool zeros_w;
 void fetch_w(uint first) {
     const Address step = advance(w, 2 * (gl_WorkGroupID.z * padded_length() + first) * w_stride);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        // Past the last channel, repeat it. Its accumulators are never stored.
         const uvec2 own = own_vector(i, BLOCK_K, true);
-        const uint k = min(first_k + own.x, K - 1);
+        const uint k = existing_k(first_k + own_row(i, BLOCK_K, true), 1);
         zeros_w = RAGGED_STEP && first + 8 * own.y >= padded_length();
         fetched_w[i] = load_at(step, zeros_w ? 0 : 16 * (own.y * w_stride + k), 16);
     }
 }
 
 void share_w(uint stage) {
-    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        const uvec2 own = own_vector(i, BLOCK_K, true);
-        if (has_vector(BLOCK_K)) tiles[w_tile(stage) + row_start(own.x) + own.y] = zeros_w ? uvec4(0) : fetched_w[i];
-    }
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) share_vector(w_tile(stage), i, BLOCK_K, true, zeros_w ? uvec4(0) : fetched_w[i]);
 }
 
 // ---- The patch matrix.
@@ -59,8 +71,7 @@ uint channels_x[X_LOADS];      // How many of each vector's channels have values
 
 void locate_windows() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        // Past the end, repeat the last pixel. Its accumulators are never stored.
-        windows[i] = locate_window(min(first_pixel + own_vector(i, BLOCK_P, X_CHANNELS_LAST).x, pixel_count() - 1));
+        windows[i] = locate_window(existing_pixel(first_pixel + own_row(i, BLOCK_P, X_CHANNELS_LAST), 1));
     }
 }
 
@@ -97,8 +108,7 @@ void share_x(uint stage) {
         uvec4 vector;
         [[unroll]] for (uint pair = 0; pair < 4; pair++) vector[pair] = fetched_pair(i, 2 * pair);
         if (!RAGGED_C && channels_x[i] == 0) vector = uvec4(0);
-        const uvec2 own = own_vector(i, BLOCK_P, X_CHANNELS_LAST);
-        if (has_vector(BLOCK_P)) tiles[x_tile(stage) + row_start(own.x) + own.y] = vector;
+        share_vector(x_tile(stage), i, BLOCK_P, X_CHANNELS_LAST, vector);
     }
 }
 

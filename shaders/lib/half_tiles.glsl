@@ -1,19 +1,22 @@
 // A block's operands as float16 tiles in shared memory, for matrix units and packed dot products.
 //
-// A tile has a row for each channel or pixel, and a step's indices lie along the row in *vectors* of
-// 16 bytes.
+// A tile has a row for each channel or pixel, and a step's indices lie along the row in *quads* of
+// four. Two quads make a *vector* of 16 bytes.
 //
 // The includer defines SKEW_ROWS: a gap of one vector follows every so many rows, which puts the
 // rows that are read together on different banks.
 
-layout(constant_id = 72) const uint LEAST_SHARED = 0;  // Vectors that the includer needs afterwards.
+layout(constant_id = 72) const uint OPTIONAL_LEAST_SHARED = 0;  // Vectors that the includer needs afterwards.
 
 const uint VECTORS = BLOCK_T / 8;  // In a row.
 const uint W_TILE = BLOCK_K * VECTORS + BLOCK_K / SKEW_ROWS, X_TILE = BLOCK_P * VECTORS + BLOCK_P / SKEW_ROWS;
 const uint ALL_TILES = STAGES * (W_TILE + X_TILE);
 
-shared uvec4 tiles[ALL_TILES > LEAST_SHARED ? ALL_TILES : LEAST_SHARED];
+shared uvec2 tiles[2 * (ALL_TILES > OPTIONAL_LEAST_SHARED ? ALL_TILES : OPTIONAL_LEAST_SHARED)];
 
-uint row_start(uint row) { return row * VECTORS + row / SKEW_ROWS; }
-uint w_tile(uint stage) { return stage * (W_TILE + X_TILE); }
-uint x_tile(uint stage) { return w_tile(stage) + W_TILE; }
+uint row_start(uint row) { return 2 * (row * VECTORS + row / SKEW_ROWS); }
+uint w_tile(uint stage) { return 2 * stage * (W_TILE + X_TILE); }
+uint x_tile(uint stage) { return w_tile(stage) + 2 * W_TILE; }
+
+// Where a row's quad lies in its tile. The includer defines it, as a sum over the bits of both.
+uint quad_place(uint row, uint quad);

@@ -54,6 +54,13 @@ Address advance(Address base, uint bytes) {
 #endif
 }
 
+// The vector of `width` elements that starts at element `index`, where an element has `size` bytes.
+#ifdef HAS_INT64
+#define VECTOR_AT(Type, base, index, width, size) Type(advance(base, (index) * size)).v[0]
+#else
+#define VECTOR_AT(Type, base, index, width, size) Type(base).v[(index) / width]
+#endif
+
 // No index is larger than this, and saying so lets a compiler fold a constant that is added to it.
 uint bounded(uint index) { return index & 0x3FFFFFFF; }
 
@@ -66,9 +73,9 @@ uint quotient(uint at, uint size) {
 }
 
 float load(Address base, uint index, bool is_half) {
-    if (!is_half) return Floats(base).v[index];
+    if (!is_half) return VECTOR_AT(Floats, base, index, 1, 4);
 #ifdef HALF
-    return float(Halves(base).v[index]);
+    return float(VECTOR_AT(Halves, base, index, 1, 2));
 #else
     index += base.x / 2 % 2;
     const uint pair = Words(Address(base.x & ~3u, base.y)).v[index / 2];
@@ -83,8 +90,8 @@ vec4 load_vector(Address base, uint index, uint width, bool is_half) {
         if (is_half) return vec4(unpackHalf2x16(Words(base).v[index / 2]), 0, 0);
         return vec4(Floats2(base).v[index / 2], 0, 0);
     }
-    if (!is_half) return Floats4(base).v[index / 4];
-    const uvec2 pairs = Words2(base).v[index / 4];
+    if (!is_half) return VECTOR_AT(Floats4, base, index, 4, 4);
+    const uvec2 pairs = VECTOR_AT(Words2, base, index, 4, 2);
     return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
 }
 
@@ -118,18 +125,20 @@ float trapped(float value) {
     return OPTIONAL_TRAPS_OVERFLOW && abs(value) >= 65520 ? uintBitsToFloat(0x7FC00000u) : value;
 }
 
+vec4 trapped(vec4 values) { return vec4(trapped(values.x), trapped(values.y), trapped(values.z), trapped(values.w)); }
+
 void store(Address base, uint index, float value, bool is_half) {
-    if (!is_half) OutFloats(base).v[index] = value;
+    if (!is_half) VECTOR_AT(OutFloats, base, index, 1, 4) = value;
 #ifdef HALF
-    else OutHalves(base).v[index] = float16_t(trapped(value));
+    else VECTOR_AT(OutHalves, base, index, 1, 2) = float16_t(trapped(value));
 #endif
 }
 
 // A vector of 1 or 4 elements.
 void store_vector(Address base, uint index, uint width, vec4 values, bool is_half) {
     if (width == 1) store(base, index, values.x, is_half);
-    else if (!is_half) OutFloats4(base).v[index / 4] = values;
+    else if (!is_half) VECTOR_AT(OutFloats4, base, index, 4, 4) = values;
 #ifdef HALF
-    else OutHalves4(base).v[index / 4] = f16vec4(vec4(trapped(values.x), trapped(values.y), trapped(values.z), trapped(values.w)));
+    else VECTOR_AT(OutHalves4, base, index, 4, 2) = f16vec4(trapped(values));
 #endif
 }

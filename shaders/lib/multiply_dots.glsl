@@ -4,8 +4,12 @@ const uint SKEW_ROWS = 4;  // Neighbouring lanes read neighbouring quads of rows
 
 #include "half_tiles.glsl"
 
-uvec4 read_vector(uint tile, uint quad, uint i, uint vector) {
-    return tiles[tile + quad * row_start(4) + i * VECTORS + vector];
+uint quad_place(uint row, uint quad) { return row_start(row) + quad; }
+
+// A vector of row i in a quad of rows.
+uvec4 read_vector(uint tile, uint rows, uint i, uint vector) {
+    const uint first = tile + rows * row_start(4) + quad_place(i, 2 * vector);
+    return uvec4(tiles[first], tiles[first + 1]);
 }
 
 float add_products(uvec4 a, uvec4 b, float sum) {

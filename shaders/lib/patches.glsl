@@ -3,6 +3,9 @@
 
 layout(constant_id = 43) const uint CHUNK = 1;  // Reduction indices go (c / CHUNK, t, r, s, c % CHUNK).
 layout(constant_id = 48) const bool RAGGED_STEP = false;  // Whether the last step lacks some indices.
+layout(constant_id = 49) const bool FLAT = false;  // Whether pixel i of y comes from pixel i of x alone.
+
+uvec4 pixel_at(uint index) { return FLAT ? uvec4(index, 0, 0, 0) : unravel(index, extent); }
 
 // With zero padding and a filter of ordinary size, one test of bits tells whether an element is a
 // zero: a window has a bit for each of its columns, rows and slices that is padding, and an index has
@@ -35,6 +38,7 @@ uint padding_bits(int first, int size, uint taps, int dilation, bool padded) {
 }
 
 Window locate_window(uint index) {
+    if (FLAT) return Window((x_place(ivec3(index, 0, 0)) + x_channel(gl_WorkGroupID.z * C)) * X_BYTES, PAST_THE_END, ivec3(0));
     const uvec4 pixel = unravel(index, extent);
     const ivec3 corner = window_corner(pixel.xyz);
     const uint start = x_image(pixel.w) + x_channel(gl_WorkGroupID.z * C) + (by_bits() ? x_place(corner) : 0);

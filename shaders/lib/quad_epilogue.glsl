@@ -8,7 +8,8 @@ uint pixel_of(uint quad, uint i);
 // Outputs past the end stand in for the last ones until the store. So no load is in a branch, and
 // those of one pair of quads are all in flight together.
 void finish_quads(uvec4 ks, uvec4 pixels, uvec4 places, mat4 own) {
-    const uvec4 channels = gl_WorkGroupID.z * K + min(ks, K - Y_VECTOR_K);
+    uvec4 channels;
+    [[unroll]] for (uint j = 0; j < 4; j++) channels[j] = gl_WorkGroupID.z * K + existing_k(ks[j], Y_VECTOR_K);
     Channels numbers[4];
     vec4 others[4][4];
     [[unroll]] for (uint j = 0; j < 4; j += Y_VECTOR_K) numbers[j] = load_channels(channels[j]);
@@ -16,7 +17,7 @@ void finish_quads(uvec4 ks, uvec4 pixels, uvec4 places, mat4 own) {
     FOR_VECTORS {
         vec4 vector = vec4(0);
         [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e++) vector[e] = own[j + e % Y_VECTOR_K][i + e % Y_VECTOR_P];
-        if (ks[j] < K && pixels[i] < pixel_count()) {
+        if (is_output(ks[j], pixels[i])) {
             finish_vector(places[i] + y_channel(channels[j]), vector, numbers[j], others[j][i]);
         }
     }
@@ -27,7 +28,7 @@ void finish_accumulators() {
         uvec4 pixels, places;
         [[unroll]] for (uint i = 0; i < 4; i += Y_VECTOR_P) {
             pixels[i] = first_pixel + pixel_of(p_quad(quad), i);
-            places[i] = y_pixel(unravel(min(pixels[i], pixel_count() - Y_VECTOR_P), extent));
+            places[i] = y_pixel(pixel_at(existing_pixel(pixels[i], Y_VECTOR_P)));
         }
         [[unroll]] for (uint j = 0; j < OWN_K; j++) {
             finish_quads(first_k + 4 * k_quad(j) + uvec4(0, 1, 2, 3), pixels, places, accumulators[j * OWN_P + quad]);

@@ -4,7 +4,7 @@
 // block.glsl maps workgroups to outputs, multiply_matrices.glsl subgroups, and half_operands.glsl
 // moves the operands.
 //
-// Limits: those of the last two; the matrices divide the slab, and the slab the subgroup's tile.
+// Limits: those of the last two; a slab divides the subgroup's tile, and a run a matrix's row.
 
 #define HALF
 #define HAS_INT64
@@ -16,66 +16,87 @@
 #include "epilogue.glsl"
 #include "block.glsl"
 #include "patches.glsl"
+
+#define PIXELS_FIRST Y_CHANNELS_LAST  // So the rows of an accumulator lie along y's memory.
+const uint QUAD_GAP = 2;
+
 #include "multiply_matrices.glsl"
 #include "half_operands.glsl"
 
-layout(constant_id = 55) const uint SLAB_K = 16;
-layout(constant_id = 56) const uint SLAB_P = 16;
+layout(constant_id = 55) const uint SLAB = 1;    // Matrices side by side.
+layout(constant_id = 56) const uint RUN = 1;     // Neighbours in y that a lane stores at once: 1, 4, or 8 halves.
 layout(constant_id = 57) const uint LANES = 32;  // The subgroup size.
 
 // ---- The outputs. Which lane holds which sum is not known, so the accumulators leave through shared
 // memory, a *slab* of matrices at a time. Each subgroup has room of its own where the tiles were,
-// and waits for no other. A slab's *lines* vector along whichever axis is contiguous in y.
+// and waits for no other.
 
-const uint LINES = Y_CHANNELS_LAST ? SLAB_P : SLAB_K, LENGTH = Y_CHANNELS_LAST ? SLAB_K : SLAB_P;
-const uint LINE_PITCH = LENGTH / 4 + 1;  // In vectors of 4 accumulators.
-const uint SLAB_VECTORS = LINES * LENGTH / Y_VECTOR_WIDTH, OWN_VECTORS = (SLAB_VECTORS + LANES - 1) / LANES;
+const uint SLAB_N = SLAB * MATRIX_N, SLAB_RUNS = MATRIX_M * SLAB_N / RUN, OWN_RUNS = (SLAB_RUNS + LANES - 1) / LANES;
+const uint RUN_VECTORS = RUN / Y_VECTOR_WIDTH;
+const uint RUN_K = Y_CHANNELS_LAST ? RUN : 1, RUN_P = Y_CHANNELS_LAST ? 1 : RUN;
 
-shared uint y_places[BLOCK_P];  // Found once for the workgroup, since each takes two divisions.
+// In pairs of sums. The gap puts the rows of neighbouring matrices on different banks.
+const uint MATRIX_PITCH = MATRIX_M * MATRIX_N / 2 + 2;
 
-uint own_slab() { return subgroup_index() * LINES * LINE_PITCH; }
+uint own_slab() { return subgroup_index() * SLAB * MATRIX_PITCH; }
+
+// A run's first cell in the slab, as (row, column), and a cell's pair.
+uvec2 run_cell(uint run) { return uvec2(run * RUN / SLAB_N, run * RUN % SLAB_N); }
+uint pair_of(uvec2 cell) { return cell.y / MATRIX_N * MATRIX_PITCH + (cell.x * MATRIX_N + cell.y % MATRIX_N) / 2; }
+
+vec4 read_sums(uint pair, uint column) {
+    if (RUN == 1) return vec4(uintBitsToFloat(tiles[pair][column % 2]));
+    return uintBitsToFloat(uvec4(tiles[pair], tiles[pair + 1]));
+}
+
+shared uint y_places[FLAT ? 1 : BLOCK_P];  // Found once for the workgroup, since each takes two divisions.
+
+uint locate_output(uint p) { return y_pixel(pixel_at(existing_pixel(first_pixel + p, RUN_P))); }
 
 void locate_outputs() {
     [[unroll]] for (uint first = 0; first < BLOCK_P; first += INVOCATIONS) {
-        // Outputs past the end stand in for the last ones until the store.
-        const uint p = first + gl_LocalInvocationID.x, pixel = min(first_pixel + p, pixel_count() - Y_VECTOR_P);
-        if (p < BLOCK_P) y_places[p] = y_pixel(unravel(pixel, extent));
+        const uint p = first + gl_LocalInvocationID.x;
+        if (!FLAT && p < BLOCK_P) y_places[p] = locate_output(p);
     }
 }
 
-// The slab that starts at channel k and pixel p of the subgroup's tile.
-void store_slab(uint k, uint p) {
-    [[unroll]] for (uint j = 0; j < SLAB_K; j += MATRIX_K) {
-        [[unroll]] for (uint i = 0; i < SLAB_P; i += MATRIX_P) {
-            const uint which = (k + j) / MATRIX_K * OWN_P + (p + i) / MATRIX_P;
-            if (Y_CHANNELS_LAST) coopMatStore(accumulators[which], tiles, own_slab() + i * LINE_PITCH + j / 4, LINE_PITCH, COLUMN_MAJOR);
-            else coopMatStore(accumulators[which], tiles, own_slab() + j * LINE_PITCH + i / 4, LINE_PITCH, ROW_MAJOR);
-        }
+// The slab starts at matrix (m, n) of the subgroup's tile.
+void store_slab(uint m, uint n) {
+    [[unroll]] for (uint i = 0; i < SLAB; i++) {
+        coopMatStore(accumulators[m * OWN_N + n + i], tiles, own_slab() + i * MATRIX_PITCH, MATRIX_N / 2, ROW_MAJOR);
     }
+}
+
+void store_halves(uint index, vec4 first, vec4 second) {
+    const f16vec4 low = f16vec4(trapped(first)), high = f16vec4(trapped(second));
+    const uvec4 words = uvec4(packFloat2x16(low.xy), packFloat2x16(low.zw), packFloat2x16(high.xy), packFloat2x16(high.zw));
+    VECTOR_AT(OutWords4, y, index, 8, 2) = words;
 }
 
 // All of a lane's loads come first and lie in no branch, so they are in flight together.
-void finish_slab(uint k, uint p) {
-    vec4 vectors[OWN_VECTORS], others[OWN_VECTORS];
-    Channels numbers[OWN_VECTORS];
-    uint places[OWN_VECTORS];
-    bool exists[OWN_VECTORS];
-    [[unroll]] for (uint i = 0; i < OWN_VECTORS; i++) {
-        const uint at = (subgroup_lane() % SLAB_VECTORS + i * LANES) * Y_VECTOR_WIDTH, line = at / LENGTH, along = at % LENGTH;
-        const vec4 four = uintBitsToFloat(tiles[own_slab() + line * LINE_PITCH + along / 4]);
-        vectors[i] = Y_VECTOR_WIDTH == 4 ? four : vec4(four[along % 4]);
-
-        const uint own_channel = first_k + own_k() + k + (Y_CHANNELS_LAST ? along : line);
-        const uint own_pixel = own_p() + p + (Y_CHANNELS_LAST ? line : along);
-        const uint channel = gl_WorkGroupID.z * K + min(own_channel, K - Y_VECTOR_K);
-        const uvec3 counts = uvec3(K, pixel_count(), SLAB_VECTORS);
-        exists[i] = all(lessThan(uvec3(own_channel, first_pixel + own_pixel, subgroup_lane()), counts));
-        places[i] = y_places[own_pixel] + y_channel(channel);
-        numbers[i] = load_channels(channel);
-        others[i] = load_residual(places[i]);
+void finish_slab(uint m, uint n) {
+    vec4 sums[OWN_RUNS * RUN_VECTORS], others[OWN_RUNS * RUN_VECTORS];
+    Channels numbers[OWN_RUNS * RUN_VECTORS];
+    uint places[OWN_RUNS];
+    bool exists[OWN_RUNS];
+    const uvec2 first = run_cell(subgroup_lane() % min(LANES, SLAB_RUNS));
+    [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) {
+        const uvec2 ahead = run_cell(i * LANES), cell = first + (ahead + uvec2(m * MATRIX_M, n * MATRIX_N));
+        const uint k = first_k + own_k() + (PIXELS_FIRST ? cell.y : cell.x), p = own_p() + (PIXELS_FIRST ? cell.x : cell.y);
+        const uint channel = gl_WorkGroupID.z * K + existing_k(k, RUN_K);
+        const bool has_run = LANES <= SLAB_RUNS || subgroup_lane() < SLAB_RUNS;
+        exists[i] = all(bvec2(is_output(k, first_pixel + p), has_run));
+        places[i] = (FLAT ? locate_output(p) : y_places[p]) + y_channel(channel);
+        [[unroll]] for (uint j = 0; j < RUN_VECTORS; j++) {
+            sums[i * RUN_VECTORS + j] = read_sums(own_slab() + pair_of(first) + (pair_of(ahead) + 2 * j), first.y);
+            numbers[i * RUN_VECTORS + j] = load_channels(channel + 4 * j % RUN_K);
+            others[i * RUN_VECTORS + j] = load_residual(places[i] + 4 * j);
+        }
     }
-    [[unroll]] for (uint i = 0; i < OWN_VECTORS; i++) {
-        if (exists[i]) finish_vector(places[i], vectors[i], numbers[i], others[i]);
+    [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) if (exists[i]) {
+        const uint j = i * RUN_VECTORS, last = j + RUN_VECTORS - 1;
+        if (RUN_VECTORS == 1) finish_vector(places[i], sums[j], numbers[j], others[j]);
+        else store_halves(places[i], finished(sums[j], numbers[j], others[j]), finished(sums[last], numbers[last], others[last]));
     }
 }
 
@@ -83,14 +104,14 @@ void main() {
     locate_block();
     locate_windows();
     locate_outputs();
-    clear_accumulators();
+    prepare_matrices();
     accumulate(padded_length());
 
-    [[unroll]] for (uint k = 0; k < SUBGROUP_K; k += SLAB_K) {
-        [[unroll]] for (uint p = 0; p < SUBGROUP_P; p += SLAB_P) {
-            store_slab(k, p);
+    [[unroll]] for (uint n = 0; n < OWN_N; n += SLAB) {
+        [[unroll]] for (uint m = 0; m < OWN_M; m++) {
+            store_slab(m, n);
             subgroup_barrier();
-            finish_slab(k, p);
+            finish_slab(m, n);
             subgroup_barrier();
         }
     }

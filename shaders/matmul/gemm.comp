@@ -3,9 +3,10 @@
 // The patch matrix is never stored. Each tile of it is gathered from x, and multiplied in float32.
 //
 // block.glsl maps workgroups to outputs, and quads.glsl invocations. Both operands move in quads of
-// four channels or four pixels, so every access to shared memory is a whole vector.
+// four channels or four pixels, so every read of shared memory is a whole vector.
 //
 // Limits: each tile divides the one above it, and X_TEAMS is a whole number that divides BLOCK_T.
+// BLOCK_P is a power of 2, and at least 32.
 //
 // variants: HALF SHUFFLE
 
@@ -24,32 +25,39 @@
 
 layout(constant_id = 61) const uint PAD = 0;      // Quads that put each team on banks of its own.
 layout(constant_id = 62) const uint SHUFFLE_LANES = 0;  // The subgroup size, to decode by shuffle.
+layout(constant_id = 63) const uint X_PIXELS = 4;
 
 const uint K_QUADS = BLOCK_K / 4, P_QUADS = BLOCK_P / 4;
 const uint X_VECTOR_T = X_CHANNELS_LAST ? X_VECTOR_WIDTH : 1, X_VECTOR_P = X_CHANNELS_LAST ? 1 : X_VECTOR_WIDTH;
 
-// Unless the four are loaded as one, they lie a quarter of the block apart, so that neighbouring
-// invocations touch neighbouring pixels.
-uint pixel_of(uint quad, uint i) { return X_VECTOR_P == 4 ? 4 * quad + i : quad + i * P_QUADS; }
+// A quad has four neighbouring pixels. If y takes those one by one, they lie 8 apart instead, so that
+// neighbouring invocations store neighbours.
+const bool SPREAD = !Y_CHANNELS_LAST && Y_VECTOR_P == 1 && X_VECTOR_P == 1;
 
-// ---- The patch matrix. An invocation gathers one quad of pixels, for X_INDICES indices in a row.
+uint pixel_of(uint quad, uint i) { return SPREAD ? quad / 8 * 32 + quad % 8 + 8 * i : 4 * quad + i; }
+uvec2 quad_of(uint pixel) { return SPREAD ? uvec2(pixel / 32 * 8 + pixel % 8, pixel / 8 % 4) : uvec2(pixel / 4, pixel % 4); }
 
-const uint X_TEAMS = INVOCATIONS / P_QUADS, X_INDICES = BLOCK_T / X_TEAMS;
+// ---- The patch matrix. An invocation gathers X_PIXELS pixels, for X_INDICES indices in a row. They
+// are a quad, except where planes are read element by element. There neighbouring invocations have
+// neighbouring pixels.
+
+const bool BY_QUADS = X_CHANNELS_LAST || X_VECTOR_P == 4;
+const uint X_COLUMNS = BLOCK_P / X_PIXELS, X_TEAMS = INVOCATIONS / X_COLUMNS, X_INDICES = BLOCK_T / X_TEAMS;
 const uint X_TILE = BLOCK_T * P_QUADS + X_TEAMS * PAD;
 
 shared vec4 tile_x[STAGES * X_TILE];
-Window windows[4];
-uvec4 fetched_x[X_INDICES * 4];
-bool zeros_x[X_INDICES * 4];
+Window windows[X_PIXELS];
+uvec4 fetched_x[X_INDICES * X_PIXELS];
+bool zeros_x[X_INDICES * X_PIXELS];
 
-uint x_quad() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x / X_TEAMS : gl_LocalInvocationID.x % P_QUADS; }
-uint x_team() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x % X_TEAMS : gl_LocalInvocationID.x / P_QUADS; }
+uint x_column() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x / X_TEAMS : gl_LocalInvocationID.x % X_COLUMNS; }
+uint x_team() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x % X_TEAMS : gl_LocalInvocationID.x / X_COLUMNS; }
+uint x_pixel(uint i) { return BY_QUADS ? pixel_of(x_column(), i) : x_column() + i * X_COLUMNS; }
 uint x_row(uint stage, uint t) { return stage * X_TILE + t * P_QUADS + t / X_INDICES * PAD; }
 
 void locate_windows() {
-    [[unroll]] for (uint i = 0; i < 4; i += X_VECTOR_P) {
-        // Past the end, repeat the last pixels. Their accumulators are never stored.
-        windows[i] = locate_window(min(first_pixel + pixel_of(x_quad(), i), pixel_count() - X_VECTOR_P));
+    [[unroll]] for (uint i = 0; i < X_PIXELS; i += X_VECTOR_P) {
+        windows[i] = locate_window(existing_pixel(first_pixel + x_pixel(i), X_VECTOR_P));
     }
 }
 
@@ -84,23 +92,29 @@ void fetch_x(uint first) {
     decode_step(first);
     [[unroll]] for (uint j = 0; j < X_INDICES; j += X_VECTOR_T) {
         const Index index = index_of_step(first, x_team() * X_INDICES + j);
-        [[unroll]] for (uint i = 0; i < 4; i += X_VECTOR_P) {
+        [[unroll]] for (uint i = 0; i < X_PIXELS; i += X_VECTOR_P) {
             const Element at = locate_element(windows[i], index);
-            zeros_x[4 * j + i] = at.is_zero;
-            fetched_x[4 * j + i] = load_at(x, at.is_zero ? 0 : at.offset, X_BYTES * X_VECTOR_WIDTH);
+            zeros_x[X_PIXELS * j + i] = at.is_zero;
+            fetched_x[X_PIXELS * j + i] = load_at(x, at.is_zero ? 0 : at.offset, X_BYTES * X_VECTOR_WIDTH);
         }
     }
 }
 
+float fetched_value(uint j, uint i) {
+    const uint load = X_PIXELS * (j - j % X_VECTOR_T) + i - i % X_VECTOR_P;
+    return widened(zeros_x[load] ? uvec4(0) : fetched_x[load], X_HALF)[j % X_VECTOR_T + i % X_VECTOR_P];
+}
+
 void share_x(uint stage) {
     [[unroll]] for (uint j = 0; j < X_INDICES; j++) {
-        vec4 quad;
-        [[unroll]] for (uint i = 0; i < 4; i++) {
-            const uint load = 4 * (j - j % X_VECTOR_T) + i - i % X_VECTOR_P;
-            const uvec4 bits = zeros_x[load] ? uvec4(0) : fetched_x[load];
-            quad[i] = widened(bits, X_HALF)[j % X_VECTOR_T + i % X_VECTOR_P];
+        const uint row = x_row(stage, x_team() * X_INDICES) + j * P_QUADS;
+        vec4 values;
+        [[unroll]] for (uint i = 0; i < X_PIXELS; i++) {
+            values[i] = fetched_value(j, i);
+            const uvec2 place = quad_of(x_column()) + quad_of(i * X_COLUMNS);
+            if (!BY_QUADS) tile_x[row + place.x][place.y] = values[i];
         }
-        tile_x[x_row(stage, x_team() * X_INDICES) + j * P_QUADS + x_quad()] = quad;
+        if (BY_QUADS) tile_x[row + x_column()] = values;
     }
 }
 
@@ -118,8 +132,7 @@ void fetch_w(uint first) {
     const uint count = C * TAPS;
     const Address step = advance(w, 4 * (gl_WorkGroupID.z * count + first) * w_stride);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        // Past the last channel, repeat the last quad. Its accumulators are never stored.
-        const uint t = w_quad(i) / K_QUADS, quad = min(first_k / 4 + w_quad(i) % K_QUADS, (K - 1) / 4);
+        const uint t = w_quad(i) / K_QUADS, quad = existing_k(first_k + w_quad(i) % K_QUADS * 4, 1) / 4;
         const bool in_tile = has_w_quad(i), in_reduction = !RAGGED_STEP || t < count - first;
         fetched_w[i] = in_tile && in_reduction ? load_at(step, 4 * (t * w_stride + 4 * quad), 16) : uvec4(0);
     }

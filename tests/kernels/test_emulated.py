@@ -154,7 +154,7 @@ def test_auto_keeps_float16_within_its_bound_on_inputs_far_from_zero(emulate, ca
     ("card", "bug"),
     [
         ("pascal", ("matmul/gemm.comp", "t % SHUFFLE_LANES)", "(t + 8) % SHUFFLE_LANES)")),
-        ("navi31", ("lib/multiply_matrices.glsl", "i * MATRIX_P * PITCH", "i * 8 * PITCH")),
+        ("navi31", ("lib/multiply_matrices.glsl", "quad_place(n * MATRIX_N,", "quad_place(n * 8,")),
     ],
     ids=["in a shuffle", "in a matrix offset"],
 )

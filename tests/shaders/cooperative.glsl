@@ -1,15 +1,15 @@
-// shaders/lib/cooperative.glsl in plain GLSL, for matrices of any shape in memory of uvec4s.
+// shaders/lib/cooperative.glsl in plain GLSL, for matrices of any shape in memory of uvec2s.
 //
 // An accumulator is spread over the lanes, which have a few rows of one column each. A lane keeps
 // those rows of A and that column of B, so no lane needs another. Lanes count backwards through
 // the accumulator, since a kernel must not rely on which lane has which sum.
 //
-// Limits: MATRIX_P divides the subgroup size, MATRIX_T is at most 16, and a lane has at most 8 sums.
+// Limits: MATRIX_N divides the subgroup size, MATRIX_T is at most 16, and a lane has at most 8 sums.
 
 #extension GL_EXT_control_flow_attributes : require
 
 const int ROW_MAJOR = 0, COLUMN_MAJOR = 1;
-const uint OWN_CELLS = (MATRIX_K * MATRIX_P + EMULATED_LANES - 1) / EMULATED_LANES;
+const uint OWN_CELLS = (MATRIX_M * MATRIX_N + EMULATED_LANES - 1) / EMULATED_LANES;
 
 // An array that is sized by a specialization constant could not be assigned.
 struct MatrixA { float values[8 * 16]; };
@@ -22,13 +22,13 @@ uint count_of(Accumulator matrix) { return OWN_CELLS; }
 
 // The (row, column) of a lane's i-th value in each kind of matrix.
 uvec2 sum_cell(uint i) {
-    const uint cell = (i * EMULATED_LANES + EMULATED_LANES - 1 - subgroup_lane()) % (MATRIX_K * MATRIX_P);
-    return uvec2(cell / MATRIX_P, cell % MATRIX_P);
+    const uint cell = (i * EMULATED_LANES + EMULATED_LANES - 1 - subgroup_lane()) % (MATRIX_M * MATRIX_N);
+    return uvec2(cell / MATRIX_N, cell % MATRIX_N);
 }
 uvec2 cell_of(MatrixA matrix, uint i) { return uvec2(sum_cell(i / MATRIX_T).x, i % MATRIX_T); }
 uvec2 cell_of(MatrixB matrix, uint i) { return uvec2(i, sum_cell(0).y); }
 
-// A cell's index, where a uvec4 holds `packed` values. `first` and `stride` count uvec4s.
+// A cell's index, where a uvec2 holds `packed` values. `first` and `stride` count uvec2s.
 uint cell_index(uvec2 cell, uint first, uint stride, int order, uint packed) {
     const uvec2 at = order == ROW_MAJOR ? cell : cell.yx;
     return (first + at.x * stride) * packed + at.y;
@@ -38,14 +38,14 @@ uint cell_index(uvec2 cell, uint first, uint stride, int order, uint packed) {
 
 #define coopMatLoad(matrix, memory, first, stride, order)                                  \
     FOR_VALUES(matrix) {                                                                   \
-        const uint at = cell_index(cell_of(matrix, value), first, stride, order, 8);       \
-        matrix.values[value] = unpackHalf2x16(memory[at / 8][at / 2 % 4] >> at % 2 * 16).x; \
+        const uint at = cell_index(cell_of(matrix, value), first, stride, order, 4);       \
+        matrix.values[value] = unpackHalf2x16(memory[at / 4][at / 2 % 2] >> at % 2 * 16).x; \
     }
 
 #define coopMatStore(matrix, memory, first, stride, order)                    \
     do FOR_VALUES(matrix) {                                                   \
-        const uint at = cell_index(sum_cell(value), first, stride, order, 4); \
-        memory[at / 4][at % 4] = floatBitsToUint(matrix.values[value]);       \
+        const uint at = cell_index(sum_cell(value), first, stride, order, 2); \
+        memory[at / 2][at % 2] = floatBitsToUint(matrix.values[value]);       \
     } while (false)
 
 Accumulator multiply_add(MatrixA a, MatrixB b, Accumulator sums) {
@@ -60,3 +60,7 @@ Accumulator zero_accumulator() {
     return sums;
 }
 #define ZERO_ACCUMULATOR zero_accumulator()
+
+// No lane here holds a whole row of A, so the kernels load with coopMatLoad.
+#define OWN_COUNT(Matrix) 0
+#define OWN_VALUE(matrix, i) matrix.values[i]

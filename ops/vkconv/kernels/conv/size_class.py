@@ -10,6 +10,7 @@ from typing import Any
 from vkconv.kernels.matmul.problem import RANKED_BY, Problem
 
 _EXACT = 32
+_PATCH_ROWS = {side * side + class_token for side in (7, 14, 16, 24) for class_token in (0, 1)}
 _MOST_ELEMENTS = 1 << 26  # Nearer the limits, a config can depend on the very size.
 
 
@@ -30,9 +31,11 @@ def size_class(problem: Problem) -> Problem:
 
 @functools.lru_cache(4096)
 def _typical(size: int) -> int:
-    """A size that networks are designed for stands for itself: one that is small, or 2ⁿ or 7 · 2ⁿ.
+    """A size that networks are designed for stands for itself: one that is small, 2ⁿ or 7 · 2ⁿ,
+    or a vision transformer's rows.
 
     Each other has one from the middle of its octave, which like most of them fills no tile evenly.
     """
     octave = 1 << max(0, (size // 7).bit_length() - 1)
-    return size if size <= _EXACT or size in (7 * octave, 8 * octave) else 10 * octave + 1
+    is_designed = size <= _EXACT or size in (7 * octave, 8 * octave) or size in _PATCH_ROWS
+    return size if is_designed else 10 * octave + 1

@@ -63,16 +63,13 @@ class BlockedGradient(Summed):
         return 2 * self.sums(part).size * part.pixels + part.traffic
 
     def dispatch(self, part: Subproblem, splits: Splits, sums: Span) -> Dispatch:
-        multiply, floats = self.multiply, self.bundle == 4
-        teams_first = floats and part.x.channels_last and part.y.channels_last
+        multiply = self.multiply
         constants = part.constants() | multiply.multiplying_constants()
         constants |= {
             "X_VECTOR_WIDTH": self._vector_width(part.x, len(part.c)),
             "Y_VECTOR_WIDTH": self._vector_width(part.y, len(part.k)),
             "RAGGED_C": len(part.c) % self.bundle != 0,
             "RAGGED_K": len(part.k) % self.bundle != 0,
-            "TEAMS_FIRST": teams_first,
-            **({"PAD": int(not teams_first)} if floats else {"LEAST_SHARED": 0}),
         }
         return Dispatch(
             shader=self._shader(part),

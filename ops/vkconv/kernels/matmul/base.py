@@ -17,6 +17,9 @@ from vkrt import DeviceInfo, Dispatch, Span
 BUSY_INVOCATIONS = 384
 """What a GPU's core needs at once to hide its latencies."""
 
+L2_BYTE_COST = 5
+"""Desktop GPUs do 3 to 8 multiply-adds in the time that their L2 cache gives a byte."""
+
 DISPATCH_COST = 500_000
 """A barrier and a launch on a GPU, in multiply-adds: about 3 µs of a core."""
 
@@ -79,6 +82,12 @@ class Direct(Config):
     @abstractmethod
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch: ...
 
+    def swaps_grid(self, subproblem: Subproblem) -> bool:
+        """Whether the grid is launched with its channels on x, so that the workgroups that read the
+        same pixels follow each other.
+        """
+        return False
+
     def x_span(self, subproblem: Subproblem) -> Span:
         return subproblem.x_span()
 
@@ -112,6 +121,7 @@ class Direct(Config):
         y_vector_width: int,
     ) -> Dispatch:
         ending, reads = subproblem.ending(y_vector_width)
+        x, y, z = self.grid(subproblem)
         return Dispatch(
             shader=shader,
             constants={**subproblem.constants(), **ending, **constants},
@@ -119,7 +129,7 @@ class Direct(Config):
             arguments=subproblem.arguments() | {"w_stride": w_stride},
             reads={"x": self.x_span(subproblem), "w": layout.span(subproblem), **reads},
             writes={"y": subproblem.y_span()},
-            grid=self.grid(subproblem),
+            grid=(y, x, z) if self.swaps_grid(subproblem) else (x, y, z),
             work=self.work(subproblem),
             subgroup_size=subgroup_size,
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, Direct
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, Direct
 from vkconv.kernels.matmul.divide import Shape
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
@@ -18,10 +18,12 @@ from vkconv.kernels.schedule import ceil_div, round_up
 # Costs in multiply-adds.
 _BARRIER_COST = 24  # To each invocation.
 _GATHER_COST = 6  # Of finding and masking one load of x.
-_L2_BYTE_COST = 5  # Desktop GPUs do 3 to 8 in the time that their L2 cache gives a byte.
 
 # A grid with fewer blocks than there are cores has to promise this much more than one that is full.
 _IDLE_CORE_PENALTY = 1.25
+
+_BAND = 8  # As block.glsl has it.
+_LEAST_GRID_LIMIT = 65535
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,10 @@ class Blocked(Direct):
         k_blocks = ceil_div(len(subproblem.k), self.block_k)
         return ceil_div(subproblem.pixels, self.block_p), k_blocks, len(subproblem.groups)
 
+    def swaps_grid(self, subproblem: Subproblem) -> bool:
+        pixel_blocks, k_blocks, _ = self.grid(subproblem)
+        return k_blocks <= _BAND and pixel_blocks <= _LEAST_GRID_LIMIT
+
     def work(self, subproblem: Subproblem) -> float:
         block = self.block_k * self.block_p * self._stepped_length(subproblem)
         return 2 * math.prod(self.grid(subproblem)) * block + subproblem.traffic
@@ -75,7 +81,7 @@ class Blocked(Direct):
         k, p = self.block_k, self.block_p
         own = k * p * self.multiply_cost + _GATHER_COST * p / self.usual_vector_width(problem)
         own += 2 / self.stages * _BARRIER_COST * self.invocations / self.block_t
-        fetching = _L2_BYTE_COST * (self.operand_size * k + problem.x_size * p)
+        fetching = L2_BYTE_COST * (self.operand_size * k + problem.x_size * p)
         total = 0.0
         for subproblem in phases.subproblems(problem):
             waves = math.prod(self.grid(subproblem)) / target.cores
@@ -99,13 +105,20 @@ class Blocked(Direct):
             "STAGES": self.stages,
             "INVOCATIONS": self.invocations,
             "ONE_ADDRESS": self.one_address,
+            "ONE_BAND": False,
+            "WHOLE_BLOCKS": False,
         }
 
     def _constants(
         self, subproblem: Subproblem, layout: Layout, x_vector_width: int
     ) -> dict[str, float]:
+        # A partial sum in y must be added to only once, so there blocks cannot overlap.
+        may_overlap = subproblem.opens and subproblem.pixels >= self.block_p
         return self.multiplying_constants() | {
+            "ONE_BAND": self.swaps_grid(subproblem),
+            "WHOLE_BLOCKS": may_overlap and len(subproblem.k) % self.block_k == 0,
             "CHUNK": layout.chunk,
+            "FLAT": subproblem.is_flat,
             "X_VECTOR_WIDTH": x_vector_width,
             "RAGGED_STEP": layout.reduction_length(subproblem) % self.block_t != 0,
         }

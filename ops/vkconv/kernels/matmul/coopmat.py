@@ -1,6 +1,7 @@
 """The implicit GEMM on matrix units, with float16 operands and float32 accumulators."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,16 +12,20 @@ from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import shader
+from vkconv.kernels.schedule import ceil_div, shader
 from vkrt import Dispatch
 
-# Subgroups in a workgroup, then matrices in a subgroup, each as channels × pixels.
+# Subgroups in a workgroup, then matrices in a subgroup, each as channels × pixels. The 3 serves
+# multiples of 96 channels, and the 7 planes of 7 · 2ⁿ and a vision transformer's 197 rows.
 _ARRANGEMENTS = (
     ((2, 2), (4, 4)),
     ((2, 4), (4, 2)),
     ((2, 2), (4, 2)),
     ((2, 2), (2, 4)),
+    ((2, 2), (3, 2)),
+    ((8, 1), (1, 7)),
     ((2, 2), (2, 2)),
+    ((4, 1), (2, 2)),
     ((1, 4), (2, 2)),
     ((2, 2), (1, 1)),
     ((1, 4), (1, 2)),
@@ -35,6 +40,13 @@ _LINE = 32  # Neighbours in y that a subgroup stores together: 64 bytes of float
 @dataclass(frozen=True, kw_only=True)
 class Coopmat(HalfTiled):
     matrix: Triple
+    """M, N and the reduction."""
+    pixels_first: bool
+    """Whether M runs over the pixels. N runs along whichever axis is contiguous in y."""
+    narrow_reads: bool
+    """Whether the driver reads shared memory 8 bytes at a time, as RADV does."""
+    speedup: float
+    """Of the matrix units over float32."""
 
     algorithm = "coopmat"
     skew_rows = 1
@@ -44,42 +56,45 @@ class Coopmat(HalfTiled):
 
     @property
     def multiply_cost(self) -> float:
-        return 0.15 + 2 / self.subgroup_k + 2 / self.subgroup_p
+        return 1 / self.speedup + 2 / self.subgroup_k + 2 / self.subgroup_p
 
     def shared_bytes(self, problem: Problem) -> int:
-        vectors = max(self.tile_vectors, self._slab_vectors(problem.y_channels_last))
-        return VECTOR_BYTES * vectors + 4 * self.block_p
+        return VECTOR_BYTES * max(self.tile_vectors, self._slab_vectors) + 4 * self.block_p
 
     def multiplying_constants(self) -> dict[str, float]:
-        own = zip(("MATRIX_K", "MATRIX_P", "MATRIX_T"), self.matrix, strict=True)
-        return super().multiplying_constants() | dict(own)
+        own = dict(zip(("MATRIX_M", "MATRIX_N", "MATRIX_T"), self.matrix, strict=True))
+        return super().multiplying_constants() | own | {"NARROW_READS": self.narrow_reads}
 
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
-        last = subproblem.y.channels_last
-        constants = self._tile_constants(subproblem, layout, least=self._slab_vectors(last))
-        constants |= dict(zip(("SLAB_K", "SLAB_P"), self._slab(last), strict=True))
+        assert subproblem.y.channels_last == self.pixels_first
+        run = subproblem.y_run(VECTOR_BYTES // subproblem.y.itemsize, across_rows=True)
+        constants = self._tile_constants(subproblem, layout) | {
+            "OPTIONAL_LEAST_SHARED": self._slab_vectors,
+            "SLAB": self._slab,
+            "RUN": run if run >= 4 else 1,
+            "LANES": self.subgroup_size,
+        }
         return self._dispatch(
             subproblem,
             layout,
             shader("coopmat"),
-            constants | {"LANES": self.subgroup_size},
+            constants,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
             w_stride=layout.block,
-            y_vector_width=subproblem.y_vector_width(),
+            y_vector_width=subproblem.y_vector_width(across_rows=True),
         )
 
-    def _slab(self, channels_last: bool) -> tuple[int, int]:
-        """The channels and pixels that a subgroup passes through shared memory at a time."""
-        k, p, _ = self.matrix
-        if channels_last:
-            return min(self.subgroup_k, max(_LINE, k)), p
-        return k, min(self.subgroup_p, max(_LINE, p))
+    @property
+    def _slab(self) -> int:
+        """The matrices that a subgroup passes through shared memory at a time."""
+        columns = self.subgroup_k if self.pixels_first else self.subgroup_p
+        return ceil_div(math.gcd(columns, _LINE), self.matrix[1])
 
-    def _slab_vectors(self, channels_last: bool) -> int:
-        k, p = self._slab(channels_last)
-        lines, length = (p, k) if channels_last else (k, p)
-        return self.invocations // self.subgroup_size * lines * (length // 4 + 1)
+    @property
+    def _slab_vectors(self) -> int:
+        m, n, _ = self.matrix
+        return self.invocations // self.subgroup_size * self._slab * (m * n // 4 + 1)
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
@@ -104,13 +119,17 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
     # Of the device's shapes, the largest does the most for each load.
     largest = sorted(shapes, key=lambda shape: (shape[1], shape[0], shape[2]))[-1:]
     for matrix, (subgroups, own) in itertools.product(largest, _ARRANGEMENTS):
+        matrix_k, matrix_p = matrix[1::-1] if problem.y_channels_last else matrix[:2]
         config = Coopmat(
             matrix=matrix,
-            block_k=subgroups[0] * own[0] * matrix[0],
-            block_p=subgroups[1] * own[1] * matrix[1],
+            pixels_first=problem.y_channels_last,
+            narrow_reads=info.driver.startswith("radv"),
+            speedup=target.matrix_speedup,
+            block_k=subgroups[0] * own[0] * matrix_k,
+            block_p=subgroups[1] * own[1] * matrix_p,
             block_t=max(min(32, 2 * matrix[2]), matrix[2]),
-            subgroup_k=own[0] * matrix[0],
-            subgroup_p=own[1] * matrix[1],
+            subgroup_k=own[0] * matrix_k,
+            subgroup_p=own[1] * matrix_p,
             invocations=subgroups[0] * subgroups[1] * size,
             subgroup_size=size,
             one_address=target.one_address,
@@ -119,6 +138,7 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
         if (
             info.can_pin(size, config.invocations)
             and config.subgroup_k * config.subgroup_p <= most * size
+            and (problem.x_channels_last or config.block_p.bit_count() == 1)
             and vectors <= _MAX_FETCHES * config.invocations
         ):
             yield config

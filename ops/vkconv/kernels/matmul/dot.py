@@ -36,7 +36,7 @@ class Dot(quads.InQuads, HalfTiled):
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
             w_stride=layout.block,
-            y_vector_width=subproblem.y_vector_width(),
+            y_vector_width=subproblem.y_vector_width(across_rows=True),
         )
 
 

@@ -10,7 +10,7 @@ from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target, Tile
-from vkconv.kernels.schedule import SPAN_LIMIT, round_up, shader
+from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div, round_up, shader
 from vkrt import Dispatch
 
 
@@ -52,12 +52,13 @@ class Gemm(quads.InQuads):
         return super().multiplying_constants() | {"UNROLL": self.unroll}
 
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
-        x_vector_width, y_vector_width = self._vector_widths(subproblem, layout)
+        x_vector_width = self._x_vector_width(subproblem, layout)
         shuffle = self.collectives and subproblem.taps > 1  # A 1×1 filter has nothing to decode.
         half = self.float16 and 2 in (subproblem.x.itemsize, subproblem.y.itemsize)
         constants = self._constants(subproblem, layout, x_vector_width) | {
             "PAD": self._pad(subproblem.x.channels_last),
             "SHUFFLE_LANES": self.subgroup_size if shuffle else 0,
+            "X_PIXELS": self._x_pixels(subproblem, layout),
         }
         return self._dispatch(
             subproblem,
@@ -67,7 +68,7 @@ class Gemm(quads.InQuads):
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
             w_stride=layout.block,
-            y_vector_width=y_vector_width,
+            y_vector_width=subproblem.y_vector_width(across_rows=True),
         )
 
     @property
@@ -79,18 +80,18 @@ class Gemm(quads.InQuads):
         """Only with channels last do neighbouring invocations write different rows of the tile."""
         return max(1, self.banks // 4 // self._teams) if self.banks and channels_last else 0
 
-    def _vector_widths(self, subproblem: Subproblem, layout: Layout) -> tuple[int, int]:
-        """The elements in one load of x and in one store of y."""
+    def _x_vector_width(self, subproblem: Subproblem, layout: Layout) -> int:
         if subproblem.x.channels_last:
-            x_vector_width = subproblem.x_vector_width(
-                math.gcd(4, self.block_t // self._teams, layout.chunk)
-            )
-        else:
-            x_vector_width = 4 if subproblem.x_vector_width(4) == 4 else 1
-        quads_are_vectors = subproblem.y.channels_last or (
-            x_vector_width == 4 and not subproblem.x.channels_last
-        )
-        return x_vector_width, subproblem.y_vector_width() if quads_are_vectors else 1
+            return subproblem.x_vector_width(math.gcd(4, self.block_t // self._teams, layout.chunk))
+        return 4 if subproblem.x_vector_width(4) == 4 else 1
+
+    def _x_pixels(self, subproblem: Subproblem, layout: Layout) -> int:
+        """The pixels that an invocation gathers. Where each index of a step has to be decoded, four
+        of them share that work.
+        """
+        in_quads = subproblem.x.channels_last or self._x_vector_width(subproblem, layout) == 4
+        one_tap = subproblem.taps == 1 or layout.chunk % self.block_t == 0
+        return 4 if in_quads or not one_tap else ceil_div(self.block_p, self.invocations)
 
 
 def refusal(problem: Problem, target: Target) -> str | None:

@@ -44,13 +44,10 @@ class HalfTiled(Blocked):
         span, beyond = subproblem.x_span(), -len(subproblem.c) % _x_vector_width(subproblem)
         return Span(span.operand, span.offset, span.size + beyond * subproblem.x.itemsize)
 
-    def _tile_constants(
-        self, subproblem: Subproblem, layout: Layout, least: int = 0
-    ) -> dict[str, float]:
+    def _tile_constants(self, subproblem: Subproblem, layout: Layout) -> dict[str, float]:
         return self._constants(subproblem, layout, _x_vector_width(subproblem)) | {
             "RAGGED_C": len(subproblem.c) % self.vector != 0,
             "MOST_C": min(len(subproblem.c), self.vector),
-            "LEAST_SHARED": least,
         }
 
 

@@ -175,6 +175,14 @@ class Subproblem(NamedTuple):
         wider = self.residual_channels > self.y.channels
         return self.residual_span(4).size if wider else own
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether each pixel of y comes from one of x, and both have them as if in one row."""
+        if self.pixels == self.extent[2]:
+            return all(axis == Axis(axis.outputs, origin=axis.origin) for axis in self.axes)
+        plain = all(map(Axis.is_plain, self.axes, self.x.size, self.y.size))
+        return plain and self.x.channels_last and self.y.channels_last
+
     def flattened(self) -> "Subproblem":
         """The same subproblem with its rows joined, as far as windows are single places."""
         axes, x, y = self.axes, self.x.size, self.y.size
@@ -202,16 +210,25 @@ class Subproblem(NamedTuple):
             return 1
         return math.gcd(most, self.x.alignment, *sizes)
 
-    def y_vector_width(self) -> int:
-        """How many neighbours in y, 4 or 1, can be stored as one aligned vector."""
-        outputs = self.axes[2].outputs
+    def y_run(self, most: int, across_rows: bool = False) -> int:
+        """How many neighbours in y, a divisor of `most`, can be stored as one aligned vector.
+
+        With `across_rows`, a vector may go on from the end of one row to the start of the next.
+        """
+        (_, rows, columns), (_, height, width) = self.y_box, self.y.size
         if self.y.channels_last:
             sizes = [self.y.channels, self.residual_channels, self.y_channels.start, len(self.k)]
-        elif outputs.step == 1:
-            sizes = [self.y.size[2], outputs.start, len(outputs)]
+        elif across_rows and len(columns) == width and rows.step == 1:
+            sizes = [height * width, rows.start * width, len(rows) * width]
+        elif columns.step == 1:
+            sizes = [width, columns.start, len(columns)]
         else:
             return 1
-        return 1 if any(size % 4 for size in (self.y.alignment, *sizes)) else 4
+        return math.gcd(most, self.y.alignment, *sizes)
+
+    def y_vector_width(self, across_rows: bool = False) -> int:
+        """That of epilogue.glsl, which has vectors of 4 or none."""
+        return 4 if self.y_run(4, across_rows) == 4 else 1
 
     def constants(self) -> dict[str, float]:
         """Those of subproblem.glsl."""
