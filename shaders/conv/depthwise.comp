@@ -1,11 +1,12 @@
 #version 460
-// Depthwise convolution: output channel k reads input channel k / MULTIPLIER alone.
+// Depthwise convolution, and that of other small groups: output channel k reads the C input channels
+// of group k / MULTIPLIER.
 //
 // An invocation accumulates a register tile (register_tile.glsl). Workgroup (x, y) has tiles x and channel
 // block y. The subproblem is given as one group with K channels, and the weights are packed as
-// [channel block][tap][channel].
+// [channel block][c][tap][channel].
 //
-// Limits: STEP_R is 1, or it is R and STEP_S is S.
+// Limits: STEP_C is 1 and so is C, or it is 4 and divides C. Then THREAD_K divides MULTIPLIER.
 //
 // variants: HALF
 
@@ -17,14 +18,13 @@
 #include "register_tile.glsl"
 
 layout(constant_id = 50) const uint MULTIPLIER = 1;
-layout(constant_id = 51) const uint STEP_R = 1;
-layout(constant_id = 53) const uint X_VECTOR_WIDTH = 1;       // Channels that one load reads: 1, or THREAD_K.
+layout(constant_id = 51) const uint STEP_C = 1;
 
-float load_own_input(Row row, uint j, int column) {
-    if (X_VECTOR_WIDTH > 1) {
-        const uint index = input_index(row, min(channel_of(0, 0), K - X_VECTOR_WIDTH), 0, column);
-        return masked(load_vector(x, index, X_VECTOR_WIDTH, X_HALF)[j], row, column);
-    }
+// Input channel first_c + c of the group of the invocation's j-th output channel.
+float load_own_input(Row row, uint j, uint first_c, uint c, int column) {
+    const uint first_k = min(channel_of(0, 0), K - THREAD_K);
+    if (STEP_C == 4) return load_quad(row, first_k / MULTIPLIER * C + first_c, column)[c];
+    if (OPTIONAL_X_VECTOR_WIDTH == 4) return load_quad(row, first_k, column)[j];
     float own;
     [[unroll]] for (uint i = 0; i < LANES; i++) {
         const float other = RAGGED_K || MULTIPLIER > 1
@@ -35,25 +35,25 @@ float load_own_input(Row row, uint j, int column) {
     return masked(own, row, column);
 }
 
-void main() {
-    locate_tile();
-
-    uint first_tap = 0;
-    do {
-        const Address rows = advance(w, 4 * (workgroup.y * w_stride + first_tap * BLOCK_K + own_k));
-        [[unroll]] for (uint r = 0; r < STEP_R; r++) {
-            const Row row = locate_row(first_tap + r * S);
+void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped) {
+    const uint first_c = STEP_C == 1 ? 0 : channel_step * STEP_C, first_index = first_c * TAPS + first_row * S + first_s;
+    const Address rows = advance(w, 4 * (workgroup.y * w_stride + first_index * BLOCK_K + own_k));
+    [[unroll]] for (uint r = 0; r < STEP_R; r++) {
+        const Row row = locate_row(first_row + r, first_s);
+        [[unroll]] for (uint s = skipped; s < STEP_S; s++) [[unroll]] for (uint c = 0; c < STEP_C; c++) {
             [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
-                [[unroll]] for (uint s = 0; s < STEP_S; s++) {
-                    const float weight = load_weight(rows, r * S + s, j);
-                    [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-                        const float value = load_own_input(row, j, column_of(p, s));
-                        accumulators[j * THREAD_P + p] = fma(weight, value, accumulators[j * THREAD_P + p]);
-                    }
+                const float weight = load_weight(rows, c * TAPS + r * S + s, j);
+                [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+                    const float value = load_own_input(row, j, first_c, c, column_of(p, s));
+                    accumulators[j * THREAD_P + p] = fma(weight, value, accumulators[j * THREAD_P + p]);
                 }
             }
         }
-    } while ((first_tap += STEP_R * STEP_S) < TAPS);
+    }
+}
 
+void main() {
+    locate_tile();
+    accumulate(STEP_C == 1 ? 1 : C / STEP_C);
     finish_tile();
 }

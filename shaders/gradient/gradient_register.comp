@@ -27,9 +27,9 @@ layout(constant_id = 53) const uint GROUPS = 1;
 layout(constant_id = 54) const bool RAGGED_K = false;  // Whether a tile may pass the last channel.
 layout(constant_id = 55) const bool RAGGED_P = false;  // Whether THREAD_P fails to divide a row.
 
-const uint BLOCK_K = THREAD_K * LANES, TAP_TILES = TAPS / STEP_S;
+const uint BLOCK_K = THREAD_K * LANES, ROW_TILES = (S + STEP_S - 1) / STEP_S, TAP_TILES = T * R * ROW_TILES;
 
-uint first_k, first_c, first_tap, group, split;
+uint first_k, first_c, filter_row, first_s, group, split;
 float accumulators[THREAD_K * THREAD_C * STEP_S];
 
 // The last digit of a number, which it loses.
@@ -40,15 +40,16 @@ uint take_digit(inout uint number, uint base) {
 }
 
 // Neighbouring invocations read neighbours in y, and on a CPU neighbouring workgroups read the same.
-// The last input channels move back to fill their tile, and those past the end repeat the last tile.
-// Both then store the same bits as another.
+// The last input channels and taps move back to fill their tile, and invocations past the end repeat
+// the last tile. They then store the same bits as another.
 void locate_tile(uint splits) {
     const uint k_tiles = (K + BLOCK_K - 1) / BLOCK_K, c_tiles = (C + THREAD_C - 1) / THREAD_C;
     const uint workgroup = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
     uint index = LANES > 1 ? workgroup : workgroup * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
     index = min(index, k_tiles * c_tiles * TAP_TILES * GROUPS * splits - 1);
     if (LANES == 1) first_k = take_digit(index, k_tiles) * BLOCK_K;
-    first_tap = take_digit(index, TAP_TILES) * STEP_S;
+    first_s = min(take_digit(index, ROW_TILES) * STEP_S, S - STEP_S);
+    filter_row = take_digit(index, T * R);
     first_c = min(take_digit(index, c_tiles) * THREAD_C, C - THREAD_C);
     if (LANES > 1) first_k = take_digit(index, k_tiles) * BLOCK_K;
     group = take_digit(index, GROUPS);
@@ -78,7 +79,7 @@ float load_input(Row row, uint j, uint c, int column) {
 void multiply_step(uvec4 step) {
     tile = uvec4(min(step.x * THREAD_P, extent.x - THREAD_P), step.yzw);
     const uint seen = RAGGED_P ? step.x * THREAD_P - tile.x : 0;
-    const Row row = locate_row(first_tap);
+    const Row row = locate_row(filter_row, first_s);
     [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
         float gradients[THREAD_K];
         [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
@@ -109,7 +110,7 @@ void main() {
     } while (--left > 0);
 
     [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
-        const uint k = first_k + j * LANES + lane, first = (((split * GROUPS + group) * K + k) * C + first_c) * TAPS + first_tap;
+        const uint k = first_k + j * LANES + lane, first = (((split * GROUPS + group) * K + k) * C + first_c) * TAPS + filter_row * S + first_s;
         if (RAGGED_K && k >= K) continue;
         [[unroll]] for (uint c = 0; c < THREAD_C; c++) [[unroll]] for (uint s = 0; s < STEP_S; s++) {
             store(w, first + c * TAPS + s, accumulators[(j * THREAD_C + c) * STEP_S + s], false);

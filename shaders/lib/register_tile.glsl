@@ -14,6 +14,7 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 40) const bool CHANNELS_FIRST = false;  // Whether the grid's x and y are swapped.
 layout(constant_id = 41) const uint THREAD_K = 4;
 layout(constant_id = 46) const uint ACROSS = 1;
+layout(constant_id = 47) const uint STEP_R = 1;  // Filter rows in one step: 1, or R if STEP_S is S.
 
 const uint BLOCK_K = LANES * ACROSS * THREAD_K;
 
@@ -43,6 +44,24 @@ float load_weight(Address rows, uint row, uint j) {
     const uint first = row * BLOCK_K + j * LANES;
     if (LANES == 1 && THREAD_K % 4 == 0) return load_vector(rows, first / 4 * 4, 4, false)[j % 4];
     return load_lanes(rows, first, 1, LAST_LANE, false);
+}
+
+// One step of the main loop, which the kernel defines: some channels, STEP_R rows and STEP_S taps,
+// less the first `skipped` of those.
+void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped);
+
+// The last step of a row moves left to be whole, and skips the taps that the one before it took.
+void accumulate(uint channel_steps) {
+    const uint ROW_STEPS = T * R / STEP_R;
+    uint step = 0;
+    do {
+        const uint channel_step = step / ROW_STEPS, first_row = step % ROW_STEPS * STEP_R;
+        uint first_s = 0;
+        [[dont_unroll]] do {
+            multiply_step(channel_step, first_row, first_s, 0);
+        } while (2 * STEP_S <= S && (first_s += STEP_S) + STEP_S <= S);
+        if (S % STEP_S > 0) multiply_step(channel_step, first_row, S - STEP_S, STEP_S - S % STEP_S);
+    } while (++step < channel_steps * ROW_STEPS);
 }
 
 // All of a channel's loads come before its stores and lie in no branch, so they are in flight together.

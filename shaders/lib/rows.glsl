@@ -1,9 +1,10 @@
 // The inputs that THREAD_P neighbouring pixels read, a row of x at a time.
 
 layout(constant_id = 42) const uint THREAD_P = 4;  // At most extent.x.
-layout(constant_id = 43) const uint STEP_S = 1;    // Taps of a row in one step. It divides S.
+layout(constant_id = 43) const uint STEP_S = 1;    // Taps of a row in one step. At most S.
 layout(constant_id = 44) const uint HEAD = 0;      // A step's first and last columns, which alone
 layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
+layout(constant_id = 48) const uint OPTIONAL_X_VECTOR_WIDTH = 1;  // 4 if x has aligned quads of channels.
 
 uvec4 tile;  // The first of those pixels.
 
@@ -21,8 +22,10 @@ struct Row {
     bool has_values;
 };
 
-Row locate_row(uint first_tap) {
-    const ivec3 at = window_corner(tile.xyz) + tap_shift(first_tap);
+// `filter_row` counts through all the slices of the filter.
+Row locate_row(uint filter_row, uint first_s) {
+    const uint slice = T == 1 ? 0 : filter_row / R;
+    const ivec3 at = window_corner(tile.xyz) + shift_of(uvec3(first_s, R == 1 ? 0 : filter_row - slice * R, slice));
     const bool in_height = has_value(at.y, x_size.y, PADDED_H);
     const bool in_depth = has_value(at.z, x_size.z, PADDED_D);
     return Row(x_image(tile.w) + x_place(ivec3(0, source(at).yz)), at.x, in_height && in_depth);
@@ -40,8 +43,23 @@ uint input_index(Row row, uint first_c, uint c, int column) {
 
 float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
 
-float masked(float value, Row row, int column) {
+bool has_input(Row row, int column) {
     const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
+    return row.has_values && in_width;
+}
+
+float masked(float value, Row row, int column) {
     // Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
-    return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
+    return lane < (has_input(row, column) ? ~0u : 0) ? value : 0;
+}
+
+// Four channels of one input, in one load where x allows it.
+vec4 load_quad(Row row, uint first_c, int column) {
+    if (OPTIONAL_X_VECTOR_WIDTH == 4) {
+        const uvec4 bits = load_bits(x, bounded(input_index(row, first_c, 0, column) / 4) * 4 * X_BYTES, 4 * X_BYTES);
+        return widened(has_input(row, column) ? bits : uvec4(0), X_HALF);
+    }
+    vec4 values;
+    [[unroll]] for (uint c = 0; c < 4; c++) values[c] = masked(load_unmasked(row, first_c, c, column), row, column);
+    return values;
 }

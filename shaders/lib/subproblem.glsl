@@ -96,7 +96,8 @@ uvec3 tap_place(uint tap) {
 }
 
 // How far a tap lies from the window's corner.
-ivec3 tap_shift(uint tap) { return ivec3(tap_place(tap)) * ivec3(DILATION_W, DILATION_H, DILATION_D); }
+ivec3 shift_of(uvec3 place) { return ivec3(place) * ivec3(DILATION_W, DILATION_H, DILATION_D); }
+ivec3 tap_shift(uint tap) { return shift_of(tap_place(tap)); }
 
 // Whether a coordinate has a value in x, and not a padding zero.
 bool has_value(int at, int size, bool padded) {

@@ -18,22 +18,30 @@ layout(constant_id = 2) const bool PLAIN_HALF = false;
 layout(constant_id = 3) const bool PACKED_HALF = false;
 layout(constant_id = 4) const bool POINTWISE = false;  // Whether there is one tap.
 layout(constant_id = 5) const bool SCALED = false;     // Whether `scale` has a factor for each c.
+layout(constant_id = 6) const bool JOINED = false;     // Whether the source's groups of `plain_k` become one.
 
 layout(push_constant) uniform Arguments {
     Address plain, packed, scale;
     uvec3 taps;  // (S, R, T)
     uint first_tap;
     ivec3 tap_strides;
-    uint group_stride, k_stride, c_stride;
+    uint group_stride, k_stride, c_stride, plain_k;
     uint K, C, block, chunk, vector;
     uint first_k, first_job;
 };
 
 uint padded_c = (C + vector - 1) / vector * vector, blocks = (K + block - 1) / block;
 
+// Where the source has a filter's first tap.
+uint filter_start(uint group, uint k) {
+    k = min(k, K - 1);
+    if (JOINED) group = k / plain_k, k %= plain_k;
+    return first_tap + group * group_stride + k * k_stride;
+}
+
 void copy_channels(uint k, uint job) {
     const uint batches = (padded_c + BATCH - 1) / BATCH, group = job / batches, first = job % batches * BATCH;
-    const uint from = first_tap + group * group_stride + min(k, K - 1) * k_stride;
+    const uint from = filter_start(group, k);
     const uint to = (group * blocks + k / block) * padded_c * block + k % block * vector;
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
         const uint c = min(first + i, padded_c - 1), in_vector = c & vector - 1;
@@ -46,7 +54,7 @@ void copy_channels(uint k, uint job) {
 void copy_taps(uint k, uint job) {
     const uint tap_count = taps.x * taps.y * taps.z, batches = (tap_count + BATCH - 1) / BATCH;
     const uint c = job / batches % padded_c, group = job / batches / padded_c;
-    const uint from = first_tap + group * group_stride + min(k, K - 1) * k_stride + min(c, C - 1) * c_stride;
+    const uint from = filter_start(group, k) + min(c, C - 1) * c_stride;
     const uint first_index = c / chunk * chunk * tap_count + c % chunk - c % vector;
     const uint row = (group * blocks + k / block) * padded_c * tap_count + first_index;
     const uint to = row * block + k % block * vector + c % vector;

@@ -142,7 +142,7 @@ def test_50_image_sizes_need_few_pipelines(device):
 @pytest.mark.parametrize("algorithm", ["gemm", "register", "depthwise"])
 def test_a_31_by_31_filter_is_not_unrolled_whole(guarded, debug_log, algorithm):
     assert_conv(normal(1, 1, 33, 40), normal(2, 1, 31, 31), padding=15, algorithm=algorithm)
-    assert algorithm == "gemm" or "'STEP_S': 1," in debug_log.text
+    assert algorithm == "gemm" or "'STEP_S': 16," in debug_log.text
 
 
 def test_an_epilogues_numbers_are_not_built_into_its_pipeline(device):

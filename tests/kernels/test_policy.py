@@ -81,10 +81,9 @@ def test_tiles_follow_the_problem():
     assert choice("ampere-82", Case("", (64, 64, 56, 56), (8, 64, 1, 1))).block_k == 8
     assert choice("mali", LARGE).algorithm == choice("videocore", LARGE).algorithm == "register"
     assert (
-        choice("navi31", Case("", (1, 96, 56, 56), (96, 1, 3, 3), 1, 1, 96)).algorithm
-        == "depthwise"
+        choice("navi31", Case("", (1, 96, 7, 7), (96, 1, 3, 3), 1, 1, 96)).algorithm == "depthwise"
     )
-    assert choice("navi31", Case("", (1, 128, 256, 256), (3, 128, 3, 3))).algorithm == "register"
+    assert choice("navi31", Case("", (1, 128, 256, 256), (3, 128, 3, 3))).algorithm == "stencil"
 
 
 def takes_winograd(info, case, dtype="float32", precision="fast", gradient=None):

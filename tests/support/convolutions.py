@@ -11,7 +11,7 @@ from vkconv.measure.checks import Check
 
 @st.composite
 def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
-    """`kind` is "any", "plain" (what ONNX can state), "depthwise" or "winograd"."""
+    """`kind` is "any", "plain" (what ONNX can state), "depthwise", "winograd" or "thin"."""
     # A generator spreads the cases evenly. Hypothesis's own draws begin with a dozen tiny ones.
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
 
@@ -28,6 +28,8 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
         stride = (*[1] * (rank - 2), *(min(s, 2) for s in stride[-2:-1]), stride[-1])
     if kind == "depthwise":
         groups, c, k = pick(2, 5, 8, 19), 1, pick(1, 1, 2, 3)
+    if kind == "thin":
+        c, k = pick(4, 8, 20, 72), pick(1, 2, 3, 4)
     if kind == "winograd":
         rank, groups, taps, stride, dilation = 2, 1, (3, 3), (1, 1), (1, 1)
     reach = [d * (n - 1) + 1 for d, n in zip(dilation, taps, strict=True)]
@@ -48,7 +50,8 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
     w = (groups * c, k, *taps) if flipped else (groups * k, c, *taps)
     if kind == "plain":
         return Check("random", x, w, options, flipped)
-    options |= {"channels_last": pick(False, True), "activation": pick(None, *activations.NAMES)}
+    last = pick(False, True) or kind == "thin"
+    options |= {"channels_last": last, "activation": pick(None, *activations.NAMES)}
     dtype = pick("float32", "float32", "float16")
     return Check("random", x, w, options, flipped, pick(False, True), dtype)
 

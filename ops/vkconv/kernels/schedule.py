@@ -39,6 +39,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def even_part(count: int, most: int) -> int:
+    """The size of a part, when `count` is cut evenly into the fewest parts of up to `most`."""
+    return ceil_div(count, ceil_div(count, most))
+
+
 def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 

@@ -113,6 +113,7 @@ CHECKS = (
     ),
     Check("padding wider than x", (1, 1, 1, 1), (2, 1, 3, 3), {"padding": 3, "stride": 2}),
     Check("wide filter", (1, 2, 4, 41), (5, 2, 2, 34), {"padding": (1, 5)}),
+    Check("large filter", (1, 1, 40, 24), (1, 1, 37, 37), {"padding": 18}),
     Check("groups", (2, 4, 5, 5), (6, 2, 3, 3), {"groups": 2}, fused=True),
     Check(
         "depthwise, multiplied",
@@ -124,6 +125,8 @@ CHECKS = (
     Check("NHWC in vectors", (2, 16, 7, 9), (24, 16, 3, 3), {"padding": 1, **_LAST}, fused=True),
     Check("NHWC out of line", (1, 6, 5, 6), (9, 2, 3, 2), {"groups": 3, "stride": (1, 2), **_LAST}),
     Check("NHWC depthwise", (1, 16, 6, 9), (16, 1, 3, 3), {"groups": 16, "padding": 1, **_LAST}),
+    Check("NHWC last layer", (2, 40, 5, 11), (3, 40, 3, 3), {"padding": 1, **_LAST}, fused=True),
+    Check("NHWC groups of 4", (1, 20, 6, 9), (20, 4, 3, 3), {"groups": 5, "padding": 1, **_LAST}),
     Check("reflect", (1, 4, 6, 7), (5, 4, 3, 3), {"padding": (5, 2), "padding_mode": "reflect"}),
     Check(
         "replicate in 1D",

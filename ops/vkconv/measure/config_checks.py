@@ -17,11 +17,13 @@ from vkconv.measure.trial import ConfigPlan, Trial
 # Each brings out the configs that the ones before it cannot have.
 _LAYERS = (
     Case("just past the largest tiles", (2, 40, 9, 8), (136, 40, 3, 3), 1, 1),
-    Case("too few channels for matrix units", (2, 40, 9, 8), (12, 40, 3, 3), 1, 1),
+    Case("too few channels for matrix units", (2, 12, 9, 8), (40, 12, 3, 3), 1, 1),
     Case("thin", (2, 40, 9, 8), (3, 40, 3, 3), 1, 1),
     Case("a sum for 32 splits", (1, 256, 5, 4), (20, 256, 3, 3), 1, 1),
-    Case("the same, without matrix units", (1, 256, 5, 4), (12, 256, 3, 3), 1, 1),
-    Case("depthwise", (2, 72, 9, 15), (72, 1, 3, 3), 1, 1, 72),
+    Case("the same, without matrix units", (1, 256, 5, 4), (4, 256, 3, 3), 1, 1),
+    Case("depthwise", (2, 72, 8, 15), (72, 1, 3, 3), 1, 1, 72),
+    Case("a wide depthwise filter", (1, 20, 8, 15), (20, 1, 9, 9), 1, 4, 20),
+    Case("just past a stencil's tile", (2, 3, 18, 64), (1, 3, 5, 5), 1, 2),
 )
 FORMS = (("float32", False), ("float16", True), ("float32", True), ("float16", False))
 """Each type, and whether the channels come last."""

@@ -42,7 +42,7 @@ def _layer(
 ) -> Case:
     name = (
         f"{net} {c}>{k} {taps}x{taps}"
-        + "dw" * (groups > 1)
+        + ("dw" if groups == c else f" g{groups}") * (groups > 1)
         + f"/{stride}" * (stride > 1)
         + f" @{size}"
     )
@@ -98,6 +98,21 @@ def _yolo() -> Iterator[Case]:
         yield _layer("yolo", size, (2 + bottlenecks) * k // 2, k, 1)
 
 
+def _ends() -> Iterator[Case]:
+    """Layers that fit a matrix product badly: thin ones, small groups and large filters."""
+    for c, k in ((3, 64), (64, 3), (64, 12), (64, 48)):
+        yield _layer("upscaler", 256, c, k, 3)
+    for size, c in ((56, 128), (28, 256), (14, 512)):
+        yield _layer("resnext", size, c, c, 3, groups=32)
+    for size, c, taps in ((56, 128, 31), (28, 256, 29), (14, 512, 27), (7, 1024, 13)):
+        yield _layer("replknet", size, c, c, taps, groups=c)
+    yield _layer("convnext", 56, 96, 96, 7, groups=96)
+    yield _layer("blur", 512, 3, 3, 31, groups=3)
+    yield _layer("blur", 256, 1, 1, 101)
+    yield Case("sound 4097 taps", (1, 1, 1, 164096), (1, 1, 1, 4097))
+    yield Case("vit 197 rows", (1, 768, 1, 197), (768, 768, 1, 1))
+
+
 def _nets() -> Iterator[Case]:
     yield from _resnet50(1)
     yield from _resnet50(32)
@@ -116,6 +131,7 @@ def _nets() -> Iterator[Case]:
         (512, 128, 3),
     ):
         yield _layer("vae", size, c, k, 3)
+    yield from _ends()
 
 
 # The shapes that ggml publishes figures for: image side, filter side, K, C, N.

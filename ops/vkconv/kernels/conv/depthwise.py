@@ -1,4 +1,4 @@
-"""Depthwise convolution, with any channel multiplier."""
+"""Depthwise convolution with any channel multiplier, and other small groups."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,14 @@ from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, ranked
 from vkconv.kernels.matmul.divide import Shape, max_reduction
 from vkconv.kernels.matmul.packing import Layout, Rearrangement
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import RegisterTiled, fits_one_step, step_s
+from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import SPAN_LIMIT, Packing, ceil_div, shader
 from vkrt import Dispatch
 
 _MAX_CHANNELS = 65535
+_WIDE_FILTER = 9  # Taps in a row, from which only a wide tile uses each input often enough.
 _MOST_UNROLLED = 16  # Vectors of outputs. With more, a CPU does better a filter row at a time.
 
 
@@ -30,20 +31,19 @@ class Depthwise(RegisterTiled):
     def grid(self, subproblem: Subproblem) -> Triple:
         return self.workgroups(subproblem), ceil_div(len(subproblem.y_channels), self.block_k), 1
 
+    def most_step_s(self, subproblem: Subproblem) -> int:
+        return super().most_step_s(subproblem) // _step_c(subproblem)
+
     def work(self, subproblem: Subproblem) -> float:
-        return (
-            4 * subproblem.pixels * len(subproblem.y_channels) * subproblem.taps
-            + subproblem.traffic
-        )
+        outputs = subproblem.pixels * len(subproblem.y_channels)
+        return 4 * outputs * subproblem.reduction_length + subproblem.traffic
 
     def cost(self, problem: Problem, target: Target) -> float:
         total = 0.0
         for subproblem in phases.subproblems(problem):
-            width, rows = self.width(subproblem), subproblem.taps // step_s(subproblem)
-            channel = (
-                rows * (10 * self.columns(subproblem) + step_s(subproblem) * (width + 1))
-                + 20 * width
-            )
+            width, products = self.width(subproblem), self.step_s(subproblem) * _step_c(subproblem)
+            steps = self.row_steps(subproblem) * problem.c / _step_c(subproblem)
+            channel = steps * (10 * self.columns(subproblem) + products * (width + 1)) + 20 * width
             per_core = math.prod(self.grid(subproblem)) * self.invocations / target.cores
             if not target.policy.serial:
                 per_core = max(per_core, BUSY_INVOCATIONS)
@@ -51,19 +51,19 @@ class Depthwise(RegisterTiled):
         return total
 
     def packing(self, problem: Problem) -> Packing:
-        # With one input channel a group, plain weights are [k][taps], transposed or not.
         packing = Rearrangement.of(problem, Layout(self.block_k))
-        channels = problem.groups * problem.k
-        return packing._replace(shape=(1, 1, channels), strides=(0, problem.taps, 0))
+        return packing._replace(shape=(1, problem.c, problem.groups * problem.k))
 
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
-        channels = len(subproblem.y_channels)
-        joined = subproblem._replace(groups=range(1), k=range(channels), shape=(1, 1, channels))
+        channels, c = len(subproblem.y_channels), len(subproblem.c)
+        joined = subproblem._replace(groups=range(1), k=range(channels), shape=(1, c, channels))
         spills = self.lanes > 1 and self.thread_k * self.width(subproblem) > _MOST_UNROLLED
+        one_step = self.fits_one_step(subproblem) and c == 1 and not spills
         constants = self._constants(subproblem, channels) | {
             "MULTIPLIER": len(subproblem.k),
-            "STEP_R": subproblem.axes[1].taps if fits_one_step(subproblem) and not spills else 1,
-            "X_VECTOR_WIDTH": 4 if self._loads_quads(subproblem) else 1,
+            "STEP_C": _step_c(subproblem),
+            "STEP_R": subproblem.axes[1].taps if one_step else 1,
+            "OPTIONAL_X_VECTOR_WIDTH": 4 if self._loads_quads(subproblem) else 1,
         }
         dispatch = self._dispatch(
             joined,
@@ -72,28 +72,40 @@ class Depthwise(RegisterTiled):
             constants,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
-            w_stride=subproblem.taps * layout.block,
+            w_stride=subproblem.reduction_length * layout.block,
             y_vector_width=self._y_vector_width(joined, channels),
         )
-        return self._launched(
-            subproblem, dispatch._replace(reads={**dispatch.reads, "x": subproblem.x_span()})
-        )
+        return dispatch._replace(reads={**dispatch.reads, "x": subproblem.x_span()})
 
     def _loads_quads(self, subproblem: Subproblem) -> bool:
         """Whether an invocation's inputs at one place are an aligned vector."""
-        x = subproblem.x
-        in_line = (
-            x.channels_last and math.gcd(x.channels, x.alignment, len(subproblem.groups)) % 4 == 0
-        )
-        return in_line and len(subproblem.k) == 1 and self.thread_k == 4 and self.across > 1
+        x, channels = subproblem.x, len(subproblem.x_channels)
+        in_line = x.channels_last and math.gcd(x.channels, x.alignment, channels) % 4 == 0
+        own = len(subproblem.c) > 1 or len(subproblem.k) == 1
+        return in_line and own and self.thread_k == 4 and self.across > 1
+
+
+def _step_c(subproblem: Subproblem) -> int:
+    return min(len(subproblem.c), 4)
+
+
+def _has_small_groups(problem: Problem, target: Target) -> bool:
+    """As in ResNeXt. Neighbouring invocations then read neighbouring groups."""
+    in_quads = problem.c in (4, 8) and problem.k in (4, 8) and problem.x_channels_last
+    return in_quads and problem.groups >= 4 and not target.policy.serial
+
+
+def suits(problem: Problem, target: Target) -> bool:
+    few = (problem.groups > 1 and problem.k < 8) or _has_small_groups(problem, target)
+    return few and refusal(problem, target) is None
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
-    if problem.c != 1:
+    if problem.c != 1 and not _has_small_groups(problem, target):
         return f"it needs one input channel in each group, and these have {problem.c}"
     image_bytes = 4 * max(problem.x_count, problem.y_count) // max(problem.batch, 1)
     if (
-        problem.taps > max_reduction(target.info)
+        problem.c * problem.taps > max_reduction(target.info)
         or problem.groups * problem.k > _MAX_CHANNELS
         or image_bytes > SPAN_LIMIT
     ):
@@ -116,5 +128,6 @@ def _tiles(problem: Problem, target: Target) -> list[Triple]:
     if target.policy.serial:
         return [(1, 4, 2), (1, 4, 1)] if problem.x_channels_last else [(1, 1, 4), (1, 1, 2)]
     if problem.x_channels_last:
-        return [(across, 4, pixels) for across in (16, 8, 4) for pixels in (4, 2, 1)]
+        widths = (7,) if problem.filter[2] >= _WIDE_FILTER else (4, 2, 1)
+        return [(across, 4, pixels) for across in (16, 8, 4) for pixels in widths]
     return [(1, 1, 4), (1, 1, 2), (4, 1, 4), (4, 1, 2)]  # A small plane cannot fill a workgroup.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from vkconv.core.dtypes import Shape
 from vkconv.ir.conv import Conv
+from vkconv.ir.matmul import Matmul
 from vkconv.ir.view import Order, View, c_order, innermost
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.conv.select import select
@@ -54,8 +55,8 @@ def layout_of(view: View, *channels_last: bool) -> Layout | None:
 
 
 def lower(builder: Builder, op: Conv, views: Mapping[str, View]) -> Choice | str:
-    if op.quantization:
-        return _quantized(builder, op, views)
+    if op.quantization or _is_matvec(op, views):
+        return _as_matvec(builder, op, views)
     images = {role: channels_first(op, views[role]) for role in _IMAGES if role in views}
     return convolve(builder, op, {**views, **images, "w": builder.dense(views["w"])})
 
@@ -167,7 +168,17 @@ def channels_first(op: Conv, view: View) -> View:
     return view.transposed((0, op.rank + 1, *range(1, op.rank + 1))) if op.channels_last else view
 
 
-def _quantized(builder: Builder, op: Conv, views: Mapping[str, View]) -> str:
+def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
+    """Whether it is a linear layer on a few single pixels, as in squeeze-and-excite."""
+    x, w, y = views["x"], views["w"], views["y"]
+    sizes = (*op.image(x.shape), *w.shape[2:], *op.image(y.shape))
+    plain = op.algorithm == "auto" and op.groups == 1 and not op.transposed and "scale" not in views
+    if not plain or set(sizes) != {1} or any(map(any, op.pads(x.shape, w.shape))):
+        return False
+    return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])
+
+
+def _as_matvec(builder: Builder, op: Conv, views: Mapping[str, View]) -> str:
     w, y = views["w"], views["y"]
     matrix = w._replace(shape=w.shape[:2], strides=w.strides[:2])
     pixels = 1 if op.channels_last else math.prod(op.image(y.shape))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vkconv.ir.contraction import PRECISIONS
-from vkconv.kernels.conv import depthwise, im2col, winograd
+from vkconv.kernels.conv import depthwise, few_channels, im2col, stencil, thin, winograd
 from vkconv.kernels.conv.size_class import size_class
 from vkconv.kernels.gradient import choice as gradients
 from vkconv.kernels.matmul import coopmat, direct, gemm, register, split_k
-from vkconv.kernels.matmul.base import Config, Kernel, ranked
+from vkconv.kernels.matmul.base import Config, Direct, Kernel, ranked
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkrt import UnsupportedError
@@ -22,6 +22,8 @@ KERNELS: dict[str, Kernel] = {
     "depthwise": depthwise,
     "winograd": winograd,
     "coopmat": coopmat,
+    "stencil": stencil,
+    "thin": thin,
 }
 ALGORITHMS = ("auto", *KERNELS)
 
@@ -104,8 +106,7 @@ def policy_space(problem: Problem, target: Target) -> Iterator[Config]:
     if problem.gradient:
         yield from gradients.configs(problem, target)
         return
-    yield from _depthwise(problem, target)
-    yield from direct.configs(problem, target)
+    yield from _plain(problem, target)
     yield from itertools.chain(*_rivals(problem, target))
 
 
@@ -113,8 +114,7 @@ def _by_policy(problem: Problem, target: Target) -> Iterator[Config]:
     if problem.gradient:
         yield from gradients.configs(problem, target)
         return
-    yield from _depthwise(problem, target)
-    plain = direct.configs(problem, target)
+    plain = _plain(problem, target)
     rivals = [
         config
         for configs in _rivals(problem, target)
@@ -127,9 +127,9 @@ def _by_policy(problem: Problem, target: Target) -> Iterator[Config]:
     yield from plain
 
 
-def _depthwise(problem: Problem, target: Target) -> Sequence[Config]:
-    suits = problem.groups > 1 and problem.k < 8 and depthwise.refusal(problem, target) is None
-    return depthwise.configs(problem, target) if suits else []
+def _plain(problem: Problem, target: Target) -> list[Direct]:
+    """The configs that need no workspace."""
+    return few_channels.configs(problem, target) + direct.configs(problem, target)
 
 
 def _composites(problem: Problem) -> list[Kernel]:

@@ -14,7 +14,7 @@ from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Image, Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, shader
+from vkconv.kernels.schedule import ceil_div, even_part, shader
 from vkrt import Dispatch, Span
 
 _INVOCATIONS = 64
@@ -131,15 +131,15 @@ class RegisterGradient(Summed):
     def _tile(self, part: Subproblem) -> tuple[int, int, int]:
         """Output channels, input channels and taps."""
         room, row = self.accumulators // self.thread_k, part.axes[2].taps
-        taps = max(n for n in range(1, min(room, _MOST_STEP_S) + 1) if row % n == 0)
-        channels = len(part.c)
-        return self.thread_k, ceil_div(channels, ceil_div(channels, room // taps)), taps
+        taps = even_part(row, min(room, _MOST_STEP_S))
+        return self.thread_k, even_part(len(part.c), room // taps), taps
 
     def _tiles(self, part: Subproblem) -> int:
         """In one split."""
         (groups, k), (_, c, taps) = self._groups(part), self._tile(part)
         blocks = ceil_div(k, self.lanes * self.thread_k) * ceil_div(len(part.c), c)
-        return groups * blocks * (part.taps // taps)
+        row = part.axes[2].taps
+        return groups * blocks * part.taps // row * ceil_div(row, taps)
 
 
 @dataclass(frozen=True)

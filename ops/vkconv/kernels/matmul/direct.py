@@ -18,14 +18,19 @@ def configs(problem: Problem, target: Target) -> list[Direct]:
 
 
 def _is_thin(problem: Problem) -> bool:
-    """Last layers, and first ones with a small filter, reuse too little to repay shared memory."""
-    return problem.k <= 4 or (problem.c <= 4 and problem.c * problem.taps <= 36)
+    """Last layers, and first ones with a small filter, reuse too little to repay shared memory.
+
+    But with channels last, a register tile would write only a part of each pixel.
+    """
+    is_first = problem.c <= 4 and problem.c * problem.taps <= 36
+    return problem.k <= 4 or (is_first and not problem.y_channels_last)
 
 
 def _suits_matrices(problem: Problem, target: Target) -> bool:
+    """A matrix that is a third full is still faster than the same products one by one."""
     return (
         target.policy.matrices
-        and problem.k >= 16
-        and problem.c * problem.taps >= 32
+        and problem.k > 4
+        and problem.c * problem.taps >= 16
         and coopmat.refusal(problem, target) is None
     )

@@ -48,9 +48,7 @@ class _Product(NamedTuple):
         if self.groups == 1:
             w = w._replace(shape=w.shape[-2:], strides=w.strides[-2:])
         stack = w.reshaped((self.groups, *w.shape[-2:]))
-        # `depthwise` packs its weights as one row.
-        plain = stack and min(stack.strides) >= 0 and (w.shape[-2] > 1 or stack.is_dense())
-        return stack if plain else None
+        return stack if stack and min(stack.strides) >= 0 else None
 
     def cost(self) -> int:
         copied = [self.images[role].size for role, view in self.as_images().items() if not view]

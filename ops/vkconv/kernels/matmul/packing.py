@@ -65,6 +65,8 @@ class Rearrangement(NamedTuple):
     phases: tuple[tuple[range, ...], ...]
     strides: Triple
     """Of the plain weights: from group to group, along K and along C."""
+    plain_k: int
+    """The output channels of a group in the plain weights. `shape` may join the groups into one."""
     plain_size: int
     plain: str = "plain"
     scaled: bool = False
@@ -78,7 +80,7 @@ class Rearrangement(NamedTuple):
         inner = (taps, k * taps) if problem.transposed else (c * taps, taps)
         strides = problem.w_strides or (c * k * taps, *inner)
         return cls(
-            layout, shape, problem.filter, used, strides, problem.w_size, plain, problem.scaled
+            layout, shape, problem.filter, used, strides, k, problem.w_size, plain, problem.scaled
         )
 
     def __str__(self) -> str:
@@ -92,7 +94,8 @@ class Rearrangement(NamedTuple):
         groups, c, k = self.shape
         if not groups * c * k:
             return Schedule([])
-        last = sum((n - 1) * stride for n, stride in zip((groups, k, c), self.strides, strict=True))
+        plain_shape = groups * k // self.plain_k, self.plain_k, c
+        last = sum((n - 1) * stride for n, stride in zip(plain_shape, self.strides, strict=True))
         plain_bytes = (last + math.prod(self.filter)) * self.plain_size
         if max(self.nbytes, plain_bytes) > SPAN_LIMIT:
             raise UnsupportedError(
@@ -126,6 +129,7 @@ class Rearrangement(NamedTuple):
             "first_tap": sum(axis[0] * pitch for axis, pitch in zip(taps, pitches, strict=True)),
             "tap_strides": [step * pitch for step, pitch in zip(steps, pitches, strict=True)][::-1],
             **dict(zip(("group_stride", "k_stride", "c_stride"), self.strides, strict=True)),
+            "plain_k": self.plain_k,
             "K": k,
             "C": c,
             "block": self.layout.block,
@@ -147,6 +151,7 @@ class Rearrangement(NamedTuple):
                 shader=shader("packing", half=halves["PACKED_HALF"]),
                 constants={
                     "BATCH": batch,
+                    "JOINED": self.plain_k != k,
                     "POINTWISE": count == 1,
                     "SCALED": self.scaled,
                     **halves,

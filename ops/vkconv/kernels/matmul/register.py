@@ -8,7 +8,7 @@ from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import ranked
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import RegisterTiled, fits_one_step, step_s
+from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, shader
@@ -37,8 +37,8 @@ class Register(RegisterTiled):
     def steps(self, subproblem: Subproblem) -> tuple[int, int]:
         """The channels and filter rows of a step."""
         c, rows = len(subproblem.c), subproblem.axes[1].taps
-        room = max(1, self.step // (self.thread_k * self.thread_p * step_s(subproblem)))
-        if c * rows <= room and fits_one_step(subproblem):
+        room = max(1, self.step // (self.thread_k * self.thread_p * self.step_s(subproblem)))
+        if c * rows <= room and self.fits_one_step(subproblem):
             return c, rows
         room = min(room, _MOST_STEP_CHANNELS)
         # Of the sizes near the wanted one, the one that wastes least. A step costs about a channel.
@@ -67,12 +67,12 @@ class Register(RegisterTiled):
     def _cost(self, subproblem: Subproblem, target: Target) -> float:
         costs = target.policy.register_costs
         per_input = costs.input if subproblem.x.channels_last else costs.planar_input
-        (step_c, step_r), taps = self.steps(subproblem), step_s(subproblem)
+        (step_c, step_r), taps = self.steps(subproblem), self.step_s(subproblem)
         accumulators = self.thread_k * self.width(subproblem)
         row = taps * (accumulators + costs.weight * self.thread_k) + per_input * self.columns(
             subproblem
         )
-        steps = ceil_div(len(subproblem.c), step_c) * subproblem.taps // (step_r * taps)
+        steps = ceil_div(len(subproblem.c), step_c) * self.row_steps(subproblem) / step_r
         tile = (
             steps * (step_c * step_r * row + costs.carry * accumulators + costs.step)
             + costs.store * accumulators
@@ -84,7 +84,7 @@ class Register(RegisterTiled):
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
         step_c, step_r = self.steps(subproblem)
         steps = {"STEP_C": step_c, "STEP_R": step_r, "RAGGED": len(subproblem.c) % step_c != 0}
-        dispatch = self._dispatch(
+        return self._dispatch(
             subproblem,
             layout,
             shader("register", half=subproblem.y.itemsize == 2),
@@ -94,7 +94,6 @@ class Register(RegisterTiled):
             w_stride=subproblem.filter_length * layout.block,
             y_vector_width=self._y_vector_width(subproblem, len(subproblem.k)),
         )
-        return self._launched(subproblem, dispatch)
 
 
 def refusal(problem: Problem, target: Target) -> str | None:

@@ -1,4 +1,4 @@
-"""What `register` and `depthwise` share: the host's side of register_tile.glsl."""
+"""What `register`, `depthwise` and `thin` share: the host's side of register_tile.glsl."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,7 @@ from vkconv.kernels.matmul.base import Direct
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
-from vkconv.kernels.schedule import ceil_div
-from vkrt import Dispatch
+from vkconv.kernels.schedule import ceil_div, even_part
 
 _INVOCATIONS = 64
 _MAX_STEP_S = 16
@@ -46,6 +45,23 @@ class RegisterTiled(Direct):
         """The pixels of a tile."""
         return min(self.thread_p, subproblem.extent[2])
 
+    def most_step_s(self, subproblem: Subproblem) -> int:
+        """Bounding a step bounds the size of the code."""
+        return _MAX_STEP_S
+
+    def step_s(self, subproblem: Subproblem) -> int:
+        """The taps of a row in one step."""
+        return even_part(subproblem.axes[2].taps, self.most_step_s(subproblem))
+
+    def row_steps(self, subproblem: Subproblem) -> float:
+        """The steps for one channel, if each has one row. The last of a row may be a fraction."""
+        return subproblem.taps / self.step_s(subproblem)
+
+    def fits_one_step(self, subproblem: Subproblem) -> bool:
+        """Whether a step can take all the rows of a filter's slice."""
+        rows, columns = subproblem.axes[1].taps, subproblem.axes[2].taps
+        return self.step_s(subproblem) == columns and rows * columns <= _MAX_STEP_TAPS
+
     def tile_count(self, subproblem: Subproblem) -> int:
         return (
             subproblem.pixels
@@ -59,7 +75,7 @@ class RegisterTiled(Direct):
     def columns(self, subproblem: Subproblem) -> int:
         """The different inputs that a tile reads from a row in one step."""
         axis = subproblem.axes[2]
-        taps = range(0, step_s(subproblem) * axis.dilation, axis.dilation)
+        taps = range(0, self.step_s(subproblem) * axis.dilation, axis.dilation)
         return len({p * axis.stride + tap for p in range(self.width(subproblem)) for tap in taps})
 
     def _y_vector_width(self, subproblem: Subproblem, channels: int) -> int:
@@ -69,24 +85,20 @@ class RegisterTiled(Direct):
             whole = self.width(subproblem) % 4 == 0
         return subproblem.y_vector_width() if whole and self.lanes == 1 else 1
 
-    def _channels_first(self, subproblem: Subproblem) -> bool:
-        """Whether a tile's workgroups follow each other. A CPU then writes y in the order of its
-        memory and reads x once, but passes over all the weights for each tile.
+    def swaps_grid(self, subproblem: Subproblem) -> bool:
+        """A CPU then writes y in the order of its memory and reads x once, but passes over all the
+        weights for each tile.
         """
         cached = 4 * len(subproblem.k) * subproblem.reduction_length <= _CACHED_WEIGHTS
         return self.lanes > 1 and subproblem.y.channels_last and cached
 
-    def _launched(self, subproblem: Subproblem, dispatch: Dispatch) -> Dispatch:
-        x, y, z = dispatch.grid
-        return dispatch._replace(grid=(y, x, z)) if self._channels_first(subproblem) else dispatch
-
     def _constants(self, subproblem: Subproblem, channels: int) -> dict[str, float]:
-        axis, step = subproblem.axes[2], step_s(subproblem)
+        axis, step = subproblem.axes[2], self.step_s(subproblem)
         reach = (self.width(subproblem) - 1) * axis.stride + (step - 1) * axis.dilation + 1
         return {
             "LANES": self.lanes,
             "ACROSS": self.across,
-            "CHANNELS_FIRST": self._channels_first(subproblem),
+            "CHANNELS_FIRST": self.swaps_grid(subproblem),
             "RAGGED_K": channels % self.block_k != 0,
             "THREAD_K": self.thread_k,
             "THREAD_P": self.width(subproblem),
@@ -94,15 +106,3 @@ class RegisterTiled(Direct):
             "HEAD": min(axis.before, reach),
             "TAIL": min(axis.after, reach),
         }
-
-
-def step_s(subproblem: Subproblem) -> int:
-    """The taps of a row in one step. Bounding it bounds the size of the code."""
-    taps = subproblem.axes[2].taps
-    return max(step for step in range(1, _MAX_STEP_S + 1) if taps % step == 0)
-
-
-def fits_one_step(subproblem: Subproblem) -> bool:
-    """Whether a step can take all the rows of a filter's slice."""
-    rows, columns = subproblem.axes[1].taps, subproblem.axes[2].taps
-    return step_s(subproblem) == columns and rows * columns <= _MAX_STEP_TAPS

@@ -60,7 +60,8 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 def configs(problem: Problem, target: Target) -> list[SplitK]:
     found = direct.configs(problem, target)
-    blocked = [c for c in found if isinstance(c, Blocked) and c.algorithm == found[0].algorithm]
+    algorithm = found[0].algorithm if isinstance(found[0], Blocked) else target.policy.direct
+    blocked = [c for c in found if isinstance(c, Blocked) and c.algorithm == algorithm]
     splits = (
         SplitK(config, count)
         for config in blocked

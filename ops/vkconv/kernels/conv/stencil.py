@@ -1,0 +1,185 @@
+"""Few output channels or a large filter, with a tile's inputs in shared memory (stencil.comp)."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vkconv.kernels.matmul import phases
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, Direct, ranked
+from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.problem import Problem, Triple
+from vkconv.kernels.matmul.subproblem import Subproblem
+from vkconv.kernels.policy import Target
+from vkconv.kernels.schedule import ceil_div, even_part, round_up, shader
+from vkrt import Dispatch
+
+# Invocations in a row of the tile, the pixels of each, and the rows.
+_TILES = (
+    *((8, 7, 16), (4, 7, 16), (2, 7, 16), (8, 5, 16), (4, 5, 16), (4, 15, 32)),
+    *((64, 5, 1), (64, 15, 1)),
+)
+_SHARED_FLOATS = 4096  # Every device has them.
+_MOST_K = 4
+_ACCUMULATORS = 20
+_STEP_WEIGHTS = 32  # AMD's scalar registers hold them.
+_UNROLLED_WEIGHTS = 50  # A filter with no more than these takes one step.
+_LINE_BYTES = 128
+
+# Costs in multiply-adds.
+_LOAD_COST = 24  # Of finding an input or an output, and moving it through shared memory.
+_READ_COST = 3  # Of a float in shared memory, or of a weight.
+_STAGE_COST = 60
+_TILE_COST = 150
+
+
+class _Stage(NamedTuple):
+    """The part of the reduction whose inputs are in shared memory at once."""
+
+    c: int
+    r: int
+    s: int
+    pitch: int
+    """Of the inputs' rows."""
+    floats: int
+
+
+@dataclass(frozen=True)
+class Stencil(Direct):
+    across: int
+    thread_p: int
+    tile_h: int
+
+    algorithm = "stencil"
+
+    def __str__(self) -> str:
+        return f"stencil {self.tile_h}x{self._tile_w}"
+
+    def takes(self, problem: Problem) -> bool:
+        in_registers = _thread_k(problem.k) * self.thread_p <= _ACCUMULATORS
+        return in_registers and all(self._stage(part).c for part in phases.subproblems(problem))
+
+    def layout(self, problem: Problem) -> Layout:
+        return Layout(_thread_k(problem.k))
+
+    def grid(self, subproblem: Subproblem) -> Triple:
+        depth, height, width = subproblem.extent
+        tiles = depth * ceil_div(height, self.tile_h) * ceil_div(width, self._tile_w)
+        blocks = ceil_div(len(subproblem.k), _thread_k(subproblem.shape[2]))
+        return len(subproblem.images) * tiles, blocks, len(subproblem.groups)
+
+    def work(self, subproblem: Subproblem) -> float:
+        invocations = math.prod(self.grid(subproblem)) * self._invocations
+        return 2 * invocations * self._invocation_cost(subproblem) + subproblem.traffic
+
+    def cost(self, problem: Problem, target: Target) -> float:
+        total = 0.0
+        for part in phases.subproblems(problem):
+            per_core = ceil_div(math.prod(self.grid(part)), target.cores) * self._invocations
+            total += max(per_core, BUSY_INVOCATIONS) * self._invocation_cost(part)
+            # The bytes of a row, and the rest of the lines at its ends.
+            stage, stages = self._stage(part), self._stages(part) * math.prod(self.grid(part))
+            fetched = stage.floats / stage.pitch * (stage.pitch * part.x.itemsize + _LINE_BYTES)
+            total += L2_BYTE_COST * fetched * stages / target.cores
+        return total
+
+    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+        stage, (_, rows, columns) = self._stage(subproblem), subproblem.axes
+        weights = layout.block * rows.taps * columns.taps
+        one_step = stage.r == rows.taps and stage.s == self._step_s(subproblem) == columns.taps
+        constants = {
+            "THREAD_K": layout.block,
+            "THREAD_P": self.thread_p,
+            "ACROSS": self.across,
+            "TILE_H": self.tile_h,
+            "STAGE_C": stage.c,
+            "STAGE_R": stage.r,
+            "STAGE_S": stage.s,
+            "STEP_R": rows.taps if one_step and weights <= _UNROLLED_WEIGHTS else 1,
+            "STEP_S": self._step_s(subproblem),
+            "PITCH": stage.pitch,
+            "X_VECTOR_WIDTH": self._x_vector_width(subproblem),
+            "LEAD": columns.origin % self._x_vector_width(subproblem),
+        }
+        return self._dispatch(
+            subproblem,
+            layout,
+            shader("stencil", half=subproblem.y.itemsize == 2),
+            constants,
+            invocations=self._invocations,
+            subgroup_size=0,
+            w_stride=subproblem.filter_length * layout.block,
+            y_vector_width=1,
+        )
+
+    @property
+    def _tile_w(self) -> int:
+        return self.across * self.thread_p
+
+    @property
+    def _invocations(self) -> int:
+        return self.across * self.tile_h
+
+    def _step_s(self, subproblem: Subproblem) -> int:
+        most = _STEP_WEIGHTS // _thread_k(subproblem.shape[2])
+        return even_part(subproblem.axes[2].taps, most)
+
+    def _x_vector_width(self, subproblem: Subproblem) -> int:
+        """4 if every stage of every tile starts at the same place in an aligned vector."""
+        x, columns, step = subproblem.x, subproblem.axes[2], self._step_s(subproblem)
+        in_planes = not x.channels_last or x.channels == 1
+        whole_rows = len(subproblem.x_box()[2]) == x.size[2]
+        zeros = subproblem.padding_mode == "zeros" or not columns.padded
+        sizes = [x.size[2], x.alignment, self.across, step * (columns.taps >= 2 * step)]
+        return 4 if in_planes and whole_rows and zeros and math.gcd(*sizes) % 4 == 0 else 1
+
+    def _stage(self, subproblem: Subproblem) -> _Stage:
+        """The largest that fits. It has no channels if not even one step's inputs do."""
+        (_, rows, columns), step = subproblem.axes, self._step_s(subproblem)
+        steps, rest = divmod(columns.taps, step)
+        # The 4 has room for the columns ahead of the first input, if the loads are vectors.
+        width = (self._tile_w - 1) * columns.stride + (rest - 1) * columns.dilation + 4
+        height = (self.tile_h - 1) * rows.stride + 1
+        room = _SHARED_FLOATS // height - width - 2 * self.across
+        if room < step * columns.dilation:
+            return _Stage(0, 0, 0, 0, 0)
+        s = step * even_part(steps, room // (step * columns.dilation))
+        # An odd multiple of `across` puts the rows of a subgroup on different banks.
+        pitch = round_up(width + s * columns.dilation - self.across, 2 * self.across) + self.across
+        r = even_part(rows.taps, (_SHARED_FLOATS // pitch - height) // rows.dilation + 1)
+        plane = (height + (r - 1) * rows.dilation) * pitch
+        c = even_part(len(subproblem.c), _SHARED_FLOATS // plane)
+        return _Stage(c, r, s, pitch, c * plane)
+
+    def _stages(self, subproblem: Subproblem) -> int:
+        (depth, rows, columns), stage = subproblem.axes, self._stage(subproblem)
+        stepped = columns.taps - columns.taps % self._step_s(subproblem)
+        counts = map(ceil_div, (len(subproblem.c), rows.taps, stepped), stage[:3])
+        return depth.taps * math.prod(counts)
+
+    def _invocation_cost(self, subproblem: Subproblem) -> float:
+        columns, stage = subproblem.axes[2], self._stage(subproblem)
+        k, step = _thread_k(subproblem.shape[2]), self._step_s(subproblem)
+        loads = stage.floats / self._invocations / self._x_vector_width(subproblem)
+        reach = (self.thread_p - 1) * columns.stride + (step - 1) * columns.dilation + 1
+        reads = min(reach / step, self.thread_p) + k
+        return (
+            self._stages(subproblem) * (loads * _LOAD_COST + _STAGE_COST)
+            + subproblem.reduction_length * (k * self.thread_p + reads * _READ_COST)
+            + k * self.thread_p * _LOAD_COST
+            + _TILE_COST
+        )
+
+
+def _thread_k(k: int) -> int:
+    return even_part(k, _MOST_K)
+
+
+def refusal(problem: Problem, target: Target) -> str | None:
+    if not any(Stencil(*tile).takes(problem) for tile in _TILES):
+        return "its stride or dilation spreads a tile's inputs too far for shared memory"
+    return None
+
+
+def configs(problem: Problem, target: Target) -> list[Stencil]:
+    found = (Stencil(*tile) for tile in _TILES)
+    return ranked((config for config in found if config.takes(problem)), problem, target)
