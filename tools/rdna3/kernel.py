@@ -1,0 +1,33 @@
+"""What the hardware is given for a pipeline: its code, and the registers that set up its waves."""
+
+import enum
+from typing import NamedTuple
+
+
+class Input(enum.Enum):
+    """What a scalar register can hold when a wave starts."""
+
+    NOTHING = enum.auto()
+    PUSH_CONSTANT = enum.auto()
+    PUSH_CONSTANTS_ADDRESS = enum.auto()
+    GRID_SIZE = enum.auto()
+    WORKGROUP_ID = enum.auto()
+    WAVE_ID = enum.auto()
+
+
+class Kernel(NamedTuple):
+    code: bytes
+    wave_size: int
+    invocations: int
+    vector_registers: int
+    shared_bytes: int
+    scratch_bytes: int
+    """For a wave."""
+    float_mode: int
+    inputs: tuple[tuple[Input, int], ...]
+    """For the first scalar registers, what each holds, with the index of the word or the axis."""
+
+    @property
+    def waves(self) -> int:
+        """In a workgroup."""
+        return -(-self.invocations // self.wave_size)
