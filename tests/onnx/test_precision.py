@@ -42,6 +42,12 @@ def test_col2im_takes_a_nan_to_one_pixel():
     agrees("Col2Im", columns, Stored([15, 15]), Stored([3, 3]), strides=[3, 3], tolerance=0)
 
 
+def test_col2im_adds_up_long_overlapping_frames():
+    frames = np.ones((1, 4096, 41), np.float32)
+    (y,) = run_node("Col2Im", frames, Stored([1, 45056]), Stored([1, 4096]), strides=[1, 1024])
+    assert y.ravel()[::1024].tolist() == [1, 2, 3, *[4] * 38, 3, 2, 1]
+
+
 def compact():
     """SRVGGNetCompact, which doubles a picture. The published one has 16 inner layers."""
     b, x, c = networks.Builder(), "x", 3

@@ -115,14 +115,14 @@ def col2im(
 def _overlapped(x: Tensor, axis: int, size: int, stride: int, dilation: int, before: int) -> Tensor:
     """Joins the taps along `axis` and the blocks along the next one into `size` places."""
     (taps, blocks), rest = x.shape[axis : axis + 2], x.shape[axis + 2 :]
-    check_size([size, taps], 8)
-    block, offset = np.divmod(
-        np.arange(size)[:, None] + before - np.arange(taps) * dilation, stride
-    )
-    lands = (offset == 0) & (block >= 0) & (block < blocks)
+    check_size([taps, blocks], 8)
+    places = np.add.outer(np.arange(taps) * dilation, np.arange(blocks) * stride).ravel() - before
+    in_order = np.argsort(places, kind="stable")
+    starts = np.searchsorted(places[in_order], np.arange(size + 1))
+    check_size([size, most := np.diff(starts).max(initial=1)], 8)
     # A place's list of sources is filled up with a zero that follows the last one.
-    sources = np.sort(np.where(lands, np.arange(taps) * blocks + block, taps * blocks))
-    sources = sources[:, : lands.sum(1).max(initial=1)]
+    listed = starts[:-1, None] + np.arange(most)
+    sources = np.where(listed < starts[1:, None], in_order.take(listed, mode="clip"), taps * blocks)
     flat = x.reshape(*x.shape[:axis], taps * blocks, *rest)
     padded = pad(flat, [(0, int(each == axis)) for each in range(flat.ndim)])
     return reduce.sum(take(padded, typed(sources), axis), axis + 1)
