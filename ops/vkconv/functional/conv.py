@@ -67,7 +67,8 @@ def conv2d(
             "sigmoid", "tanh" or "hardswish".
         residual: Of the result's shape.
         padding_mode: "zeros", "reflect", "replicate" or "circular".
-        algorithm: "auto", "gemm", "register", "im2col", "depthwise", "winograd" or "coopmat".
+        algorithm: "auto", "gemm", "register", "im2col", "depthwise", "stencil", "thin",
+            "winograd" or "coopmat".
         precision: With "full", an output depends on its own window alone. "fast" lets "auto" take
             Winograd. "half" also lets float32 operands be rounded to float16. Sums stay float32.
         out: A tensor to write the result to. It may be one of the inputs.

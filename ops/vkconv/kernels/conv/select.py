@@ -63,10 +63,9 @@ def _tuned(problem: Problem, target: Target) -> str | None:
         return None
     if own := records.get(target.info, problem):
         return own
-    for other in (problem._replace(precision=precision) for precision in PRECISIONS):
-        if other.takes_float16 == problem.takes_float16 and (
-            name := records.get(target.info, other)
-        ):
+    others = [problem._replace(precision=precision) for precision in PRECISIONS]
+    for other in (each for each in others if each.takes_float16 == problem.takes_float16):
+        if name := records.get(target.info, other):
             return None if _choice(size_class(problem), target).algorithm == "winograd" else name
     return None
 
