@@ -60,9 +60,9 @@ def test_a_square_root_is_rounded_as_ieee_has_it():
 
 
 def test_a_floor_of_a_quotient_finds_each_row():
-    places = np.arange(61 * 61, dtype="f4")
-    rows = vkconv.compile(lambda at: function("floor", at / 61))(places)
-    assert np.array_equal(rows, places // 61)
+    places, widths = WHOLE[:200], WHOLE[40:64, None]
+    rows = vkconv.compile(lambda at: function("floor", at / widths))(places)
+    assert np.array_equal(rows, places // widths)
 
 
 def test_powers():
