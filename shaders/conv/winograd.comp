@@ -30,6 +30,7 @@ layout(constant_id = 43) const uint ACROSS = 1;
 layout(constant_id = 45) const bool TILES_FIRST = false;
 layout(constant_id = 44) const bool TRANSPOSED = false;  // Whether w is [c][k], and its taps are flipped.
 layout(constant_id = 46) const float SCALE = 1;  // Of the weights or the inputs: a power of 2.
+layout(constant_id = 47) const bool EXCHANGE = false;  // Only if ACROSS is 1.
 
 const uint SIDE = M + 2;
 
@@ -105,15 +106,60 @@ void transform_weights() {
     FOR_SQUARE(SIDE) store(y, (i * SIDE + j) * K * C + filter_index, SCALE * tile[i][j], false);
 }
 
+// ---- With channels first, a GPU's neighbouring invocations should touch neighbouring columns, and not
+// the same column of neighbouring tiles. So they take the columns of all the workgroup's tiles in
+// order, and exchange them in shared memory.
+
+const uint ROW_PITCH = gl_WorkGroupSize.x * SIDE + 32;
+
+shared uvec4 tile_starts[EXCHANGE ? gl_WorkGroupSize.x : 1];
+shared float exchanged[EXCHANGE ? ROW_PITCH * SIDE : 1];
+
+// The tile and its column that an invocation moves in turn j, where a tile has `side` columns.
+uvec2 moved_column(uint j, uint side) {
+    const uint count = gl_LocalInvocationID.x + j * gl_WorkGroupSize.x;
+    return uvec2(count / side, count % side);
+}
+
+// The pixel that it moves in turn j of row i.
+uvec4 moved_pixel(uvec4 first, uint i, uint j, uint side) {
+    if (!EXCHANGE) return first + uvec4(j, i, 0, 0);
+    const uvec2 moved = moved_column(j, side);
+    return tile_starts[moved.x] + uvec4(moved.y, i, 0, 0);
+}
+
+// A tile's inputs are read in pairs. With 4 columns, the second pairs lie apart, on other banks.
+uint exchange_place(uint i, uvec2 column, uint side) {
+    if (STAGE == OF_INPUT && side == 4) return i * ROW_PITCH + column.y / 2 * (ROW_PITCH / 2) + 2 * column.x + column.y % 2;
+    return i * ROW_PITCH + column.x * side + column.y;
+}
+
+void exchange(uint side) {
+    if (!EXCHANGE) return;
+    FOR_SQUARE(side) {
+        const uvec2 column = STAGE == OF_INPUT ? moved_column(j, side) : uvec2(gl_LocalInvocationID.x, j);
+        exchanged[exchange_place(i, column, side)] = tile[i][j];
+    }
+    barrier();
+    FOR_SQUARE(side) {
+        const uvec2 column = STAGE == OF_INPUT ? uvec2(gl_LocalInvocationID.x, j) : moved_column(j, side);
+        tile[i][j] = exchanged[exchange_place(i, column, side)];
+    }
+}
+
+// ---- The transforms of a tile. Invocations past the last tile repeat it, and store the same bits.
+
 void transform_input(uint index, uvec4 first) {
     FOR_SQUARE(SIDE) {
         // A tile that sticks out of the subproblem must not mix in what lies there.
-        const uvec2 wanted = first.xy + uvec2(j, i), place = min(wanted, extent.xy + 1);
+        const uvec4 wanted = moved_pixel(first, i, j, SIDE);
+        const uvec2 place = min(wanted.xy, extent.xy + 1);
         const ivec3 at = window_corner(uvec3(place, 0));
-        const float value = load_own(x_image(first.w) + x_place(source(at)), x_channel(1), C);
-        const bool needed = wanted == place, inside = has_value(at);
+        const float value = load_own(x_image(wanted.w) + x_place(source(at)), x_channel(1), C);
+        const bool needed = wanted.xy == place, inside = has_value(at);
         tile[i][j] = needed && inside ? value : 0;
     }
+    exchange(SIDE);
     transform();
     const uint c = first_channel() + lane;
     if (c < C) FOR_SQUARE(SIDE) {
@@ -124,6 +170,7 @@ void transform_input(uint index, uvec4 first) {
 void transform_output(uint index, uvec4 first) {
     FOR_SQUARE(SIDE) tile[i][j] = load_own(point_start(index, i * SIDE + j, K), channel_step(), K);
     transform();
+    exchange(M);
 
     // Outputs past the end stand in for the last ones until the store, so no load is in a branch.
     const uint k = first_channel() + lane;
@@ -131,11 +178,11 @@ void transform_output(uint index, uvec4 first) {
     const Channels channels = load_channels(own);
     vec4 others[4][4];
     FOR_SQUARE(M) {
-        const uvec4 pixel = uvec4(min(first.xy + uvec2(j, i), extent.xy - 1), first.zw);
-        others[i][j] = load_residual(y_pixel(pixel), own);
+        const uvec4 pixel = moved_pixel(first, i, j, M);
+        others[i][j] = load_residual(y_pixel(uvec4(min(pixel.xy, extent.xy - 1), pixel.zw)), own);
     }
     FOR_SQUARE(M) {
-        const uvec4 pixel = first + uvec4(j, i, 0, 0);
+        const uvec4 pixel = moved_pixel(first, i, j, M);
         const bool inside = all(lessThan(uvec3(pixel.xy, k), uvec3(extent.xy, K)));
         if (inside) finish_vector(y_pixel(pixel) + y_channel(k), vec4(tile[i][j]), channels, others[i][j]);
     }
@@ -148,9 +195,12 @@ void main() {
         return;
     }
     const uvec3 tiles = uvec3((extent.xy + M - 1) / M, 1);
-    const uint index = LANES == 1 ? gl_GlobalInvocationID.x / ACROSS : workgroup.x;
-    if (LANES == 1 && index >= N * tiles.x * tiles.y) return;
+    const uint index = LANES == 1 ? min(gl_GlobalInvocationID.x / ACROSS, N * tiles.x * tiles.y - 1) : workgroup.x;
     const uvec4 first = unravel(index, tiles) * uvec4(M, M, 1, 1);
+    if (EXCHANGE) {
+        tile_starts[gl_LocalInvocationID.x] = first;
+        barrier();
+    }
     if (STAGE == OF_INPUT) transform_input(index, first);
     else transform_output(index, first);
 }

@@ -63,7 +63,7 @@ class Transformed:
         unused = phases.whole(Problem(batch=1, c=c, k=k, image=(1, 1, 1), output=(1, 1, 1)))
         constants = unused.constants() | unused.ending(1)[0]
         constants |= {"LANES": 1, "ACROSS": 1, "RAGGED_K": False, "TILES_FIRST": False}
-        constants |= {"CHANNELS_FIRST": False, "TRANSPOSED": self.transposed}
+        constants |= {"CHANNELS_FIRST": False, "TRANSPOSED": self.transposed, "EXCHANGE": False}
         constants |= {"STAGE": enums.TRANSFORM["of_weights"], "M": self.side, "SCALE": self.scale}
         dispatch = Dispatch(
             shader=shader("winograd"),
@@ -186,6 +186,7 @@ class Winograd(Config):
             "RAGGED_K": channels % across != 0,
             "CHANNELS_FIRST": self.lanes > 1,
             "TRANSPOSED": False,
+            "EXCHANGE": self.on_gpu and not image.channels_last,
         }
         x, y, _ = self._grid(band, image, channels)
         return Dispatch(
