@@ -48,28 +48,36 @@ float accumulators[THREAD_K * THREAD_P];
 
 // ---- The inputs.
 
-// Past the subproblem's last input, that one is repeated. Only outputs that are not stored use it.
-vec4 load_inputs(uint first_c, ivec3 corner, uint place) {
-    const uint c = min(first_c + place / PLANE, C - 1);
-    const ivec3 at = corner + ivec3(place % PITCH - LEAD, place % PLANE / PITCH, 0);
+// Where x has a place of the tile's planes, for channel 0, and whether that is no padding zero. Past the
+// subproblem's last input, that one is repeated. Only outputs that are not stored use it.
+bool locate_input(ivec3 corner, uint place, out uint index) {
+    const ivec3 at = corner + ivec3(place % PITCH - LEAD, place / PITCH, 0);
     ivec3 from = source(min(at, window_corner(extent - 1) + tap_shift(TAPS - 1)));
     if (X_VECTOR_WIDTH > 1) from.x = clamp(at.x, 0, x_size.x - 4);
-    const uint index = x_image(first_pixel.w) + x_channel(gl_WorkGroupID.z * C + c) + x_place(from);
-    const vec4 values = load_vector(x, bounded(index), X_VECTOR_WIDTH, X_HALF);
-    return has_value(at) ? values : vec4(0);
+    index = x_image(first_pixel.w) + x_place(from);
+    return has_value(at);
 }
 
-// A batch of loads is in flight at once.
+// A batch of about 8 loads is in flight at once.
 void share_inputs(uint first_c, uvec3 first_tap) {
-    const uint TURN = INVOCATIONS * X_VECTOR_WIDTH, TURNS = (INPUTS + TURN - 1) / TURN;
-    const uint BATCHES = (TURNS + 7) / 8, BATCH = (TURNS + BATCHES - 1) / BATCHES;
+    const uint TURN = INVOCATIONS * X_VECTOR_WIDTH, TURNS = (PLANE + TURN - 1) / TURN;
+    const uint MOST = (8 + STAGE_C - 1) / STAGE_C, BATCHES = (TURNS + MOST - 1) / MOST, BATCH = (TURNS + BATCHES - 1) / BATCHES;
     const ivec3 corner = window_corner(first_pixel.xyz) + shift_of(first_tap);
     [[dont_unroll]] for (uint batch = 0; batch < BATCHES; batch++) {
         const uint first = gl_LocalInvocationID.x * X_VECTOR_WIDTH + batch * BATCH * TURN;
-        vec4 values[BATCH];
-        [[unroll]] for (uint i = 0; i < BATCH; i++) values[i] = load_inputs(first_c, corner, min(first + i * TURN, INPUTS - X_VECTOR_WIDTH));
-        [[unroll]] for (uint i = 0; i < BATCH; i++) if (first + i * TURN < INPUTS) {
-            [[unroll]] for (uint e = 0; e < X_VECTOR_WIDTH; e++) tile[first + i * TURN + e] = values[i][e];
+        vec4 values[BATCH * STAGE_C];
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            uint index;
+            const bool is_value = locate_input(corner, min(first + i * TURN, PLANE - X_VECTOR_WIDTH), index);
+            [[unroll]] for (uint c = 0; c < STAGE_C; c++) {
+                const uint channel = x_channel(gl_WorkGroupID.z * C + min(first_c + c, C - 1));
+                values[i * STAGE_C + c] = load_or_zeros((index + channel) * X_BYTES, X_VECTOR_WIDTH, is_value);
+            }
+        }
+        [[unroll]] for (uint i = 0; i < BATCH; i++) if (first + i * TURN < PLANE) {
+            [[unroll]] for (uint c = 0; c < STAGE_C; c++) [[unroll]] for (uint e = 0; e < X_VECTOR_WIDTH; e++) {
+                tile[first + (c * PLANE + i * TURN + e)] = values[i * STAGE_C + c][e];
+            }
         }
     }
 }

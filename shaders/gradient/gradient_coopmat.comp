@@ -22,7 +22,7 @@ const uint QUAD_GAP = 1;
 #include "gradient_halves.glsl"
 
 // With evenly spaced rows, the bundles of one slot would all meet on one bank.
-uint across() { return CHANNELS_LAST && by_lanes() ? min(4, TEAMS) : 1; }
+uint across() { return CHANNELS_LAST && by_lanes() ? min(8, TEAMS) : 1; }
 
 void main() {
     locate_block();

@@ -11,7 +11,6 @@ layout(constant_id = 42) const uint BLOCK_T = 32;
 layout(constant_id = 44) const uint X_VECTOR_WIDTH = 1;  // Neighbours in x that one load reads.
 layout(constant_id = 45) const uint STAGES = 1;  // Copies of the tiles in shared memory: 1 or 2.
 layout(constant_id = 46) const uint INVOCATIONS = 64;
-layout(constant_id = 47) const bool ONE_ADDRESS = false;  // For all lanes: see Target.one_address.
 layout(constant_id = 38) const bool ONE_BAND = false;  // Then the grid has its x and y swapped.
 layout(constant_id = 39) const bool WHOLE_BLOCKS = false;  // Whether no block passes the last output.
 
@@ -34,11 +33,6 @@ void locate_block() {
 uint existing_k(uint k, uint width) { return WHOLE_BLOCKS ? k : min(k, K - width); }
 uint existing_pixel(uint pixel, uint width) { return WHOLE_BLOCKS ? pixel : min(pixel, pixel_count() - width); }
 bool is_output(uint k, uint pixel) { return WHOLE_BLOCKS || all(lessThan(uvec2(k, pixel), uvec2(K, pixel_count()))); }
-
-// The raw bits of 2, 4, 8 or 16 bytes, at an offset that differs among lanes.
-uvec4 load_at(Address base, uint offset, uint bytes) {
-    return ONE_ADDRESS ? load_bits(base, offset, bytes) : load_bits(advance(base, offset), 0, bytes);
-}
 
 // ---- The main loop, over what the kernel defines.
 

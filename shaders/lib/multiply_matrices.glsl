@@ -27,8 +27,13 @@ const uint OWN_N = (PIXELS_FIRST ? SUBGROUP_K : SUBGROUP_P) / MATRIX_N;
 
 Accumulator accumulators[OWN_M * OWN_N];
 
-// Which of the block's tiles is the subgroup's, and where that starts.
-uvec2 own_tile() { return uvec2(subgroup_index() / (BLOCK_P / SUBGROUP_P), subgroup_index() % (BLOCK_P / SUBGROUP_P)); }
+// Which of the block's tiles is the subgroup's, as (channels, pixels). Neighbours lie along N.
+uvec2 own_tile() {
+    const uint ALONG_N = PIXELS_FIRST ? BLOCK_K / SUBGROUP_K : BLOCK_P / SUBGROUP_P;
+    const uvec2 tile = uvec2(subgroup_index() / ALONG_N, subgroup_index() % ALONG_N);
+    return PIXELS_FIRST ? tile.yx : tile;
+}
+
 uint own_k() { return own_tile().x * SUBGROUP_K; }
 uint own_p() { return own_tile().y * SUBGROUP_P; }
 
@@ -42,7 +47,8 @@ bool by_lanes() { return NARROW_READS && OWN_COUNT(MatrixA) == MATRIX_T; }
 
 uint quad_place(uint row, uint quad) {
     if (!by_lanes()) return row_start(row) + quad;
-    return row / 16 * (36 * VECTORS + 4) + quad * (16 + QUAD_GAP) + row % 16;
+    const uint QUAD_PITCH = 16 + QUAD_GAP;
+    return row / 16 * (2 * VECTORS * QUAD_PITCH + 2) + quad * QUAD_PITCH + row % 16;
 }
 
 uint lane_row_a, lane_row_b;

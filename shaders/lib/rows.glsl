@@ -43,22 +43,22 @@ uint input_index(Row row, uint first_c, uint c, int column) {
 
 float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
 
-bool has_input(Row row, int column) {
-    const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
-    return row.has_values && in_width;
-}
-
 float masked(float value, Row row, int column) {
+    const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
     // Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
-    return lane < (has_input(row, column) ? ~0u : 0) ? value : 0;
+    return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
 }
 
 // Four channels of one input, in one load where x allows it.
 vec4 load_quad(Row row, uint first_c, int column) {
-    if (OPTIONAL_X_VECTOR_WIDTH == 4) {
-        const uvec4 bits = load_bits(x, bounded(input_index(row, first_c, 0, column) / 4) * 4 * X_BYTES, 4 * X_BYTES);
-        return widened(has_input(row, column) ? bits : uvec4(0), X_HALF);
+    if (OPTIONAL_X_VECTOR_WIDTH == 4 && PADDING_MODE == ZEROS) {
+        // The test of a column depends on its row. Else compilers keep all its answers, and spill.
+        const int width = row.has_values ? x_size.x : 0;
+        const bool is_value = may_be_outside(column) ? has_value(row.first_column + column, width, true) : row.has_values;
+        const uint first = row.start + x_place(ivec3(row.first_column, 0, 0)) + first_c;
+        return load_or_zeros(is_value ? first * X_BYTES + column * (x_channels * X_BYTES) : 0, 4, is_value);
     }
+    if (OPTIONAL_X_VECTOR_WIDTH == 4) return load_or_zeros(input_index(row, first_c, 0, column) * X_BYTES, 4, true);
     vec4 values;
     [[unroll]] for (uint c = 0; c < 4; c++) values[c] = masked(load_unmasked(row, first_c, c, column), row, column);
     return values;

@@ -57,6 +57,7 @@ layout(constant_id = 18) const bool X_CHANNELS_LAST = false;
 layout(constant_id = 19) const bool Y_CHANNELS_LAST = false;
 layout(constant_id = 20) const bool X_HALF = false;
 layout(constant_id = 21) const bool Y_HALF = false;
+layout(constant_id = 22) const bool OPTIONAL_ONE_ADDRESS = false;  // For all lanes: see Target.one_address.
 
 const uint TAPS = T * R * S, X_BYTES = X_HALF ? 2 : 4;
 
@@ -130,6 +131,18 @@ uint x_channel(uint c) { return X_CHANNELS_LAST ? c : c * x_plane(); }
 uint x_place(ivec3 at) {
     const uint place = (uint(at.z) * uint(x_size.y) + uint(at.y)) * uint(x_size.x) + uint(at.x);
     return X_CHANNELS_LAST ? place * x_channels : place;
+}
+
+// The raw bits of 2, 4, 8 or 16 bytes, at an offset that differs among lanes.
+uvec4 load_at(Address base, uint offset, uint bytes) {
+    return OPTIONAL_ONE_ADDRESS ? load_bits(base, offset, bytes) : load_bits(advance(base, offset), 0, bytes);
+}
+
+// A vector of 1 or 4 elements of x, or zeros if it is padding. The load lies in no branch, so the offset
+// in bytes must be in x either way.
+vec4 load_or_zeros(uint offset, uint width, bool is_value) {
+    const uvec4 bits = load_at(x, offset, width * X_BYTES);
+    return widened(is_value ? bits : uvec4(0), X_HALF);
 }
 
 // An index into y is y_pixel() + y_channel().

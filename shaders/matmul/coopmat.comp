@@ -23,22 +23,30 @@ const uint QUAD_GAP = 2;
 #include "multiply_matrices.glsl"
 #include "half_operands.glsl"
 
-layout(constant_id = 55) const uint SLAB = 1;    // Matrices side by side.
+layout(constant_id = 55) const uint SLAB = 1;    // A subgroup's matrices in a slab.
+layout(constant_id = 59) const uint TEAM = 1;    // Subgroups that share a slab. Above 1 only if SLAB is OWN_N.
 layout(constant_id = 56) const uint RUN = 1;     // Neighbours in y that a lane stores at once: 1, 4, or 8 halves.
 layout(constant_id = 57) const uint LANES = 32;  // The subgroup size.
 
 // ---- The outputs. Which lane holds which sum is not known, so the accumulators leave through shared
-// memory, a *slab* of matrices at a time. Each subgroup has room of its own where the tiles were,
-// and waits for no other.
+// memory, a *slab* of matrices side by side at a time, in the room where the tiles were. A subgroup
+// whose own rows are too short for whole stores teams up with its neighbours.
 
-const uint SLAB_N = SLAB * MATRIX_N, SLAB_RUNS = MATRIX_M * SLAB_N / RUN, OWN_RUNS = (SLAB_RUNS + LANES - 1) / LANES;
+const uint SLAB_N = TEAM * SLAB * MATRIX_N, SLAB_RUNS = MATRIX_M * SLAB_N / RUN;
+const uint TEAM_LANES = TEAM * LANES, OWN_RUNS = (SLAB_RUNS + TEAM_LANES - 1) / TEAM_LANES;
 const uint RUN_VECTORS = RUN / Y_VECTOR_WIDTH;
 const uint RUN_K = Y_CHANNELS_LAST ? RUN : 1, RUN_P = Y_CHANNELS_LAST ? 1 : RUN;
 
 // In pairs of sums. The gap puts the rows of neighbouring matrices on different banks.
 const uint MATRIX_PITCH = MATRIX_M * MATRIX_N / 2 + 2;
 
-uint own_slab() { return subgroup_index() * SLAB * MATRIX_PITCH; }
+uint team_slab() { return subgroup_index() / TEAM * TEAM * SLAB * MATRIX_PITCH; }
+uint team_lane() { return subgroup_index() % TEAM * LANES + subgroup_lane(); }
+
+void team_barrier() {
+    if (TEAM > 1) barrier();
+    else subgroup_barrier();
+}
 
 // A run's first cell in the slab, as (row, column), and a cell's pair.
 uvec2 run_cell(uint run) { return uvec2(run * RUN / SLAB_N, run * RUN % SLAB_N); }
@@ -63,7 +71,7 @@ void locate_outputs() {
 // The slab starts at matrix (m, n) of the subgroup's tile.
 void store_slab(uint m, uint n) {
     [[unroll]] for (uint i = 0; i < SLAB; i++) {
-        coopMatStore(accumulators[m * OWN_N + n + i], tiles, own_slab() + i * MATRIX_PITCH, MATRIX_N / 2, ROW_MAJOR);
+        coopMatStore(accumulators[m * OWN_N + n + i], tiles, (subgroup_index() * SLAB + i) * MATRIX_PITCH, MATRIX_N / 2, ROW_MAJOR);
     }
 }
 
@@ -79,16 +87,17 @@ void finish_slab(uint m, uint n) {
     Channels numbers[OWN_RUNS * RUN_VECTORS];
     uint places[OWN_RUNS];
     bool exists[OWN_RUNS];
-    const uvec2 first = run_cell(subgroup_lane() % min(LANES, SLAB_RUNS));
+    const uvec2 first = run_cell(team_lane() % min(TEAM_LANES, SLAB_RUNS));
+    const uvec2 corner = uvec2(m * MATRIX_M, (n - subgroup_index() % TEAM * SLAB) * MATRIX_N);
     [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) {
-        const uvec2 ahead = run_cell(i * LANES), cell = first + (ahead + uvec2(m * MATRIX_M, n * MATRIX_N));
+        const uvec2 ahead = run_cell(i * TEAM_LANES), cell = first + (ahead + corner);
         const uint k = first_k + own_k() + (PIXELS_FIRST ? cell.y : cell.x), p = own_p() + (PIXELS_FIRST ? cell.x : cell.y);
         const uint channel = gl_WorkGroupID.z * K + existing_k(k, RUN_K);
-        const bool has_run = LANES <= SLAB_RUNS || subgroup_lane() < SLAB_RUNS;
+        const bool has_run = TEAM_LANES <= SLAB_RUNS || team_lane() < SLAB_RUNS;
         exists[i] = all(bvec2(is_output(k, first_pixel + p), has_run));
         places[i] = (FLAT ? locate_output(p) : y_places[p]) + y_channel(channel);
         [[unroll]] for (uint j = 0; j < RUN_VECTORS; j++) {
-            sums[i * RUN_VECTORS + j] = read_sums(own_slab() + pair_of(first) + (pair_of(ahead) + 2 * j), first.y);
+            sums[i * RUN_VECTORS + j] = read_sums(team_slab() + pair_of(first) + (pair_of(ahead) + 2 * j), first.y);
             numbers[i * RUN_VECTORS + j] = load_channels(channel + 4 * j % RUN_K);
             others[i * RUN_VECTORS + j] = load_residual(places[i] + 4 * j);
         }
@@ -110,9 +119,9 @@ void main() {
     [[unroll]] for (uint n = 0; n < OWN_N; n += SLAB) {
         [[unroll]] for (uint m = 0; m < OWN_M; m++) {
             store_slab(m, n);
-            subgroup_barrier();
+            team_barrier();
             finish_slab(m, n);
-            subgroup_barrier();
+            team_barrier();
         }
     }
 }

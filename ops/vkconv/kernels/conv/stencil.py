@@ -1,11 +1,12 @@
 """Few output channels or a large filter, with a tile's inputs in shared memory (stencil.comp)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, Direct, ranked
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct, ranked
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -20,10 +21,10 @@ _TILES = (
 )
 _SHARED_FLOATS = 4096  # Every device has them.
 _MOST_K = 4
+_MOST_C = 8  # In a stage. Their loads are in flight together.
 _ACCUMULATORS = 20
 _STEP_WEIGHTS = 32  # AMD's scalar registers hold them.
 _UNROLLED_WEIGHTS = 50  # A filter with no more than these takes one step.
-_LINE_BYTES = 128
 
 # Costs in multiply-adds.
 _LOAD_COST = 24  # Of finding an input or an output, and moving it through shared memory.
@@ -48,6 +49,7 @@ class Stencil(Direct):
     across: int
     thread_p: int
     tile_h: int
+    one_address: bool
 
     algorithm = "stencil"
 
@@ -78,7 +80,7 @@ class Stencil(Direct):
             total += max(per_core, BUSY_INVOCATIONS) * self._invocation_cost(part)
             # The bytes of a row, and the rest of the lines at its ends.
             stage, stages = self._stage(part), self._stages(part) * math.prod(self.grid(part))
-            fetched = stage.floats / stage.pitch * (stage.pitch * part.x.itemsize + _LINE_BYTES)
+            fetched = stage.floats / stage.pitch * (stage.pitch * part.x.itemsize + LINE_BYTES)
             total += L2_BYTE_COST * fetched * stages / target.cores
         return total
 
@@ -98,6 +100,7 @@ class Stencil(Direct):
             "STEP_S": self._step_s(subproblem),
             "PITCH": stage.pitch,
             "X_VECTOR_WIDTH": self._x_vector_width(subproblem),
+            "OPTIONAL_ONE_ADDRESS": self.one_address,
             "LEAD": columns.origin % self._x_vector_width(subproblem),
         }
         return self._dispatch(
@@ -147,7 +150,7 @@ class Stencil(Direct):
         pitch = round_up(width + s * columns.dilation - self.across, 2 * self.across) + self.across
         r = even_part(rows.taps, (_SHARED_FLOATS // pitch - height) // rows.dilation + 1)
         plane = (height + (r - 1) * rows.dilation) * pitch
-        c = even_part(len(subproblem.c), _SHARED_FLOATS // plane)
+        c = even_part(len(subproblem.c), min(_SHARED_FLOATS // plane, _MOST_C))
         return _Stage(c, r, s, pitch, c * plane)
 
     def _stages(self, subproblem: Subproblem) -> int:
@@ -175,11 +178,15 @@ def _thread_k(k: int) -> int:
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
-    if not any(Stencil(*tile).takes(problem) for tile in _TILES):
+    if not any(_fitting(problem, target)):
         return "its stride or dilation spreads a tile's inputs too far for shared memory"
     return None
 
 
 def configs(problem: Problem, target: Target) -> list[Stencil]:
-    found = (Stencil(*tile) for tile in _TILES)
-    return ranked((config for config in found if config.takes(problem)), problem, target)
+    return ranked(_fitting(problem, target), problem, target)
+
+
+def _fitting(problem: Problem, target: Target) -> Iterator[Stencil]:
+    found = (Stencil(*tile, target.one_address) for tile in _TILES)
+    return (config for config in found if config.takes(problem))

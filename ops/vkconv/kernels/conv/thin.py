@@ -21,6 +21,8 @@ MOST_K = 4
 class Thin(RegisterTiled):
     """`thread_k` is all the output channels of a group, and `across` invocations share the sum."""
 
+    one_address: bool
+
     algorithm = "thin"
 
     def __str__(self) -> str:
@@ -53,6 +55,7 @@ class Thin(RegisterTiled):
         constants = self._constants(subproblem, self.block_k) | {
             "STEP_R": 1,
             "OPTIONAL_X_VECTOR_WIDTH": 4 if subproblem.x_vector_width(4) == 4 else 1,
+            "OPTIONAL_ONE_ADDRESS": self.one_address,
             "RAGGED": len(subproblem.c) % (4 * self.across) != 0,
         }
         return self._dispatch(
@@ -86,4 +89,7 @@ def refusal(problem: Problem, target: Target) -> str | None:
 def configs(problem: Problem, target: Target) -> list[Thin]:
     """The most lanes that have channels to read come first, since they read the longest lines."""
     enough = [across for across in (16, 8, 4) if across == 4 or 2 * across < problem.c]
-    return [Thin(lanes=1, thread_k=problem.k, thread_p=8, across=across) for across in enough]
+    return [
+        Thin(lanes=1, thread_k=problem.k, thread_p=8, across=across, one_address=target.one_address)
+        for across in enough
+    ]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vkconv.kernels.gradient.sums import Splits, Summed, Sums
 from vkconv.kernels.matmul import coopmat, gemm, phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, LINE_BYTES
 from vkconv.kernels.matmul.block import Blocked
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Image, Subproblem
@@ -19,6 +19,7 @@ from vkconv.kernels.schedule import ceil_div, round_up, shader
 from vkrt import Dispatch, Span
 
 _LEAST_SPLIT = 64  # Pixels.
+_STEP_COST = 100  # Multiply-adds that an invocation spends on moving to its next pixels.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,9 @@ class BlockedGradient(Summed):
         number, steps = self.splits(whole)
         product = _product(problem, self.bundle)
         product = product._replace(groups=problem.groups * number, c=steps * self.multiply.block_t)
-        return self.multiply.cost(product, target) + self.adding_cost(whole)
+        invocations = math.prod(self._blocks(whole)) * product.groups * self.multiply.invocations
+        stepping = _STEP_COST * steps * invocations / target.cores
+        return self.multiply.cost(product, target) + stepping + self.adding_cost(whole)
 
     def sums(self, part: Subproblem) -> Sums:
         x, y = self._blocks(part)
@@ -115,11 +118,9 @@ class GemmKernel:
 
     def _multiplies(self, problem: Problem, target: Target) -> Iterator[Blocked]:
         for config in gemm.configs(_product(problem, 4), target):
-            if not isinstance(config, gemm.Gemm):
-                yield config
-                continue
-            stage = 4 * config.block_t * (config.block_k + config.block_p + 4)
-            yield replace(config, collectives=False, stages=1 + (2 * stage <= target.shared))
+            if isinstance(config, gemm.Gemm):
+                config = replace(config, collectives=False)
+            yield _stepped(config, problem, target)
 
 
 class CoopmatKernel(GemmKernel):
@@ -130,7 +131,23 @@ class CoopmatKernel(GemmKernel):
 
     def _multiplies(self, problem: Problem, target: Target) -> Iterator[Blocked]:
         found = coopmat.configs(_product(problem, 8), target)
-        return (config for config in found if 2 * config.invocations >= config.block_t)
+        usable = (config for config in found if 2 * config.invocations >= config.block_t)
+        return (_stepped(config, problem, target) for config in usable)
+
+
+def _stepped(config: Blocked, problem: Problem, target: Target) -> Blocked:
+    """With channels first, a step has a whole line of each channel, if there is room for it."""
+    rows, longer = config.block_k + config.block_p, LINE_BYTES // config.operand_size
+
+    def stage_bytes(step: int) -> int:
+        if isinstance(config, gemm.Gemm):
+            return 4 * step * (rows + 4)
+        return replace(config, block_t=step, stages=1).shared_bytes(problem)
+
+    in_registers = target.policy.subgroup >= 32 and rows <= config.invocations
+    fits = in_registers and stage_bytes(longer) <= target.info.max_shared_memory
+    step = longer if fits and not problem.x_channels_last else config.block_t
+    return replace(config, block_t=step, stages=1 + (2 * stage_bytes(step) <= target.shared))
 
 
 def _product(problem: Problem, bundle: int) -> Problem:

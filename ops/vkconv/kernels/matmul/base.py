@@ -17,6 +17,9 @@ from vkrt import DeviceInfo, Dispatch, Span
 BUSY_INVOCATIONS = 384
 """What a GPU's core needs at once to hide its latencies."""
 
+LINE_BYTES = 128
+"""Of a line in a GPU's caches."""
+
 L2_BYTE_COST = 5
 """Desktop GPUs do 3 to 8 multiply-adds in the time that their L2 cache gives a byte."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, Direct
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct
 from vkconv.kernels.matmul.divide import Shape
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
@@ -21,6 +21,7 @@ _GATHER_COST = 6  # Of finding and masking one load of x.
 
 # A grid with fewer blocks than there are cores has to promise this much more than one that is full.
 _IDLE_CORE_PENALTY = 1.25
+_PARTIAL_LINE_PENALTY = 1.25
 
 _BAND = 8  # As block.glsl has it.
 _LEAST_GRID_LIMIT = 65535
@@ -81,7 +82,10 @@ class Blocked(Direct):
         k, p = self.block_k, self.block_p
         own = k * p * self.multiply_cost + _GATHER_COST * p / self.usual_vector_width(problem)
         own += 2 / self.stages * _BARRIER_COST * self.invocations / self.block_t
-        fetching = L2_BYTE_COST * (self.operand_size * k + problem.x_size * p)
+        # A step that takes less than half a line of each pixel counts on L1 to keep the rest.
+        is_partial = problem.x_channels_last and self.block_t * problem.x_size < LINE_BYTES // 2
+        x_bytes = problem.x_size * p * (_PARTIAL_LINE_PENALTY if is_partial else 1)
+        fetching = L2_BYTE_COST * (self.operand_size * k + x_bytes)
         total = 0.0
         for subproblem in phases.subproblems(problem):
             waves = math.prod(self.grid(subproblem)) / target.cores
@@ -104,7 +108,7 @@ class Blocked(Direct):
             "SUBGROUP_P": self.subgroup_p,
             "STAGES": self.stages,
             "INVOCATIONS": self.invocations,
-            "ONE_ADDRESS": self.one_address,
+            "OPTIONAL_ONE_ADDRESS": self.one_address,
             "ONE_BAND": False,
             "WHOLE_BLOCKS": False,
         }

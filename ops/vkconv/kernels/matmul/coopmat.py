@@ -71,6 +71,7 @@ class Coopmat(HalfTiled):
         constants = self._tile_constants(subproblem, layout) | {
             "OPTIONAL_LEAST_SHARED": self._slab_vectors,
             "SLAB": self._slab,
+            "TEAM": self._team,
             "RUN": run if run >= 4 else 1,
             "LANES": self.subgroup_size,
         }
@@ -88,8 +89,20 @@ class Coopmat(HalfTiled):
     @property
     def _slab(self) -> int:
         """The matrices that a subgroup passes through shared memory at a time."""
-        columns = self.subgroup_k if self.pixels_first else self.subgroup_p
-        return ceil_div(math.gcd(columns, _LINE), self.matrix[1])
+        return ceil_div(math.gcd(self._columns[0], _LINE), self.matrix[1])
+
+    @property
+    def _team(self) -> int:
+        """The subgroups whose matrices together make a line."""
+        own, all_columns = self._columns
+        return math.gcd(all_columns, _LINE) // own if _LINE % own == 0 else 1
+
+    @property
+    def _columns(self) -> tuple[int, int]:
+        """Of a subgroup and of the block, along N."""
+        if self.pixels_first:
+            return self.subgroup_k, self.block_k
+        return self.subgroup_p, self.block_p
 
     @property
     def _slab_vectors(self) -> int:
