@@ -32,6 +32,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--brief", action="store_true", help="leave out what adds least to `make test`"
     )
+    parser.addoption(
+        "--every-shader", action="store_true", help="on the interpreter, fail if a shader never ran"
+    )
+
+
+def pytest_configure(config):
+    if os.environ.get("AMDGPU_GPU_ID") == "navi31":  # As `python -m tools.rdna3` has it.
+        config.pluginmanager.import_plugin("tests.support.machine_code")
 
 
 def pytest_collection_modifyitems(config, items):

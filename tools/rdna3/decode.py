@@ -18,6 +18,8 @@ VCC, NULL, M0, EXEC, SCC, LITERAL, V0 = 106, 124, 125, 126, 253, 255, 256
 DPP8, DPP8_FETCH_INACTIVE, DPP16 = 233, 234, 250
 
 LONGEST = 12  # Bytes in an instruction.
+_SOURCES = ("src0", "src1", "src2", "ssrc0", "ssrc1", "srcx0", "srcy0")
+_WITH_LITERAL = ("v_fmaak", "v_fmamk")
 
 # Fields that change what an instruction computes. The cache hints do not.
 _MODIFIERS = frozenset(
@@ -39,7 +41,7 @@ class Instruction:
     second: "Instruction | None" = None
     """The other half of a dual instruction."""
 
-    @property
+    @functools.cached_property
     def operation(self) -> str:
         """The name without its unit, its types and "no carry": `add` for `v_add_nc_u32`."""
         return re.sub(r"^[a-z]+_|_nc|(_(bf|iu|[bfiu])\d+)+$", "", self.name)
@@ -63,24 +65,27 @@ class Instruction:
 
 def decode(code: bytes) -> Instruction:
     """The instruction with which these bytes start."""
-    code = code[:LONGEST].ljust(LONGEST, b"\0")
+    bits = int.from_bytes(code[:LONGEST], "little")
     try:
-        decoded = _encoding(code).from_bytes(code)
-        encoding = type(decoded).__name__.split("_")[0]
-        fields = _fields(type(decoded), code)
-        if fields.get("src0") in (DPP8, DPP8_FETCH_INACTIVE, DPP16):  # tinygrad misses some.
-            variant = "DPP16" if fields["src0"] == DPP16 else "DPP8"
-            decoded = getattr(ins, f"{encoding}_{variant}").from_bytes(code)
-            fields = _fields(type(decoded), code)
-        if encoding == "VOPD":
-            return _dual(decoded, fields)
-        opcode = decoded.op
+        encoding = _encoding(bits >> 16 & 0xFFFF)
+        fields = _fields(encoding, bits)
+        opcode_fields = ("opx", "opy") if encoding == "VOPD" else ("op",)
+        opcodes = [_opcode(encoding, field, fields[field]) for field in opcode_fields]
     except ValueError:
-        raise UnknownInstructionError(f"{code[:8].hex(' ', 4)} is no instruction") from None
+        raise UnknownInstructionError(f"{code[:4][::-1].hex()} is no instruction") from None
+    variant = encoding + _suffix(fields, [name for name, _ in opcodes])
+    fields, size = _fields(variant, bits), _size(variant)
+    if encoding == "VOPD":
+        first, second = (
+            Instruction(name, "VOP2", size, _half_of_dual(fields, half), dict(types))
+            for half, (name, types) in zip("xy", opcodes, strict=True)
+        )
+        first.second = second
+        return first
     if "vsrc1" in fields:
         fields["src1"] = V0 + fields["vsrc1"]
-    name = re.sub("_e32$|_e64$", "", opcode.name.lower())
-    return Instruction(name, encoding, decoded.size(), fields, _types(opcode))
+    ((name, types),) = opcodes
+    return Instruction(name, encoding, size, fields, dict(types))
 
 
 def signed(value: int, bits: int) -> int:
@@ -88,43 +93,54 @@ def signed(value: int, bits: int) -> int:
     return value - (value >> (bits - 1) << bits)
 
 
-def _encoding(code: bytes) -> Any:
-    is_buffer_access = _fields(ins.MUBUF, code)["encoding"] == ins.MUBUF.encoding.default
-    return ins.MUBUF if is_buffer_access else detect_format(code)
-
-
-def _dual(decoded: Any, fields: dict[str, int]) -> Instruction:
-    """Each half is the VOP2 instruction that it stands for."""
-    fields["vdsty"] = decoded.vdsty.offset - V0
-    halves = []
-    for half, opcode in (("x", decoded.opx), ("y", decoded.opy)):
-        own = {
-            "vdst": fields[f"vdst{half}"],
-            "src0": fields[f"src{half}0"],
-            "src1": V0 + fields[f"vsrc{half}1"],
-            "literal": fields.get("literal", 0),
-        }
-        types = {re.sub("[xy]", "", field): kind for field, kind in _types(opcode).items()}
-        name = opcode.name.lower().replace("dual_", "")
-        halves.append(Instruction(name, "VOP2", decoded.size(), own, types))
-    halves[0].second = halves[1]
-    return halves[0]
-
-
-def _types(opcode: Any) -> dict[str, str]:
-    operands: dict[str, Any] = OPERANDS.get(opcode, {})
-    return {
-        field.replace("vsrc", "src"): kind.name.removeprefix("FMT_NUM_")
-        for field, (kind, *_) in operands.items()
-    }
-
-
-def _fields(encoding: type, code: bytes) -> dict[str, int]:
-    bits = int.from_bytes(code, "little")
-    return {name: bits >> low & mask for name, low, mask in _layout(encoding)}
+@functools.cache
+def _encoding(top: int) -> str:
+    """The upper half of an instruction's first word tells its encoding."""
+    if _fields("MUBUF", top << 16)["encoding"] == ins.MUBUF.encoding.default:
+        return "MUBUF"  # tinygrad has its layout, but does not look for it.
+    name: str = detect_format((top << 16).to_bytes(LONGEST, "little")).__name__
+    return name.split("_")[0]
 
 
 @functools.cache
-def _layout(encoding: type) -> list[tuple[str, int, int]]:
-    members = inspect.getmembers(encoding, lambda member: isinstance(member, BitField))
-    return [(name, field.lo, field.mask) for name, field in members]
+def _opcode(encoding: str, field: str, number: int) -> tuple[str, dict[str, str]]:
+    """An opcode's name, and its operands' types."""
+    opcode = getattr(getattr(ins, encoding), field).decode(number)
+    types = {
+        re.sub("^v(?=src)|[xy]", "", operand): kind.name.removeprefix("FMT_NUM_")
+        for operand, (kind, *_) in OPERANDS.get(opcode, {}).items()
+    }
+    return re.sub("dual_|_e32$|_e64$", "", opcode.name.lower()), types
+
+
+def _suffix(fields: dict[str, int], names: list[str]) -> str:
+    """Names the variant of an encoding that has a further word."""
+    if fields.get("src0") in (DPP8, DPP8_FETCH_INACTIVE, DPP16):
+        return "_DPP16" if fields["src0"] == DPP16 else "_DPP8"
+    has_literal = any(fields.get(source) == LITERAL for source in _SOURCES)
+    return "_LIT" if has_literal or any(name.startswith(_WITH_LITERAL) for name in names) else ""
+
+
+def _half_of_dual(fields: dict[str, int], half: str) -> dict[str, int]:
+    """The fields of the VOP2 instruction that it stands for. One destination is odd, one even."""
+    destinations = {"x": fields["vdstx"], "y": fields["vdsty"] << 1 | ~fields["vdstx"] & 1}
+    return {
+        "vdst": destinations[half],
+        "src0": fields[f"src{half}0"],
+        "src1": V0 + fields[f"vsrc{half}1"],
+        "literal": fields.get("literal", 0),
+    }
+
+
+def _fields(variant: str, bits: int) -> dict[str, int]:
+    return {name: bits >> field.lo & field.mask for name, field in _layout(variant)}
+
+
+@functools.cache
+def _size(variant: str) -> int:
+    return 4 + 4 * max(int(field.hi) // 32 for _, field in _layout(variant))
+
+
+@functools.cache
+def _layout(variant: str) -> list[tuple[str, Any]]:
+    return inspect.getmembers(getattr(ins, variant), lambda member: isinstance(member, BitField))

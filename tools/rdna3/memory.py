@@ -12,7 +12,7 @@ from tools.rdna3.decode import NULL, V0, Instruction, signed
 from tools.rdna3.floats import Array
 from tools.rdna3.operands import Operand, Reader
 from tools.rdna3.operations import BITWISE, Function, maximum, minimum
-from tools.rdna3.spaces import ADDRESS_MASK, Pieces, Use
+from tools.rdna3.spaces import ADDRESS_MASK, Pieces, Use, item_type
 from tools.rdna3.waves import Action, Waves
 
 _Locator: TypeAlias = Callable[[Waves, int, Use], Pieces]
@@ -63,12 +63,12 @@ def _flat(waves: Waves) -> Array:
 
 
 def _gathered(pieces: Pieces, count: int, size: int) -> Array:
-    values = np.empty(count, f"V{size}")
-    for accesses, items, offsets in pieces:
+    values = np.empty(count, item_type(size))
+    for accesses, items, indices in pieces:
         if isinstance(accesses, slice):
-            values = items[offsets]
+            values = items.take(indices) if items.flags.contiguous else items[indices]
         else:
-            values[accesses] = items[offsets]
+            values[accesses] = items[indices]
     return values
 
 
@@ -98,9 +98,9 @@ def _store(parts: list[tuple[_Locator, int]], words: int, size: int, half: int |
             data = _flat(waves)[first : first + words][:, waves.places].T
             if half:
                 data = data >> 16
-            values = data.astype(f"u{min(size, 4)}", order="C").view(f"V{size}")[:, 0]
-            for accesses, items, offsets in locate(waves, size, Use.STORE):
-                items[offsets] = values[accesses]
+            values = data.astype(f"u{min(size, 4)}", order="C").view(item_type(size))[:, 0]
+            for accesses, items, indices in locate(waves, size, Use.STORE):
+                items[indices] = values[accesses]
 
     return store
 
@@ -126,22 +126,22 @@ def _atomic(instruction: Instruction) -> Action:
             return
         lanes = np.flatnonzero(waves.enabled)
         values, olds = [read(waves).ravel() for read in reads], np.zeros(waves.enabled.size, dtype)
-        for accesses, items, offsets in locate(waves, size, Use.ATOMIC):
-            for turn in _turns(offsets):
+        for accesses, items, indices in locate(waves, size, Use.ATOMIC):
+            for turn in _turns(indices):
                 own = lanes[accesses][turn]
-                olds[own] = old = items[offsets[turn]].view(dtype)
+                olds[own] = old = items[indices[turn]].view(dtype)
                 new = function(old, *[each[own] for each in values])
-                items[offsets[turn]] = new.astype(dtype).view(items.dtype)
+                items[indices[turn]] = new.astype(dtype).view(items.dtype)
         if returns:
             write(waves, olds.reshape(waves.enabled.shape))
 
     return change
 
 
-def _turns(offsets: Array) -> list[Array]:
-    """The accesses in sets, of which none has the same offset twice."""
-    order = np.argsort(offsets, kind="stable")
-    rank = np.arange(offsets.size) - np.searchsorted(offsets[order], offsets[order])
+def _turns(indices: Array) -> list[Array]:
+    """The accesses in sets, of which none has the same index twice."""
+    order = np.argsort(indices, kind="stable")
+    rank = np.arange(indices.size) - np.searchsorted(indices[order], indices[order])
     return np.split(order[np.argsort(rank, kind="stable")], np.cumsum(np.bincount(rank))[:-1])
 
 

@@ -90,7 +90,7 @@ def _statement_at(code: bytes, address: int) -> Statement:
         statement = Statement(instruction, _action(instruction))
         instruction.check_modifiers_taken()
     except UnknownInstructionError as error:
-        error.add_note(f"at {address:#x}: {code[address : address + LONGEST].hex(' ', 4)}")
+        error.add_note(f"at {address:#x}: bytes {code[address : address + LONGEST].hex(' ')}")
         raise
     _known[code[address : address + instruction.size]] = statement
     return statement

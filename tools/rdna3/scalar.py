@@ -51,10 +51,23 @@ def _one_bit(like: Array, position: Array) -> Array:
     return shift_left(np.ones_like(like), position)
 
 
+def _doubled_bits(values: Array) -> Array:
+    bit = np.arange(32, dtype=np.uint64)
+    doubled: Array = ((values >> bit & 1) * 3 << 2 * bit).sum(1, keepdims=True)
+    return doubled
+
+
+def _whole_quads(mask: Array) -> Array:
+    firsts = np.iinfo(mask.dtype).max // 15
+    quads: Array = ((mask | mask >> 1 | mask >> 2 | mask >> 3) & firsts) * 15
+    return quads
+
+
 _KEEP_FLAG: dict[str, Function] = {
     **{name: ARITHMETIC[name] for name in ("mov", "mul", "mul_hi", "brev", "clz", "ctz", "cls")},
     "bitset0": lambda old, position: old & ~_one_bit(old, position),
     "bitset1": lambda old, position: old | _one_bit(old, position),
+    "bitreplicate": _doubled_bits,
     "pack_ll": lambda a, b: a & 0xFFFF | b << 16,
     "pack_lh": lambda a, b: a & 0xFFFF | b & 0xFFFF0000,
     "pack_hl": lambda a, b: a >> 16 | b << 16,
@@ -70,6 +83,7 @@ _FLAG_NONZERO: dict[str, Function] = {
     "lshr": shift_right,
     "ashr": shift_right,
     "bfe": lambda a, field: bit_field(a, field, field >> 16 & 127),
+    "wqm": _whole_quads,
     "abs": np.abs,
     "absdiff": lambda a, b: np.abs(a - b),
     "bcnt0": lambda a: np.bitwise_count(~a),

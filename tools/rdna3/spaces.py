@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,19 +20,26 @@ class Use(enum.Enum):
 
 
 class Piece(NamedTuple):
-    """Where some of an instruction's accesses go."""
+    """Where some of an instruction's accesses go: to the items at these indices."""
 
     accesses: Array | slice
     items: Array
-    """An item of the access's size at every byte of a memory."""
-    offsets: Array
+    indices: Array
 
 
 Pieces: TypeAlias = Iterator[Piece]
 
 
-def _items(data: Array, size: int) -> Array:
-    return np.ndarray((data.nbytes - size + 1,), f"V{size}", data, strides=(1,))
+def item_type(size: int) -> np.dtype[Any]:
+    """A type that NumPy moves quickly. Its values mean nothing."""
+    return np.dtype({1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}.get(size, f"V{size}"))
+
+
+def _items(data: Array, offsets: Array, size: int) -> tuple[Array, Array]:
+    """A view of memory as items of this size, and the indices of those at these byte offsets."""
+    if size % 3 == 0 or np.bitwise_or.reduce(offsets) % size:
+        return np.ndarray((data.nbytes - size + 1,), item_type(size), data, strides=(1,)), offsets
+    return np.ndarray(data.nbytes // size, item_type(size), data), offsets >> size.bit_length() - 1
 
 
 class Range(NamedTuple):
@@ -52,13 +59,13 @@ class GlobalMemory:
         low, high = int(addresses.min()), int(addresses.max())
         for start, data, _ in allowed:
             if start <= low and high + size <= start + data.size:
-                yield Piece(slice(None), _items(data, size), addresses - start)
+                yield Piece(slice(None), *_items(data, addresses - start, size))
                 return
         left = np.ones(addresses.size, bool)
         for start, data, _ in allowed:
             inside = left & (addresses >= start) & (addresses + size <= start + data.size)
             if inside.any():
-                yield Piece(inside, _items(data, size), addresses[inside] - start)
+                yield Piece(inside, *_items(data, addresses[inside] - start, size))
                 left &= ~inside
         if left.any():
             raise self._stray(int(addresses[left][0]), size, use)
@@ -94,7 +101,7 @@ class ScratchMemory:
 
     def locate(self, addresses: Array, size: int, use: Use, lanes: Array | slice) -> Pieces:
         _check_bounds(addresses, size, self._size, use, "scratch")
-        yield Piece(slice(None), _items(self._data, size), self._starts[lanes] + addresses)
+        yield Piece(slice(None), *_items(self._data, self._starts[lanes] + addresses, size))
 
 
 class SharedMemory:
@@ -108,30 +115,39 @@ class SharedMemory:
         self._data = np.full(workgroups * size // 4, POISON, np.uint32)
         wave = np.arange(workgroups * waves).repeat(width)
         self._starts, self._mark_starts = wave // waves * size, wave * size
-        self._shape = (workgroups, waves, size)
+        self._shape = (workgroups, waves)
+        self._grain = 4  # The bytes to a mark, until an access takes only a part of a word.
         self._marks: dict[Use, Array] = {}
 
     def locate(self, addresses: Array, size: int, use: Use, lanes: Array | slice) -> Pieces:
         _check_bounds(addresses, size, self._size, use, "shared")
         if self._shape[1] > 1:
-            if use not in self._marks:
-                self._marks[use] = np.zeros(self._shape, np.uint8)
-            _items(self._marks[use], size)[self._mark_starts[lanes] + addresses] = b"\1" * size
-        yield Piece(slice(None), _items(self._data, size), self._starts[lanes] + addresses)
+            self._mark(self._mark_starts[lanes] + addresses, size, use)
+        yield Piece(slice(None), *_items(self._data, self._starts[lanes] + addresses, size))
+
+    def _mark(self, offsets: Array, size: int, use: Use) -> None:
+        if (size | np.bitwise_or.reduce(offsets)) % self._grain:
+            self._marks = {each: marks.repeat(self._grain, 2) for each, marks in self._marks.items()}
+            self._grain = 1
+        if use not in self._marks:
+            self._marks[use] = np.zeros((*self._shape, self._size // self._grain), np.uint8)
+        shift = self._grain.bit_length() - 1
+        items, indices = _items(self._marks[use], offsets >> shift, size >> shift)
+        items[indices] = np.ones(size >> shift, np.uint8).view(items.dtype)
 
     def synchronize(self, workgroups: Array) -> None:
         """All the waves of these workgroups have reached a barrier, or their end."""
         everyone = workgroups.all()
         marks = {use: each if everyone else each[workgroups] for use, each in self._marks.items()}
         if marks.keys() - {Use.LOAD}:
-            _check_races(marks)
+            _check_races(marks, self._grain)
         if everyone:
             self._marks = {}
         for each in self._marks.values():
             each[workgroups] = 0
 
 
-def _check_races(marks: dict[Use, Array]) -> None:
+def _check_races(marks: dict[Use, Array], grain: int) -> None:
     """A byte that several waves used must have been only loaded, or only changed atomically."""
     first, *others = marks.values()
     used = first
@@ -143,12 +159,12 @@ def _check_races(marks: dict[Use, Array]) -> None:
     found = {use: each.any(1) for use, each in marks.items()}
     stored, loaded, changed = (found.get(use, False) for use in (Use.STORE, Use.LOAD, Use.ATOMIC))
     if (races := by_several & (stored | (loaded & changed))).any():
-        workgroup, byte = np.argwhere(races)[0]
+        workgroup, place = np.argwhere(races)[0]
         uses = [
             f"a {use.value} by wave {wave}"
             for use, each in marks.items()
-            for wave in np.flatnonzero(each[workgroup, :, byte])
+            for wave in np.flatnonzero(each[workgroup, :, place])
         ]
         raise RaceError(
-            f"a race in shared memory: no barrier parts {' and '.join(uses)} at byte {byte}"
+            f"a race in shared memory: no barrier parts {' and '.join(uses)} at byte {place * grain}"
         )
