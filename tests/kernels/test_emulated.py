@@ -160,5 +160,5 @@ def test_auto_keeps_float16_within_its_bound_on_inputs_far_from_zero(emulate, ca
 )
 def test_a_seeded_bug_fails_a_cards_configs(emulate, emulated_shaders, tmp_path, card, bug):
     """Neither bug shows on lavapipe's own subgroups of 8 and matrices of 8×8×8."""
-    shaders = emulation.build(tmp_path, bug, source=emulated_shaders)
+    shaders = emulation.edited(tmp_path, bug, source=emulated_shaders)
     assert next(_failures(emulate(CARDS[card], shaders), card), None)

@@ -14,10 +14,17 @@ from vkrt import spirv
 TWINS = Path(__file__).parents[1] / "shaders"
 
 
-def build(folder, *edits, source=build_shaders.SHADERS):
+def build(folder):
+    """Builds the shaders with the twins, and returns their new root."""
+    root = shutil.copytree(build_shaders.SHADERS, folder / "shaders")
+    shutil.copytree(TWINS, root / "lib", dirs_exist_ok=True)
+    build_shaders.build(root)
+    return root
+
+
+def edited(folder, *edits, source=build_shaders.SHADERS):
     """Each edit is a file, a text in it and its replacement. Returns the shaders' new root."""
     root = shutil.copytree(source, folder / "shaders")
-    shutil.copytree(TWINS, root / "lib", dirs_exist_ok=True)
     for name, old, new in edits:
         text = (root / name).read_text("utf-8")
         assert text.count(old) == 1, f"{name} no longer has {old!r} once"

@@ -89,10 +89,12 @@ class Layer:
         self._devices.add(device)
 
     def _open_block(self, original: Any, block: memory.Block, kind: Any, mapped: bool) -> None:
-        original(block, kind, mapped)
-        self._memory[block.address] = host = np.frombuffer(mmap.mmap(-1, block.size), np.uint8)
-        if mapped:
-            block.host = host
+        """The shim has 4 GiB to give, and takes nothing back. So it gives each block a token."""
+        size, block.size = block.size, memory.ALIGNMENT
+        original(block, kind, False)
+        host = np.frombuffer(mmap.mmap(-1, memory.padded(size)), np.uint8)
+        block.size, block.address, block.host = size, host.ctypes.data, host if mapped else None
+        self._memory[block.address] = host
 
     def _close_block(self, original: Any, block: memory.Block) -> None:
         self._memory.pop(block.address, None)
@@ -114,7 +116,7 @@ class Layer:
         self._recorded[_key(target)] = list(batch)
 
     def _call(self, original: Any, name: str, *args: Any) -> Any:
-        if name == "vkQueueSubmit" and _key(args[2].pCommandBuffers[0]) in self._recorded:
+        if name == "vkQueueSubmit":
             with radv.printing_to(self._discarded):
                 result = original(name, *args)
             for command in self._flattened(self._recorded.pop(_key(args[2].pCommandBuffers[0]))):
@@ -127,8 +129,6 @@ class Layer:
             self._queues[_key(args[3][0])] = radv.Queue(args[0], args[1], args[3][0])
         elif name == "vkDestroyPipeline":
             self._pipelines.pop(_key(args[1]), None)
-        elif name == "vkBeginCommandBuffer":
-            self._recorded.pop(_key(args[0]), None)
         return result
 
     def _flattened(self, batch: Sequence[commands.Command]) -> Iterator[commands.Command]:

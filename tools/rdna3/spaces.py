@@ -127,7 +127,9 @@ class SharedMemory:
 
     def _mark(self, offsets: Array, size: int, use: Use) -> None:
         if (size | np.bitwise_or.reduce(offsets)) % self._grain:
-            self._marks = {each: marks.repeat(self._grain, 2) for each, marks in self._marks.items()}
+            self._marks = {
+                each: marks.repeat(self._grain, 2) for each, marks in self._marks.items()
+            }
             self._grain = 1
         if use not in self._marks:
             self._marks[use] = np.zeros((*self._shape, self._size // self._grain), np.uint8)
@@ -160,11 +162,11 @@ def _check_races(marks: dict[Use, Array], grain: int) -> None:
     stored, loaded, changed = (found.get(use, False) for use in (Use.STORE, Use.LOAD, Use.ATOMIC))
     if (races := by_several & (stored | (loaded & changed))).any():
         workgroup, place = np.argwhere(races)[0]
-        uses = [
+        uses = " and ".join(
             f"a {use.value} by wave {wave}"
             for use, each in marks.items()
             for wave in np.flatnonzero(each[workgroup, :, place])
-        ]
+        )
         raise RaceError(
-            f"a race in shared memory: no barrier parts {' and '.join(uses)} at byte {place * grain}"
+            f"a race in shared memory: no barrier parts {uses} at byte {place * grain}"
         )

@@ -1,0 +1,105 @@
+"""Whole programs as machine code: `vkconv check`, ONNX's node cases, a network and the example."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image, ImageOps
+from skimage.data import chelsea
+
+import vkconv.onnx
+from perf import networks
+from tests.support.values import assert_close
+from tools import onnx_coverage
+from vkconv.kernels.policy import Target
+from vkconv.measure import checks, config_checks, gradient_checks, op_checks
+
+ROOT = Path(__file__).parents[2]
+
+
+def shares(count, brief=1):
+    """A long list is dealt into shares, which keep all cores busy. `--brief` takes the first."""
+    marks = [[pytest.mark.thorough] * (n >= brief) for n in range(count)]
+    every = [pytest.param(slice(n, None, count), id=str(n), marks=marks[n]) for n in range(count)]
+    return pytest.mark.parametrize("share", every)
+
+
+def assert_passed(verdicts):
+    assert verdicts
+    assert {name: str(each) for name, each in verdicts.items() if not each.passed} == {}
+
+
+@shares(6)
+def test_check_conv(device, share):
+    for check in checks.CHECKS[share]:
+        assert_passed(checks.verdicts(device, check))
+
+
+@shares(12)
+def test_check_gradients(device, share):
+    for check in checks.CHECKS[share]:
+        for operand in gradient_checks.OPERANDS:
+            assert_passed(gradient_checks.verdicts(device, check, operand))
+
+
+@shares(23)
+def test_check_configs(device, share):
+    listed = config_checks.listing(Target(device.info))[share]
+    assert_passed({check.name: check.run(device) for check in listed})
+
+
+@pytest.mark.parametrize("group", op_checks.GROUPS)
+def test_check_other_ops(device, cli, group):
+    assert " 0 failed" in cli("check", group).out
+
+
+@shares(8)
+def test_onnx_node_cases(device, share):
+    """The page names the cases that are refused on every device."""
+    page = onnx_coverage.TABLE.read_text("utf-8")
+    for case in onnx_coverage.cases()[share]:
+        is_listed = f"`{case.name.removeprefix('test_')}`" in page
+        assert (onnx_coverage.verdict(case) is not None) == is_listed, case.name
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"),
+    [pytest.param("full", 1e-4, marks=pytest.mark.thorough), ("half", 1e-2)],
+)
+def test_resnet50_on_a_photograph(device, precision, tolerance):
+    pixels = np.asarray(ImageOps.fit(Image.fromarray(chelsea()), (128, 128))) / 255
+    x = np.moveaxis((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225), -1, 0)
+    model = networks.resnet50().SerializeToString()
+    ours = vkconv.onnx.InferenceSession(model, precision=precision)
+    feed = {ours.get_inputs()[0].name: x[None].astype(np.float32)}
+    (logits,), (expected,) = (
+        ours.run(None, feed),
+        onnxruntime.InferenceSession(model).run(None, feed),
+    )
+    assert_close(logits, expected, tolerance)
+    assert 281 <= logits.argmax() <= 285  # ImageNet's house cats.
+
+
+@pytest.mark.thorough
+def test_the_example(device, tmp_path, monkeypatch):
+    """It holds its own results to 1e-5."""
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/filter_bank.py"), run_name="__main__")
+    assert (tmp_path / "out/feature_maps.png").exists()
+
+
+def test_the_command_finds_the_shim_and_passes_on_arguments_and_status(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import sys, vkconv\n"
+        "print((vkconv.asarray([1.0, 2.0]) + 3).numpy(), sys.argv[1:])\n"
+        "sys.exit(7)\n"
+    )
+    command = [sys.executable, "-m", "tools.rdna3", "--counts", script, "--seed", "-m"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    heading, row, printed = done.stdout.splitlines()
+    assert (heading.split()[0], row.split()[0]) == ("shader", "chain")
+    assert (printed, done.stderr, done.returncode) == ("[4. 5.] ['--seed', '-m']", "", 7)
