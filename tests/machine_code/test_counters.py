@@ -17,14 +17,14 @@ def counted(run_glsl, body, sample=None, **options):
     ("kind", "stride", "passes"),
     [
         *(("uint", stride, n) for stride, n in ((0, 1), (1, 1), (2, 2), (32, 32), (33, 1))),
-        *(("uvec4", stride, n) for stride, n in ((1, 1), (2, 2), (5, 1), (8, 8))),
+        *(("uvec2", stride, n) for stride, n in ((1, 1), (2, 2), (10, 2), (16, 16), (17, 1))),
     ],
 )
 def test_passes_of_shared_memory(run_glsl, lanes, kind, stride, passes):
     body = f"""items[I] = {kind}(X[I]);
         barrier();
-        const uvec4 item = uvec4(items[X[I] * {stride}]);
-        Y[I] = item.x * item.y * item.z * item.w;"""
+        const uvec2 item = uvec2(items[X[I] * {stride}]);
+        Y[I] = item.x * item.y;"""
     counts = counted(run_glsl, body, lanes=lanes, before=f"shared {kind} items[2112];")
     assert (counts.shared_reads.ratio, counts.shared_writes.ratio) == (passes, 1)
 

@@ -23,18 +23,18 @@ def test_registers_and_shared_memory_start_as_nan(run_glsl):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("Y[I] = X[I + 1];", "load of 4 bytes .* at byte 256 "),
+        ("Y[I] = X[I + 1];", "load of 4 bytes .* at byte 240 "),
         ("Y[I] = In(uvec2(x.x - 4, x.y)).v[I];", "load of 4 bytes .* at byte -4 "),
-        ("Y[I] = X[64];", r"(?s)at byte 256 .*s_load_b32"),
-        ("Y[I + 1] = 1;", "store of 4 bytes .* at byte 256 "),
+        ("Y[I] = X[60];", r"(?s)at byte 240 .*s_load_b32"),
+        ("Y[I + 1] = 1;", "store of 4 bytes .* at byte 240 "),
         ("Out(x).v[I] = 1;", "store of 4 bytes .* to read"),
-        ("words[X[I] + 193] = 1; barrier(); Y[I] = words[I];", "at 1024 .* of shared memory"),
+        ("words[X[I] + 197] = 1; barrier(); Y[I] = words[I];", "at 1024 .* of shared memory"),
     ],
     ids=["after", "before", "scalar", "store", "store to an input", "shared"],
 )
 def test_an_access_out_of_range(run_glsl, body, message):
     with pytest.raises(rdna3.OutOfRangeError, match=message):
-        run_glsl(body, range(64), before=SHARED)
+        run_glsl(body, range(60), invocations=60, lanes=0, before=SHARED)
 
 
 @pytest.mark.parametrize("lanes", [32, 64])

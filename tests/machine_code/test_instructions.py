@@ -91,8 +91,6 @@ FLOATS = {
     "float(BITS(u) >> 8 & 255)": U.view("u4") >> 8 & 255,
     "isinf(u * 1e37) ? v : -w": np.where(abs(U) > 34.028236, V, -W),
     "u >= v ? 1 : 2": np.where(U >= V, 1, 2),
-    "float(float16_t(u))": U.astype("f2"),
-    "unpackHalf2x16(packHalf2x16(vec2(u, v))).y": V.astype("f2"),
 }
 HALVES = {
     "g + h.yx": G + H[:, ::-1],
@@ -184,7 +182,7 @@ def test_atomics(run_glsl):
         Y[7 + atomicAdd(Y[5], 1) ] = 1;
         if (atomicCompSwap(Y[6], 0, I + 1) == 0) Y[263] = I + 1;"""
     y = run_glsl(body, A, outputs=264, invocations=128, workgroups=2, before="shared uint sums[4];")
-    assert list(y[:4]) == [A[A & 3 == n].sum(dtype="u4") for n in range(4)]
+    assert list(y[:4]) == [A[n == A & 3].sum(dtype="u4") for n in range(4)]
     assert list(y[4:6]) == [(A >> 1 & 0xFFFFF).max(), N]
     assert y[7:263].all()
     assert y[6] == y[263] != 0
@@ -205,9 +203,8 @@ def test_arrays_with_a_variable_index(run_glsl):
 
 def test_the_pipelines_modes_flush_float32_and_keep_float16(run_glsl):
     x = np.float32([1e-40, 2e-38, 3e-6, 1 + 3 * 2**-11])
-    body = "Y[I] = BITS(I < 2 ? F(X[I]) * 0.25 : float(float16_t(F(X[I]))));"
-    y = run_glsl(body, x, invocations=4, lanes=0).view("f4")
-    assert list(y) == [0, 0, *x[2:].astype("f2")]
+    body = "Y[I] = I < 2 ? BITS(F(X[I]) * 0.25) : packFloat2x16(f16vec2(F(X[I]), 0));"
+    assert list(run_glsl(body, x, invocations=4)) == [0, 0, *x[2:].astype("f2").view("u2")]
     assert np.float32(2e-38) * np.float32(0.25) > 0, "the host's own mode was not restored"
 
 

@@ -18,7 +18,7 @@ from tools.rdna3.traffic import Cost, Traffic
 from vkrt import Dispatch
 
 _MULTIPLIES = {"matrix": r"v_wmma_", "dot": r"v_dot\d", "fma": r"v_(pk_)?fma"}
-_KINDS = {**_MULTIPLIES, "vector": r"v_", "load": r"global_load_"}
+_KINDS = {**_MULTIPLIES, "vector": r"v_", "load": r"(global|buffer)_load_"}
 
 
 @dataclass(frozen=True)

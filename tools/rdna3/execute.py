@@ -33,8 +33,11 @@ def execute(
 ) -> Array:
     """Run the workgroups with these numbers. Returns how many times a wave ran each block."""
     kernel, blocks = launch.kernel, program.blocks(launch.kernel.code)
-    push = Range(_PUSH_CONSTANTS_ADDRESS, np.frombuffer(launch.push, np.uint8), writable=False)
-    memory = GlobalMemory([*launch.ranges, push])
+    own = {_PUSH_CONSTANTS_ADDRESS: launch.push, kernel.constant_data_address: kernel.constant_data}
+    constants = [
+        Range(address, np.frombuffer(data, np.uint8), False) for address, data in own.items()
+    ]
+    memory = GlobalMemory([*launch.ranges, *constants])
     visits = np.zeros(len(blocks), np.int64)
     at_once = max(1, _LANES_AT_ONCE // (kernel.waves * kernel.wave_size))
     with floats.own_environment():

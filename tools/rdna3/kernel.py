@@ -3,6 +3,9 @@
 import enum
 from typing import NamedTuple
 
+CODE_ADDRESS = 0xFFFF8000_01000000
+_END_MARKS = 20  # The bytes of `s_code_end` between the code and its constant data.
+
 
 class Input(enum.Enum):
     """What a scalar register can hold when a wave starts."""
@@ -17,6 +20,7 @@ class Input(enum.Enum):
 
 class Kernel(NamedTuple):
     code: bytes
+    constant_data: bytes
     wave_size: int
     invocations: int
     vector_registers: int
@@ -26,6 +30,10 @@ class Kernel(NamedTuple):
     float_mode: int
     inputs: tuple[tuple[Input, int], ...]
     """For the first scalar registers, what each holds, with the index of the word or the axis."""
+
+    @property
+    def constant_data_address(self) -> int:
+        return CODE_ADDRESS + len(self.code) + _END_MARKS
 
     @property
     def waves(self) -> int:

@@ -39,6 +39,8 @@ _TRANSFER = re.compile(r"[a-z]+_(load|store)(_2addr|_stride64|_d16|_hi|_[bui]\d+
 def build(instruction: Instruction) -> Action:
     if instruction.encoding == "SMEM":
         return _scalar_load(instruction)
+    if instruction.encoding == "MUBUF" and not instruction.name.startswith("buffer_load"):
+        raise instruction.unknown()
     if not (transfer := _TRANSFER.fullmatch(instruction.name)):
         return _atomic(instruction)
     kind, size = _type(instruction)
@@ -46,7 +48,8 @@ def build(instruction: Instruction) -> Action:
     half = int("_hi" in instruction.name) if "_d16" in instruction.name else None
     locators = _locators(instruction)
     if transfer[1] == "load":
-        return _load(locators, fields["vdst"], words, size, kind == "i", half)
+        first = fields["vdata" if instruction.encoding == "MUBUF" else "vdst"]
+        return _load(locators, first, words, size, kind == "i", half)
     registers = [fields[name] for name in ("data", "data0", "data1") if name in fields]
     return _store(list(zip(locators, registers, strict=False)), words, size, half)
 
@@ -149,7 +152,21 @@ def _locators(instruction: Instruction) -> list[_Locator]:
     """One for each address of the instruction."""
     fields = instruction.fields
     if instruction.encoding == "GLOBAL":
-        return [_global(instruction)]
+        base, lane = fields["saddr"], V0 + fields["addr"]
+        parts = (
+            [Operand(lane, "U64")] if base == NULL else [Operand(base, "U64"), Operand(lane, "U32")]
+        )
+        return [_global(_sum(*parts, offset=signed(fields["offset"], 13)))]
+    if (
+        instruction.encoding == "MUBUF"
+    ):  # It serves constant data. A descriptor starts with an address.
+        lane = V0 + fields["vaddr"] if fields["offen"] else NULL
+        parts = [
+            Operand(4 * fields["srsrc"], "U64"),
+            Operand(fields["soffset"], "U32"),
+            Operand(lane, "U32"),
+        ]
+        return [_global(_sum(*parts, offset=fields["offset"]))]
     if instruction.encoding == "SCRATCH":
         return [_scratch(instruction)]
     if "_2addr" not in instruction.name:
@@ -165,13 +182,9 @@ def _sum(*parts: Operand, offset: int) -> Reader:
     )
 
 
-def _global(instruction: Instruction) -> _Locator:
-    base, lane = instruction.fields["saddr"], V0 + instruction.fields["addr"]
-    parts = [Operand(lane, "U64")] if base == NULL else [Operand(base, "U64"), Operand(lane, "U32")]
-    read = _sum(*parts, offset=signed(instruction.fields["offset"], 13))
-
+def _global(read: Reader) -> _Locator:
     def locate(waves: Waves, size: int, use: Use) -> Pieces:
-        addresses = read(waves) & ADDRESS_MASK
+        addresses = waves.spread(read(waves) & ADDRESS_MASK)
         if waves.traffic:
             waves.traffic.add_global(addresses, waves.enabled, size, use)
         return waves.memory.locate(addresses.ravel()[waves.places], size, use)
@@ -203,7 +216,7 @@ def _shared(register: int, offset: int) -> _Locator:
 
 def _scalar_load(instruction: Instruction) -> Action:
     """It runs even if no lane is enabled, and ignores the two lowest bits of its address."""
-    if instruction.operation != "load":
+    if instruction.operation not in ("load", "buffer_load"):
         raise instruction.unknown()
     fields, (_, size) = instruction.fields, _type(instruction)
     base, offset = Operand(2 * fields["sbase"], "U64"), Operand(fields["soffset"], "U32")

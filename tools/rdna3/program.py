@@ -10,6 +10,7 @@ import numpy as np
 from tools.rdna3 import lanes, memory, packed, scalar, vector
 from tools.rdna3.decode import LONGEST, VCC, Instruction, decode, signed
 from tools.rdna3.errors import UnknownInstructionError
+from tools.rdna3.kernel import CODE_ADDRESS
 from tools.rdna3.waves import Action, Waves
 
 # Waits, hints and cache control. Here each instruction is complete before the next starts.
@@ -34,7 +35,7 @@ _BLOCK_ENDS = (*CONDITIONS, "s_barrier", "s_endpgm")
 _BUILDERS: dict[str, Callable[[Instruction], Action]] = {
     **dict.fromkeys(("SOP1", "SOP2", "SOPC", "SOPK"), scalar.build),
     **dict.fromkeys(("VOP1", "VOP2", "VOPC", "VOP3", "VOP3SD"), vector.build),
-    **dict.fromkeys(("SMEM", "GLOBAL", "SCRATCH", "DS"), memory.build),
+    **dict.fromkeys(("SMEM", "GLOBAL", "MUBUF", "SCRATCH", "DS"), memory.build),
     "VOP3P": packed.build,
 }
 
@@ -87,6 +88,8 @@ def _statement_at(code: bytes, address: int) -> Statement:
             return known
     try:
         instruction = decode(code[address : address + LONGEST])
+        if instruction.name == "s_getpc_b64":  # The one whose action depends on its address.
+            return Statement(instruction, _own_address(instruction, address + instruction.size))
         statement = Statement(instruction, _action(instruction))
         instruction.check_modifiers_taken()
     except UnknownInstructionError as error:
@@ -111,6 +114,11 @@ def _action(instruction: Instruction) -> Action | None:
     build = packed.build if name == "v_pk_fmac_f16" else _BUILDERS[instruction.encoding]
     action = build(instruction)
     return lanes.with_dpp_masks(instruction, action) if lanes.has_dpp(instruction) else action
+
+
+def _own_address(instruction: Instruction, end: int) -> Action:
+    words = np.full((1, 1), CODE_ADDRESS + end, np.uint64).view(np.uint32)
+    return lambda waves: waves.set_scalars(instruction.fields["sdst"], words)
 
 
 def _mode_change(instruction: Instruction) -> Action:

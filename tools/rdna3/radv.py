@@ -39,7 +39,8 @@ class Queue(NamedTuple):
 def kernel(queue: Queue, pipeline: CData, layout: CData) -> Kernel:
     """The pipeline must have been built with its statistics and its listing captured."""
     statistics = executable.statistics(queue.device, pipeline)
-    code = _code(executable.assembly(queue.device, pipeline))
+    listing = executable.assembly(queue.device, pipeline)
+    code = _code(listing)
     if len(code) != statistics["Code size"]:
         raise ExecutionError(f"the listing has {len(code)} of {statistics['Code size']} bytes")
     registers = _registers(queue, pipeline, layout)
@@ -52,6 +53,7 @@ def kernel(queue: Queue, pipeline: CData, layout: CData) -> Kernel:
         inputs.append((Input.WAVE_ID, 0))
     return Kernel(
         code=code,
+        constant_data=_bytes(" ".join(re.findall(r"^\[\d+\] (.*)", listing, re.MULTILINE))),
         wave_size=32 if registers["DISPATCH_INITIATOR"] >> 15 & 1 else 64,
         invocations=registers["NUM_THREAD_X"],
         vector_registers=statistics["VGPRs"],
@@ -82,8 +84,12 @@ def _code(listing: str) -> bytes:
         if repeats:
             lines.append(lines[-1] * int(repeats))
         else:
-            lines.append(b"".join(bytes.fromhex(word)[::-1] for word in words.split()))
+            lines.append(_bytes(words))
     return b"".join(lines)
+
+
+def _bytes(words: str) -> bytes:
+    return b"".join(bytes.fromhex(word)[::-1] for word in words.split())
 
 
 def _user_input(value: int | None) -> tuple[Input, int]:

@@ -167,6 +167,4 @@ def _check_races(marks: dict[Use, Array], grain: int) -> None:
             for use, each in marks.items()
             for wave in np.flatnonzero(each[workgroup, :, place])
         )
-        raise RaceError(
-            f"a race in shared memory: no barrier parts {uses} at byte {place * grain}"
-        )
+        raise RaceError(f"a race in shared memory: no barrier parts {uses} at byte {place * grain}")
