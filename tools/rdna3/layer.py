@@ -111,9 +111,9 @@ class Layer:
 
     def _encode(
         self, original: Any, encoder: Any, target: CData, batch: Sequence[Any], *rest: Any
-    ) -> None:
-        original(encoder, target, batch, *rest)
+    ) -> Any:
         self._recorded[_key(target)] = list(batch)
+        return original(encoder, target, batch, *rest)
 
     def _call(self, original: Any, name: str, *args: Any) -> Any:
         if name == "vkQueueSubmit":
