@@ -49,6 +49,21 @@ NVIDIA = Syntax(
         "other": r"^(@\S+ +)?[rp]\d.*= ",  # Uniform registers are called ur and up.
     },
 )
+# Intel's control flow is structured, so the jump at the end of each loop is enough to find it. A
+# message's kind is on the line after its `send`. Scalar instructions take the vector unit's time.
+INTEL = Syntax(
+    comment="{",
+    label=r"(LABEL\d+):",
+    jump=r".*\bwhile\(\d+\) +JIP: +(LABEL\d+)",
+    dead_end=r"(?!)",
+    kinds={
+        "matrix": r"^dpas\b",
+        "fma": r"^mad\(\d+\) +\S+>F ",
+        "shared reads": r"^slm MsgDesc: \( load|MsgDesc: .* read, (Surface =|bti) 254",
+        "loads": r"^ugm MsgDesc: \( load|MsgDesc: .*A64 .* read",
+        "other": r"^(\(\S+\) )?(?!send|sync|nop|if|else|endif|while|break|cont)[a-z]\S*\(\d+\)",
+    },
+)
 
 
 class Loop(NamedTuple):
@@ -62,14 +77,20 @@ class Loop(NamedTuple):
     """
 
 
-def main_loop(assembly: str, syntax: Syntax) -> Loop:
-    """The loop that multiplies the most. It is empty if no loop multiplies."""
+def main_loop(assembly: str, syntax: Syntax, inner_turns: int = 1) -> Loop:
+    """The loop that multiplies the most. It is empty if no loop multiplies.
+
+    If its products are in one inner loop of `inner_turns`, that loop is counted so many times.
+    """
     lines = [line.split(syntax.comment)[0].strip() for line in assembly.splitlines()]
     found, loops = list(_loops(_control_flow(lines, syntax))), []
     for numbers in found:
         body = [lines[at] for at in sorted(numbers)]
         counts = _count(body, syntax)
-        counts["inner loops"] = sum(other < numbers for other in found)
+        inner = [_count([lines[at] for at in other], syntax) for other in found if other < numbers]
+        if inner_turns > 1 and len(inner) == 1 and inner[0]["fma"]:
+            counts += Counter({kind: n * (inner_turns - 1) for kind, n in inner.pop().items()})
+        counts["inner loops"] = len(inner)
         loops.append(Loop(body, counts))
     for kind in MULTIPLIES:
         if most := max((loop.counts[kind] for loop in loops), default=0):

@@ -22,7 +22,7 @@ def main(
     layout: Annotated[str, typer.Argument()] = "NHWC",
     algorithm: Annotated[str, typer.Argument()] = "auto",
     gradient: Annotated[bool, typer.Option(help="Take the gradient of the weights.")] = False,
-    loop: Annotated[bool, typer.Option(help="Print the main loop (AMD and NVIDIA).")] = False,
+    loop: Annotated[bool, typer.Option(help="Print the main loop (AMD, Intel, NVIDIA).")] = False,
     kernel: Annotated[bool, typer.Option(help="Print the whole kernel (all but Apple).")] = False,
 ) -> None:
     """Count the instructions of the kernel that does a layer's products."""

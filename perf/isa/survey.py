@@ -22,7 +22,7 @@ from vkconv.measure import op_checks
 from vkrt.binding import CData, lib
 from vkrt.pipelines import Step
 
-_SYNTAX = {"radv": listing.AMD, "NVK": listing.NVIDIA}
+_SYNTAX = {"radv": listing.AMD, "NVK": listing.NVIDIA, "Intel": listing.INTEL}
 
 
 class Pipeline(NamedTuple):
@@ -37,7 +37,7 @@ class Multiply(NamedTuple):
 
     config: str
     figures: Counter[str]
-    """The driver's statistics, and for AMD and NVIDIA the main loop's counts."""
+    """The driver's statistics, and for AMD, Intel and NVIDIA the main loop's counts."""
     assembly: str
     loop: str
 
@@ -94,7 +94,9 @@ class _Surveyor:
         assembly = executable.assembly(self._probe.handle, pipeline)
         figures, loop = self.built[pipeline].figures, ""
         if syntax := _SYNTAX.get(self._driver):
-            lines, counts = listing.main_loop(assembly, syntax)
+            step = main.constants.get("BLOCK_T", 1)
+            turns = int(step // main.constants.get("UNROLL", step))
+            lines, counts = listing.main_loop(assembly, syntax, turns)
             figures, loop = figures + counts, "\n".join(lines)
         if syntax is listing.NVIDIA:
             figures += listing.nvidia_kernel(assembly)
