@@ -23,7 +23,9 @@ class Names(NamedTuple):
 _NAMES = {
     "radv": Names("VGPRs", ("Spilled VGPRs", "Spilled SGPRs", "Scratch size"), "Instructions"),
     "NVK": Names("Number of GPRs", ("Spills to memory", "SLM size"), "Instruction count"),
-    "Intel": Names("Max live registers", ("Spills", "Fills", "Scratch Memory Size"), "Instructions"),
+    "Intel": Names(
+        "Max live registers", ("Spills", "Fills", "Scratch Memory Size"), "Instructions"
+    ),
     "turnip": Names(
         "Registers used", ("STP Count", "LDP Count"), "Instruction Count", "NOPs Count"
     ),

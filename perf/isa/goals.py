@@ -44,6 +44,16 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
     # registers again, and its compiler rounds the kernel's 110 up to 144, which leaves room for 10.
     yield ("navi31", planar), fmas._replace(most={"registers": 144})
 
+    # Intel has no scalar unit, so the work that all lanes share counts as vector instructions too.
+    shares = {"skl": 0.73, "tgl": 0.73, "dg2": 0.73, "mtl": 0.73, "bmg": 0.8}
+    for (card, share), layout in itertools.product(shares.items(), LAYOUTS):
+        yield (card, Layer("3x3", "float32", layout, "gemm")), Goal("fma", least={"share": share})
+    bmg = {"NHWC": 240, "NCHW": 640}
+    for case, layout in itertools.product(cases, LAYOUTS):
+        most = {"other per 16": bmg[layout], "shared reads per 16": 96}
+        yield ("bmg", Layer(case, "float16", layout)), Goal("matrix", most)
+    yield ("bmg", gradient), Goal("matrix")
+
 
 GOALS = dict(_goals())
 

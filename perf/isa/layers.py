@@ -22,7 +22,7 @@ _TRAINED = (
     *("resnet50 n32 3>64 7x7/2 @224", "resnet50 n32 64>64 1x1 @56"),
     *("resnet50 n32 512>512 3x3 @7", "mobilenetv2 144>144 3x3dw @56"),
 )
-_MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise")
+_MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise", "stencil", "thin")
 
 
 class Layer(NamedTuple):
@@ -65,6 +65,11 @@ def nets() -> list[Layer]:
     names = [case.name for case in SUITES["nets"]]
     found = [Layer(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
     return found + [each._replace(gradient=True) for each in found if each.case in _TRAINED]
+
+
+def winograd() -> list[Layer]:
+    """Only a lower precision lets `auto` take these."""
+    return [Layer("3x3", *form, "winograd") for form in itertools.product(DTYPES, LAYOUTS)]
 
 
 def multiplying(dispatches: Iterable[Dispatch]) -> list[Dispatch]:

@@ -73,7 +73,7 @@ class Loop(NamedTuple):
 
     RDNA3 can issue two operations as one instruction, written `a :: b`. Each counts under its own
     kind, and "pairs" counts the instructions that are two operations of the kind "other".
-    "inner loops" counts the loops within this one, whose instructions are counted only once.
+    "inner loops" counts the loops within this one whose turns are not known, and so count once.
     """
 
 

@@ -109,7 +109,7 @@ class _Surveyor:
             self._note(use)
 
     def _calls(self) -> Iterator[str]:
-        for cores, layer in itertools.product(self._sizes, layers.nets()):
+        for cores, layer in itertools.product(self._sizes, layers.nets() + layers.winograd()):
             self._probe.info = replace(self._probe.info, cores=cores)
             layer.run(self._device())
             yield f"{layer}, {cores} cores"

@@ -27,7 +27,6 @@ def _gpu(name, architecture, subgroups, shared_kib, cores, **more):
 
 # No shim exists for these, so they are written from public specifications, not read from a driver.
 _FROM_SPECIFICATIONS = (
-    _gpu("xe", "xe-hpg", [8, 32], 64, None, kind="discrete", matrix_shapes=((8, 8, 16),)),
     _gpu("mali", "mali", [16], 32, 10),
     _gpu("moltenvk", "apple", [32], 32, None, generation="apple", max_subgroups=0),
     _gpu("videocore", "videocore", [16], 16, None, max_invocations=256, max_allocation=1 << 30),

@@ -42,6 +42,24 @@ block.u 1 L34 [0, 1] -> {
 @!p0              bra pT L34                                       // delay=1
 } -> [1, 2]
 """
+INTEL = """
+mad(8)          g1<1>F          g2<8,8,1>F      g3<8,8,1>F      g4<1,1,1>F { align1 1Q };
+LABEL4:
+(-f0.0) sel(8)  g119<1>UD       g118<8,8,1>UD   0x00000000UD    { align1 1Q @1 };
+mad(8)          g9<1>D          g2<8,8,1>D      g3<8,8,1>D      g4<1,1,1>W { align1 1Q };
+sync nop(1)                     null<0,1,0>UB                   { align1 WE_all 1N @1 };
+send(8)         g5UD            g55UD           nullUD          0x044460fd                0x00000000
+                hdc1 MsgDesc: (DC A64 untyped surface read, Surface = 253, SIMD8) mlen 2 { align1 };
+                ugm MsgDesc: ( load, a64, d32, V4, L1STATE_L3MOCS dst_len = 4 ) { align1 1H };
+LABEL3:
+add(8)          g127<1>D        g92<8,8,1>D     1D              { align1 1Q compacted };
+                hdc1 MsgDesc: (untyped surface read, Surface = 254, SIMD8) mlen 1 { align1 1Q };
+                slm MsgDesc: ( load, a32, d32, V4, L1STATE_L3MOCS dst_len = 4 ) { align1 1H };
+mad(8)          g95<1>F         g13<8,8,1>F     g53<8,8,1>F     g57<1,1,1>F { align1 1Q };
+(-f0.0) while(8) JIP:  LABEL3                                   { align1 1Q };
+                slm MsgDesc: ( store, a32, d32, V4, L1STATE_L3MOCS dst_len = 0 ) { align1 1H };
+while(8)        JIP:  LABEL4                                    { align1 1Q };
+"""
 NHWC = Layer("3x3", "float16", "NHWC", "coopmat")
 AT_THE_GOAL = Counter({"matrix": 32, "other": 150, "pairs": 6, "shared reads": 96, "loads": 8})
 
@@ -78,6 +96,14 @@ def test_nvidias_listing():
     assert listing.nvidia_kernel(NVIDIA) == {"movm": 1, "strong loads": 1}
 
 
+def test_intels_listing_with_an_inner_loop_of_known_turns():
+    counts = listing.main_loop(INTEL, listing.INTEL, inner_turns=4).counts
+    assert +counts == {"fma": 4, "other": 2 + 4, "shared reads": 2 * 4, "loads": 2}
+    assert listing.main_loop(INTEL, listing.INTEL).counts["inner loops"] == 1
+    matrices = INTEL.replace("mad(8)          g95", "dpas.8x8(16) g95")
+    assert listing.main_loop(matrices, listing.INTEL).counts["matrix"] == 1
+
+
 def test_an_epilogue_that_lies_among_the_loops_lines_is_not_counted():
     counts = amd(f"{WMMA}\ns_cbranch_scc1 BB9\nv_cvt_f16_f32 v0, v0\ns_endpgm\nBB9:")
     assert counts == amd(WMMA)
@@ -91,7 +117,7 @@ def test_a_loop_within_the_main_loop_fails_a_count():
 
 @pytest.mark.parametrize("assembly", ["", WMMA, AMD, NVIDIA.replace("hmma", "renamed")])
 def test_no_goal_is_met_by_a_listing_without_a_main_loop(assembly):
-    for syntax in (listing.AMD, listing.NVIDIA):
+    for syntax in (listing.AMD, listing.NVIDIA, listing.INTEL):
         counts = listing.main_loop(assembly, syntax).counts
         assert all(faults_of(card, layer, counts) for card, layer in goals.GOALS)
 

@@ -31,7 +31,27 @@ SMALL_TILES = (
     Tile(8, 128, 8, 4, 4),
 )
 # With 64 accumulators to an invocation, these need 128 registers.
-ALL_TILES = (Tile(128, 128, 16, 8, 8), Tile(64, 128, 8, 8, 8), Tile(128, 64, 8, 8, 8), *SMALL_TILES)
+ALL_TILES = (
+    Tile(128, 128, 16, 8, 8),
+    Tile(64, 128, 8, 8, 8),
+    Tile(128, 64, 8, 8, 8),
+    Tile(96, 64, 16, 12, 4),  # For multiples of 96 channels.
+    Tile(128, 32, 16, 8, 4),  # For short images, such as 197 rows.
+    *SMALL_TILES,
+)
+# At its units' own width, a lane of Intel's has 128 registers, and an accumulator takes two. So
+# these have few accumulators, and so many invocations that each fetches little.
+INTEL_TILES = (
+    Tile(128, 64, 16, 8, 4),
+    Tile(64, 128, 16, 8, 4),
+    Tile(64, 64, 8, 8, 4),
+    Tile(32, 64, 16, 4, 4),
+    Tile(32, 32, 16, 4, 4),
+    Tile(16, 64, 8, 4, 4),
+    Tile(8, 64, 4, 4, 4),
+)
+# A core from Xe-HPG on holds two workgroups of 512 invocations.
+LARGE_INTEL_TILES = (Tile(128, 128, 16, 8, 4), *INTEL_TILES)
 
 
 class RegisterCosts(NamedTuple):
@@ -73,6 +93,8 @@ class Policy:
     """Whether `auto` may use the cooperative matrices that the device lists."""
     matrix_accumulators: int = 64
     """The most accumulators that a lane of `coopmat` holds."""
+    copies_accumulators: bool = False
+    """Whether the compiler keeps a second copy of the accumulators in an unrolled step."""
     lanes: bool = False
     """Whether a register tile's channels are spread over a subgroup's lanes: see lanes.glsl."""
     accumulators: int = 32
@@ -82,6 +104,8 @@ class Policy:
     register_costs: RegisterCosts = RegisterCosts()
     team_invocations: int = 256
     """The largest workgroup of a norm or a reduction that leaves an invocation enough registers."""
+    team_lanes: int = 32
+    """Their subgroup size, given a choice. RDNA's shuffles across 64 take several instructions."""
     divergent_addresses: int = 0
     """The subgroup size at which the driver crashes on a base address that differs among lanes."""
     byte_cost: float = 16
@@ -92,7 +116,15 @@ class Policy:
 
 _DESKTOP = Policy(tiles=ALL_TILES, shared=32 << 10, unroll=16, subgroup=32, team_invocations=512)
 _RDNA = replace(_DESKTOP, shared=21 << 10, matrices=True, cores=32)
-_INTEL = Policy(banks=16)
+_INTEL = Policy(
+    tiles=INTEL_TILES,
+    banks=16,
+    unroll=16,
+    subgroup=8,
+    matrix_accumulators=16,
+    copies_accumulators=True,
+    team_lanes=16,
+)
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
 _CPU = Policy(measured=True, serial=True, direct="register")
 
@@ -103,9 +135,17 @@ POLICIES = {
     "rdna": _RDNA,
     "rdna-amd": replace(_RDNA, matrix_accumulators=32),  # Larger tiles are slow on AMD's compiler.
     "gen9": replace(_INTEL, cores=3),
-    "xe-lp": replace(_INTEL, cores=6),
-    "xe-hpg": replace(_INTEL, cores=8),
-    "xe2": replace(_INTEL, cores=8),
+    "xe-lp": replace(_INTEL, shared=21 << 10, cores=6),
+    "xe-hpg": replace(_INTEL, tiles=LARGE_INTEL_TILES, shared=32 << 10, cores=8),
+    "xe2": replace(
+        _INTEL,
+        tiles=LARGE_INTEL_TILES,
+        shared=32 << 10,
+        subgroup=16,
+        matrices=True,
+        matrix_accumulators=32,
+        cores=8,
+    ),
     "mali": replace(_MOBILE, matrices=True, cores=8),
     "adreno": Policy(banks=0, unroll=16, accumulators=16, cores=4),
     "apple": Policy(cores=10),
