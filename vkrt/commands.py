@@ -85,9 +85,9 @@ class Encoder:
         )
 
     def encode(
-        self, target: CData, commands: Sequence[Command], recording: bool = False
-    ) -> tuple[int, int]:
-        """Returns the stages that the commands start and end in."""
+        self, target: CData, commands: Sequence[Command], recording: Recording | None = None
+    ) -> None:
+        """The commands of a batch, or of a recording, which learns its stages here."""
         call, stretches, bound, before = vk.call, _stretches(commands), None, 0
         compute = lib.VK_SHADER_STAGE_COMPUTE_BIT
         call("vkBeginCommandBuffer", target, self._begin_recording if recording else self._begin)
@@ -113,10 +113,11 @@ class Encoder:
                     end = lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
                     call("vkCmdResetQueryPool", target, *command, 1)
                     call("vkCmdWriteTimestamp", target, end, *command)
-        if before and not recording:
+        if recording:
+            recording.stages = stretches[0].first, before
+        elif before:
             self._barrier(target, before, _COMPUTE | _TRANSFER | _HOST)
         call("vkEndCommandBuffer", target)
-        return stretches[0].first, before
 
     def _barrier(self, target: CData, before: int, after: int) -> None:
         memory, null = _memory_barrier(before, after), ffi.NULL

@@ -93,8 +93,7 @@ class Queue:
             commandBufferCount=1,
         )
         vk.call("vkAllocateCommandBuffers", self._device, info, handle)
-        commands = [_bound(step, buffers) for step in steps]
-        recording.stages = self._encoder.encode(handle[0], commands, True)
+        self._encoder.encode(handle[0], [_bound(step, buffers) for step in steps], recording)
         return recording
 
     def replay(self, recording: Recording) -> None:

@@ -55,7 +55,7 @@ class HazardChecker:
         def noting(encoder, target, commands, *rest):
             self._waiting[target] = iter([c for c in commands if isinstance(c, Launch | Copy)])
             self._streams[target] = []
-            return encode(encoder, target, commands, *rest)
+            encode(encoder, target, commands, *rest)
 
         monkeypatch.setattr(binding, "call", self._spy)
         monkeypatch.setattr(Encoder, "encode", noting)
