@@ -13,6 +13,7 @@ layout(constant_id = 45) const uint STAGES = 1;  // Copies of the tiles in share
 layout(constant_id = 46) const uint INVOCATIONS = 64;
 layout(constant_id = 38) const bool ONE_BAND = false;  // Then the grid has its x and y swapped.
 layout(constant_id = 39) const bool WHOLE_BLOCKS = false;  // Whether no block passes the last output.
+layout(constant_id = 79) const bool OPTIONAL_EXIT_AT_TOP = false;  // Of the main loop: see Coopmat.
 
 uint first_k, first_pixel;  // Of the block.
 
@@ -49,13 +50,14 @@ void accumulate(uint count) {
     fetch(0);
     share(0);
     barrier();
-    uint first = 0;
-    do {
+    for (uint first = 0; !OPTIONAL_EXIT_AT_TOP || first <= last;) {
         const uint stage = first / BLOCK_T % STAGES;
         fetch(min(first + BLOCK_T, last));
         multiply(stage);
         if (STAGES == 1) barrier();
         share(STAGES - 1 - stage);
         barrier();
-    } while ((first += BLOCK_T) <= last);
+        first += BLOCK_T;
+        if (!OPTIONAL_EXIT_AT_TOP && first > last) break;
+    }
 }

@@ -1,4 +1,4 @@
-// shaders/lib/cooperative.glsl in plain GLSL, for matrices of any shape in memory of uvec2s.
+// shaders/lib/cooperative.glsl in plain GLSL, for matrices of any shape. They load from uvec2s.
 //
 // An accumulator is spread over the lanes, which have a few rows of one column each. A lane keeps
 // those rows of A and that column of B, so no lane needs another. Lanes count backwards through
@@ -28,7 +28,7 @@ uvec2 sum_cell(uint i) {
 uvec2 cell_of(MatrixA matrix, uint i) { return uvec2(sum_cell(i / MATRIX_T).x, i % MATRIX_T); }
 uvec2 cell_of(MatrixB matrix, uint i) { return uvec2(i, sum_cell(0).y); }
 
-// A cell's index, where a uvec2 holds `packed` values. `first` and `stride` count uvec2s.
+// A cell's index, where a vector holds `packed` values. `first` and `stride` count vectors.
 uint cell_index(uvec2 cell, uint first, uint stride, int order, uint packed) {
     const uvec2 at = order == ROW_MAJOR ? cell : cell.yx;
     return (first + at.x * stride) * packed + at.y;
@@ -42,10 +42,11 @@ uint cell_index(uvec2 cell, uint first, uint stride, int order, uint packed) {
         matrix.values[value] = unpackHalf2x16(memory[at / 4][at / 2 % 2] >> at % 2 * 16).x; \
     }
 
-#define coopMatStore(matrix, memory, first, stride, order)                    \
-    do FOR_VALUES(matrix) {                                                   \
-        const uint at = cell_index(sum_cell(value), first, stride, order, 2); \
-        memory[at / 2][at % 2] = floatBitsToUint(matrix.values[value]);       \
+#define coopMatStore(matrix, memory, first, stride, order)                        \
+    do FOR_VALUES(matrix) {                                                       \
+        const uint words = memory[0].length();                                    \
+        const uint at = cell_index(sum_cell(value), first, stride, order, words); \
+        memory[at / words][at % words] = floatBitsToUint(matrix.values[value]);   \
     } while (false)
 
 Accumulator multiply_add(MatrixA a, MatrixB b, Accumulator sums) {

@@ -50,6 +50,8 @@ class Stencil(Direct):
     thread_p: int
     tile_h: int
     one_address: bool
+    short_steps: bool
+    """Whether a step has half as many weights, since they take vector registers."""
 
     algorithm = "stencil"
 
@@ -96,7 +98,7 @@ class Stencil(Direct):
             "STAGE_C": stage.c,
             "STAGE_R": stage.r,
             "STAGE_S": stage.s,
-            "STEP_R": rows.taps if one_step and weights <= _UNROLLED_WEIGHTS else 1,
+            "STEP_R": rows.taps if one_step and weights <= self._most(_UNROLLED_WEIGHTS) else 1,
             "STEP_S": self._step_s(subproblem),
             "PITCH": stage.pitch,
             "X_VECTOR_WIDTH": self._x_vector_width(subproblem),
@@ -122,8 +124,11 @@ class Stencil(Direct):
     def _invocations(self) -> int:
         return self.across * self.tile_h
 
+    def _most(self, weights: int) -> int:
+        return weights // 2 if self.short_steps else weights
+
     def _step_s(self, subproblem: Subproblem) -> int:
-        most = _STEP_WEIGHTS // _thread_k(subproblem.shape[2])
+        most = self._most(_STEP_WEIGHTS) // _thread_k(subproblem.shape[2])
         return even_part(subproblem.axes[2].taps, most)
 
     def _x_vector_width(self, subproblem: Subproblem) -> int:
@@ -188,5 +193,7 @@ def configs(problem: Problem, target: Target) -> list[Stencil]:
 
 
 def _fitting(problem: Problem, target: Target) -> Iterator[Stencil]:
-    found = (Stencil(*tile, target.one_address) for tile in _TILES)
+    found = (
+        Stencil(*tile, target.one_address, target.policy.copies_accumulators) for tile in _TILES
+    )
     return (config for config in found if config.takes(problem))

@@ -119,7 +119,9 @@ class GemmKernel:
     def _multiplies(self, problem: Problem, target: Target) -> Iterator[Blocked]:
         for config in gemm.configs(_product(problem, 4), target):
             if isinstance(config, gemm.Gemm):
-                config = replace(config, collectives=False)
+                sums = config.thread_k * config.thread_p
+                unroll = gemm.unroll(sums, config.block_t, plain=False, target=target)
+                config = replace(config, collectives=False, unroll=unroll)
             yield _stepped(config, problem, target)
 
 
@@ -131,6 +133,8 @@ class CoopmatKernel(GemmKernel):
 
     def _multiplies(self, problem: Problem, target: Target) -> Iterator[Blocked]:
         found = coopmat.configs(_product(problem, 8), target)
+        if target.policy.copies_accumulators:  # Pairs of pixels take the registers of two matrices.
+            found = [each for each in found if each.block_k * each.block_p <= 16 * each.invocations]
         usable = (config for config in found if 2 * config.invocations >= config.block_t)
         return (_stepped(config, problem, target) for config in usable)
 

@@ -19,7 +19,9 @@ def configs(problem: Problem, target: Target) -> list[Config]:
     columns, policy = problem.c * problem.taps, target.policy
     is_thin = problem.k <= 4 or (problem.groups > 1 and problem.k * columns < 256)
     names = ["depthwise"] * (problem.groups > 1 and problem.k < 8)
-    names += ["coopmat"] * (policy.matrices and problem.k >= 16 and columns >= 16)
+    last = problem.x_channels_last and problem.y_channels_last
+    has_registers = not policy.copies_accumulators or (last and problem.c % 8 == problem.k % 8 == 0)
+    names += ["coopmat"] * (policy.matrices and has_registers and problem.k >= 16 and columns >= 16)
     if policy.direct == "register" or is_thin:
         names += ["register"] if policy.serial else ["register", "gemm"]
     else:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul.base import ranked
@@ -32,6 +32,22 @@ _ARRANGEMENTS = (
     ((1, 2), (1, 1)),
     ((1, 1), (1, 1)),
 )
+# Where the compiler copies accumulators, a subgroup has room for four matrices, so many subgroups
+# share the fetches. Only whole vectors of x leave it room for a step of two matrices.
+_SPREAD_LONG = (
+    ((8, 4), (1, 4)),
+    ((4, 4), (1, 4)),
+    ((4, 4), (1, 2)),
+    ((2, 4), (1, 2)),
+    ((1, 4), (1, 1)),
+)
+_SPREAD_SHORT = (
+    ((4, 4), (2, 2)),
+    ((4, 4), (2, 1)),
+    ((4, 4), (1, 2)),
+    ((2, 4), (1, 1)),
+    ((1, 4), (1, 1)),
+)
 _MAX_FETCHES = 4  # Vectors of either operand that an invocation holds between two steps.
 _PLANAR_ACCUMULATORS = 64
 _LINE = 32  # Neighbours in y that a subgroup stores together: 64 bytes of float16.
@@ -47,6 +63,8 @@ class Coopmat(HalfTiled):
     """Whether the driver reads shared memory 8 bytes at a time, as RADV does."""
     speedup: float
     """Of the matrix units over float32."""
+    exit_at_top: bool
+    """Whether the main loop tests before each step. That saves Intel a third copy of the sums."""
 
     algorithm = "coopmat"
     skew_rows = 1
@@ -63,7 +81,11 @@ class Coopmat(HalfTiled):
 
     def multiplying_constants(self) -> dict[str, float]:
         own = dict(zip(("MATRIX_M", "MATRIX_N", "MATRIX_T"), self.matrix, strict=True))
-        return super().multiplying_constants() | own | {"NARROW_READS": self.narrow_reads}
+        return (
+            super().multiplying_constants()
+            | own
+            | {"NARROW_READS": self.narrow_reads, "OPTIONAL_EXIT_AT_TOP": self.exit_at_top}
+        )
 
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
         assert subproblem.y.channels_last == self.pixels_first
@@ -125,22 +147,25 @@ def configs(problem: Problem, target: Target) -> list[Coopmat]:
 
 
 def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
-    info, size = target.info, target.subgroup
-    # With channels first, each element of x is fetched into a register of its own.
-    most = target.policy.matrix_accumulators if problem.x_channels_last else _PLANAR_ACCUMULATORS
+    info, size, spread = target.info, target.subgroup, target.policy.copies_accumulators
+    most = target.policy.matrix_accumulators
+    if not problem.x_channels_last:  # Each element of x is fetched into a register of its own.
+        most = min(most, _PLANAR_ACCUMULATORS)
     shapes = [shape for shape in info.matrix_shapes if set(shape) <= {8, 16, 32, 64}]
     # Of the device's shapes, the largest does the most for each load.
     largest = sorted(shapes, key=lambda shape: (shape[1], shape[0], shape[2]))[-1:]
-    for matrix, (subgroups, own) in itertools.product(largest, _ARRANGEMENTS):
+    arrangements, longest_step = _spread(problem) if spread else (_ARRANGEMENTS, 32)
+    for matrix, (subgroups, own) in itertools.product(largest, arrangements):
         matrix_k, matrix_p = matrix[1::-1] if problem.y_channels_last else matrix[:2]
         config = Coopmat(
             matrix=matrix,
             pixels_first=problem.y_channels_last,
             narrow_reads=info.driver.startswith("radv"),
             speedup=target.matrix_speedup,
+            exit_at_top=spread,
             block_k=subgroups[0] * own[0] * matrix_k,
             block_p=subgroups[1] * own[1] * matrix_p,
-            block_t=max(min(32, 2 * matrix[2]), matrix[2]),
+            block_t=max(min(longest_step, 2 * matrix[2]), matrix[2]),
             subgroup_k=own[0] * matrix_k,
             subgroup_p=own[1] * matrix_p,
             invocations=subgroups[0] * subgroups[1] * size,
@@ -155,3 +180,9 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
             and vectors <= _MAX_FETCHES * config.invocations
         ):
             yield config
+
+
+def _spread(problem: Problem) -> tuple[Sequence[tuple[tuple[int, int], tuple[int, int]]], int]:
+    """The arrangements and the longest step, where the compiler copies accumulators."""
+    in_vectors = problem.x_channels_last and problem.x_size == 2 and problem.c % 8 == 0
+    return (_SPREAD_LONG, 32) if in_vectors and problem.y_channels_last else (_SPREAD_SHORT, 16)

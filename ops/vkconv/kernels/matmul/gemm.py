@@ -26,7 +26,7 @@ class Gemm(quads.InQuads):
     operand_size = 4
 
     def __str__(self) -> str:
-        return f"gemm {self.tiles}" + " shuffle" * self.collectives
+        return f"gemm {self.tiles}" + " shuffle" * self.collectives + " rolled" * (self.unroll == 1)
 
     @property
     def multiply_cost(self) -> float:
@@ -99,16 +99,23 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def configs(problem: Problem, target: Target) -> list[quads.InQuads]:
-    found: list[quads.InQuads] = [_configure(tile, target) for tile in target.policy.tiles]
+    found: list[quads.InQuads] = [_configure(tile, problem, target) for tile in target.policy.tiles]
     found += dot.candidates(problem, target)
     return ranked(fitting(found, problem, target), problem, target)
 
 
-def _configure(tile: Tile, target: Target) -> Gemm:
+def unroll(accumulators: int, block_t: int, plain: bool, target: Target) -> int:
+    """Two copies of 32 accumulators leave registers only for a plain gather."""
+    crowded = target.policy.copies_accumulators and accumulators > 16 and not plain
+    return 1 if crowded else min(target.policy.unroll, block_t)
+
+
+def _configure(tile: Tile, problem: Problem, target: Target) -> Gemm:
+    plain = problem.c % 16 == 0 and problem.padding_mode == "zeros"
     collectives = target.collectives and target.info.can_pin(target.subgroup, tile.invocations)
     return Gemm(
         **quads.fields(tile, target, must_pin=collectives),
-        unroll=min(target.policy.unroll, tile.t),
+        unroll=unroll(tile.thread_k * tile.thread_p, tile.t, plain, target),
         banks=target.policy.banks,
         collectives=collectives,
         float16=target.info.float16,

@@ -12,7 +12,6 @@ MAX_LENGTH = 1 << 20
 
 _INVOCATIONS = 128
 _BUSY_INVOCATIONS = 1024  # For each core of a GPU.
-_LANES = 32  # Where there is a choice. RDNA's shuffles across 64 lanes take several instructions.
 _ACROSS_MEMBERS, _ACROSS_TEAMS = 32, 8  # At most and at least: 8 vectors fill a cache line.
 _BATCH = 4
 _BLOCK = 64  # The terms in a block of team.glsl's sums.
@@ -88,6 +87,6 @@ def _most_invocations(target: Target) -> int:
 def _lanes(target: Target, invocations: int) -> int:
     """A subgroup that is not pinned may be partial, or of another size than the device reports."""
     low, high = target.info.subgroup_range
-    lanes = min(max(_LANES, low), high)
+    lanes = min(max(target.policy.team_lanes, low), high)
     usable = target.shuffles and not target.policy.serial
     return lanes if usable and target.info.can_pin(lanes, invocations) else 0
