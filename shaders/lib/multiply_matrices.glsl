@@ -68,11 +68,13 @@ void find_lane_rows() {
     barrier();
 }
 
+const uint ROW_PITCH = 2 * (VECTORS + 1);  // NVK loads whole matrices only with a pitch that is a constant.
+
 #define LOAD_MATRIX(matrix, first, lane_row, order)                                  \
     if (by_lanes()) [[unroll]] for (uint i = 0; i < MATRIX_T; i++) {                 \
         const uvec2 quad = tiles[first + lane_row + quad_place(0, i / 4)];           \
         OWN_VALUE(matrix, i) = unpackFloat2x16(quad[i / 2 % 2])[i % 2];              \
-    } else coopMatLoad(matrix, tiles, first, row_start(1), order)
+    } else coopMatLoad(matrix, tiles, first, ROW_PITCH, order)
 
 // ---- The products.
 
