@@ -1,8 +1,11 @@
 """Which chip is behind a driver: its maker, its family, its generation and its cores."""
 
+import platform
 import re
 from collections.abc import Mapping
 from typing import TypeVar
+
+import numpy as np
 
 _T = TypeVar("_T")
 
@@ -135,10 +138,20 @@ def architecture(
 
 def generation(vendor: str, family: str, device_id: int) -> str:
     """The chips that share a row of the peak rates. Other makers' ids mean something else."""
+    if family == "cpu":
+        return _processor()
     if vendor not in ("amd", "nvidia") or family not in _GENERATIONS:
         return family
     usual, others = _GENERATIONS[family]
     return _by_id(others, device_id) or usual
+
+
+def _processor() -> str:
+    """x86 has 16 vector registers before AVX-512, and 32 from then on, as Arm does."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return "cpu"
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    return "cpu" if {"X86_V4", "AVX512F"} & {*simd["baseline"], *simd.get("found", ())} else "avx2"
 
 
 def cores(name: str, vendor: str = "unknown", device_id: int = 0) -> int | None:

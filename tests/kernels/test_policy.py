@@ -1,5 +1,6 @@
 """Kernel choice for every family of GPUs, with no device."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -109,6 +110,14 @@ def test_lavapipe_takes_winograd_while_the_image_fits_the_cache():
     assert core == {"mid", "deep", "res3x3"}
     assert takes_winograd(LAVAPIPE, layer(512, 512, 7))
     assert not takes_winograd(LAVAPIPE, layer(32, 64, 1536))
+
+
+def test_lavapipes_tiles_fit_the_processors_vector_registers():
+    problem = benchmark.problem_of(layer(64, 64, 56))
+    for generation, fits_16 in (("avx2", True), ("cpu", False)):
+        target = Target(dataclasses.replace(LAVAPIPE, generation=generation))
+        config = next(select.select(problem, target))
+        assert (config.thread_k * config.thread_p <= 14) == fits_16
 
 
 def test_winograd_has_to_pay_for_its_traffic_at_the_cards_own_price():

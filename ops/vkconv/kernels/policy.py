@@ -95,8 +95,8 @@ class Policy:
     """The most accumulators that a lane of `coopmat` holds."""
     copies_accumulators: bool = False
     """Whether the compiler keeps a second copy of the accumulators in an unrolled step."""
-    lanes: bool = False
-    """Whether a register tile's channels are spread over a subgroup's lanes: see lanes.glsl."""
+    lane_tiles: tuple[tuple[int, int], ...] = ()
+    """Vectors × pixels of `register`, if its channels are spread over the lanes: see lanes.glsl."""
     accumulators: int = 32
     """The most accumulators that an invocation of `register` holds."""
     step: int = 64
@@ -127,6 +127,17 @@ _INTEL = Policy(
 )
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
 _CPU = Policy(measured=True, serial=True, direct="register")
+_LAVAPIPE = replace(
+    _CPU,
+    lane_tiles=(
+        *((8, 7), (8, 4), (4, 7), (4, 8), (3, 14), (3, 8)),
+        *((2, 14), (2, 16), (2, 28), (1, 16), (1, 28)),
+    ),
+    step=600,
+    register_costs=RegisterCosts(0.2, 0.6, 1.5, 0.2, 10, 10),
+    divergent_addresses=16,
+    byte_cost=4,
+)
 
 POLICIES = {
     "pre-turing": replace(_DESKTOP, shared=42 << 10, collectives=True),
@@ -150,13 +161,12 @@ POLICIES = {
     "adreno": Policy(banks=0, unroll=16, accumulators=16, cores=4),
     "apple": Policy(cores=10),
     "videocore": replace(_MOBILE, byte_cost=4, cores=2),
-    "lavapipe": replace(
-        _CPU,
-        lanes=True,
-        step=600,
-        register_costs=RegisterCosts(0.2, 0.6, 1.5, 0.2, 10, 10),
-        divergent_addresses=16,
-        byte_cost=4,
+    "lavapipe": _LAVAPIPE,
+    # With 16 vector registers, larger tiles keep their accumulators in memory.
+    "lavapipe-avx2": replace(
+        _LAVAPIPE,
+        lane_tiles=((2, 4), (2, 7), (2, 6), (3, 4), (4, 2), (1, 8), (1, 14)),
+        register_costs=_LAVAPIPE.register_costs._replace(input=0.5),
     ),
     "cpu": replace(
         _CPU,
@@ -182,6 +192,8 @@ class Target:
     def row(self) -> str:
         """The name of the device's policy."""
         family = self.info.architecture
+        if family == "lavapipe" and self.info.generation == "avx2":
+            return "lavapipe-avx2"
         own_driver = family == "rdna" and self.info.driver.startswith("AMD proprietary")
         return "rdna-amd" if own_driver else family
 
@@ -236,4 +248,4 @@ class Target:
     @property
     def lanes(self) -> int:
         size = self.info.subgroup_size
-        return size if self.policy.lanes and self.info.can_pin(size, size) else 1
+        return size if self.policy.lane_tiles and self.info.can_pin(size, size) else 1

@@ -26,5 +26,5 @@ def gain(op: Conv, channels: int, dtypes: tuple[Dtype, ...], target: Target) -> 
     has_units = (policy.matrices and info.matrix_shapes) or info.packed_dot
     if has_units and op.groups == 1 and (op.precision == "half" or set(dtypes) == {FLOAT16}):
         return Gain.MUCH
-    in_vectors = policy.lanes or channels % 4 == 0
+    in_vectors = policy.lane_tiles or channels % 4 == 0
     return Gain.SOME if policy.channels_last and in_vectors else Gain.NONE

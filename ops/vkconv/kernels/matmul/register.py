@@ -16,10 +16,6 @@ from vkrt import Dispatch
 
 # Channels × pixels of an invocation.
 _TILES = ((16, 4), (8, 7), (8, 4), (16, 1), (8, 2), (4, 4), (4, 2), (3, 4), (2, 4), (1, 4), (1, 1))
-_LANE_TILES = (
-    *((8, 7), (8, 4), (4, 7), (4, 8), (3, 14), (3, 8)),
-    *((2, 14), (2, 16), (2, 28), (1, 16), (1, 28)),
-)
 
 _MOST_STEP_CHANNELS = 8  # A longer step's weights spill, and its code outgrows a CPU's cache of it.
 
@@ -106,6 +102,6 @@ def configs(problem: Problem, target: Target) -> list[Register]:
 
 def _all(target: Target) -> Iterator[Register]:
     policy, lanes = target.policy, target.lanes
-    for k, p in _LANE_TILES if lanes > 1 else _TILES:
+    for k, p in policy.lane_tiles if lanes > 1 else _TILES:
         if lanes > 1 or k * p <= policy.accumulators:
             yield Register(lanes=lanes, thread_k=k, thread_p=p, step=policy.step)
