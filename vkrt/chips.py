@@ -138,16 +138,14 @@ def architecture(
 
 def generation(vendor: str, family: str, device_id: int) -> str:
     """The chips that share a row of the peak rates. Other makers' ids mean something else."""
-    if family == "cpu":
-        return _processor()
     if vendor not in ("amd", "nvidia") or family not in _GENERATIONS:
         return family
     usual, others = _GENERATIONS[family]
     return _by_id(others, device_id) or usual
 
 
-def _processor() -> str:
-    """x86 has 16 vector registers before AVX-512, and 32 from then on, as Arm does."""
+def processor() -> str:
+    """A CPU's generation. x86 has 16 vector registers before AVX-512, and else 32, as Arm does."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return "cpu"
     simd = np.show_config(mode="dicts")["SIMD Extensions"]

@@ -126,6 +126,7 @@ class PhysicalDevice:
         capped = lavapipe and not (direct and mesa and int(mesa[1]) >= 26)
         chip, has_matrices = self.properties.deviceID, _MATRICES in self.extensions
         family = chips.architecture(vendor, kind, subgroup_range, has_matrices, chip)
+        generation = chips.processor() if kind == "cpu" else chips.generation(vendor, family, chip)
         memory = self.memory()
         heaps = memory.memoryHeaps[0 : memory.memoryHeapCount]
         local = lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
@@ -152,7 +153,7 @@ class PhysicalDevice:
             float16="storageBuffer16BitAccess" in self.features,
             # lavapipe lists them at subgroup size 16 too, but crashes as it compiles a product.
             matrix_shapes=() if lavapipe and v11.subgroupSize > 8 else self._matrix_shapes(),
-            generation=chips.generation(vendor, family, chip),
+            generation=generation,
             max_subgroups=max_subgroups,
             shuffle=bool(
                 operations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
