@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-emulated test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients perf-pytorch gpu-report rehearse device
+.PHONY: run test test-drivers test-emulated test-machine-code test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients perf-pytorch gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -19,6 +19,12 @@ test-drivers: .venv/dev.ready
 
 test-emulated: device
 	tools/drivers.sh with glslang tools/drivers.sh with mesa26 $(PYTEST) -m emulated $(ARGS)
+
+# The rest of tests/runtime starts processes, which do not inherit the interpreter.
+test-machine-code: .venv/dev.ready
+	tools/drivers.sh with glslang env OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tools.rdna3 -m pytest -q -n auto \
+		--machine-code -m 'kernels and not slow and not emulated' \
+		tests/machine_code tests/kernels tests/functional tests/compiler tests/onnx tests/runtime/test_floats.py $(ARGS)
 
 test-torch: device .venv/torch.ready
 	tools/drivers.sh with fastest $(PYTEST) tests/torch $(ARGS)

@@ -33,13 +33,15 @@ def pytest_addoption(parser):
         "--brief", action="store_true", help="leave out what adds least to `make test`"
     )
     parser.addoption(
-        "--every-shader", action="store_true", help="on the interpreter, fail if a shader never ran"
+        "--machine-code", action="store_true", help="on the interpreter: both modes, every shader"
     )
 
 
 def pytest_configure(config):
     if os.environ.get("AMDGPU_GPU_ID") == "navi31":  # As `python -m tools.rdna3` has it.
         config.pluginmanager.import_plugin("tests.support.machine_code")
+    elif config.getoption("--machine-code"):
+        raise pytest.UsageError("--machine-code needs `python -m tools.rdna3 -m pytest`")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -52,6 +54,10 @@ def _adds_little(item):
     """A front end's test with no marker does the same on every driver."""
     markers = {marker.name for marker in item.iter_markers()} - {"parametrize", "hypothesis"}
     is_front_end = item.nodeid.startswith(("tests/onnx/", "tests/compiler/tiling/", "tests/tools/"))
+    if item.config.getoption("--machine-code") and not item.nodeid.startswith(
+        "tests/machine_code/"
+    ):
+        return True
     return "thorough" in markers or (is_front_end and not markers)
 
 

@@ -52,12 +52,10 @@ def test_shuffles_give_the_bits_of_shared_memory(as_gpu, debug_log, name):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize(
-    ("card", "lanes"), [("navi31", 32), ("vega20", 64), ("adreno750", 64), ("adreno750", 128)]
-)
-def test_wide_subgroups_as_the_cards_choose(emulate, debug_log, card, lanes):
+@pytest.mark.parametrize("lanes", [64, 128])
+def test_wide_subgroups_as_an_adreno_chooses(emulate, debug_log, lanes):
     pinned = {"subgroup_range": (128, 128)} if lanes == 128 else {}
-    emulate(GPUS[card], **pinned)
+    emulate(GPUS["adreno750"], **pinned)
     for definition, shape in ROW_OPS.values():
         x = normal(*shape)
         y = definition(vkconv, vkconv.asarray(x))

@@ -1,4 +1,7 @@
-"""What GPUs will execute, on lavapipe, with subgroups, matrices and dot products emulated."""
+"""What GPUs will execute, on lavapipe, with subgroups, matrices and dot products emulated.
+
+tests/machine_code has navi31's configs, and each unit that navi31 has at 32 and at 64 lanes.
+"""
 
 import dataclasses
 import functools
@@ -22,17 +25,11 @@ pytestmark = pytest.mark.emulated
 
 # A card, what is changed about it, the algorithm, and what the config's name must then have.
 UNITS = {
-    "16x16x16 on 32 lanes": ("navi31", {}, "coopmat", "/16x16x16"),
-    "16x16x16 on 64 lanes": ("navi31", {"subgroup_range": (64, 64)}, "coopmat", "/16x16x16"),
     "16x8x16": ("ampere", {"matrix_shapes": ((16, 8, 16),)}, "coopmat", "/16x8x16"),
     "16x8x8": ("turing", {"matrix_shapes": ((16, 8, 8),)}, "coopmat", "/16x8x8"),
     "8x8x16": ("dg2", {}, "coopmat", "/8x8x16"),
     "8x16x16": ("bmg", {}, "coopmat", "/8x16x16"),
     "64x16x16 on 128 lanes": ("adreno750", {"matrix_shapes": ((64, 16, 16),)}, "coopmat", "/64x16"),
-    "dots on 32 lanes": ("navi21", {}, "gemm", " dot"),
-    "dots on 64 lanes": ("vega20", {}, "gemm", " dot"),
-    "shuffles on 32 lanes": ("pascal", {}, "gemm", " shuffle"),
-    "shuffles on 64 lanes": ("polaris10", {}, "gemm", " shuffle"),
     "shuffles on 128 lanes": ("adreno750", {"architecture": "pre-turing"}, "gemm", " shuffle"),
 }
 _FUSED = checks.Check(
@@ -79,8 +76,9 @@ def _failures(device, card):
 @pytest.mark.parametrize(
     "card",
     [
-        pytest.param(card, marks=[pytest.mark.thorough] * (card not in ("navi31", "ampere")))
+        pytest.param(card, marks=[pytest.mark.thorough] * (card != "ampere"))
         for card in CARDS
+        if card != "navi31"
     ],
 )
 def test_every_config_that_a_card_gets(emulate, card):

@@ -37,6 +37,10 @@ def pytest_collection_modifyitems():
         raise pytest.UsageError("run tests/machine_code with `python -m tools.rdna3 -m pytest`")
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.kernels)
+
+
 @pytest.fixture
 def run_glsl(device, tmp_path):
     """Runs the body of a shader that reads the words X and writes the words Y, and returns Y."""

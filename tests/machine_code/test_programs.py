@@ -19,13 +19,20 @@ from vkconv.kernels.policy import Target
 from vkconv.measure import checks, config_checks, gradient_checks, op_checks
 
 ROOT = Path(__file__).parents[2]
+SHARES = 64
 
 
-def shares(count, brief=1):
-    """A long list is dealt into shares, which keep all cores busy. `--brief` takes the first."""
-    marks = [[pytest.mark.thorough] * (n >= brief) for n in range(count)]
-    every = [pytest.param(slice(n, None, count), id=str(n), marks=marks[n]) for n in range(count)]
-    return pytest.mark.parametrize("share", every)
+def every(name, values, brief_step):
+    """Parametrizes a test. `--brief` keeps one value in `brief_step`."""
+    cases = [
+        pytest.param(
+            value,
+            id=getattr(value, "name", None),
+            marks=[pytest.mark.thorough] * bool(n % brief_step),
+        )
+        for n, value in enumerate(values)
+    ]
+    return pytest.mark.parametrize(name, cases)
 
 
 def assert_passed(verdicts):
@@ -33,23 +40,20 @@ def assert_passed(verdicts):
     assert {name: str(each) for name, each in verdicts.items() if not each.passed} == {}
 
 
-@shares(6)
-def test_check_conv(device, share):
-    for check in checks.CHECKS[share]:
-        assert_passed(checks.verdicts(device, check))
+@every("check", checks.CHECKS, 5)
+def test_check_conv(device, check):
+    assert_passed(checks.verdicts(device, check))
 
 
-@shares(12)
-def test_check_gradients(device, share):
-    for check in checks.CHECKS[share]:
-        for operand in gradient_checks.OPERANDS:
-            assert_passed(gradient_checks.verdicts(device, check, operand))
+@every("check", checks.CHECKS, 9)
+@pytest.mark.parametrize("operand", gradient_checks.OPERANDS)
+def test_check_gradients(device, check, operand):
+    assert_passed(gradient_checks.verdicts(device, check, operand))
 
 
-@shares(23)
-def test_check_configs(device, share):
-    listed = config_checks.listing(Target(device.info))[share]
-    assert_passed({check.name: check.run(device) for check in listed})
+@every("check", config_checks.listing(Target(vkconv.device().info)), 23)
+def test_check_configs(device, check):
+    assert_passed({check.name: check.run(device)})
 
 
 @pytest.mark.parametrize("group", op_checks.GROUPS)
@@ -57,11 +61,11 @@ def test_check_other_ops(device, cli, group):
     assert " 0 failed" in cli("check", group).out
 
 
-@shares(8)
+@every("share", range(SHARES), 8)
 def test_onnx_node_cases(device, share):
     """The page names the cases that are refused on every device."""
     page = onnx_coverage.TABLE.read_text("utf-8")
-    for case in onnx_coverage.cases()[share]:
+    for case in onnx_coverage.cases()[share::SHARES]:
         is_listed = f"`{case.name.removeprefix('test_')}`" in page
         assert (onnx_coverage.verdict(case) is not None) == is_listed, case.name
 

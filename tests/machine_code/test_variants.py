@@ -4,50 +4,82 @@ import dataclasses
 
 import numpy as np
 import pytest
+from hypothesis import given
 
+import vkconv
 import vkrt
-from tests.support.values import assert_check, assert_close
+from tests.functional.test_teams import ROW_OPS
+from tests.support.convolutions import convolutions
+from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
+from vkconv.functional.index import cumulative
 from vkconv.kernels.schedule import shader
 from vkconv.measure import checks
 from vkconv.measure.gradient_checks import Gradients
+from vkconv.reference import ops as reference_ops
 
-LAYER = checks.Check(
-    "", (2, 40, 7, 9), (56, 40, 3, 3), {"padding": 1, "activation": "relu"}, fused=True
-)
 WAVE64 = {"subgroup_range": (64, 64)}
+PLAIN, SHUFFLING = {"packed_dot": False}, {"force": ["collectives"], "packed_dot": False}
+
+# A shader and its wave size, with the type, the algorithm and the pose that lead to it.
+UNITS = {
+    ("coopmat", 32): ("float16", "coopmat", {}),
+    ("coopmat", 64): ("float16", "coopmat", WAVE64),
+    ("dot", 32): ("float16", "gemm", {}),
+    ("dot", 64): ("float16", "gemm", WAVE64),
+    ("gemm-half", 32): ("float16", "gemm", PLAIN),
+    ("gemm-shuffle", 32): ("float32", "gemm", SHUFFLING),
+    ("gemm-half-shuffle", 64): ("float16", "gemm", SHUFFLING | WAVE64),
+}
+each_unit = pytest.mark.parametrize("unit", UNITS, ids=lambda unit: "{} on {}".format(*unit))
 
 
-@pytest.mark.parametrize("channels_last", [False, True])
-@pytest.mark.parametrize(
-    ("name", "lanes", "dtype", "algorithm", "pose"),
-    [
-        ("coopmat", 32, "float16", "coopmat", {}),
-        ("coopmat", 64, "float16", "coopmat", WAVE64),
-        ("dot", 32, "float16", "gemm", {}),
-        ("dot", 64, "float16", "gemm", WAVE64),
-        ("gemm-half", 32, "float16", "gemm", {"packed_dot": False}),
-        ("gemm-shuffle", 32, "float32", "gemm", {"force": ["collectives"]}),
-        (
-            "gemm-half-shuffle",
-            64,
-            "float16",
-            "gemm",
-            {"force": ["collectives"], "packed_dot": False} | WAVE64,
-        ),
-    ],
-    ids=lambda each: "" if isinstance(each, dict) else str(each),
-)
-def test_each_unit(open_device, name, lanes, dtype, algorithm, pose, channels_last):
+@each_unit
+@pytest.mark.parametrize("channels_last", [pytest.param(False, marks=pytest.mark.thorough), True])
+def test_each_unit(open_device, unit, channels_last):
+    dtype, algorithm, pose = UNITS[unit]
     open_device(cores=1, **pose)
-    options = LAYER.options | {"channels_last": channels_last}
-    gradients = Gradients(
-        checks.Check("", LAYER.x, LAYER.w, {"channels_last": channels_last}, dtype=dtype)
-    )
+    options = {"padding": 1, "channels_last": channels_last}
+    layer = checks.Check("", (2, 40, 7, 9), (56, 40, 3, 3), options, dtype=dtype)
+    gradients = Gradients(layer)
     with rdna3.counting() as found:
-        assert_check(dataclasses.replace(LAYER, options=options, dtype=dtype), algorithm)
-        assert_close(gradients.run("weight", algorithm=algorithm), gradients.expected["weight"])
-    assert (name, lanes) in {(each.shader, each.wave_size) for each in found}
+        assert_check(dataclasses.replace(layer, fused=True), algorithm)
+    assert unit in {(each.shader, each.wave_size) for each in found}
+    assert_close(gradients.run("weight", algorithm=algorithm), gradients.expected["weight"])
+
+
+@pytest.mark.thorough
+@each_unit
+def test_each_unit_on_random_problems(open_device, unit):
+    dtype, algorithm, pose = UNITS[unit]
+    open_device(cores=1, **pose)
+
+    @seeded(2)
+    @given(convolutions())
+    def right(check):
+        assert_check(dataclasses.replace(check, dtype=dtype), algorithm)
+
+    right()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    "pose", [{}, WAVE64, {"disable": ["collectives"]}], ids=["32 lanes", "64 lanes", "no shuffles"]
+)
+def test_teams(open_device, pose, dtype):
+    open_device(**pose)
+    with rdna3.counting() as found:
+        for definition, shape in ROW_OPS.values():
+            x = normal(*shape, dtype=dtype)
+            expected = definition(reference_ops, x.astype(float))
+            assert_close(definition(vkconv, vkconv.asarray(x)), expected)
+    sizes = {each.wave_size for each in found if each.shader.endswith("-shuffle")}
+    assert sizes == (set() if "disable" in pose else {64 if pose else 32})
+
+
+def test_a_cumulative_sum_of_float16(device):
+    x = normal(5, 70, dtype="f2")
+    assert_close(cumulative("sum", x, 1), x.astype(float).cumsum(1))
 
 
 @pytest.mark.parametrize("steps", [0, 3])

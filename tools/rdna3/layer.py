@@ -6,6 +6,7 @@ a batch's copies and dispatches on that memory as the batch is submitted.
 
 import contextlib
 import functools
+import itertools
 import math
 import mmap
 import os
@@ -19,7 +20,7 @@ import numpy as np
 
 import vkrt
 from perf.isa import executable
-from tools.rdna3 import counts, execute, radv
+from tools.rdna3 import counts, execute, program, radv
 from tools.rdna3.counts import Counts
 from tools.rdna3.errors import ExecutionError
 from tools.rdna3.floats import Array
@@ -60,6 +61,8 @@ class Layer:
     """If not None, the approximated functions are as wrong as the hardware's may be."""
     observer: Observer | None = None
     shaders_run: set[str] = field(default_factory=set)
+    has_approximated: bool = False
+    """Whether an instruction has run whose result depends on `inexact_seed`."""
 
     def __post_init__(self) -> None:
         self._queues: dict[int, radv.Queue] = {}
@@ -167,6 +170,8 @@ class Layer:
         launch = execute.Launch(kernel, command.push, command.grid, ranges)
         visits = execute.execute(launch, workgroups, self.inexact_seed, observer and traffic)
         self.shaders_run.add(dispatch.shader.stem)
+        visited = itertools.compress(program.blocks(kernel.code), visits)
+        self.has_approximated = self.has_approximated or any(each.approximates for each in visited)
         if observer:
             observer.report(counts.count(dispatch, kernel, visits, traffic))
 

@@ -11,6 +11,7 @@ from tools.rdna3 import lanes, memory, packed, scalar, vector
 from tools.rdna3.decode import LONGEST, VCC, Instruction, decode, signed
 from tools.rdna3.errors import UnknownInstructionError
 from tools.rdna3.kernel import CODE_ADDRESS
+from tools.rdna3.operations import INEXACT
 from tools.rdna3.waves import Action, Waves
 
 # Waits, hints and cache control. Here each instruction is complete before the next starts.
@@ -54,6 +55,10 @@ class Block(NamedTuple):
     """Each with its address and its name."""
     target: int | None
     """The index of the block to which the last instruction can branch."""
+
+    @property
+    def approximates(self) -> bool:
+        return any(instruction.operation in INEXACT for instruction in self.instructions)
 
 
 @functools.lru_cache(maxsize=256)
