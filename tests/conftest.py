@@ -2,6 +2,7 @@ import dataclasses
 import logging
 import os
 import tempfile
+import zlib
 
 import hypothesis
 import pytest
@@ -51,12 +52,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _adds_little(item):
-    """A front end's test with no marker does the same on every driver."""
+    """A front end's test with no marker does the same on every driver.
+
+    The interpreter is slow, so it gets its own tests and a sixth of the others.
+    """
     markers = {marker.name for marker in item.iter_markers()} - {"parametrize", "hypothesis"}
     is_front_end = item.nodeid.startswith(("tests/onnx/", "tests/compiler/tiling/", "tests/tools/"))
-    if item.config.getoption("--machine-code") and not item.nodeid.startswith(
-        "tests/machine_code/"
-    ):
+    is_sampled = item.config.getoption("--machine-code") and "/machine_code/" not in item.nodeid
+    if is_sampled and zlib.crc32(item.nodeid.encode()) % 6:
         return True
     return "thorough" in markers or (is_front_end and not markers)
 

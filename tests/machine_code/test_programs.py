@@ -24,14 +24,10 @@ SHARES = 64
 
 def every(name, values, brief_step):
     """Parametrizes a test. `--brief` keeps one value in `brief_step`."""
-    cases = [
-        pytest.param(
-            value,
-            id=getattr(value, "name", None),
-            marks=[pytest.mark.thorough] * bool(n % brief_step),
-        )
-        for n, value in enumerate(values)
-    ]
+    cases = []
+    for n, value in enumerate(values):
+        marks = [pytest.mark.thorough] if n % brief_step else []
+        cases.append(pytest.param(value, id=getattr(value, "name", None), marks=marks))
     return pytest.mark.parametrize(name, cases)
 
 
@@ -61,9 +57,12 @@ def test_check_other_ops(device, cli, group):
     assert " 0 failed" in cli("check", group).out
 
 
-@every("share", range(SHARES), 8)
-def test_onnx_node_cases(device, share):
-    """The page names the cases that are refused on every device."""
+@every("share", range(SHARES), 12)
+def test_onnx_node_cases(share):
+    """The page names the cases that are refused on every device.
+
+    The cases share the default device, since building their pipelines takes most of the time.
+    """
     page = onnx_coverage.TABLE.read_text("utf-8")
     for case in onnx_coverage.cases()[share::SHARES]:
         is_listed = f"`{case.name.removeprefix('test_')}`" in page

@@ -79,7 +79,7 @@ def test_teams(open_device, pose, dtype):
 
 def test_a_cumulative_sum_of_float16(device):
     x = normal(5, 70, dtype="f2")
-    assert_close(cumulative("sum", x, 1), x.astype(float).cumsum(1))
+    assert_close(cumulative("sum", vkconv.asarray(x), 1), x.astype(float).cumsum(1))
 
 
 @pytest.mark.parametrize("steps", [0, 3])

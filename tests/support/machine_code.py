@@ -62,7 +62,8 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def wants_every_shader(config):
-    return config.getoption("--machine-code") and not config.getoption("-k")
+    is_partial = config.getoption("--brief") or config.getoption("-k")
+    return config.getoption("--machine-code") and not is_partial
 
 
 def never_run():
