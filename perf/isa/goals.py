@@ -21,15 +21,16 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
         "NHWC": {"other per 16": 72, "shared reads per 16": 48, "loads per 16": 4},
         "NCHW": {"other per 16": 150, "shared reads per 16": 48},
     }
+    ampere = {"movm": 0, "strong loads": 0, "shared reads per 16": 6}
     cases, algorithms = ("3x3", "1x1", "3x3/2"), ("coopmat", "auto")
     for case, layout, algorithm in itertools.product(cases, LAYOUTS, algorithms):
         layer = Layer(case, "float16", layout, algorithm)
         yield ("navi31", layer), Goal("matrix", navi31[layout])
-        yield ("ampere", layer), Goal("matrix", {"movm": 0, "strong loads": 0})
+        yield ("ampere", layer), Goal("matrix", ampere)
 
     gradient = Layer("3x3", "float16", "NHWC", gradient=True)
     yield ("navi31", gradient), Goal("matrix", {"other per 16": 150, "shared reads per 16": 48})
-    yield ("ampere", gradient), Goal("matrix", {"movm": 0, "strong loads": 0})
+    yield ("ampere", gradient), Goal("matrix", ampere)
 
     dots = Goal("dot", least={"share": 0.8})
     yield ("navi21", Layer("3x3", "float16", "NHWC", "gemm")), dots

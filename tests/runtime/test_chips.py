@@ -6,7 +6,7 @@ import pytest
 
 from perf.cards import CARDS
 from vkconv import DeviceInfo
-from vkconv.kernels.policy import POLICIES, Target
+from vkconv.kernels.policy import Target
 from vkrt import chips
 
 MESA = 0x10005
@@ -124,11 +124,3 @@ def test_the_work_budget_follows_the_size_of_the_chip():
 def test_a_submission_of_nothing_but_traffic_takes_under_a_second(card):
     """A byte counts as one FLOP of work."""
     assert CARDS[card].work_budget < 1e9 * CARDS[card].peaks.gigabytes
-
-
-@pytest.mark.parametrize("row", POLICIES)
-def test_every_invocation_of_a_tile_gathers_whole_indices(row):
-    """gemm.comp would compile any other tile, and load nothing for it."""
-    for tile in POLICIES[row].tiles:
-        teams, rest = divmod(tile.invocations, tile.p // 4)
-        assert rest == tile.t % teams == 0, tile

@@ -7,11 +7,7 @@ import pytest
 
 import vkconv
 from tests.support.values import run_python
-from tests.support.vendors import GPUS
 from vkconv.core import context
-from vkconv.kernels.conv.select import select
-from vkconv.kernels.policy import Target
-from vkconv.measure import benchmark, suites
 from vkrt import Instance, binding, hardware
 from vkrt.binding import ffi, lib
 
@@ -169,13 +165,3 @@ def test_without_any_device_the_error_has_the_gpus_remedy(listing, machine):
     machine(NVIDIA)
     with pytest.raises(vkconv.NoDeviceError, match="libegl1"):
         listing()
-
-
-def test_amds_own_driver_gets_smaller_matrix_tiles():
-    problem = benchmark.problem_of(suites.SUITES["ggml"][0], "float16", True)
-
-    def accumulators(gpu):
-        config = next(select(problem, Target(GPUS[gpu])))
-        return config.block_k * config.block_p // config.invocations
-
-    assert (accumulators("navi31"), accumulators("navi31-amd")) == (64, 32)

@@ -61,7 +61,10 @@ mad(8)          g95<1>F         g13<8,8,1>F     g53<8,8,1>F     g57<1,1,1>F { al
 while(8)        JIP:  LABEL4                                    { align1 1Q };
 """
 NHWC = Layer("3x3", "float16", "NHWC", "coopmat")
-AT_THE_GOAL = Counter({"matrix": 32, "other": 150, "pairs": 6, "shared reads": 96, "loads": 8})
+AT_THE_GOAL = {
+    "navi31": Counter({"matrix": 32, "other": 150, "pairs": 6, "shared reads": 96, "loads": 8}),
+    "ampere": Counter({"matrix": 32, "other": 150, "shared reads": 12, "loads": 8}),
+}
 
 
 def amd(product):
@@ -126,12 +129,12 @@ def test_no_goal_is_met_by_a_listing_without_a_main_loop(assembly):
     ("card", "kind"),
     [
         *(("navi31", kind) for kind in ("other", "shared reads", "loads")),
-        *(("ampere", kind) for kind in ("movm", "strong loads")),
+        *(("ampere", kind) for kind in ("movm", "strong loads", "shared reads")),
     ],
 )
 def test_one_instruction_too_many_is_a_fault(card, kind):
-    assert faults_of(card, NHWC, AT_THE_GOAL) == []
-    (fault,) = faults_of(card, NHWC, AT_THE_GOAL + Counter([kind]))
+    assert faults_of(card, NHWC, AT_THE_GOAL[card]) == []
+    (fault,) = faults_of(card, NHWC, AT_THE_GOAL[card] + Counter([kind]))
     assert fault.startswith(f"{card}, {NHWC}: {kind}")
 
 
