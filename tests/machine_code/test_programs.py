@@ -47,6 +47,7 @@ def test_check_gradients(device, check, operand):
     assert_passed(gradient_checks.verdicts(device, check, operand))
 
 
+@pytest.mark.one_mode
 @every("check", config_checks.listing(Target(vkconv.device().info)), 23)
 def test_check_configs(device, check):
     assert_passed({check.name: check.run(device)})
@@ -76,7 +77,10 @@ def test_onnx_node_cases(share):
 def test_resnet50_on_a_photograph(device, precision, tolerance):
     pixels = np.asarray(ImageOps.fit(Image.fromarray(chelsea()), (128, 128))) / 255
     x = np.moveaxis((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225), -1, 0)
-    model = networks.resnet50().SerializeToString()
+    network = networks.resnet50()
+    for side in network.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_value = 128
+    model = network.SerializeToString()
     ours = vkconv.onnx.InferenceSession(model, precision=precision)
     feed = {ours.get_inputs()[0].name: x[None].astype(np.float32)}
     (logits,), (expected,) = (
@@ -88,6 +92,7 @@ def test_resnet50_on_a_photograph(device, precision, tolerance):
 
 
 @pytest.mark.thorough
+@pytest.mark.one_mode
 def test_the_example(device, tmp_path, monkeypatch):
     """It holds its own results to 1e-5."""
     monkeypatch.chdir(tmp_path)

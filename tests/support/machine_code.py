@@ -37,7 +37,7 @@ def pytest_runtest_protocol(item, nextitem):
         LAYER.inexact_seed, LAYER.has_approximated = seed, False
         item.add_report_section("call", "mode", mode)
         runtestprotocol(item, nextitem=nextitem)
-        if not LAYER.has_approximated:
+        if not LAYER.has_approximated or item.get_closest_marker("one_mode"):
             break
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True
