@@ -101,6 +101,8 @@ class Policy:
     """The most accumulators that an invocation of `register` holds."""
     step: int = 64
     """The multiply-adds that it should do in one step of its loop."""
+    wide_pixels: int = 7
+    """The pixels that an invocation of `depthwise` holds under a wide filter."""
     register_costs: RegisterCosts = RegisterCosts()
     team_invocations: int = 256
     """The largest workgroup of a norm or a reduction that leaves an invocation enough registers."""
@@ -123,6 +125,7 @@ _INTEL = Policy(
     subgroup=8,
     matrix_accumulators=16,
     copies_accumulators=True,
+    wide_pixels=4,
     team_lanes=16,
 )
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
@@ -145,7 +148,7 @@ POLICIES = {
     "gcn": replace(_DESKTOP, subgroup=64, collectives=True),
     "rdna": _RDNA,
     "rdna-amd": replace(_RDNA, matrix_accumulators=32),  # Larger tiles are slow on AMD's compiler.
-    "gen9": replace(_INTEL, cores=3),
+    "gen9": replace(_INTEL, wide_pixels=3, cores=3),
     "xe-lp": replace(_INTEL, shared=21 << 10, cores=6),
     "xe-hpg": replace(_INTEL, tiles=LARGE_INTEL_TILES, shared=32 << 10, cores=8),
     "xe2": replace(
