@@ -128,7 +128,6 @@ def _tiles(problem: Problem, target: Target) -> list[Triple]:
     if target.policy.serial:
         return [(1, 4, 2), (1, 4, 1)] if problem.x_channels_last else [(1, 1, 4), (1, 1, 2)]
     if problem.x_channels_last:
-        wide = 5 if target.policy.copies_accumulators else 7
-        widths = (wide,) if problem.filter[2] >= _WIDE_FILTER else (4, 2, 1)
+        widths = (target.policy.wide_pixels,) if problem.filter[2] >= _WIDE_FILTER else (4, 2, 1)
         return [(across, 4, pixels) for across in (16, 8, 4) for pixels in widths]
     return [(1, 1, 4), (1, 1, 2), (4, 1, 4), (4, 1, 2)]  # A small plane cannot fill a workgroup.

@@ -121,7 +121,7 @@ class GemmKernel:
             if isinstance(config, gemm.Gemm):
                 sums = config.thread_k * config.thread_p
                 unroll = gemm.unroll(sums, config.block_t, plain=False, target=target)
-                config = replace(config, collectives=False, unroll=unroll)
+                config = replace(config, collectives=False, unroll=unroll, only_plain=False)
             yield _stepped(config, problem, target)
 
 

@@ -21,6 +21,8 @@ class Gemm(quads.InQuads):
     collectives: bool
     float16: bool
     """Whether the device has 16-bit loads and stores."""
+    only_plain: bool
+    """Whether any but a plain gather would spill: see `unroll`."""
 
     vector = 1
     operand_size = 4
@@ -31,6 +33,9 @@ class Gemm(quads.InQuads):
     @property
     def multiply_cost(self) -> float:
         return 1 + 1.5 / self.thread_k + 1.5 / self.thread_p
+
+    def takes(self, problem: Problem) -> bool:
+        return not self.only_plain or _is_plain(problem)
 
     def usual_vector_width(self, problem: Problem) -> int:
         if problem.x_channels_last:
@@ -110,12 +115,19 @@ def unroll(accumulators: int, block_t: int, plain: bool, target: Target) -> int:
     return 1 if crowded else min(target.policy.unroll, block_t)
 
 
+def _is_plain(problem: Problem) -> bool:
+    """Whether each step lies within one tap, and no coordinate is reflected or wrapped."""
+    return problem.c % 16 == 0 and problem.padding_mode == "zeros"
+
+
 def _configure(tile: Tile, problem: Problem, target: Target) -> Gemm:
-    plain = problem.c % 16 == 0 and problem.padding_mode == "zeros"
+    sums = tile.thread_k * tile.thread_p
+    own_unroll = unroll(sums, tile.t, _is_plain(problem), target)
     collectives = target.collectives and target.info.can_pin(target.subgroup, tile.invocations)
     return Gemm(
         **quads.fields(tile, target, must_pin=collectives),
-        unroll=unroll(tile.thread_k * tile.thread_p, tile.t, plain, target),
+        unroll=own_unroll,
+        only_plain=own_unroll > unroll(sums, tile.t, plain=False, target=target),
         banks=target.policy.banks,
         collectives=collectives,
         float16=target.info.float16,

@@ -68,6 +68,7 @@ def configs(problem: Problem, target: Target) -> list[SplitK]:
         for count in (2, 4, 8, 16, 32)
         if problem.c % (count * config.vector) == 0
         and problem.c // count * problem.taps >= _MIN_REDUCTION
+        and config.takes(_grouped(problem, count))
     )
     return ranked(splits, problem, target)
 
