@@ -1,5 +1,6 @@
 """Whole programs as machine code: `vkconv check`, ONNX's node cases, a network and the example."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -111,3 +112,14 @@ def test_the_command_finds_the_shim_and_passes_on_arguments_and_status(tmp_path)
     heading, row, printed = done.stdout.splitlines()
     assert (heading.split()[0], row.split()[0]) == ("shader", "chain")
     assert (printed, done.stderr, done.returncode) == ("[4. 5.] ['--seed', '-m']", "", 7)
+
+
+def test_a_run_that_leaves_out_a_shader_fails():
+    test = "tests/machine_code/test_variants.py::test_the_ceiling_shader"
+    command = [sys.executable, "-m", "tools.rdna3", "-m", "pytest", "--machine-code", "-n1", test]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    (listed,) = re.findall("Shaders that never ran: (.*)", done.stdout)
+    assert "2 passed" in done.stdout
+    assert "gemm" in listed.split(", ")
+    assert "ceiling" not in listed
+    assert done.returncode == 1

@@ -3,11 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-
-import networkx
 
 from tools.rdna3 import program
 from tools.rdna3.floats import Array
@@ -24,6 +22,7 @@ _KINDS = {**_MULTIPLIES, "vector": r"v_", "load": r"(global|buffer)_load_"}
 @dataclass(frozen=True)
 class Counts:
     dispatch: Dispatch
+    """With the arguments and the spans of the first dispatch that had its pipeline."""
     wave_size: int
     vector_registers: int
     waves: int
@@ -131,13 +130,7 @@ def _opcodes(runs: Iterable[_Runs]) -> Counter[str]:
 
 def _main_loop(runs: Sequence[_Runs]) -> list[_Runs]:
     """The loop that multiplies the most, as in `make isa`. It is empty if no loop multiplies."""
-    flow = networkx.DiGraph()
-    for index, (block, _) in enumerate(runs):
-        if block.target is not None:
-            flow.add_edge(index, block.target)
-        if block.instructions[-1].name not in ("s_branch", "s_endpgm"):
-            flow.add_edge(index, index + 1)
-    loops = [[runs[index] for index in indices] for indices in _loops(flow)]
+    loops = [runs[first : last + 1] for first, last in _loops([block for block, _ in runs])]
     counted = [(loop, _opcodes(loop)) for loop in loops]
     for kind in _MULTIPLIES:
         if most := max((_of_kind(opcodes, kind) for _, opcodes in counted), default=0):
@@ -147,12 +140,13 @@ def _main_loop(runs: Sequence[_Runs]) -> list[_Runs]:
     return []
 
 
-def _loops(flow: networkx.DiGraph) -> Iterator[set[int]]:
-    for indices in networkx.strongly_connected_components(flow):
-        header = min(indices, key=lambda at: (set(flow.pred[at]) <= indices, at))
-        if len(indices) > 1 or flow.has_edge(header, header):
-            yield indices
-            yield from _loops(flow.subgraph(indices - {header}).copy())
+def _loops(blocks: Sequence[Block]) -> Iterable[tuple[int, int]]:
+    """Each loop's first and last block. RADV keeps them together, and ends in a branch back."""
+    lasts = {}
+    for index, block in enumerate(blocks):
+        if block.target is not None and block.target <= index:
+            lasts[block.target] = index
+    return lasts.items()
 
 
 def _of_kind(opcodes: Counter[str], kind: str) -> int:

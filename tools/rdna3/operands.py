@@ -15,7 +15,7 @@ Reader: TypeAlias = Callable[[Waves], Array]
 Writer: TypeAlias = Callable[[Waves, Array], None]
 
 _DTYPES = {
-    **dict.fromkeys(("B16", "U16"), "u2"),
+    **dict.fromkeys(("B16", "U16", "F16_BITS"), "u2"),
     **dict.fromkeys(("B32", "U32", "U24"), "u4"),
     **dict.fromkeys(("B64", "U64"), "u8"),
     "I16": "i2",
@@ -128,7 +128,7 @@ def _pair(registers: Array, first: int) -> Array:
 def _constant(operand: Operand) -> Array:
     size = max(operand.dtype.itemsize, 4)
     if operand.code in _FLOATS:  # A 16-bit integer gets half of a float32.
-        own = 2 if operand.type == "F16" else size
+        own = 2 if operand.type.startswith("F16") else size
         value = int(np.array(_FLOATS[operand.code], f"f{own}").view(f"u{own}"))
     elif operand.code in _INTEGERS:
         value = _INTEGERS[operand.code]

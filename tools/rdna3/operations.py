@@ -106,10 +106,6 @@ def _packed(low: Array, high: Array) -> Array:
     return word
 
 
-def _packed_halves(rounding: int) -> Function:
-    return lambda a, b: _packed(floats.to_half(a, rounding), floats.to_half(b, rounding))
-
-
 def _packed_integers(dtype: type) -> Function:
     return lambda *both: _packed(*(floats.saturated(each, np.dtype(dtype)) for each in both))
 
@@ -223,8 +219,8 @@ ARITHMETIC: dict[str, Function] = {
     "cvt_f32_ubyte1": lambda a: a >> 8 & 255,
     "cvt_f32_ubyte2": lambda a: a >> 16 & 255,
     "cvt_f32_ubyte3": lambda a: a >> 24,
-    "cvt_pk_rtz": _packed_halves(floats.TOWARD_ZERO),
-    "pack": _packed_halves(floats.NEAREST),
+    "cvt_pk_rtz": lambda *both: _packed(*(floats.to_half(a, floats.TOWARD_ZERO) for a in both)),
+    "pack": _packed,
 }
 
 BY_FULL_NAME: dict[str, Function | None] = {

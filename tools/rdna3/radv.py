@@ -10,6 +10,7 @@ import os
 import re
 import struct
 import tempfile
+import threading
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -27,6 +28,7 @@ _MARKS = {
     **{mark: (Input.GRID_SIZE, axis) for axis, mark in enumerate(_GRID_MARKS)},
 }
 _SHARED_GRANULE = 512
+_printing = threading.Lock()
 _call = vk.call  # From before the layer or a test wraps it: they must not see the marked dispatch.
 
 
@@ -67,14 +69,15 @@ def kernel(queue: Queue, pipeline: CData, layout: CData) -> Kernel:
 @contextlib.contextmanager
 def printing_to(file: IO[bytes]) -> Iterator[None]:
     """Send what the driver prints to a file."""
-    saved = os.dup(2)
-    try:
-        os.dup2(file.fileno(), 2)
-        yield
-    finally:
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(saved, 2)
-        os.close(saved)
+    with _printing:
+        saved = os.dup(2)
+        try:
+            os.dup2(file.fileno(), 2)
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(saved, 2)
+            os.close(saved)
 
 
 def _code(listing: str) -> bytes:

@@ -218,6 +218,8 @@ def _type(instruction: Instruction, field: str) -> str:
         return f"I{kind[1:]}"
     if field == "src1" and operation.endswith("class"):
         return f"U{kind[1:]}"
+    if operation == "pack" and kind == "F16":  # The compiler also packs integers with it.
+        return "F16_BITS"
     if operation == "perm" or "ubyte" in operation or operation.startswith("align"):
         return kind if kind == "F32" else "B32"
     return "B32" if kind.startswith("PK2") and field == "vdst" else kind
