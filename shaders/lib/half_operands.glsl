@@ -12,7 +12,7 @@
 layout(constant_id = 70) const bool RAGGED_C = false;  // Whether 8 fails to divide C.
 layout(constant_id = 71) const uint MOST_C = 8;        // In a vector. Below 8 only if C is.
 
-uint padded_length() { return (C + 7) / 8 * 8 * TAPS; }
+uint padded_length() { return (RAGGED_C ? (C + 7) / 8 * 8 : C) * TAPS; }
 
 // A tile's vector as (row, place in the row). The count goes along whichever are neighbours in memory.
 uvec2 vector_at(uint count, uint rows, bool along_row) {

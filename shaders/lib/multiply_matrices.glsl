@@ -57,7 +57,7 @@ uint lane_row_a, lane_row_b;
 // numbers.
 void find_lane_rows() {
     const uint id = gl_LocalInvocationID.x;
-    if (id < 16) tiles[2 * id].x = 0x3C00 + id;  // In the low bits of 1.0.
+    if (INVOCATIONS <= ALL_TILES || id < 16) tiles[2 * id].x = 0x3C00 + id;  // In the low bits of 1.0.
     barrier();
     MatrixA a;
     MatrixB b;

@@ -4,8 +4,15 @@
 layout(constant_id = 43) const uint CHUNK = 1;  // Reduction indices go (c / CHUNK, t, r, s, c % CHUNK).
 layout(constant_id = 48) const bool RAGGED_STEP = false;  // Whether the last step lacks some indices.
 layout(constant_id = 49) const bool FLAT = false;  // Whether pixel i of y comes from pixel i of x alone.
+layout(constant_id = 47) const bool ONE_ROW = false;  // With FLAT: of all pixels, or else of each image's.
 
-uvec4 pixel_at(uint index) { return FLAT ? uvec4(index, 0, 0, 0) : unravel(index, extent); }
+// With FLAT a block lies in at most two rows, so one division serves the whole workgroup.
+uvec4 pixel_at(uint index) {
+    if (!FLAT) return unravel(index, extent);
+    if (ONE_ROW) return uvec4(index, 0, 0, 0);
+    const uint image = first_pixel / extent.x, column = index - image * extent.x;
+    return column < extent.x ? uvec4(column, 0, 0, image) : uvec4(column - extent.x, 0, 0, image + 1);
+}
 
 // With zero padding and a filter of ordinary size, one test of bits tells whether an element is a
 // zero: a window has a bit for each of its columns, rows and slices that is padding, and an index has
@@ -38,10 +45,11 @@ uint padding_bits(int first, int size, uint taps, int dilation, bool padded) {
 }
 
 Window locate_window(uint index) {
-    if (FLAT) return Window((x_place(ivec3(index, 0, 0)) + x_channel(gl_WorkGroupID.z * C)) * X_BYTES, PAST_THE_END, ivec3(0));
-    const uvec4 pixel = unravel(index, extent);
-    const ivec3 corner = window_corner(pixel.xyz);
-    const uint start = x_image(pixel.w) + x_channel(gl_WorkGroupID.z * C) + (by_bits() ? x_place(corner) : 0);
+    const uvec4 pixel = pixel_at(index);
+    // With FLAT, x points at the first pixel's window.
+    const ivec3 corner = FLAT ? ivec3(pixel.xyz) : window_corner(pixel.xyz);
+    const uint image = x_image(pixel.w) - (FLAT ? x_image(0) : 0);
+    const uint start = image + x_channel(gl_WorkGroupID.z * C) + (by_bits() ? x_place(corner) : 0);
     const uint padding = padding_bits(corner.x, x_size.x, S, DILATION_W, PADDED_W)
                        | padding_bits(corner.y, x_size.y, R, DILATION_H, PADDED_H) << S % 32
                        | padding_bits(corner.z, x_size.z, T, DILATION_D, PADDED_D) << (S + R) % 32;

@@ -61,7 +61,7 @@ layout(constant_id = 22) const bool OPTIONAL_ONE_ADDRESS = false;  // For all la
 
 const uint TAPS = T * R * S, X_BYTES = X_HALF ? 2 : 4;
 
-uint pixel_count() { return N * extent.x * extent.y * extent.z; }
+uint pixel_count() { return N * extent.x * extent.y * (VOLUME ? extent.z : 1); }
 
 // An index into a grid of `size` cells per image, as (column, row, slice, image).
 uvec4 unravel(uint index, uvec3 size) {

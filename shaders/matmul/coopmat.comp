@@ -49,8 +49,8 @@ void team_barrier() {
 }
 
 // A run's first cell in the slab, as (row, column), and a cell's pair.
-uvec2 run_cell(uint run) { return uvec2(run * RUN / SLAB_N, run * RUN % SLAB_N); }
-uint pair_of(uvec2 cell) { return cell.y / MATRIX_N * MATRIX_PITCH + (cell.x * MATRIX_N + cell.y % MATRIX_N) / 2; }
+uvec2 run_cell(uint run) { return uvec2(run / (SLAB_N / RUN), run % (SLAB_N / RUN) * RUN); }
+uint pair_of(uvec2 cell) { return cell.y / MATRIX_N * MATRIX_PITCH + cell.x * (MATRIX_N / 2) + cell.y % MATRIX_N / 2; }
 
 vec4 read_sums(uint pair, uint column) {
     if (RUN == 1) return vec4(uintBitsToFloat(tiles[pair][column % 2]));
@@ -59,7 +59,7 @@ vec4 read_sums(uint pair, uint column) {
 
 shared uint y_places[FLAT ? 1 : BLOCK_P];  // Found once for the workgroup, since each takes two divisions.
 
-uint locate_output(uint p) { return y_pixel(pixel_at(existing_pixel(first_pixel + p, RUN_P))); }
+uint locate_output(uint p) { return y_pixel(pixel_at(first_pixel + p)); }
 
 void locate_outputs() {
     [[unroll]] for (uint first = 0; first < BLOCK_P; first += INVOCATIONS) {
@@ -81,25 +81,35 @@ void store_halves(uint index, vec4 first, vec4 second) {
     VECTOR_AT(OutWords4, y, index, 8, 2) = words;
 }
 
-// All of a lane's loads come first and lie in no branch, so they are in flight together.
+// Where y has a (channel, pixel) of the block. `ahead` is a constant, and so the same for all lanes.
+uint y_index(uvec2 own, uvec2 ahead) {
+    const uint channel = y_channel(gl_WorkGroupID.z * K + first_k + own.x), further = y_channel(ahead.x);
+    if (ONE_ROW) return y_pixel(pixel_at(first_pixel + own.y)) + channel + (y_pixel(pixel_at(ahead.y)) + further);
+    return (FLAT ? locate_output(own.y + ahead.y) : y_places[own.y + ahead.y]) + channel + further;
+}
+
+// A cell as (channel, pixel).
+uvec2 in_block(uvec2 cell) { return PIXELS_FIRST ? cell.yx : cell; }
+
+// All of a lane's loads come first and lie in no branch, so they are in flight together. They go
+// backward, so that the wait for the first sums covers the others.
 void finish_slab(uint m, uint n) {
     vec4 sums[OWN_RUNS * RUN_VECTORS], others[OWN_RUNS * RUN_VECTORS];
     Channels numbers[OWN_RUNS * RUN_VECTORS];
     uint places[OWN_RUNS];
     bool exists[OWN_RUNS];
-    const uvec2 first = run_cell(team_lane() % min(TEAM_LANES, SLAB_RUNS));
-    const uvec2 corner = uvec2(m * MATRIX_M, (n - subgroup_index() % TEAM * SLAB) * MATRIX_N);
-    [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) {
-        const uvec2 ahead = run_cell(i * TEAM_LANES), cell = first + (ahead + corner);
-        const uint k = first_k + own_k() + (PIXELS_FIRST ? cell.y : cell.x), p = own_p() + (PIXELS_FIRST ? cell.x : cell.y);
-        const uint channel = gl_WorkGroupID.z * K + existing_k(k, RUN_K);
-        const bool has_run = TEAM_LANES <= SLAB_RUNS || team_lane() < SLAB_RUNS;
-        exists[i] = all(bvec2(is_output(k, first_pixel + p), has_run));
-        places[i] = (FLAT ? locate_output(p) : y_places[p]) + y_channel(channel);
-        [[unroll]] for (uint j = 0; j < RUN_VECTORS; j++) {
-            sums[i * RUN_VECTORS + j] = read_sums(team_slab() + pair_of(first) + (pair_of(ahead) + 2 * j), first.y);
-            numbers[i * RUN_VECTORS + j] = load_channels(channel + 4 * j % RUN_K);
-            others[i * RUN_VECTORS + j] = load_residual(places[i] + 4 * j);
+    const uvec2 first = run_cell(TEAM_LANES <= SLAB_RUNS ? team_lane() : team_lane() % SLAB_RUNS);
+    const uvec2 own = uvec2(own_k(), own_p()) + in_block(first - uvec2(0, subgroup_index() % TEAM * SLAB * MATRIX_N));
+    const bool has_run = TEAM_LANES <= SLAB_RUNS || team_lane() < SLAB_RUNS;
+    [[unroll]] for (uint i = OWN_RUNS; i-- > 0;) {
+        const uvec2 turn = run_cell(i * TEAM_LANES), ahead = in_block(turn + uvec2(m * MATRIX_M, n * MATRIX_N));
+        const uint k = first_k + own.x + ahead.x;
+        exists[i] = all(bvec2(is_output(k, first_pixel + own.y + ahead.y), has_run));
+        places[i] = y_index(own, ahead);
+        [[unroll]] for (uint j = RUN_VECTORS; j-- > 0;) {
+            sums[i * RUN_VECTORS + j] = read_sums(team_slab() + pair_of(first) + (pair_of(turn) + 2 * j), first.y);
+            numbers[i * RUN_VECTORS + j] = load_channels(gl_WorkGroupID.z * K + existing_k(k, RUN_K) + 4 * j % RUN_K);
+            others[i * RUN_VECTORS + j] = load_residual((exists[i] ? places[i] : 0) + 4 * j);
         }
     }
     [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) if (exists[i]) {

@@ -12,7 +12,7 @@ from vkconv.measure.suites import SUITES, Case
 CASES = {case.name: case for case in SUITES["nets"]} | {
     "3x3": Case("", (1, 128, 56, 56), (128, 128, 3, 3), 1, 1),
     "1x1": Case("", (1, 128, 56, 56), (128, 128, 1, 1)),
-    "1x1, batch 8": Case("", (8, 128, 56, 56), (128, 128, 1, 1)),
+    "1x1, batch 32": Case("", (32, 128, 56, 56), (128, 128, 1, 1)),
     "depthwise": Case("", (1, 128, 56, 56), (128, 1, 3, 3), 1, 1, 128),
 }
 FORMS = list(itertools.product(("float32", "float16"), ("NHWC", "NCHW")))
@@ -43,7 +43,7 @@ def assert_lean(found):
 
 
 @pytest.mark.parametrize(("dtype", "layout"), FORMS)
-@pytest.mark.parametrize("name", ["3x3", "1x1", "1x1, batch 8", "depthwise"])
+@pytest.mark.parametrize("name", ["3x3", "1x1", "1x1, batch 32", "depthwise"])
 def test_banks_and_lines_of_a_convolution(name, dtype, layout):
     assert_lean(forward(name, dtype, layout))
 
@@ -72,7 +72,7 @@ def test_banks_and_lines_of_a_transpose(dtype):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout"), [("1x1", "NHWC"), ("1x1", "NCHW"), ("1x1, batch 8", "NHWC")]
+    ("name", "layout"), [("1x1", "NHWC"), ("1x1", "NCHW"), ("1x1, batch 32", "NHWC")]
 )
 def test_a_pointwise_layer_is_mostly_its_main_loop(name, layout):
     (counts,) = forward(name, "float16", layout)

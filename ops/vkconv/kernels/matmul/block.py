@@ -122,7 +122,8 @@ class Blocked(Direct):
             "ONE_BAND": self.swaps_grid(subproblem),
             "WHOLE_BLOCKS": may_overlap and len(subproblem.k) % self.block_k == 0,
             "CHUNK": layout.chunk,
-            "FLAT": subproblem.is_flat,
+            "FLAT": subproblem.flat_row >= min(self.block_p, subproblem.pixels),
+            "ONE_ROW": subproblem.flat_row == subproblem.pixels,
             "X_VECTOR_WIDTH": x_vector_width,
             "RAGGED_STEP": layout.reduction_length(subproblem) % self.block_t != 0,
         }

@@ -176,12 +176,15 @@ class Subproblem(NamedTuple):
         return self.residual_span(4).size if wider else own
 
     @property
-    def is_flat(self) -> bool:
-        """Whether each pixel of y comes from one of x, and both have them as if in one row."""
-        if self.pixels == self.extent[2]:
-            return all(axis == Axis(axis.outputs, origin=axis.origin) for axis in self.axes)
+    def flat_row(self) -> int:
+        """If each pixel of y comes from one of x alone, the pixels that lie in both as if in one
+        row: all of them, or an image's. Otherwise 0.
+        """
         plain = all(map(Axis.is_plain, self.axes, self.x.size, self.y.size))
-        return plain and self.x.channels_last and self.y.channels_last
+        if plain and self.x.channels_last and self.y.channels_last:
+            return self.pixels
+        single = all(axis == Axis(axis.outputs, origin=axis.origin) for axis in self.axes)
+        return self.extent[2] if single and self.extent[:2] == (1, 1) else 0
 
     def flattened(self) -> "Subproblem":
         """The same subproblem with its rows joined, as far as windows are single places."""
