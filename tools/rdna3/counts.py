@@ -128,7 +128,7 @@ def _opcodes(runs: Iterable[_Runs]) -> Counter[str]:
     return +found
 
 
-def _main_loop(runs: Sequence[_Runs]) -> list[_Runs]:
+def _main_loop(runs: Sequence[_Runs]) -> Sequence[_Runs]:
     """The loop that multiplies the most, as in `make isa`. It is empty if no loop multiplies."""
     loops = [runs[first : last + 1] for first, last in _loops([block for block, _ in runs])]
     counted = [(loop, _opcodes(loop)) for loop in loops]
