@@ -38,7 +38,8 @@ def test_the_default(device, monkeypatch, conv):
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_winograd_fails_each_row(row):
+def test_winograd_fails_each_row(device, monkeypatch, row):
+    favour_winograd(monkeypatch)  # With equal costs it takes tiles of 4×4. Those of 2×2 fail fewer.
     with pytest.raises(AssertionError):
         row(lambda x, w: forward(x, w, algorithm="winograd"))
 

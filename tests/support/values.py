@@ -30,8 +30,9 @@ def assert_conv(x, w, *more, algorithm="auto", **options):
     op = getattr(vkconv, f"conv{np.ndim(w) - 2}d")
     result = op(x, w, *more, algorithm=algorithm, **options)
     expected = bounds.conv(x, w, *more, dtype=result.dtype, **options)
-    assert_close(result, expected.values)
-    assert algorithm == "winograd" or expected.excess(result) <= 1
+    values = result.numpy()
+    assert_close(values, expected.values)
+    assert algorithm == "winograd" or expected.excess(values) <= 1
     return result
 
 

@@ -34,7 +34,7 @@ def test_info(cli, device):
 
 def test_check_passes_and_can_fail(cli, monkeypatch):
     monkeypatch.setattr(checks, "CHECKS", checks.CHECKS[:1])
-    assert "5 passed, 0 failed" in cli("check", "conv").out
+    assert "6 passed, 0 failed" in cli("check", "conv").out
     monkeypatch.setitem(reference.TOLERANCE, 4, 1e-12)
     assert "FAILED" in cli("check", "conv", code=1).out
 
