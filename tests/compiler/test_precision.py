@@ -58,3 +58,26 @@ def test_the_outer_functions_precision_holds(device):
 def test_a_bad_precision():
     with pytest.raises(ValueError, match="compile: precision must be one of full, fast, half"):
         vkconv.compile(layers, precision="tf32")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [lambda y: vkconv.argmax(y, axis=1), lambda y: y > 0, lambda y: vkconv.where(y > 0, y, 0.0)],
+    ids=["argmax", "comparison", "where"],
+)
+def test_half_sees_an_overflow_that_reaches_no_result(device, ending):
+    first, second = np.full((16, 16), 100, "f4"), np.diag(np.arange(1, 17, dtype="f4"))[:2]
+
+    def function(x):
+        return ending(vkconv.linear(vkconv.linear(x, first), second))
+
+    x = np.full((1, 16), 300, "f4")
+    with pytest.warns(RuntimeWarning, match="overflows float16"):
+        y = vkconv.compile(function, precision="half")(x)
+    assert np.array_equal(y.numpy(), function(x).numpy())
+
+
+def test_a_compiled_function_keeps_its_precision_unless_given_another():
+    fast = vkconv.compile(layers, precision="fast")
+    assert vkconv.compile(fast, memory=1 << 30).settings.precision == "fast"
+    assert vkconv.compile(fast, precision="full").settings.precision == "full"

@@ -29,20 +29,18 @@ class HalfCompiled(Compiled):
         results, checks = super()._evaluate(args, kwargs), guards.Guards(ValueError, True)
         tensors: list[Any] = []
         tree.flatten(results, tensors)
-        for tensor in tensors:
-            checks.watch(tensor, "sum")
-        return results, checks.report()
+        return results, checks.report(tensors)
 
 
 @overload
 def compile(
-    function: Callable[..., Any], *, memory: int | None = None, precision: str = "full"
+    function: Callable[..., Any], *, memory: int | None = None, precision: str | None = None
 ) -> Compiled: ...
 @overload
 def compile(
-    *, memory: int | None = None, precision: str = "full"
+    *, memory: int | None = None, precision: str | None = None
 ) -> Callable[[Callable[..., Any]], Compiled]: ...
-def compile(function: Any = ..., *, memory: int | None = None, precision: str = "full") -> Any:
+def compile(function: Any = ..., *, memory: int | None = None, precision: str | None = None) -> Any:
     """Trace `function` once for each signature, and from then on replay its plan.
 
     Arrays and tensors among the arguments may change from call to call. Every other argument is
@@ -50,19 +48,21 @@ def compile(function: Any = ..., *, memory: int | None = None, precision: str = 
 
     A plan that needs more than `memory` bytes on the device, or by default more than is free, is
     divided into tiles. With `precision="fast"` its convolutions may take Winograd, and "half" also
-    runs it in float16, with float32 sums. Without a function, this gives a decorator.
+    runs it in float16, with float32 sums. The default is "full", or that of a function that is
+    compiled already. Without a function, this gives a decorator.
     """
-    memory, parsed = parsing.budget("compile", memory), parse_precision("compile", precision)
+    memory = parsing.budget("compile", memory)
+    parsed = parse_precision("compile", "full" if precision is None else precision)
     if function is ...:
         return functools.partial(compile, memory=memory, precision=precision)
     if not callable(function):
         raise TypeError(f"compile: expected a function of tensors, got {function!r}")
     first: tuple[Any, ...] = ()
     if isinstance(function, Compiled):
-        if memory is None and parsed == "full":
+        if memory is None and precision is None:
             return function
         memory = function.settings.memory if memory is None else memory
-        parsed = function.settings.precision if parsed == "full" else parsed
+        parsed = function.settings.precision if precision is None else parsed
         function, first = function.function, function.first
     kind = HalfCompiled if parsed == "half" else Compiled
     return kind(function, first, settings=Settings(precision=parsed, memory=memory))

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vkconv.compiler.apply import tracer
 from vkconv.compiler.compiled import Compiled, Settings
 from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
-from vkconv.compiler.trace import Traced
+from vkconv.compiler.trace import Trace, Traced
 from vkconv.core.dtypes import FLOAT32, INT64
 from vkconv.core.tensor import Tensor, held_on_host
 from vkconv.core.weights import Operand
@@ -62,7 +63,7 @@ class Guards:
 
     def __init__(self, error: type[Exception], watches_floats: bool = False) -> None:
         """`error` is what a value out of bounds raises."""
-        self.node, self.watches_floats, self._error = "", watches_floats, error
+        self.node, self._watches_floats, self._error = "", watches_floats, error
         self._bounds: list[_Bounds] = []
         self._extremes: list[Tensor] = []
         self._peaks: list[Tensor] = []
@@ -77,10 +78,17 @@ class Guards:
 
     def watch(self, value: Any, kind: str) -> None:
         """In float16 an overflow is a NaN. Look for one in the "sum" or the "max" of a value."""
-        if self.watches_floats and isinstance(value, Traced) and value.dtype.kind == "f":
+        if self._watches_floats and isinstance(value, Traced) and value.dtype.kind == "f":
             self._peaks.append(_over_all(value, FLOAT32, kind))
 
-    def report(self) -> Report:
+    def report(self, results: Iterable[Any]) -> Report:
+        """An overflow's NaN reaches the stage's results, or ends where floats give integers."""
+        if self._watches_floats and isinstance(trace := tracer.get(), Trace):
+            ends = [node for node in trace.graph.nodes() if node.y.dtype.kind != "f"]
+            for value in dict.fromkeys(v for n in ends for v in n.inputs.values() if v.producer):
+                self.watch(Traced(trace, value), "max")
+        for result in results:
+            self.watch(result, "sum")
         return Report(
             self._bounds, *(concat(p) if p else None for p in (self._extremes, self._peaks))
         )
@@ -136,8 +144,8 @@ def _warn_of_overflow(peaks: list[tuple[str, Tensor]]) -> None:
     for node, peak in peaks:
         if FLOAT16_MAX < (largest := float(peak)) < math.inf:
             warnings.warn(
-                f"run: the node {node!r} reaches {largest:.3g}, which overflows float16. This "
-                'run was repeated in float32. Use precision="full" for this model',
+                f"the node {node!r} reaches {largest:.3g}, which overflows float16. This run was "
+                'repeated in float32. Use precision="full" or "fast" for this model',
                 RuntimeWarning,
                 stacklevel=7,
             )

@@ -59,13 +59,13 @@ class Lowering:
                 if isinstance(trace, Trace):
                     trace.label = call.node.name
                 checks.node = str(call.node)
-                self._run(call, values, checks)
+                self._run(call, values)
 
-    def _run(self, call: Call, values: dict[str, Any], checks: guards.Guards) -> None:
+    def _run(self, call: Call, values: dict[str, Any]) -> None:
         node = call.node
         try:
             if all(_holds(values[name]) == wanted for name, wanted in node.conditions):
-                results = self._results(call, values, checks)
+                results = self._results(call, values)
             else:
                 results = [None] * len(node.outputs)
         except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
@@ -78,7 +78,7 @@ class Lowering:
         values.update(zip(node.outputs, results, strict=False))
         values.pop("", None)
 
-    def _results(self, call: Call, values: dict[str, Any], checks: guards.Guards) -> Sequence[Any]:
+    def _results(self, call: Call, values: dict[str, Any]) -> Sequence[Any]:
         operator, inputs = call.operator, [*map(values.get, call.inputs)]
         blind = operator.blind or operator.describes
         if tracer.get() is None:
@@ -93,11 +93,7 @@ class Lowering:
             if isinstance(each, np.ndarray) and i not in call.known:
                 inputs[i] = self._operand(call.inputs[i], each)
         made = call.handler(*inputs)
-        results = [_plain(r, not tensors) for r in (made if isinstance(made, tuple) else (made,))]
-        if checks.watches_floats and any(each.dtype.kind != "f" for each in leaves(results)):
-            for each in tensors:  # A NaN ends here.
-                checks.watch(each, "max")
-        return results
+        return [_plain(r, not tensors) for r in (made if isinstance(made, tuple) else (made,))]
 
     def _operand(self, name: str, array: NDArray[Any]) -> Weights:
         if name not in self.constants:

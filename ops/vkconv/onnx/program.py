@@ -203,9 +203,8 @@ def explanation(parts: Sequence[str]) -> Explanation:
 def _traced(stage: _Stage, inputs: list[Any], half: bool) -> tuple[list[Any], guards.Report]:
     checks = guards.Guards(errors.InvalidArgument, watches_floats=half)
     results = stage.evaluate([*map(_unwrapped, inputs)], checks)
-    for result in leaves(results):
-        checks.watch(result, "sum")
-    return [*map(_result, results)], checks.report()
+    report = checks.report(leaves(results))
+    return [*map(_result, results)], report
 
 
 def _argument(value: Any, is_known: bool) -> Any:

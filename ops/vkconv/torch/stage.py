@@ -109,9 +109,8 @@ class Stage:
                 values[node] = translate(node, values, streams)
         kept = [_tensor(values[node]) for node in self._kept]
         returned = [_tensor(_transposed(values[n], order)) for n, order in self._returned.items()]
-        for result in kept + returned:
-            checks.watch(result, "sum")
-        return (kept, returned, [values[node] for node in self._numbers]), checks.report()
+        numbers = [values[node] for node in self._numbers]
+        return (kept, returned, numbers), checks.report(kept + returned)
 
     def _compiled(self, owners: list[object]) -> Compiled:
         """The plans hold their constants, so they are dropped as soon as one of those is stale."""
