@@ -52,13 +52,13 @@ precise float apply_rare(uint function, float u, float v) {
     case COS: return sine(abs(u), 1);
     case TAN: return sine(u, 0) / sine(abs(u), 1);
     case ASIN: return arctangent(u / total_sqrt((1 - u) * (1 + u)));
-    case ACOS: return 2 * arctangent(total_sqrt((1 - u) / (1 + u)));
+    case ACOS: return abs(u) > 1 ? NAN : 2 * arctangent(total_sqrt((1 - u) / (1 + u)));
     case ATAN: return arctangent(u);
     case SINH: return with_sign(hyperbolic_sine(abs(u)), u);
     case COSH: return hyperbolic_sine(abs(u)) + total_exp(-abs(u));
     case ASINH: return with_sign(area_sine(abs(u)), u);
     case ACOSH: return u > 4096 ? area_sine(u) : u < 1 ? NAN : area_sine(sqrt((u - 1) * (u + 1)));
-    default: return with_sign(total_log1p(2 * abs(u) / (1 - abs(u))) / 2, u);
+    default: return abs(u) > 1 ? NAN : with_sign(total_log1p(2 * abs(u) / (1 - abs(u))) / 2, u);
     }
 }
 
