@@ -61,7 +61,8 @@ float mean_of(Total total) { return divide(combine_team(sum_of(total), SUM).x, r
 
 vec4 finished(uint at, float mean, float correction, float scale) {
     precise vec4 values = (summed_again(at) - mean - correction) * scale;
-    if (FORM_WEIGHT != UNUSED) values *= load_floats(arguments.weight, FORM_WEIGHT);
+    // Without the bound, NVK for Pascal mixes this address's carry with that of x, and fails to build.
+    if (FORM_WEIGHT != UNUSED) values *= load_floats(arguments.weight, bounded(index_of(FORM_WEIGHT)), FORM_WEIGHT);
     values = plus(values, arguments.term, FORM_TERM);
     [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) values[e] = activate(values[e], ACTIVATION, arguments.alpha, arguments.beta);
     return values;
