@@ -49,7 +49,14 @@ _INTEL_FAMILIES = {
 # For each family, its usual generation, and the ids of the others.
 _GENERATIONS = {
     "gcn": ("gcn", {"vega20": "66a"}),
-    "rdna": ("rdna2", {"rdna3": "1114 150e 1586 15bf 15c8 190 73f0 74", "rdna4": "75"}),
+    "rdna": (
+        "rdna2",
+        {
+            "rdna2": "742 743",  # Navi 24, among RDNA3's ids.
+            "rdna3": "1114 150e 1586 15bf 15c8 190 73f0 74",  # Its integrated chips, then Navi 3x.
+            "rdna4": "75",
+        },
+    ),
     "pre-turing": ("pascal", {}),
     "turing+": (
         "ampere",
@@ -148,8 +155,9 @@ def processor() -> str:
     """A CPU's generation. x86 has 16 vector registers before AVX-512, and else 32, as Arm does."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return "cpu"
-    simd = np.show_config(mode="dicts")["SIMD Extensions"]
-    return "cpu" if {"X86_V4", "AVX512F"} & {*simd["baseline"], *simd.get("found", ())} else "avx2"
+    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})  # It omits empty entries.
+    found = {*simd.get("baseline", ()), *simd.get("found", ())}
+    return "cpu" if {"X86_V4", "AVX512F"} & found else "avx2"
 
 
 def cores(name: str, vendor: str = "unknown", device_id: int = 0) -> int | None:

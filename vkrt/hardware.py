@@ -6,7 +6,8 @@ ROOT = Path("/")
 
 _NVIDIA = (
     "Install NVIDIA's driver with its Vulkan part. A container also needs the packages libegl1 and "
-    "libxext6, and to be started with --gpus all -e NVIDIA_DRIVER_CAPABILITIES=graphics,utility"
+    "libxext6, and to be started with --gpus all -e NVIDIA_DRIVER_CAPABILITIES="
+    "graphics,compute,utility"
 )
 _MESA = (
     "Install mesa-vulkan-drivers, and let this user open /dev/dri/renderD*, usually by the group "

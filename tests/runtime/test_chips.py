@@ -87,6 +87,7 @@ def test_intels_chips_by_id(device_id, least_subgroup, family, cores):
         ("nvidia", "turing+", 0x2684, "ada"),  # RTX 4090
         ("amd", "rdna", 0x731F, "rdna2"),  # RX 5700 XT
         ("amd", "rdna", 0x1586, "rdna3"),  # Radeon 8060S
+        ("amd", "rdna", 0x743F, "rdna2"),  # RX 6500 XT
         ("amd", "cpu", 0x744C, "cpu"),
     ],
 )
