@@ -99,7 +99,8 @@ void multiply_step(uint first_input, uint first_index, uint taps) {
     }
 }
 
-// The part of a filter row that the stage has.
+// The part of a filter row that the stage has. Here and below, a loop's condition starts with a constant
+// that removes the loop if it has only one turn.
 void multiply_row(uint first_input, uint first_index, uint first_s) {
     const uint taps = S_STAGES == 1 ? STEPPED_S : min(STAGE_S, STEPPED_S - first_s);
     uint s = 0;

@@ -18,5 +18,7 @@ uint row_start(uint row) { return 2 * (row * VECTORS + row / SKEW_ROWS); }
 uint w_tile(uint stage) { return 2 * stage * (W_TILE + X_TILE); }
 uint x_tile(uint stage) { return w_tile(stage) + 2 * W_TILE; }
 
-// Where a row's quad lies in its tile. The includer defines it, as a sum over the bits of both.
+// Where a row's quad lies in its tile. The includer defines it so that places add up: that of a + b
+// is that of a plus that of b, if a and b share no bits. Constant parts then become offsets in the
+// instructions.
 uint quad_place(uint row, uint quad);

@@ -51,6 +51,7 @@ float load_weight(Address rows, uint row, uint j) {
 void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped);
 
 // The last step of a row moves left to be whole, and skips the taps that the one before it took.
+// Where a row has only one whole step, the inner loop's condition is a constant, and the loop is gone.
 void accumulate(uint channel_steps) {
     const uint ROW_STEPS = T * R / STEP_R;
     uint step = 0;

@@ -48,7 +48,7 @@ void team_barrier() {
     else subgroup_barrier();
 }
 
-// A run's first cell in the slab, as (row, column), and a cell's pair.
+// A run's first cell in the slab, as (row, column), and a cell's pair. Both add up as quad_place does.
 uvec2 run_cell(uint run) { return uvec2(run / (SLAB_N / RUN), run % (SLAB_N / RUN) * RUN); }
 uint pair_of(uvec2 cell) { return cell.y / MATRIX_N * MATRIX_PITCH + cell.x * (MATRIX_N / 2) + cell.y % MATRIX_N / 2; }
 

@@ -1,6 +1,7 @@
 """Thin layers, small groups and large filters, on a device that chooses as a GPU does."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ import vkconv
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tests.support.vendors import GPUS
 from vkconv import reference
-from vkconv.kernels.conv import select
+from vkconv.kernels.conv import select, stencil
+from vkconv.kernels.matmul import phases
+from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkconv.measure import benchmark, gradient_checks
 from vkconv.measure.checks import Check
@@ -45,6 +48,46 @@ def test_the_kernel_that_a_gpu_takes(name, dtype, planar, channels_last):
     problems = (benchmark.problem_of(CASES[name], dtype, last) for last in (False, True))
     chosen = [next(select.select(problem, Target(GPUS["navi31"]))) for problem in problems]
     assert [config.algorithm for config in chosen] == [planar, channels_last]
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "dilation"), [((33, 33), (3, 3), 24), ((1000, 1), (31, 1), 1)]
+)
+def test_a_stencil_is_not_taken_for_inputs_that_it_would_waste(image, taps, dilation):
+    padding = (0, *(dilation * (n // 2) for n in taps))
+    problem = Problem(
+        *(1, 1, 1, (1, *image), (1, *image), 256, (1, *taps)),
+        dilation=(1, dilation, dilation),
+        before=padding,
+        after=padding,
+    )
+    assert next(select.select(problem, Target(GPUS["navi31"]))).algorithm == "depthwise"
+
+
+def test_a_stencil_still_fits_when_its_taps_are_cut():
+    image, output = (1, 1, 19999 * 100 + 400), (1, 1, 400)
+    problem = Problem(1, 1, 1, image, output, filter=(1, 1, 20000), dilation=(1, 1, 100))
+    for config in stencil.configs(problem, Target(GPUS["navi31"])):
+        parts = config.schedule(problem, GPUS["navi31"]).dispatches
+        assert {part.constants["S"] for part in parts} == {10000}
+
+
+def test_a_stencil_is_cut_between_its_tiles():
+    problem = benchmark.problem_of(Case("", (1, 1, 300, 3840), (1, 1, 101, 101), 1, 50))
+    small, config = GPUS["skl"], stencil.configs(problem, Target(GPUS["skl"]))[0]
+    parts = config.schedule(problem, small).dispatches
+    whole = config.grid(phases.subproblems(problem)[0])
+    assert len(parts) > 10
+    assert sum(math.prod(part.grid) for part in parts) == math.prod(whole)
+
+
+@pytest.mark.loop_cap
+def test_a_stencils_loads_stay_within_the_cap_on_loops(device):
+    """The widest stride that a stencil takes gives it the most loads for each product."""
+    x, w = np.ones((1, 4090, 16, 120), "f2"), np.ones((1, 4090, 1, 1), "f2")
+    assert (vkconv.conv2d(x, w, stride=(1, 9), algorithm="stencil").numpy() == 4090).all()
+    with pytest.raises(vkconv.UnsupportedError, match="stride"):
+        vkconv.conv2d(x, w, stride=(1, 19), algorithm="stencil")
 
 
 def test_a_short_reduction_takes_matrix_units():
@@ -106,7 +149,7 @@ def test_random_stencils(gpu, check):
     [
         ((1, 1, 20, 40), (1, 1, 101, 101), {"padding": 50}, "stencil"),
         ((1, 1, 4400), (1, 1, 4097), {}, "stencil"),
-        ((1, 6, 17, 60), (3, 6, 3, 3), {"padding": 1}, "stencil"),
+        ((1, 6, 30, 76), (3, 6, 3, 3), {"padding": 1}, "stencil"),
         ((2, 5, 11, 72), (3, 72, 3, 3), {"padding": 1, "channels_last": True}, "thin"),
         ((1, 3, 9, 40), (40, 8, 3, 5), {"groups": 5, "channels_last": True}, "depthwise"),
         ((1, 2, 44, 8), (8, 1, 2, 37), {"groups": 8, "channels_last": True}, "depthwise"),

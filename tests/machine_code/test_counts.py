@@ -9,6 +9,8 @@ import vkconv
 from tools import rdna3
 from vkconv.measure.suites import SUITES, Case
 
+pytestmark = pytest.mark.one_mode
+
 CASES = {case.name: case for case in SUITES["nets"]} | {
     "3x3": Case("", (1, 128, 56, 56), (128, 128, 3, 3), 1, 1),
     "1x1": Case("", (1, 128, 56, 56), (128, 128, 1, 1)),

@@ -23,7 +23,7 @@ _LAYERS = (
     Case("the same, without matrix units", (1, 256, 5, 4), (4, 256, 3, 3), 1, 1),
     Case("depthwise", (2, 72, 8, 15), (72, 1, 3, 3), 1, 1, 72),
     Case("a wide depthwise filter", (1, 20, 8, 15), (20, 1, 9, 9), 1, 4, 20),
-    Case("just past a stencil's tile", (2, 3, 18, 64), (1, 3, 5, 5), 1, 2),
+    Case("just past a stencil's tile", (2, 3, 34, 64), (1, 3, 5, 5), 1, 2),
 )
 FORMS = (("float32", False), ("float16", True), ("float32", True), ("float16", False))
 """Each type, and whether the channels come last."""

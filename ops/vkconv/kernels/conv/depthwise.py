@@ -102,7 +102,10 @@ def suits(problem: Problem, target: Target) -> bool:
 
 def refusal(problem: Problem, target: Target) -> str | None:
     if problem.c != 1 and not _has_small_groups(problem, target):
-        return f"it needs one input channel in each group, and these have {problem.c}"
+        return (
+            "it needs one input channel in each group, or on a GPU with channels last four or more "
+            f"groups of 4 or 8. These have {problem.c}"
+        )
     image_bytes = 4 * max(problem.x_count, problem.y_count) // max(problem.batch, 1)
     if (
         problem.c * problem.taps > max_reduction(target.info)

@@ -63,11 +63,12 @@ def _tuned(problem: Problem, target: Target) -> str | None:
         return None
     if own := records.get(target.info, problem):
         return own
-    others = [problem._replace(precision=precision) for precision in PRECISIONS]
-    for other in (each for each in others if each.takes_float16 == problem.takes_float16):
-        if name := records.get(target.info, other):
-            return None if _choice(size_class(problem), target).algorithm == "winograd" else name
-    return None
+    others = (problem._replace(precision=precision) for precision in PRECISIONS)
+    alike = (each for each in others if each.takes_float16 == problem.takes_float16)
+    name = next(filter(None, (records.get(target.info, each) for each in alike)), None)
+    if name and _choice(size_class(problem), target).algorithm == "winograd":
+        return None
+    return name
 
 
 def _kernels(problem: Problem) -> dict[str, Kernel]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct, ranked
+from vkconv.kernels.matmul.divide import Shape
 from vkconv.kernels.matmul.packing import Layout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -20,6 +21,7 @@ _TILES = (
     *((64, 5, 1), (64, 15, 1)),
 )
 _SHARED_FLOATS = 4096  # Every device has them.
+_MOST_LOADS = 64  # Of an invocation in a stage. That keeps its loops within divide.py's bound.
 _MOST_K = 4
 _MOST_C = 8  # In a stage. Their loads are in flight together.
 _ACCUMULATORS = 20
@@ -27,7 +29,8 @@ _STEP_WEIGHTS = 32  # AMD's scalar registers hold them.
 _UNROLLED_WEIGHTS = 50  # A filter with no more than these takes one step.
 
 # Costs in multiply-adds.
-_LOAD_COST = 24  # Of finding an input or an output, and moving it through shared memory.
+_MOVE_COST = 6  # Of taking an input or an output through shared memory.
+_PLACE_COST = 18  # Of finding where it lies. A stage's channels share that.
 _READ_COST = 3  # Of a float in shared memory, or of a weight.
 _STAGE_COST = 60
 _TILE_COST = 150
@@ -60,10 +63,13 @@ class Stencil(Direct):
 
     def takes(self, problem: Problem) -> bool:
         in_registers = _thread_k(problem.k) * self.thread_p <= _ACCUMULATORS
-        return in_registers and all(self._stage(part).c for part in phases.subproblems(problem))
+        return in_registers and all(self._most_s(part) > 0 for part in phases.subproblems(problem))
 
     def layout(self, problem: Problem) -> Layout:
         return Layout(_thread_k(problem.k))
+
+    def shape(self, layout: Layout) -> Shape:
+        return super().shape(layout)._replace(tile=(self.tile_h, self._tile_w))
 
     def grid(self, subproblem: Subproblem) -> Triple:
         depth, height, width = subproblem.extent
@@ -76,14 +82,19 @@ class Stencil(Direct):
         return 2 * invocations * self._invocation_cost(subproblem) + subproblem.traffic
 
     def cost(self, problem: Problem, target: Target) -> float:
+        fetched = 0.0
+        for part in phases.subproblems(problem):
+            stage, stages = self._stage(part), self._stages(part) * math.prod(self.grid(part))
+            row = stage.pitch * part.x.itemsize + LINE_BYTES  # And the rest of its end lines.
+            fetched += stages * stage.floats / stage.pitch * row
+        return self.instruction_cost(problem, target) + L2_BYTE_COST * fetched / target.cores
+
+    def instruction_cost(self, problem: Problem, target: Target) -> float:
+        """The cost without the lines that it reads, as a register tile counts its own."""
         total = 0.0
         for part in phases.subproblems(problem):
             per_core = ceil_div(math.prod(self.grid(part)), target.cores) * self._invocations
             total += max(per_core, BUSY_INVOCATIONS) * self._invocation_cost(part)
-            # The bytes of a row, and the rest of the lines at its ends.
-            stage, stages = self._stage(part), self._stages(part) * math.prod(self.grid(part))
-            fetched = stage.floats / stage.pitch * (stage.pitch * part.x.itemsize + LINE_BYTES)
-            total += L2_BYTE_COST * fetched * stages / target.cores
         return total
 
     def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
@@ -127,9 +138,28 @@ class Stencil(Direct):
     def _most(self, weights: int) -> int:
         return weights // 2 if self.short_steps else weights
 
+    @property
+    def _floats(self) -> int:
+        return min(_SHARED_FLOATS, _MOST_LOADS * self._invocations)
+
+    def _height(self, subproblem: Subproblem) -> int:
+        """The rows of x that the tile reads for one row of the filter."""
+        return (self.tile_h - 1) * subproblem.axes[1].stride + 1
+
+    def _width(self, subproblem: Subproblem) -> int:
+        """The columns that it reads for one tap, and up to 3 more that align its vectors."""
+        return (self._tile_w - 1) * subproblem.axes[2].stride + 1 + 3
+
+    def _most_s(self, subproblem: Subproblem) -> int:
+        """The taps of a row whose inputs fit at once. Cutting a subproblem doesn't change that."""
+        widest = self._floats // self._height(subproblem) - 2 * self.across  # Less a row's gap.
+        return (widest - self._width(subproblem)) // subproblem.axes[2].dilation + 1
+
     def _step_s(self, subproblem: Subproblem) -> int:
+        taps, fitting = subproblem.axes[2].taps, self._most_s(subproblem)
         most = self._most(_STEP_WEIGHTS) // _thread_k(subproblem.shape[2])
-        return even_part(subproblem.axes[2].taps, most)
+        # A row's last stage has both a step and the rest, which is shorter.
+        return even_part(taps, most if taps <= fitting else min(most, ceil_div(fitting, 2)))
 
     def _x_vector_width(self, subproblem: Subproblem) -> int:
         """4 if every stage of every tile starts at the same place in an aligned vector."""
@@ -137,25 +167,22 @@ class Stencil(Direct):
         in_planes = not x.channels_last or x.channels == 1
         whole_rows = len(subproblem.x_box()[2]) == x.size[2]
         zeros = subproblem.padding_mode == "zeros" or not columns.padded
-        sizes = [x.size[2], x.alignment, self.across, step * (columns.taps >= 2 * step)]
-        return 4 if in_planes and whole_rows and zeros and math.gcd(*sizes) % 4 == 0 else 1
+        aligned = math.gcd(x.size[2], x.alignment, self.across) % 4 == 0
+        stays_aligned = columns.taps < 2 * step or step % 4 == 0
+        return 4 if in_planes and whole_rows and zeros and aligned and stays_aligned else 1
 
     def _stage(self, subproblem: Subproblem) -> _Stage:
-        """The largest that fits. It has no channels if not even one step's inputs do."""
+        """The largest that fits."""
         (_, rows, columns), step = subproblem.axes, self._step_s(subproblem)
         steps, rest = divmod(columns.taps, step)
-        # The 4 has room for the columns ahead of the first input, if the loads are vectors.
-        width = (self._tile_w - 1) * columns.stride + (rest - 1) * columns.dilation + 4
-        height = (self.tile_h - 1) * rows.stride + 1
-        room = _SHARED_FLOATS // height - width - 2 * self.across
-        if room < step * columns.dilation:
-            return _Stage(0, 0, 0, 0, 0)
-        s = step * even_part(steps, room // (step * columns.dilation))
+        s = step * even_part(steps, (self._most_s(subproblem) - rest) // step)
+        width = self._width(subproblem) + (s + rest - 1) * columns.dilation
         # An odd multiple of `across` puts the rows of a subgroup on different banks.
-        pitch = round_up(width + s * columns.dilation - self.across, 2 * self.across) + self.across
-        r = even_part(rows.taps, (_SHARED_FLOATS // pitch - height) // rows.dilation + 1)
+        pitch = round_up(width - self.across, 2 * self.across) + self.across
+        height = self._height(subproblem)
+        r = even_part(rows.taps, (self._floats // pitch - height) // rows.dilation + 1)
         plane = (height + (r - 1) * rows.dilation) * pitch
-        c = even_part(len(subproblem.c), min(_SHARED_FLOATS // plane, _MOST_C))
+        c = even_part(len(subproblem.c), min(self._floats // plane, _MOST_C))
         return _Stage(c, r, s, pitch, c * plane)
 
     def _stages(self, subproblem: Subproblem) -> int:
@@ -171,9 +198,9 @@ class Stencil(Direct):
         reach = (self.thread_p - 1) * columns.stride + (step - 1) * columns.dilation + 1
         reads = min(reach / step, self.thread_p) + k
         return (
-            self._stages(subproblem) * (loads * _LOAD_COST + _STAGE_COST)
+            self._stages(subproblem) * (loads * (_MOVE_COST + _PLACE_COST / stage.c) + _STAGE_COST)
             + subproblem.reduction_length * (k * self.thread_p + reads * _READ_COST)
-            + k * self.thread_p * _LOAD_COST
+            + k * self.thread_p * (_MOVE_COST + _PLACE_COST)
             + _TILE_COST
         )
 
@@ -184,7 +211,7 @@ def _thread_k(k: int) -> int:
 
 def refusal(problem: Problem, target: Target) -> str | None:
     if not any(_fitting(problem, target)):
-        return "its stride or dilation spreads a tile's inputs too far for shared memory"
+        return "its stride spreads a tile's inputs too far for shared memory"
     return None
 
 

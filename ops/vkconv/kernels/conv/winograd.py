@@ -132,7 +132,11 @@ class Winograd(Config):
 
         # The two workspaces are each as large as their largest band needs, which is the same band.
         banding = Shape(
-            grid, workspace, side=self.side, budget=self.workspace, cuts_reductions=False
+            grid,
+            workspace,
+            tile=(self.side, self.side),
+            budget=self.workspace,
+            cuts_reductions=False,
         )
         schedule = Schedule([])
         for subproblem in phases.subproblems(problem):

@@ -27,7 +27,7 @@ class Shape(NamedTuple):
     work: Callable[[Subproblem], float]
     k_block: int = 1
     chunk: int = 1
-    side: int = 1
+    tile: tuple[int, int] = (1, 1)
     """Output channels, input channels, and rows and columns are cut at multiples of these."""
     budget: float | None = None
     """The most work in a part, if not the device's own budget."""
@@ -78,7 +78,7 @@ def _for_spans(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[S
             axes=tuple(_outputs_of(axis, slice(0, 1)) for axis in subproblem.axes)
         )
         if max(corner.x_span().size, corner.y_reach) < SPAN_LIMIT * 7 // 8:
-            parts = cut_pixels(subproblem, count, shape.side)
+            parts = cut_pixels(subproblem, count, shape.tile)
         elif x_count > 1 and not subproblem.x.channels_last:
             parts = _taps(subproblem, 2, shape)
     if not parts:
@@ -91,7 +91,7 @@ def _for_spans(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[S
 def _for_grid(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[Subproblem]:
     x, y, z = map(ceil_div, shape.grid(subproblem), info.max_workgroups)
     if x > 1:
-        return cut_pixels(subproblem, x, shape.side)
+        return cut_pixels(subproblem, x, shape.tile)
     if y > 1:
         return _groups(subproblem, y) or _k(subproblem, y, shape)
     return _groups(subproblem, z) if z > 1 else []
@@ -103,7 +103,7 @@ def _for_work(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[Su
         return []
     x, y, z = shape.grid(subproblem)
     if x > 1:
-        return cut_pixels(subproblem, min(count, x), shape.side)
+        return cut_pixels(subproblem, min(count, x), shape.tile)
     if z > 1:
         return _groups(subproblem, count)
     return _k(subproblem, count, shape) if y > 1 and len(subproblem.groups) == 1 else []
@@ -133,12 +133,14 @@ def _k(subproblem: Subproblem, count: int, shape: Shape) -> list[Subproblem]:
     ]
 
 
-def cut_pixels(subproblem: Subproblem, count: int, side: int = 1) -> list[Subproblem]:
+def cut_pixels(
+    subproblem: Subproblem, count: int, tile: tuple[int, int] = (1, 1)
+) -> list[Subproblem]:
     if parts := _images(subproblem, count):
         return parts
-    for index, axis in enumerate(subproblem.axes):
+    for index, (axis, side) in enumerate(zip(subproblem.axes, (1, *tile), strict=True)):
         # Cuts of a long row keep it aligned for vector accesses.
-        multiple = 4 if index == 2 and len(axis.outputs) > 8 else side
+        multiple = math.lcm(4, side) if index == 2 and len(axis.outputs) > 8 else side
         if found := cuts(len(axis.outputs), count, multiple):
             return [_with_axis(subproblem, index, _outputs_of(axis, cut)) for cut in found]
     return []

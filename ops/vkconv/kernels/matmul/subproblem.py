@@ -177,8 +177,9 @@ class Subproblem(NamedTuple):
 
     @property
     def flat_row(self) -> int:
-        """If each pixel of y comes from one of x alone, the pixels that lie in both as if in one
-        row: all of them, or an image's. Otherwise 0.
+        """For a 1×1 filter at stride 1, how many pixels follow each other evenly in both x and y.
+
+        That is all of them with channels last, and else one image's. It is 0 for other subproblems.
         """
         plain = all(map(Axis.is_plain, self.axes, self.x.size, self.y.size))
         if plain and self.x.channels_last and self.y.channels_last:
