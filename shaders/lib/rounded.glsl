@@ -10,8 +10,8 @@ layout(constant_id = 98) const bool OPTIONAL_ON_CPU = false;
 const int UNIT = 1 << 23;  // 1, as a whole significand.
 
 int exponent_of(float v) { return (floatBitsToInt(v) >> 23 & 255) - 127; }
-int whole_significand(float v) { return floatBitsToInt(v) & UNIT - 1 | UNIT; }
-float power_of_2(int exponent) { return intBitsToFloat(exponent + 127 << 23); }
+int whole_significand(float v) { return (floatBitsToInt(v) & (UNIT - 1)) | UNIT; }
+float power_of_2(int exponent) { return intBitsToFloat((exponent + 127) << 23); }
 bool is_normal(float v) { return uint(exponent_of(v) + 126) < 254; }
 
 // v with an exponent of 0. A zero, an infinity and a NaN stay as they are.
@@ -33,7 +33,7 @@ precise float divide(float a, float b) {
     const float inverse = 1 / significand(b), guess = significand(a) * inverse;
 
     const int divisor = whole_significand(b), doubled = int(whole_significand(a) < divisor);
-    const int dividend = whole_significand(a) << 23 + doubled;
+    const int dividend = whole_significand(a) << (23 + doubled);
     int units = to_units(abs(guess) * power_of_2(doubled));
     units += steps_for(dividend - units * divisor, abs(inverse) * power_of_2(-23));
     const int rest = dividend - units * divisor;
@@ -50,7 +50,7 @@ float total_sqrt(float v) { return v < 0 ? uintBitsToFloat(0x7FC00000u) : sqrt(v
 
 precise float square_root(float v) {
     if (OPTIONAL_ON_CPU) return total_sqrt(v);
-    const int odd = exponent_of(v) & 1, square = whole_significand(v) << 23 + odd;
+    const int odd = exponent_of(v) & 1, square = whole_significand(v) << (23 + odd);
     const float guess = sqrt(significand(v) * power_of_2(odd));
     int units = to_units(guess);
     units += steps_for(square - units * units, power_of_2(-24) / guess);

@@ -79,7 +79,11 @@ def _distinct(indices: View, axis: int) -> View:
 
 
 def _sorting_pays(target: Target, indices: View, axis: int) -> bool:
-    """Whether the accesses for each step of the lines are fewer than the device could make."""
+    """Whether sorting the updates is faster than applying each line's in order.
+
+    In order, each update waits for the one before. A sort spends about log₂² / 2 accesses on an
+    update, and applying it takes two, but all lanes make theirs at once.
+    """
     if (length := indices.shape[axis]) <= _MOST_STEPS or target.policy.serial:
         return False
     lines, sorted_lines = indices.size // length, _distinct(indices, axis).size // length
