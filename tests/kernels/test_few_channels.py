@@ -101,6 +101,7 @@ def test_a_short_reduction_takes_matrix_units():
         ("navi31", "float32", 3072),
         ("navi31", "float16", 768),
         ("navi31", "float16", 2304),
+        ("navi31", "float16", 3072),
         ("phoenix", "float16", 3072),
     ],
 )

@@ -96,12 +96,11 @@ def test_the_generation_by_id(vendor, family, device_id, generation):
 
 
 @pytest.mark.parametrize(
-    ("card", "byte_cost", "matrix_speedup"),
-    [("navi31", 32, 2), ("phoenix", 46, 2), ("turing", 8, 4), ("bmg", 15, 8), ("adreno750", 16, 2)],
+    ("card", "byte_cost"),
+    [("navi31", 32), ("phoenix", 46), ("turing", 8), ("bmg", 15), ("adreno750", 16)],
 )
-def test_each_card_has_its_own_cost_of_a_byte(card, byte_cost, matrix_speedup):
-    target = Target(CARDS[card])
-    assert (round(target.byte_cost), target.matrix_speedup) == (byte_cost, matrix_speedup)
+def test_each_card_has_its_own_cost_of_a_byte(card, byte_cost):
+    assert round(Target(CARDS[card]).byte_cost) == byte_cost
 
 
 def test_only_a_small_integrated_chip_has_cheaper_bytes():

@@ -215,12 +215,6 @@ class Target:
         return 500 * peaks.tflops / peaks.gigabytes if peaks else self.policy.byte_cost
 
     @property
-    def matrix_speedup(self) -> float:
-        """The peak of the matrix units, as a multiple of float32's. No chip has less than 2."""
-        peaks = self.info.peaks
-        return max(2, peaks.matrix_speedup) if peaks else 2
-
-    @property
     def shuffles(self) -> bool:
         return self.info.shuffle and "collectives" not in self.switches.disabled
 

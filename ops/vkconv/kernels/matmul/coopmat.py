@@ -27,6 +27,7 @@ _ARRANGEMENTS = (
     ((2, 2), (2, 2)),
     ((4, 1), (2, 2)),
     ((1, 4), (2, 2)),
+    ((2, 2), (2, 1)),
     ((2, 2), (1, 1)),
     ((1, 4), (1, 2)),
     ((1, 2), (1, 1)),
@@ -50,6 +51,7 @@ _SPREAD_SHORT = (
 )
 _MAX_FETCHES = 4  # Vectors of either operand that an invocation holds between two steps.
 _PLANAR_ACCUMULATORS = 64
+_PRODUCT_COST = 0.175  # In float32 multiply-adds. An estimate, which no GPU has timed.
 _LINE = 32  # Neighbours in y that a subgroup stores together: 64 bytes of float16.
 
 
@@ -61,8 +63,6 @@ class Coopmat(HalfTiled):
     """Whether M runs over the pixels. N runs along whichever axis is contiguous in y."""
     narrow_reads: bool
     """Whether the driver reads shared memory 8 bytes at a time, as RADV does."""
-    speedup: float
-    """Of the matrix units over float32."""
     exit_at_top: bool
     """Whether the main loop tests before each step. That saves Intel a third copy of the sums."""
 
@@ -74,7 +74,7 @@ class Coopmat(HalfTiled):
 
     @property
     def multiply_cost(self) -> float:
-        return 1 / self.speedup + 2 / self.subgroup_k + 2 / self.subgroup_p
+        return _PRODUCT_COST + 2 / self.subgroup_k + 2 / self.subgroup_p
 
     def shared_bytes(self, problem: Problem) -> int:
         return VECTOR_BYTES * max(self.tile_vectors, self._slab_vectors) + 4 * self.block_p
@@ -161,7 +161,6 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
             matrix=matrix,
             pixels_first=problem.y_channels_last,
             narrow_reads=info.driver.startswith("radv"),
-            speedup=target.matrix_speedup,
             exit_at_top=spread,
             block_k=subgroups[0] * own[0] * matrix_k,
             block_p=subgroups[1] * own[1] * matrix_p,
