@@ -22,9 +22,10 @@ layout(constant_id = 51) const uint STEP_C = 1;
 
 // Input channel first_c + c of the group of the invocation's j-th output channel.
 float load_own_input(Row row, uint j, uint first_c, uint c, int column) {
-    const uint first_k = min(channel_of(0, 0), K - THREAD_K);
-    if (STEP_C == 4) return load_quad(row, first_k / MULTIPLIER * C + first_c, column)[c];
-    if (OPTIONAL_X_VECTOR_WIDTH == 4) return load_quad(row, first_k, column)[j];
+    if (STEP_C == 4 || OPTIONAL_X_VECTOR_WIDTH == 4) {
+        const uint group = min(channel_of(0, 0), K - THREAD_K) / MULTIPLIER;
+        return load_quad(row, STEP_C == 4 ? group * C + first_c : group, column)[STEP_C == 4 ? c : j];
+    }
     float own;
     [[unroll]] for (uint i = 0; i < LANES; i++) {
         const float other = RAGGED_K || MULTIPLIER > 1

@@ -49,17 +49,20 @@ float masked(float value, Row row, int column) {
     return lane < (row.has_values && in_width ? ~0u : 0) ? value : 0;
 }
 
-// Four channels of one input, in one load where x allows it.
+// Four channels of one input, in one load where x allows it. x has its channels last.
 vec4 load_quad(Row row, uint first_c, int column) {
-    if (OPTIONAL_X_VECTOR_WIDTH == 4 && PADDING_MODE == ZEROS) {
-        // The test of a column depends on its row. Else compilers keep all its answers, and spill.
-        const int width = row.has_values ? x_size.x : 0;
-        const bool is_value = may_be_outside(column) ? has_value(row.first_column + column, width, true) : row.has_values;
-        const uint first = row.start + x_place(ivec3(row.first_column, 0, 0)) + first_c;
-        return load_or_zeros(is_value ? first * X_BYTES + column * (x_channels * X_BYTES) : 0, 4, is_value);
-    }
-    if (OPTIONAL_X_VECTOR_WIDTH == 4) return load_or_zeros(input_index(row, first_c, 0, column) * X_BYTES, 4, true);
+    // The test of a column depends on its row. Else compilers keep all its answers, and spill.
+    const int width = row.has_values ? x_size.x : 0, wanted = row.first_column + column;
+    const bool checked = may_be_outside(column), zeros = PADDING_MODE == ZEROS;
+    const bool is_value = zeros && checked ? uint(wanted) < uint(width) : row.has_values;
+    const int ahead = zeros ? column : source(wanted, x_size.x, checked) - row.first_column;
+    const uint first = (row.start + x_place(ivec3(row.first_column, 0, 0)) + first_c) * X_BYTES;
+    const uint offset = is_value ? first + ahead * (x_channels * X_BYTES) : 0;
     vec4 values;
-    [[unroll]] for (uint c = 0; c < 4; c++) values[c] = masked(load_unmasked(row, first_c, c, column), row, column);
+    [[unroll]] for (uint c = 0; c < 4; c += OPTIONAL_X_VECTOR_WIDTH) {
+        const vec4 loaded = load_or_zeros(offset + c * X_BYTES, OPTIONAL_X_VECTOR_WIDTH, is_value);
+        if (OPTIONAL_X_VECTOR_WIDTH == 4) values = loaded;
+        else values[c] = loaded.x;
+    }
     return values;
 }
