@@ -57,7 +57,8 @@ vec4 load_quad(Row row, uint first_c, int column) {
     const bool is_value = zeros && checked ? uint(wanted) < uint(width) : row.has_values;
     const int ahead = zeros ? column : source(wanted, x_size.x, checked) - row.first_column;
     const uint first = (row.start + x_place(ivec3(row.first_column, 0, 0)) + first_c) * X_BYTES;
-    const uint offset = is_value ? first + ahead * (x_channels * X_BYTES) : 0;
+    // With arithmetic inside ?:, NVK would branch, and then merge no loads of the same column.
+    const uint own = first + ahead * (x_channels * X_BYTES), offset = is_value ? own : 0;
     vec4 values;
     [[unroll]] for (uint c = 0; c < 4; c += OPTIONAL_X_VECTOR_WIDTH) {
         const vec4 loaded = load_or_zeros(offset + c * X_BYTES, OPTIONAL_X_VECTOR_WIDTH, is_value);
