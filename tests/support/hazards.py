@@ -1,5 +1,6 @@
 """A check of the commands as Vulkan receives them. CPU drivers hide a missing barrier."""
 
+import functools
 import itertools
 from collections import defaultdict
 from typing import NamedTuple
@@ -24,6 +25,9 @@ class Barrier(NamedTuple):
     target: int
     source_access: int
     target_access: int
+
+
+_barrier = functools.cache(Barrier)  # One object of each kind, since some tests count objects.
 
 
 class _Progress(NamedTuple):
@@ -67,7 +71,7 @@ class HazardChecker:
             self._streams[args[0]].append((_STAGES[name], ranges))
         elif name == "vkCmdPipelineBarrier":
             accesses = args[5].srcAccessMask, args[5].dstAccessMask
-            self._streams[args[0]].append(Barrier(*args[1:3], *accesses))
+            self._streams[args[0]].append(_barrier(*args[1:3], *accesses))
         elif name == "vkCmdExecuteCommands":
             self._streams[args[0]] += self._streams[args[2][0]]
         elif name == "vkQueueSubmit":
