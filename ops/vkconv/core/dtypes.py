@@ -17,6 +17,9 @@ INT8: Dtype = np.dtype(np.int8)
 UINT8: Dtype = np.dtype(np.uint8)
 BOOL: Dtype = np.dtype(np.bool_)
 
+DEVICE_TYPES = frozenset({FLOAT32, FLOAT16, INT64, INT32, INT8, UINT8, BOOL})
+"""The element types that a device holds."""
+
 STORAGE = {
     FLOAT32: FLOAT32,
     FLOAT16: FLOAT16,
