@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.vendors import GPUS
 from vkconv.core.dtypes import FLOAT32, INT64
+from vkconv.core.view import View
 from vkconv.ir.index import Scatter
 from vkconv.ir.reduce import Cumulative, Reduce, Softmax
-from vkconv.ir.view import View
 from vkconv.kernels.lower import lower
 from vkconv.kernels.policy import Target
 

@@ -2,7 +2,7 @@
 
 from vkconv import DeviceInfo
 from vkconv.core.dtypes import FLOAT16, FLOAT32
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels.copy import convert
 
 

@@ -13,9 +13,9 @@ from vkconv.core import context
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Type
 from vkconv.core.tensor import HostValue, Tensor
+from vkconv.core.view import View
 from vkconv.core.weights import Operand, Weights
 from vkconv.ir.op import Op, Types
-from vkconv.ir.view import View
 
 
 class Tracer(Protocol):

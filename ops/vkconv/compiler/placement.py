@@ -9,9 +9,9 @@ from vkconv.compiler import arena
 from vkconv.compiler.arena import Lifetime
 from vkconv.compiler.plan import Packer, Plan, plan_for
 from vkconv.core.context import Device
+from vkconv.core.view import View
 from vkconv.core.weights import Weights
 from vkconv.ir.graph import Graph, Node, Value
-from vkconv.ir.view import View
 from vkrt import OutOfMemoryError
 
 ALIGNED = 8  # Elements. A plan serves all views whose offsets differ by multiples of this.

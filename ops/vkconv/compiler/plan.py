@@ -9,8 +9,8 @@ from contextvars import ContextVar
 
 import vkrt
 from vkconv.core.context import Device
+from vkconv.core.view import View
 from vkconv.ir.op import Op
-from vkconv.ir.view import View
 from vkconv.kernels.conv import records
 from vkconv.kernels.lower import lower
 from vkconv.kernels.matmul.problem import Problem

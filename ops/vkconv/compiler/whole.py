@@ -8,8 +8,8 @@ from vkconv.compiler.placement import Placement
 from vkconv.compiler.replay import Arena, Replay
 from vkconv.core.context import Device
 from vkconv.core.tensor import Tensor
+from vkconv.core.view import View
 from vkconv.core.weights import Operand
-from vkconv.ir.view import View
 
 _MOST_IDLE = 1 / 8  # Of the device's memory, that an arena keeps for plans that are not running.
 

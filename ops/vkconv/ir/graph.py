@@ -6,10 +6,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from vkconv.core.dtypes import Dtype, Shape, Type
+from vkconv.core.view import View
 from vkconv.core.weights import Weights
 from vkconv.ir.memo import Memo
 from vkconv.ir.op import Op, Shapes
-from vkconv.ir.view import View
 
 
 class Value:

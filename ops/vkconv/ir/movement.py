@@ -5,9 +5,9 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 from vkconv.core.dtypes import Shape, Type
+from vkconv.core.view import View
 from vkconv.ir.elementwise import promoted
 from vkconv.ir.op import Axes, Op, Region, Shapes, Types, broadcast_axes, with_size
-from vkconv.ir.view import View
 
 
 @dataclass(frozen=True)

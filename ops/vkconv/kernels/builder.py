@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.core.dtypes import FLOAT16, FLOAT32, Dtype, Shape
+from vkconv.core.view import Order, View
 from vkconv.ir.elementwise import COPY
-from vkconv.ir.view import Order, View
 from vkconv.kernels.copy import convert, transpose
 from vkconv.kernels.elementwise import chain
 from vkconv.kernels.policy import Target

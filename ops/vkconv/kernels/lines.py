@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vkconv.core.dtypes import Shape
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels import serial, split, strided
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div
 from vkconv.kernels.strided import Walk

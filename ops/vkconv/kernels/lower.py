@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from vkconv.core.dtypes import FLOAT16
+from vkconv.core.view import View
 from vkconv.ir import (
     conv,
     elementwise,
@@ -20,7 +21,6 @@ from vkconv.ir import (
     sample,
 )
 from vkconv.ir.op import Op
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder, Packed
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies

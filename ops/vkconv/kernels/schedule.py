@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vkrt
-from vkconv.ir.view import View
+from vkconv.core.view import View
 
 _INSTALLED = Path(__file__).parents[1] / "spv"
 SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[3] / "shaders" / "spv"
@@ -113,9 +113,13 @@ class Program:
             *map(runtime.prepare, schedule.dispatches),
         ]
 
-    def run(self, buffers: dict[str, vkrt.Buffer]) -> None:
-        runtime = self._runtime
+    def run(self, buffers: dict[str, vkrt.Buffer], starts: Mapping[str, int] | None = None) -> None:
+        """`starts` has the byte at which an operand begins in its buffer, where that is not 0."""
+        runtime, steps = self._runtime, self.steps
         if self.workspaces or self.tables:
             buffers = buffers | {name: runtime.allocate(n) for name, n in self.workspaces.items()}
             buffers |= {name: runtime.upload(data, np.uint8) for name, data in self.tables.items()}
-        runtime.run(self.steps, buffers)
+        if starts:
+            places = {name: (name, starts.get(name, 0)) for name in buffers}
+            steps = [step.moved(places) for step in steps]
+        runtime.run(steps, buffers)

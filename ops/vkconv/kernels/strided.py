@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from vkconv.core.dtypes import STORAGE
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.schedule import SPAN_LIMIT
 from vkrt import Span, UnsupportedError

@@ -7,8 +7,8 @@ import numpy as np
 from vkconv.compiler.plan import target_of
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Type
+from vkconv.core.view import View
 from vkconv.functional import call, gradients
-from vkconv.ir.view import View
 from vkconv.kernels.conv import lower, select
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.measure import timing

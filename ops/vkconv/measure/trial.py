@@ -11,7 +11,7 @@ from vkconv import reference
 from vkconv.compiler.plan import Packer
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Shape, Type
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.conv.lower import schedule
 from vkconv.kernels.matmul.base import Config

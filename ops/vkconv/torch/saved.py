@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from vkconv.ir.view import c_order
+from vkconv.core.view import c_order
 from vkconv.torch import transfer
 from vkconv.torch.transfer import Held
 

@@ -14,11 +14,11 @@ from vkconv.compiler.whole import Permuted
 from vkconv.core.context import Device
 from vkconv.core.dtypes import INT64
 from vkconv.core.tensor import HostValue, OnHost, Tensor, held_on_host
+from vkconv.core.view import Order, c_order
 from vkconv.core.weights import Operand, Weights
 from vkconv.functional import guards
 from vkconv.functional.shape import transpose
 from vkconv.ir.contraction import Precision
-from vkconv.ir.view import Order, c_order
 from vkconv.torch import transfer
 from vkconv.torch.partition import Step
 from vkconv.torch.registry import RANDOM

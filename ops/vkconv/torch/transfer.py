@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from vkconv.core.context import Device
 from vkconv.core.dtypes import STORAGE, Shape
 from vkconv.core.tensor import HostValue, Tensor, held_on_host
+from vkconv.core.view import Order, c_order
 from vkconv.core.weights import Operand
-from vkconv.ir.view import Order, c_order
 from vkconv.torch.types import device_dtype, inverse, memory_order
 
 

@@ -7,7 +7,7 @@ import torch
 
 from vkconv.core import dtypes
 from vkconv.core.dtypes import Dtype, Shape
-from vkconv.ir.view import Order
+from vkconv.core.view import Order
 
 DTYPES: dict[torch.dtype, Dtype] = {
     **{getattr(torch, dtype.name): dtype for dtype in dtypes.STORAGE},

@@ -13,8 +13,8 @@ import torch
 import xxhash
 
 from vkconv.core.context import Device
+from vkconv.core.view import c_order
 from vkconv.core.weights import Weights, snapshot
-from vkconv.ir.view import c_order
 from vkconv.torch import transfer
 from vkconv.torch.transfer import Held
 from vkconv.torch.types import memory_order

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vkconv.core.dtypes import FLOAT16
+from vkconv.core.view import Order, View, c_order, innermost
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.gradient import WeightGradient
@@ -18,7 +19,6 @@ from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Movement, Reshape, Slice, Transpose
 from vkconv.ir.reduce import Reduce, Softmax
-from vkconv.ir.view import Order, View, c_order, innermost
 from vkconv.kernels.conv.preference import VECTOR, Gain, gain
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import round_up

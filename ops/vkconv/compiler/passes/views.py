@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from vkconv.compiler.passes.layout import constant_view
 from vkconv.core.dtypes import FLOAT16
+from vkconv.core.view import View
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Concat, Movement, Reshape
-from vkconv.ir.view import View
 from vkconv.kernels.policy import Target
 
 

@@ -18,9 +18,9 @@ from vkconv.compiler.tiling.tile import Places, Ports, Tile, box_of, is_whole, r
 from vkconv.core.context import Device
 from vkconv.core.dtypes import STORAGE
 from vkconv.core.tensor import HostValue
+from vkconv.core.view import Order, c_order
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.memo import Memo
-from vkconv.ir.view import Order, c_order
 
 Arrays = dict[Value, NDArray[Any]]
 

@@ -10,9 +10,9 @@ from vkconv.compiler.tiling.direction import Band, Direction
 from vkconv.compiler.tiling.stage import Stage
 from vkconv.compiler.tiling.statistics import Box
 from vkconv.core.dtypes import Type
+from vkconv.core.view import Order, c_order
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Slice, Transpose
-from vkconv.ir.view import Order, c_order
 
 Places = tuple[range, ...]
 

@@ -16,9 +16,9 @@ from vkconv.compiler.tiling.search import Search
 from vkconv.compiler.tiling.stage import Chain
 from vkconv.compiler.tiling.sweep import Sweep
 from vkconv.core.context import Device
+from vkconv.core.view import Order
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.graph import Graph, Node, Value
-from vkconv.ir.view import Order
 from vkrt import OutOfMemoryError
 
 _MOST_PACKED = 1 / 2

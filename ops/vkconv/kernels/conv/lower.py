@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from vkconv.core.dtypes import Shape
+from vkconv.core.view import Order, View, c_order, innermost
 from vkconv.ir.conv import Conv
 from vkconv.ir.matmul import Matmul
-from vkconv.ir.view import Order, View, c_order, innermost
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.conv.select import select
 from vkconv.kernels.matmul import finish, matvec

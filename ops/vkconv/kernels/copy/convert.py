@@ -1,7 +1,7 @@
 """Rounding float32 to float16 with integer arithmetic: the host's side of convert.comp."""
 
 from vkconv.core.dtypes import FLOAT16, FLOAT32
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels import split
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, round_up, shader
 from vkrt import DeviceInfo, Dispatch, Span

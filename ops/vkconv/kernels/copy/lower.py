@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.movement import Concat, Movement, Reshape
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 
 

@@ -4,8 +4,8 @@ import itertools
 import struct
 from collections.abc import Iterator, Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.elementwise import MAX_STEPS, OPERANDS, RESULTS, Elementwise
-from vkconv.ir.view import View
 from vkconv.kernels import enums, split, strided
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader

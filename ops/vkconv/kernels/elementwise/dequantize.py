@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.quantized import Dequantize
-from vkconv.ir.view import View
 from vkconv.kernels import split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise import chain

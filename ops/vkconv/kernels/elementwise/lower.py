@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.elementwise import COPY, OPERANDS, Call, Elementwise, steps_of
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise import chain
 

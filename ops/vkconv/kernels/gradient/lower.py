@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.reduce import Reduce
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.reduce import reduce

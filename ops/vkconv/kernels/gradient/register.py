@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkconv.ir.view import View
+from vkconv.core.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.gradient.sums import Splits, Summed, Sums
 from vkconv.kernels.matmul import phases

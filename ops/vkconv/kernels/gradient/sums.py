@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vkconv.core.dtypes import FLOAT32, Shape
+from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.reduce import Reduce
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.matmul import phases

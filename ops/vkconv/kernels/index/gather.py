@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.index import Gather
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.schedule import BYTE_COST, shader

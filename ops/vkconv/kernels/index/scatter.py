@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 
 from vkconv.core.dtypes import FLOAT16
+from vkconv.core.view import View, innermost
 from vkconv.ir.index import Scatter
 from vkconv.ir.op import with_size
-from vkconv.ir.view import View, innermost
 from vkconv.kernels import enums, serial, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.index import top_k

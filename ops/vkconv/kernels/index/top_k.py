@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vkconv.core.dtypes import INT64
+from vkconv.core.view import View, innermost
 from vkconv.ir.index import TopK
-from vkconv.ir.view import View, innermost
 from vkconv.kernels import split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from vkconv.core.view import View
 from vkconv.ir.activations import IDENTITY, Activation
 from vkconv.ir.contraction import Contraction
-from vkconv.ir.view import View
 from vkconv.kernels import enums
 
 _TABLE_SIZE = 12

@@ -9,9 +9,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vkconv.core.view import View
 from vkconv.ir.conv import Conv
 from vkconv.ir.matmul import Experts, Matmul
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.conv.lower import Choice, convolve, layout_of
 from vkconv.kernels.matmul import matvec

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from vkconv.core.view import View
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.matmul import MAX_COLUMNS
-from vkconv.ir.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.matmul.epilogue import Epilogue

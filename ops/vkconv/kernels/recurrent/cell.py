@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.activations import IDENTITY
 from vkconv.ir.recurrent import GATES, Recurrence
-from vkconv.ir.view import View
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.policy import Target

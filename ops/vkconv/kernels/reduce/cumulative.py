@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View
 from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Cumulative, Reduce
-from vkconv.ir.view import View
 from vkconv.kernels import enums, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.lines import Lines

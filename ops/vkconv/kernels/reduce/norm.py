@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Mapping
 
 from vkconv.core.dtypes import Shape
+from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.reduce import ADDENDS, Moments, Norm
-from vkconv.ir.view import View
 from vkconv.kernels import enums, split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise.lower import evaluate

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View
 from vkconv.ir.reduce import Reduce
-from vkconv.ir.view import View
 from vkconv.kernels import enums, serial, split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.reduce.teams import Teams, vector_widths

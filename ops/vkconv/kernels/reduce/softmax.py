@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.reduce import Softmax
-from vkconv.ir.view import View
 from vkconv.kernels import split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise.lower import evaluate

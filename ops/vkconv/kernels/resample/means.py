@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.op import with_size
 from vkconv.ir.resample import Rule
-from vkconv.ir.view import View
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise.lower import evaluate
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from vkconv.core.view import View
 from vkconv.ir.sample import MOST_SAMPLES, TAPS, RoiAlign, Sample
-from vkconv.ir.view import View
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import Order, View, c_order
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adjoint, Resample, Rule
-from vkconv.ir.view import Order, View, c_order
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.resample import means

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.dtypes import INT32
+from vkconv.core.view import Order, View
 from vkconv.functional import index
-from vkconv.ir.view import Order, View
 from vkconv.torch.operands import as_type, constant
 from vkconv.torch.operators.movement import permute
 from vkconv.torch.registry import current, handles, require
