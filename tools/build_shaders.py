@@ -1,7 +1,8 @@
 """Compile the shaders whose sources changed (`make shaders`).
 
-A shader's `// variants:` line lists macros, and every subset of them is built. The SPIR-V is
-committed with a hash of its sources, so installing vkconv needs no compiler.
+A shader's `// variants:` line lists macros, and every subset of them is built. Macros that are
+joined by `|` exclude each other. The SPIR-V is committed with a hash of its sources, so installing
+vkconv needs no compiler.
 """
 
 import hashlib
@@ -34,13 +35,13 @@ def targets(root: Path) -> Iterator[Target]:
     for source in sorted(root.glob("*/*.comp")):
         text = _with_includes(source, root / "lib")
         listed = re.search(r"^// variants: (.*)", text, re.MULTILINE)
-        macros = listed[1].split() if listed else []
+        choices = [["", *each.split("|")] for each in listed[1].split()] if listed else []
         digest = hashlib.sha256(text.encode()).hexdigest()
         least = max((at for name, at in _NEEDS_GLSLANG.items() if name in text), default=0)
-        for count in range(len(macros) + 1):
-            for chosen in itertools.combinations(macros, count):
-                name = "-".join([source.stem, *chosen]).lower() + ".spv"
-                yield Target(name, source, chosen, digest, least)
+        for choice in itertools.product(*choices):
+            macros = tuple(filter(None, choice))
+            name = "-".join([source.stem, *macros]).lower() + ".spv"
+            yield Target(name, source, macros, digest, least)
 
 
 def enums() -> str:

@@ -71,7 +71,10 @@ Access: TypeAlias = tuple[Hashable, int, int, bool]
 
 
 class Hazards:
-    """The ranges touched since the last barrier."""
+    """The ranges touched since the last barrier.
+
+    Two ranges that share a 32-bit word conflict, since a shader may reach a byte through its word.
+    """
 
     def __init__(self) -> None:
         self._read: dict[Hashable, set[tuple[int, int]]] = {}
@@ -90,6 +93,6 @@ class Hazards:
         for buffer, start, end, writes in accesses:
             for earlier in (self._written, self._read) if writes else (self._written,):
                 for low, high in earlier.get(buffer, ()):
-                    if low < end and start < high:
+                    if low & ~3 < end and start & ~3 < high:
                         return True
         return False

@@ -38,6 +38,8 @@ class DeviceInfo:
     subgroup_arithmetic: bool = False
     packed_dot: bool = False
     """Whether one instruction adds two float16 products to a float32 sum."""
+    byte_stores: bool = False
+    """Whether a shader can store a single byte."""
     loop_limit: int | None = None
     """Loop iterations after which the driver silently ends a shader's loops."""
 

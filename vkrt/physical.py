@@ -33,7 +33,13 @@ _FEATURES = (
     (
         "Vulkan12Features",
         None,
-        ("bufferDeviceAddress", "timelineSemaphore", "shaderFloat16", "vulkanMemoryModel"),
+        (
+            "bufferDeviceAddress",
+            "timelineSemaphore",
+            "shaderFloat16",
+            "vulkanMemoryModel",
+            "storageBuffer8BitAccess",
+        ),
     ),
     ("SubgroupSizeControlFeatures", _SIZE_CONTROL, ("subgroupSizeControl", "computeFullSubgroups")),
     ("CooperativeMatrixFeaturesKHR", _MATRICES, ("cooperativeMatrix",)),
@@ -162,6 +168,7 @@ class PhysicalDevice:
             ),
             subgroup_arithmetic=bool(operations & lib.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT),
             packed_dot={_PACKED_DOT, *_FOR_HALF_TILES} <= self.features,
+            byte_stores="storageBuffer8BitAccess" in self.features,
             loop_limit=65535 if capped else None,
         )
 

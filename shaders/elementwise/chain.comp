@@ -8,7 +8,7 @@
 // Integers and bools become float32 as they are loaded.
 // Each step rounds to float32, in the program's order.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 
@@ -107,21 +107,41 @@ void fetch(uint i, Address base, uint form) {
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         const uint stride = stride_on_0(form), first = bounded(index_of(form)) + e * LANES * stride;
         registers[i][e] = load_lanes(base, first, stride, LAST_LANE, element_of(form) == FLOAT16);
-    } else if (element_of(form) <= FLOAT16) registers[i] = load_floats(base, form);
-    else [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+    } else if (element_of(form) <= FLOAT16) {
+        registers[i] = load_floats(base, form);
+    } else if (is_byte(element_of(form))) {
+        const uint bytes = load_bytes(base, index_of(form)), step = access_of(form, 0) == BROADCAST ? 0 : 8;
+        [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) registers[i][e] = from_byte(bytes >> e * step, element_of(form));
+    } else [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         const uint index = index_of(form) + (access_of(form, 0) == BROADCAST ? 0 : e);
         registers[i][e] = to_float(load_long(base, index, element_of(form)));
     }
 }
 
+Long to_integer(float value) { return element_of(FORM_Y) == BOOL ? Long(!(value == 0), 0) : to_long(value); }
+
 void finish(vec4 values) {
     const uint element = element_of(FORM_Y);
+#ifndef HALF
+    if (element == FLOAT16) {  // The host gives such a chain no lanes.
+        const uint index = index_of(FORM_Y);
+        if (VECTOR_WIDTH == 1) store_subword(y, 2 * index, half_bits(values.x), 0xFFFF);
+        else [[unroll]] for (uint e = 0; e < 4; e += 2) {
+            OutWords(y).v[(index + e) / 2] = half_bits(values[e]) | half_bits(values[e + 1]) << 16;
+        }
+        return;
+    }
+#endif
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         store(y, index_of(FORM_Y) + (e * LANES + lane) * stride_on_0(FORM_Y), values[e], element == FLOAT16);
-    } else if (element <= FLOAT16) store_floats(y, FORM_Y, values);
-    else [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
-        const Long value = element == BOOL ? Long(!(values[e] == 0), 0) : to_long(values[e]);
-        store_long(y, index_of(FORM_Y) + e, value, element);
+    } else if (element <= FLOAT16) {
+        store_floats(y, FORM_Y, values);
+    } else if (is_byte(element) && VECTOR_WIDTH == 4) {
+        uint word = 0;
+        [[unroll]] for (uint e = 0; e < 4; e++) word |= to_byte(to_integer(values[e]), element) << 8 * e;
+        OutWords(y).v[index_of(FORM_Y) / 4] = word;
+    } else [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+        store_long(y, index_of(FORM_Y) + e, to_integer(values[e]), element);
     }
 }
 

@@ -1,6 +1,8 @@
 #version 460
 // One elementwise function of up to 3 strided operands, on 64-bit integers. An invocation has one
 // element.
+//
+// variants: BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -2,7 +2,7 @@
 // y = x at the places that `indices` names along one axis. An invocation has one vector of y.
 // The strided operand x is that axis's first place.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

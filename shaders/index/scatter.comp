@@ -2,6 +2,8 @@
 // Updates go to the places of y that `indices` names along one axis. An invocation takes `steps`
 // neighbours on that axis in their order. The strided operand y is the axis's first place, and is
 // not float16.
+//
+// variants: BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -7,6 +7,8 @@
 // a run. There an invocation has one block, and y is the totals.
 //
 // Every strided operand is the axis's first place. y is not float16.
+//
+// variants: BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

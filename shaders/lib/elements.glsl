@@ -10,6 +10,7 @@ Long load_element(Address base, uint index, uint element) {
 
 // From memory that this dispatch writes too. It is not float16.
 Long reload_element(Address base, uint index, uint element) {
+    if (is_byte(element)) return extended(from_byte(reload_byte(base, index), element));
     return element == INT64 ? OutWords2(base).v[index] : extended(int(OutWords(base).v[index]));
 }
 

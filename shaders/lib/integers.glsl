@@ -1,5 +1,7 @@
 // Integers of every type as 64 bits in two words, the low one first. That needs no feature.
-// In memory an INT64 has both words, and every other type is one sign-extended word.
+// In memory each type has its true size.
+
+#include "subwords.glsl"
 
 #define Long uvec2
 
@@ -44,14 +46,24 @@ Long to_long(float value) {
     return value < 0 ? long_negate(whole) : whole;
 }
 
+bool is_byte(uint element) { return element == INT8 || element == UINT8 || element == BOOL; }
+
+// The value of the lowest byte of `bits`. As in NumPy, every bool that is not 0 is true.
+int from_byte(uint bits, uint element) {
+    if (element == INT8) return int(bits << 24) >> 24;
+    return int(element == BOOL ? min(bits & 255, 1) : bits & 255);
+}
+
+uint to_byte(Long value, uint element) { return element == BOOL ? uint(value != Long(0)) : value.x & 255; }
+
 Long load_long(Address base, uint index, uint element) {
+    if (is_byte(element)) return extended(from_byte(load_bytes(base, index), element));
     return element == INT64 ? Words2(base).v[index] : extended(int(Words(base).v[index]));
 }
 
 // A value that the type cannot hold wraps around.
 void store_long(Address base, uint index, Long value, uint element) {
-    if (element == INT64) OutWords2(base).v[index] = value;
-    else if (element == BOOL) OutWords(base).v[index] = uint(value != Long(0));
-    else if (element == INT8) OutWords(base).v[index] = uint(bitfieldExtract(int(value.x), 0, 8));
-    else OutWords(base).v[index] = element == UINT8 ? value.x & 255 : value.x;
+    if (is_byte(element)) store_byte(base, index, to_byte(value, element));
+    else if (element == INT64) OutWords2(base).v[index] = value;
+    else OutWords(base).v[index] = value.x;
 }

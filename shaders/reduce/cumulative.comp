@@ -2,7 +2,7 @@
 // Running sums or products. An invocation goes along one line in order, from the value in `carry`
 // if there is one. The strided operands x and y are the lines' first places.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

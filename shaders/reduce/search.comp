@@ -3,6 +3,8 @@
 // one segment of the middle axis of x[outer][length][inner], as a row of reduce.comp does.
 //
 // Between stages, a result is four words: a 64-bit value, and its place on the axis.
+//
+// variants: BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

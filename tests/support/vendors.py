@@ -20,6 +20,7 @@ def _gpu(name, architecture, subgroups, shared_kib, cores, **more):
         subgroup_range=(subgroups[0], subgroups[-1]),
         max_subgroups=32,
         float16=True,
+        byte_stores=True,
         shuffle=True,
     )
     return replace(info, **more)

@@ -11,7 +11,7 @@ from tools.rdna3.errors import ExecutionError
 from tools.rdna3.floats import Array
 from tools.rdna3.kernel import Input, Kernel
 from tools.rdna3.program import Block
-from tools.rdna3.spaces import POISON, GlobalMemory, Range
+from tools.rdna3.spaces import POISON, GlobalMemory, Range, Use
 from tools.rdna3.traffic import Traffic
 from tools.rdna3.waves import Waves
 
@@ -35,7 +35,7 @@ def execute(
     kernel, blocks = launch.kernel, program.blocks(launch.kernel.code)
     own = {_PUSH_CONSTANTS_ADDRESS: launch.push, kernel.constant_data_address: kernel.constant_data}
     constants = [
-        Range(address, np.frombuffer(data, np.uint8), False) for address, data in own.items()
+        Range(address, np.frombuffer(data, np.uint8), Use.LOAD) for address, data in own.items()
     ]
     memory = GlobalMemory([*launch.ranges, *constants])
     visits = np.zeros(len(blocks), np.int64)

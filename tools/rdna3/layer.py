@@ -25,7 +25,7 @@ from tools.rdna3.counts import Counts
 from tools.rdna3.errors import ExecutionError
 from tools.rdna3.floats import Array
 from tools.rdna3.kernel import Kernel
-from tools.rdna3.spaces import Range
+from tools.rdna3.spaces import Range, Use
 from tools.rdna3.traffic import Traffic
 from vkrt import binding as vk
 from vkrt import commands, memory, pipelines
@@ -163,10 +163,14 @@ class Layer:
         observer, traffic = self.observer, Traffic()
         if observer and observer.sample:
             workgroups = np.random.default_rng(0).permutation(workgroups)[: observer.sample]
-        # Shaders load a float16 with the rest of its 32-bit word, which is its buffer's own.
-        words = [(at, start & ~3, end + -end % 4, False) for at, start, end, _ in command.accesses]
-        stored = [access for access in command.accesses if access[3]]
-        ranges = [self._range(access) for access in (*stored, *words)]
+        ranges = []
+        for access in command.accesses:
+            # A load or an atomic may reach a byte or a float16 through its 32-bit word.
+            buffer, start, end, is_written = access
+            uses = Use.LOAD | Use.ATOMIC if is_written else Use.LOAD
+            ranges.append(self._range((buffer, start & ~3, end + -end % 4, False), uses))
+            if is_written:
+                ranges.append(self._range(access, Use.STORE))
         launch = execute.Launch(kernel, command.push, command.grid, ranges)
         visits = execute.execute(launch, workgroups, self.inexact_seed, observer and traffic)
         self.shaders_run.add(dispatch.shader.stem)
@@ -175,12 +179,12 @@ class Layer:
         if observer:
             observer.report(counts.count(dispatch, kernel, visits, traffic))
 
-    def _range(self, access: Access) -> Range:
-        buffer, start, end, writable = access
+    def _range(self, access: Access, uses: Use = Use.LOAD) -> Range:
+        buffer, start, end, _ = access
         assert isinstance(buffer, int), "a bound command names a buffer by its address"
         block = max(address for address in list(self._memory) if address <= buffer)
         data = self._memory[block][buffer - block :][start:end]
-        return Range(buffer + start, data, writable)
+        return Range(buffer + start, data, uses)
 
 
 def _key(handle: CData) -> int:

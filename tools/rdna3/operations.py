@@ -93,11 +93,13 @@ def _joined(high: Array, low: Array) -> Array:
 
 def _permuted_bytes(high: Array, low: Array, selectors: Array) -> Array:
     """Selectors 0 to 7 pick a byte, 8 to 11 the sign of a half, 12 gives 0 and the rest 255."""
-    both, result = _joined(high, low), np.zeros((1, 1), np.uint64)
+    both = _joined(high, low)
+    result: Array = np.zeros((1, 1), np.uint64)
     for shift in (0, 8, 16, 24):
         pick = selectors >> shift & 255
-        choices = [both >> 8 * pick & 255, (both >> 16 * (pick & 3) + 15 & 1) * 255, 0]
-        result = result | np.select([pick < 8, pick < 12, pick == 12], choices, 255) << shift
+        byte, sign = both >> 8 * pick & 255, (both >> 16 * (pick & 3) + 15 & 1) * 255
+        constant = np.where(pick == 12, np.uint64(0), np.uint64(255))
+        result = result | np.where(pick < 8, byte, np.where(pick < 12, sign, constant)) << shift
     return result
 
 

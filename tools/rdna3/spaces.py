@@ -13,10 +13,13 @@ POISON = 0x7FC17FC1  # A NaN as a float32, and in each half as a float16.
 ADDRESS_MASK = 2**48 - 1  # The hardware ignores an address's upper bits.
 
 
-class Use(enum.Enum):
-    LOAD = "load"
-    STORE = "store"
-    ATOMIC = "atomic"
+class Use(enum.Flag):
+    LOAD = enum.auto()
+    STORE = enum.auto()
+    ATOMIC = enum.auto()
+
+    def __str__(self) -> str:
+        return str(self.name).lower()
 
 
 class Piece(NamedTuple):
@@ -45,7 +48,7 @@ def _items(data: Array, offsets: Array, size: int) -> tuple[Array, Array]:
 class Range(NamedTuple):
     address: int
     data: Array
-    writable: bool
+    uses: Use
 
 
 class GlobalMemory:
@@ -55,7 +58,7 @@ class GlobalMemory:
         self._ranges = [each._replace(address=each.address & ADDRESS_MASK) for each in ranges]
 
     def locate(self, addresses: Array, size: int, use: Use) -> Pieces:
-        allowed = [each for each in self._ranges if each.writable or use is Use.LOAD]
+        allowed = [each for each in self._ranges if use in each.uses]
         low, high = int(addresses.min()), int(addresses.max())
         for start, data, _ in allowed:
             if start <= low and high + size <= start + data.size:
@@ -74,11 +77,11 @@ class GlobalMemory:
         def distance(each: Range) -> int:
             return max(each.address - address, address - each.address - each.data.size + 1, 0)
 
-        start, data, writable = min(self._ranges, key=distance)
+        start, data, uses = min(self._ranges, key=distance)
         return OutOfRangeError(
-            f"a {use.value} of {size} bytes is outside the dispatch's ranges: at byte "
+            f"a {use} of {size} bytes is outside the dispatch's ranges: at byte "
             f"{address - start} of the nearest, which has {data.size} bytes "
-            f"to {'write' if writable else 'read'}"
+            f"to {'read' if uses is Use.LOAD else 'write'}"
         )
 
 
@@ -86,7 +89,7 @@ def _check_bounds(addresses: Array, size: int, limit: int, use: Use, memory: str
     for address in (int(addresses.min()), int(addresses.max())):
         if not 0 <= address <= limit - size:
             raise OutOfRangeError(
-                f"a {use.value} of {size} bytes at {address} is outside "
+                f"a {use} of {size} bytes at {address} is outside "
                 f"the {limit} bytes of {memory} memory"
             )
 
@@ -163,7 +166,7 @@ def _check_races(marks: dict[Use, Array], grain: int) -> None:
     if (races := by_several & (stored | (loaded & changed))).any():
         workgroup, place = np.argwhere(races)[0]
         uses = " and ".join(
-            f"a {use.value} by wave {wave}"
+            f"a {use} by wave {wave}"
             for use, each in marks.items()
             for wave in np.flatnonzero(each[workgroup, :, place])
         )

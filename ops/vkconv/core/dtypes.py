@@ -17,21 +17,12 @@ INT8: Dtype = np.dtype(np.int8)
 UINT8: Dtype = np.dtype(np.uint8)
 BOOL: Dtype = np.dtype(np.bool_)
 
-DEVICE_TYPES = frozenset({FLOAT32, FLOAT16, INT64, INT32, INT8, UINT8, BOOL})
-"""The element types that a device holds."""
+_TYPES = (FLOAT32, FLOAT16, INT64, INT32, INT8, UINT8, BOOL)
+DEVICE_TYPES = frozenset(_TYPES)
+"""The element types that a device holds, each at its true size."""
 
-STORAGE = {
-    FLOAT32: FLOAT32,
-    FLOAT16: FLOAT16,
-    INT64: INT64,
-    INT32: INT32,
-    INT8: INT32,
-    UINT8: INT32,
-    BOOL: INT32,
-}
-"""How each type lies in a device's memory. Shaders need no 8-bit or 64-bit feature for these."""
-
-ITEMSIZE = {dtype: stored.itemsize for dtype, stored in STORAGE.items()}
+STORAGE = {dtype: dtype for dtype in _TYPES}
+ITEMSIZE = {dtype: dtype.itemsize for dtype in DEVICE_TYPES}
 
 
 class Type(NamedTuple):
@@ -46,14 +37,13 @@ class Type(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """On a device."""
-        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 def parse(op: str, dtype: DTypeLike) -> Dtype:
     native = np.dtype(dtype).newbyteorder("=")
-    if native not in STORAGE:
-        raise TypeError(f"{op}: dtype must be one of {', '.join(map(str, STORAGE))}; got {native}")
+    if native not in DEVICE_TYPES:
+        raise TypeError(f"{op}: dtype must be one of {', '.join(map(str, _TYPES))}; got {native}")
     return np.dtype(native.name)
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkconv.core.dtypes import FLOAT16, FLOAT32, Dtype, Shape
+from vkconv.core.dtypes import FLOAT32, Dtype, Shape
 from vkconv.core.view import Order, View
 from vkconv.ir.elementwise import COPY
 from vkconv.kernels.copy import convert, transpose
 from vkconv.kernels.elementwise import chain
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import Packing, Schedule
+from vkconv.kernels.schedule import Packing, Schedule, can_store
 from vkrt import Dispatch, Span, Transfer
 
 
@@ -47,7 +47,7 @@ class Builder:
         return name
 
     def workspace(self, shape: Shape, dtype: Dtype = FLOAT32, order: Order | None = None) -> View:
-        storable = dtype if dtype != FLOAT16 or self.info.float16 else FLOAT32
+        storable = dtype if can_store(dtype, self.info) else FLOAT32
         view = View.dense(shape, storable, order)
         return view._replace(operand=self.reserve(view.size * view.itemsize))
 
@@ -116,13 +116,15 @@ class Builder:
 
     @contextlib.contextmanager
     def storable(self, y: View) -> Iterator[View]:
-        """Without 16-bit stores, a float16 result is written in pairs by a pass of its own."""
-        storable = y.dtype != FLOAT16 or self.info.float16
-        wide = y if storable else self.workspace(y.shape, FLOAT32, y.order)
-        yield wide
-        if wide is not y:
-            assert convert.takes(wide, y), "only a whole value can be float16 on this device"
-            self.copy(wide, y)
+        """y if every kernel can write it, or else a workspace that is copied to it.
+
+        Only the chain writes backward along an axis, or float16 without 16-bit stores.
+        """
+        direct = can_store(y.dtype, self.info) and min(y.strides, default=0) >= 0
+        result = y if direct else self.workspace(y.shape, y.dtype, y.order)
+        yield result
+        if result is not y:
+            self.copy(result, y)
 
     def pack(self, packing: Packing, *plain: View, scale: View | None = None) -> list[View]:
         """Where the packed weights will be. Only constant ones are packed ahead of time."""

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from vkconv.core.dtypes import FLOAT16
 from vkconv.core.view import View
 from vkconv.ir import (
     conv,
@@ -62,7 +61,7 @@ _KERNELS: dict[type, Callable[[Builder, Any, Mapping[str, View]], str | convs.Ch
     movement.Movement: copies.movement,
 }
 
-
+_WRITE_ANY_VIEW = (elementwise.Elementwise, movement.Concat, movement.Movement)
 _TRAP = {"OPTIONAL_TRAPS_OVERFLOW": True}
 
 
@@ -80,7 +79,7 @@ def lower(op: Op, views: Mapping[str, View], target: Target, attempt: int = 0) -
     named = {role: view._replace(operand=role) for role, view in views.items()}
     with contextlib.ExitStack() as results:
         for role in ("y", "sum"):
-            if role in named and named[role].dtype == FLOAT16:
+            if role in named and not isinstance(op, _WRITE_ANY_VIEW):
                 named[role] = results.enter_context(builder.storable(named[role]))
         kernel = next(_KERNELS[kind] for kind in type(op).__mro__ if kind in _KERNELS)
         choice = kernel(builder, op, named)

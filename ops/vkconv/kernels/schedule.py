@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vkrt
+from vkconv.core.dtypes import FLOAT16, Dtype
 from vkconv.core.view import View
 
 _INSTALLED = Path(__file__).parents[1] / "spv"
@@ -26,6 +27,17 @@ BYTE_COST = 8
 def shader(stem: str, **macros: bool) -> Path:
     """The variant of a shader with these macros, given in the order that the shader lists them."""
     return SPIRV / ("-".join([stem, *(name for name, on in macros.items() if on)]) + ".spv")
+
+
+def can_store(dtype: Dtype, info: vkrt.DeviceInfo) -> bool:
+    """Whether every kernel can write this type. Without 16-bit stores, few can write float16."""
+    return dtype != FLOAT16 or info.float16
+
+
+def shader_storing(stem: str, y: View, info: vkrt.DeviceInfo) -> Path:
+    """The variant with the narrow stores that y's type takes, if the device has them."""
+    half, byte = y.itemsize == 2 and info.float16, y.itemsize == 1 and info.byte_stores
+    return shader(stem, half=half, bytes=byte)
 
 
 def span_of(view: View) -> vkrt.Span:

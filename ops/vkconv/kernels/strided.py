@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from vkconv.core.dtypes import STORAGE
+from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.schedule import SPAN_LIMIT
@@ -13,7 +13,7 @@ MAX_AXES = 8
 UNUSED = 0xFFFFFFFF
 """The form of an operand that is not there."""
 
-ELEMENTS = {dtype: enums.ELEMENT[dtype.name] for dtype in STORAGE}
+ELEMENTS = {dtype: enums.ELEMENT[dtype.name] for dtype in DEVICE_TYPES}
 _DENSE, _STRIDED, _REVERSED = (enums.ACCESS[name] for name in ("dense", "strided", "reversed"))
 
 

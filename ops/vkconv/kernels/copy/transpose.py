@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vkconv.kernels import split, strided
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader
+from vkconv.kernels.schedule import BYTE_COST, can_store, ceil_div, shader
 from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch
 
@@ -21,7 +21,8 @@ def turning_axis(walk: Walk, target: Target) -> int:
     axis = next((axis for axis, step in enumerate(walk.strides["a"]) if abs(step) == 1), 0)
     floats = all(view.dtype.kind == "f" for view in walk.views.values())
     long = min(walk.sizes[0], walk.sizes[axis]) >= _TILE // 2
-    return axis if floats and long and not target.policy.serial else 0
+    storable = can_store(walk.views["y"].dtype, target.info)
+    return axis if floats and long and storable and not target.policy.serial else 0
 
 
 def dispatches(walk: Walk, axis: int, info: DeviceInfo) -> Iterator[Dispatch]:

@@ -8,7 +8,7 @@ from vkconv.core.view import View
 from vkconv.ir.elementwise import MAX_STEPS, OPERANDS, RESULTS, Elementwise
 from vkconv.kernels import enums, split, strided
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader
+from vkconv.kernels.schedule import BYTE_COST, can_store, ceil_div, shader_storing
 from vkconv.kernels.strided import Walk
 from vkrt import Dispatch
 
@@ -30,15 +30,17 @@ def fits(op: Elementwise, walk: Walk) -> bool:
 
 
 def dispatches(op: Elementwise, walk: Walk, target: Target) -> Iterator[Dispatch]:
-    views, program = walk.views, dict[str, float]()
+    views, y, program = walk.views, walk.views["y"], dict[str, float]()
     if exact := op.on_integers(view.dtype for view in views.values()):
         ((function, roles),) = op.steps
         operands = {name: views[str(role)] for name, role in zip(OPERANDS, roles, strict=False)}
-        walk = walk_of(operands | {"y": views["y"]})
-        path, program = shader("exact"), {"FUNCTION": enums.FUNCTION[function]}
+        walk = walk_of(operands | {"y": y})
+        program = {"FUNCTION": enums.FUNCTION[function]}
     else:
-        path, program = shader("chain", half=views["y"].itemsize == 2), _program(op)
-    lanes = target.lanes if all(view.dtype.kind == "f" for view in views.values()) else 1
+        program = _program(op)
+    path = shader_storing("exact" if exact else "chain", y, target.info)
+    all_floats = all(view.dtype.kind == "f" for view in views.values())
+    lanes = target.lanes if all_floats and can_store(y.dtype, target.info) else 1
     if fits(op, turned := walk.with_first_axis_of(lanes)):
         walk = turned  # Lanes store one by one anyway, so they may lie along any axis.
     usual_width, floats = 1 if exact else walk.vector_width, op.numbers

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from vkconv.core.view import View
+from vkconv.ir.elementwise import call
 from vkconv.ir.quantized import Dequantize
 from vkconv.kernels import split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise import chain
+from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, round_up, shader
 from vkrt import DeviceInfo, Dispatch, Span
 
@@ -16,6 +18,10 @@ _WORK = 5 * BYTE_COST
 
 
 def lower(builder: Builder, op: Dequantize, views: Mapping[str, View]) -> str:
+    if views["x"].itemsize == 1:
+        formula = call("mul", call("sub", "a", "b"), "c")
+        evaluate(builder, formula, views["y"], views["x"], views["zero"], views["scale"])
+        return "dequantize"
     words = builder.dense(views["x"])
     with builder.writing(views["y"]) as y:
         # A walk takes the bytes for words, so its spans of x count four times too much.

@@ -6,7 +6,7 @@ from vkconv.core.view import View
 from vkconv.ir.index import Gather
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.lines import Lines
-from vkconv.kernels.schedule import BYTE_COST, shader
+from vkconv.kernels.schedule import BYTE_COST, shader_storing
 
 
 def lower(builder: Builder, op: Gather, views: Mapping[str, View]) -> str:
@@ -16,7 +16,7 @@ def lower(builder: Builder, op: Gather, views: Mapping[str, View]) -> str:
     builder.launch(
         lines.dispatches(
             builder.info,
-            shader("gather", half=y.itemsize == 2),
+            shader_storing("gather", y, builder.info),
             constants={},
             arguments={"size": x.shape[op.axis], "stride": stride},
             work=24 * BYTE_COST,

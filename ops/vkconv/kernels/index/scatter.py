@@ -18,7 +18,7 @@ from vkconv.kernels.builder import Builder
 from vkconv.kernels.index import top_k
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import BYTE_COST, shader
+from vkconv.kernels.schedule import BYTE_COST, shader_storing
 
 _MOST_STEPS = 1024
 """Of an invocation. More updates than this that only replace go side by side, in any order."""
@@ -68,7 +68,7 @@ def _launch(
     constants = {"COMBINES": bool(op.reduction), "KIND": enums.reduction(op.reduction or "sum")}
     arguments = {f"{role}_stride": view.strides[op.axis] for role, view in given.items()}
     arguments |= {"size": y.shape[op.axis], "y_stride": y.strides[op.axis], "steps": steps}
-    path = shader("scatter")
+    path = shader_storing("scatter", y, builder.info)
     builder.launch(lines.dispatches(builder.info, path, constants, arguments, _WORK * steps))
 
 
@@ -103,7 +103,8 @@ def _sorted(builder: Builder, op: Scatter, indices: View, updates: View, y: View
     def launch(invocations: int, steps: int, most_steps: int, **more: View) -> None:
         views = {"entries": entries, "updates": updates, **more}
         lines = Lines(views, with_size(shape, axis, invocations), axis, *views)
-        path, arguments = shader("scatter_sorted"), strides | {"length": length}
+        path = shader_storing("scatter_sorted", y, builder.info)
+        arguments = strides | {"length": length}
         builder.launch(
             lines.dispatches(
                 builder.info, path, constants, arguments, _WORK * steps, longest=_WORK * most_steps

@@ -10,7 +10,7 @@ from vkconv.kernels import enums, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.reduce import reduce
-from vkconv.kernels.schedule import BYTE_COST, shader
+from vkconv.kernels.schedule import BYTE_COST, shader_storing
 
 _WHOLE, _SEGMENT = 4096, 256
 """A longer line goes in segments, each of which starts from the total of those before it."""
@@ -30,7 +30,7 @@ def lower(builder: Builder, op: Cumulative, views: Mapping[str, View]) -> str:
         assert divided is not None
         return divided
 
-    shape, dtype = with_size(segments(x, 0).shape, axis + 1, 1), x.dtype
+    shape, dtype = with_size(segments(x, 0).shape, axis + 1, 1), y.dtype
     totals, carries = (
         builder.workspace(shape, FLOAT32 if dtype.kind == "f" else dtype) for _ in "xy"
     )
@@ -53,7 +53,7 @@ def _in_order(builder: Builder, kind: str, axis: int, **views: View) -> None:
     builder.launch(
         Lines(views, with_size(x.shape, axis, 1), axis, "x", "y").dispatches(
             builder.info,
-            shader("cumulative", half=y.itemsize == 2),
+            shader_storing("cumulative", y, builder.info),
             constants={"KIND": enums.reduction(kind), "FORM_CARRY": strided.UNUSED},
             arguments={"steps": steps, "x_stride": x.strides[axis], "y_stride": y.strides[axis]},
             work=16 * BYTE_COST * steps,

@@ -151,7 +151,7 @@ def _exact(builder: Builder, kind: int, stage: _Stage) -> Iterator[Dispatch]:
         launch = stage.launch(box)
         launch["arguments"]["first_place"] = box[1].start * stage.segment
         yield Dispatch(
-            shader=shader("search"),
+            shader=shader("search", bytes=y.itemsize == 1 and builder.info.byte_stores),
             constants=constants,
             invocations=invocations,
             grid=(ceil_div(split.count(box), invocations), 1, 1),
