@@ -38,6 +38,7 @@ _FEATURES = (
             "timelineSemaphore",
             "shaderFloat16",
             "vulkanMemoryModel",
+            "vulkanMemoryModelDeviceScope",
             "storageBuffer8BitAccess",
         ),
     ),
@@ -238,6 +239,8 @@ class PhysicalDevice:
             if extension is None or extension in self.extensions:
                 found = self._query(name, "Features")
                 present |= {member for member in members if getattr(found, member)}
+        if "vulkanMemoryModelDeviceScope" not in present:
+            present.discard("vulkanMemoryModel")  # Alone, it would forbid the shaders' atomics.
         return present
 
     def _has_promoted(self, extension: str) -> bool:

@@ -125,10 +125,10 @@ void finish(vec4 values) {
 #ifndef HALF
     if (element == FLOAT16) {  // The host gives such a chain no lanes.
         const uint index = index_of(FORM_Y);
-        if (VECTOR_WIDTH == 1) store_subword(y, 2 * index, half_bits(values.x), 0xFFFF);
-        else [[unroll]] for (uint e = 0; e < 4; e += 2) {
-            OutWords(y).v[(index + e) / 2] = half_bits(values[e]) | half_bits(values[e + 1]) << 16;
-        }
+        uvec4 bits;
+        [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) bits[e] = half_bits(values[e]);
+        if (VECTOR_WIDTH == 1) store_subword(y, 2 * index, bits.x, 0xFFFF);
+        else OutWords2(y).v[index / 4] = bits.xz | bits.yw << 16;
         return;
     }
 #endif
