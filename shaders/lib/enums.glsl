@@ -79,6 +79,7 @@ const uint ZEROS = 0;
 const uint REFLECT = 1;
 const uint REPLICATE = 2;
 const uint CIRCULAR = 3;
+const uint SYMMETRIC = 4;
 // RESIDUAL
 const uint NO_RESIDUAL = 0;
 const uint BEFORE = 1;

@@ -115,6 +115,7 @@ bool has_value(ivec3 at) {
 int source(int at, int size, bool padded) {
     if (!padded) return at;
     if (PADDING_MODE == REFLECT) at = min(abs(at), 2 * (size - 1) - at);
+    if (PADDING_MODE == SYMMETRIC) at = min(max(at, -1 - at), 2 * size - 1 - at);
     if (PADDING_MODE == CIRCULAR) at += at < 0 ? size : at >= size ? -size : 0;
     return clamp(at, 0, size - 1);
 }

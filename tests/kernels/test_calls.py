@@ -41,7 +41,6 @@ X, W = normal(1, 4, 6, 6), normal(4, 4, 3, 3)
         ({"dilation": (1, 1, 1)}, ValueError, "dilation must be one value or 2"),
         ({"padding": -1}, ValueError, "padding must be from 0"),
         ({"padding": "SAME"}, ValueError, "one of valid, same"),
-        ({"padding": 6, "padding_mode": "reflect"}, ValueError, "can be at most 5"),
         ({"padding_mode": "edge"}, ValueError, "one of zeros, reflect"),
         ({"activation": "swish"}, ValueError, "one of relu, "),
         ({"algorithm": "fft"}, ValueError, "one of auto, gemm"),

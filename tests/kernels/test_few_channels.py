@@ -130,7 +130,9 @@ def stencils(draw):
         "stride": stride,
         "dilation": dilation,
         "padding": [(pick(0, 1, min(r // 2, 20)), pick(0, min(r // 2, 20))) for r in reach],
-        "padding_mode": pick("zeros", "zeros", "zeros", "reflect", "replicate", "circular"),
+        "padding_mode": pick(
+            "zeros", "zeros", "zeros", "reflect", "replicate", "circular", "symmetric"
+        ),
         "channels_last": pick(False, False, True),
         "groups": (groups := pick(1, 1, 2)),
     }

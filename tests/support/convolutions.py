@@ -45,7 +45,8 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
     if flipped:
         options["output_padding"] = tuple(int(random.integers(s)) for s in stride)
     else:
-        options["padding_mode"] = pick("zeros", "zeros", "reflect", "replicate", "circular")
+        modes = ("zeros", "zeros", "reflect", "replicate", "circular")
+        options["padding_mode"] = pick(*modes) if kind == "plain" else pick(*modes, "symmetric")
     x = (pick(1, 1, 2, 3), groups * c, *image)
     w = (groups * c, k, *taps) if flipped else (groups * k, c, *taps)
     if kind == "plain":

@@ -1,18 +1,21 @@
 """What every convolution op does with its arguments."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from vkconv.compiler.apply import apply
+from vkconv.compiler.apply import apply, infer
 from vkconv.core import parsing
 from vkconv.core.cache import Cache
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import quantization
+from vkconv.core.weights import Operand, quantization
 from vkconv.functional.operands import floats
 from vkconv.ir import activations
 from vkconv.ir.contraction import Epilogue, parse_precision
-from vkconv.ir.conv import PADDING_MODES, Conv
+from vkconv.ir.conv import PADDING_MODES, Conv, Pads
+from vkconv.ir.resample import Padding, Resample
 from vkconv.kernels.conv.select import ALGORITHMS
 
 
@@ -62,7 +65,26 @@ def convolve(
     # As text, options that are equal but differently typed, such as 1 and 1.0, stay apart.
     key = (form, repr(tuple(options)), quantized)
     op = _parsed.get(key) or _parsed.put(key, parse(form, options, quantized))
+    if op.padding_mode != "zeros":
+        op, given["x"] = _without_overpadding(name, op, given)
     return apply(name, op, given, out)
+
+
+def _without_overpadding(name: str, op: Conv, given: Mapping[str, Operand]) -> tuple[Conv, Operand]:
+    """The convolution and its input, after an explicit pad of the axes that kernels cannot pad."""
+    x, w = given["x"], given["w"]
+    has_axes = len(x.shape) > op.rank and len(w.shape) == op.rank + 2
+    if not has_axes or not (overpadded := op.overpadded_axes(x.shape, w.shape)):
+        return op, x
+    infer(name, op, given)  # An error should give the caller's shapes.
+    pads, spatial = [*op.pads(x.shape, w.shape)], op.image(tuple(range(len(x.shape))))
+    rules: list[Padding | None] = [None] * len(x.shape)
+    for at in overpadded:
+        size, (before, after) = x.shape[spatial[at]], pads[at]
+        mode = PADDING_MODES[op.padding_mode]
+        rules[spatial[at]] = Padding(size, before + size + after, before, mode)
+        pads[at] = 0, 0
+    return replace(op, padding=tuple(pads)), apply(name, Resample(tuple(rules)), {"x": x})
 
 
 def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
@@ -79,7 +101,7 @@ def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
         stride=stride,
         dilation=dilation,
         padding=_padding(form, options.padding),
-        output_padding=extra * transposed,
+        output_padding=extra if transposed else (),
         groups=parsing.integer(name, "groups", options.groups, 1),
         transposed=transposed,
         padding_mode=parsing.choice(name, "padding_mode", options.padding_mode, PADDING_MODES),
@@ -91,15 +113,16 @@ def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
     )
 
 
-def _padding(form: Form, value: Any) -> Any:
+def _padding(form: Form, value: Any) -> Pads | Literal["same", "full"]:
     name, rank, transposed = form
     if isinstance(value, str):
-        known = ("valid",) if transposed else ("valid", "same")
-        return (
-            "same" if parsing.choice(name, "padding", value, known) == "same" else ((0, 0),) * rank
-        )
-    pairs = (
-        parsing.repeat(name, "padding of an axis", item, 2)
-        for item in parsing.repeat(name, "padding", value, rank)
-    )
-    return tuple(tuple(parsing.integer(name, "padding", n, 0) for n in pair) for pair in pairs)
+        known = ("valid",) if transposed else ("valid", "same", "full")
+        if parsing.choice(name, "padding", value, known) == "valid":
+            return ((0, 0),) * rank
+        return "same" if value == "same" else "full"
+    pads = []
+    for item in parsing.repeat(name, "padding", value, rank):
+        pair = parsing.repeat(name, "padding of an axis", item, 2)
+        before, after = (parsing.integer(name, "padding", width, 0) for width in pair)
+        pads.append((before, after))
+    return tuple(pads)

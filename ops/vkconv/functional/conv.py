@@ -62,11 +62,12 @@ def conv2d(
         x: (N, C, H, W), or (N, H, W, C) with `channels_last`. N may be left out.
         weight: (K, C / groups, R, S). `vkconv.pack` it if it is used more than once.
         bias: (K,).
-        padding: 1, (1, 2), ((top, bottom), (left, right)), "valid", or "same" at any stride.
+        padding: 1, (1, 2), ((top, bottom), (left, right)), "valid", "same" at any stride, or
+            "full", which keeps every window that overlaps x.
         activation: "relu", "relu6", "leaky_relu", ("leaky_relu", slope), "silu", "gelu",
             "sigmoid", "tanh" or "hardswish".
         residual: Of the result's shape.
-        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
         algorithm: "auto", "gemm", "register", "im2col", "depthwise", "stencil", "thin",
             "winograd" or "coopmat".
         precision: With "full", an output depends on its own window alone. "fast" lets "auto" take

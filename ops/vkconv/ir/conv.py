@@ -12,9 +12,18 @@ from vkconv.ir.op import Axes, Op, Region, Shapes, Types, with_size
 from vkconv.ir.window import Window
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
-"""Before and after each spatial axis."""
+"""The padding before and after each spatial axis."""
 
-PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+PADDING_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
+"""Each padding mode, and its name in `numpy.pad`."""
+
+_MARGINS = {"reflect": 1, "symmetric": 0, "circular": 0}  # The places that a mode does not repeat.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +36,10 @@ class Conv(Contraction):
 
     stride: Shape
     dilation: Shape
-    padding: Pads | Literal["same"]
+    padding: Pads | Literal["same", "full"]
     """In a transposed convolution it crops the output."""
     output_padding: Shape = ()
-    """Of a transposed one, after each axis."""
+    """Extra outputs of a transposed convolution, after each axis."""
     groups: int = 1
     transposed: bool = False
     padding_mode: str = "zeros"
@@ -53,26 +62,27 @@ class Conv(Contraction):
         return (w[0] // self.groups, w[1]) if self.transposed else (w[1], w[0] // self.groups)
 
     def reach(self, w: Shape) -> list[int]:
-        """On each axis, from the filter's first tap to its last."""
+        """The distance on each axis from the filter's first tap to its last, both included."""
         return [step * (taps - 1) + 1 for step, taps in zip(self.dilation, w[2:], strict=True)]
 
     def pads(self, x: Shape, w: Shape) -> Pads:
-        if self.padding != "same":
+        if not isinstance(self.padding, str):
             return self.padding
+        if self.padding == "full":
+            return tuple([(reach - 1, reach - 1) for reach in self.reach(w)])
         axes = zip(self.image(x), self.reach(w), self.stride, strict=True)
         totals = [max(0, (n - 1) // stride * stride + reach - n) for n, reach, stride in axes]
         return tuple([(total // 2, total - total // 2) for total in totals])
 
-    def padding_fault(self, x: Shape, pads: Pads) -> str | None:
-        """Why its padding mode cannot pad x by so much, if it cannot."""
-        if (margin := {"reflect": 1, "circular": 0}.get(self.padding_mode)) is not None:
-            for size, pair in zip(self.image(x), pads, strict=True):
-                if max(pair) > size - margin:
-                    return (
-                        f"{self.padding_mode} padding of an axis of size {size} can be at most "
-                        f"{size - margin}, got {max(pair)}"
-                    )
-        return None
+    def overpadded_axes(self, x: Shape, w: Shape) -> list[int]:
+        """The spatial axes whose padding takes more than one mirror image or one copy of x.
+
+        Kernels and region rules cannot pad these, so a caller pads them first.
+        """
+        if (margin := _MARGINS.get(self.padding_mode)) is None:
+            return []
+        axes = enumerate(zip(self.image(x), self.pads(x, w), strict=True))
+        return [axis for axis, (size, pair) in axes if max(pair) > size - margin]
 
     def infer(self, operands: Types) -> Types:
         x, w = operands["x"].shape, operands["w"].shape
@@ -124,17 +134,16 @@ class Conv(Contraction):
         return self.image(tuple(range(len(shapes["y"]))))
 
     def _window(self, axis: int, shapes: Shapes) -> Window | None:
-        """None for the batch."""
+        """The window along a spatial axis, or None for the batch axis."""
         if axis not in (spatial := self._spatial(shapes)):
             return None
         x, w, at = shapes["x"], shapes["w"], spatial.index(axis)
         sizes = x[axis], shapes["y"][axis], self.reach(w)[at], self.stride[at]
-        return Window(*sizes, *self.pads(x, w)[at], self.transposed, self.padding_mode == "reflect")
+        reflects = self.padding_mode in ("reflect", "symmetric")
+        return Window(*sizes, *self.pads(x, w)[at], self.transposed, reflects)
 
     def _forward_output(self, x: Shape, w: Shape) -> list[int]:
         reach, pads = self.reach(w), self.pads(x, w)
-        if fault := self.padding_fault(x, pads):
-            raise ValueError(fault)
         full = [n + before + after for n, (before, after) in zip(self.image(x), pads, strict=True)]
         output = [(n - r) // s + 1 for n, r, s in zip(full, reach, self.stride, strict=True)]
         if min(output) < 1:
@@ -178,7 +187,8 @@ class Conv(Contraction):
         wanted, channels = groups * self.channels(w)[0], x[self.channel_axis(len(x))]
         if wanted != channels:
             other = x[-self.rank - 1] if self.channels_last else x[-1]
-            hint = f". Did you mean channels_last={not self.channels_last}?" * (other == wanted)
+            other_layout = f". Did you mean channels_last={not self.channels_last}?"
+            hint = other_layout if other == wanted else ""
             raise ValueError(
                 f"weight {w} is {layout} and with groups={groups} expects {wanted} input "
                 f"channels, but x {x} has {channels}{hint}"

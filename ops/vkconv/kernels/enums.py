@@ -14,7 +14,7 @@ FUNCTION = _numbered(
     "quotient bit_and bit_or bit_xor shift_left shift_right random_bits"
 )
 REDUCTION = _numbered("sum product maximum minimum argmax")
-PADDING = _numbered("zeros reflect replicate circular")
+PADDING = _numbered("zeros reflect replicate circular symmetric")
 RESIDUAL = _numbered("no_residual before after times")
 ACCESS = _numbered("broadcast dense strided reversed")
 CELL = _numbered("rnn lstm gru gru_reset gru_after_reset")

@@ -129,6 +129,15 @@ CHECKS = (
     Check("NHWC groups of 4", (1, 20, 6, 9), (20, 4, 3, 3), {"groups": 5, "padding": 1, **_LAST}),
     Check("reflect", (1, 4, 6, 7), (5, 4, 3, 3), {"padding": (5, 2), "padding_mode": "reflect"}),
     Check(
+        "symmetric", (1, 4, 6, 7), (5, 4, 3, 3), {"padding": (6, 2), "padding_mode": "symmetric"}
+    ),
+    Check(
+        "full, reflected wider than x",
+        (1, 2, 3, 9),
+        (3, 2, 5, 3),
+        {"padding": "full", "dilation": 2, "padding_mode": "reflect"},
+    ),
+    Check(
         "replicate in 1D",
         (2, 3, 20),
         (4, 3, 5),

@@ -15,7 +15,7 @@ Array: TypeAlias = NDArray[np.float64]
 TOLERANCE = {4: 1e-5, 2: 2e-3}
 """The most `error` that a result may have, by the bytes of the narrowest type involved."""
 
-_NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_NUMPY_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda v: np.maximum(v, 0),
     "relu6": lambda v: np.clip(v, 0, 6),
@@ -68,7 +68,7 @@ def conv(
         y = _scatter(x, w, size, stride, dilation, groups)
         y = y[:, :, *(slice(a, n - b) for (a, b), n in zip(pads, size, strict=True))]
     else:
-        mode: Any = _NUMPY_MODES[padding_mode]
+        mode: Any = _NUMPY_MODES.get(padding_mode, padding_mode)
         x = np.pad(x, [(0, 0), (0, 0), *pads], mode)
         y = _gather(x, w, (x.shape[2:] - reach) // stride + 1, stride, dilation, groups)
     if bias is not None:
@@ -121,6 +121,8 @@ def activate(v: Array, activation: str | tuple[str, float] | None) -> Array:
 
 
 def _pads(padding: Any, size: Any, reach: Any, stride: Any) -> list[Sequence[int]]:
+    if padding == "full":
+        return [(each - 1, each - 1) for each in reach]
     if padding == "same":
         totals = np.maximum(0, (size - 1) // stride * stride + reach - size)
         return [(total // 2, (total + 1) // 2) for total in totals]

@@ -33,7 +33,7 @@ def upsampled(factor, w=W, padding=1, mode="nearest", stride=1):
 
 
 FOLDED = {
-    **{mode: conv_of(mode) for mode in ("constant", "reflect", "edge", "wrap")},
+    **{mode: conv_of(mode) for mode in ("constant", "reflect", "symmetric", "edge", "wrap")},
     "zeros on zeros": conv_of("constant", padding=1),
     "mean": pool_of("avg", 0),
     "mean, sticking out": pool_of("avg", 0, ceil_mode=True, count_include_pad=False),
@@ -45,7 +45,6 @@ FOLDED = {
 }
 KEPT = {
     "ones": conv_of("constant", constant_values=1),
-    "symmetric": conv_of("symmetric"),
     "reflection on zeros": conv_of("reflect", padding=1),
     "reflection wider than x": conv_of("reflect", ((0, 0), (0, 0), (9, 0), (0, 0))),
     "the batch": conv_of("constant", ((1, 0), (0, 0), (1, 1), (1, 1))),

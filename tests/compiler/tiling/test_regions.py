@@ -28,7 +28,7 @@ def assert_part(whole, part, made, wanted):
     SMALL,
     SMALL,
     PADS,
-    st.sampled_from(["zeros", "reflect", "replicate"]),
+    st.sampled_from(["zeros", "reflect", "symmetric", "replicate"]),
     st.data(),
 )
 def test_a_convolution(size, taps, stride, dilation, pads, mode, data):
@@ -41,7 +41,8 @@ def test_a_convolution(size, taps, stride, dilation, pads, mode, data):
         )
 
     whole = convolved(x, pads)
-    window = Window(size, whole.shape[-1], reach, stride, *pads, False, mode == "reflect")
+    reflects = mode in ("reflect", "symmetric")
+    window = Window(size, whole.shape[-1], reach, stride, *pads, False, reflects)
     made, read = window.part(wanted := wanted_of(data, window.outputs))
     before, after = window.padding(made, read)
     assert_part(whole, convolved(x[..., read], (before, max(after, 0))), made, wanted)

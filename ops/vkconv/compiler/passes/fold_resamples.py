@@ -10,12 +10,12 @@ import numpy as np
 from vkconv.compiler.passes.matching import single_call
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.weights import Weights, pack
-from vkconv.ir.conv import Conv
+from vkconv.ir.conv import PADDING_MODES, Conv
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.op import Op
 from vkconv.ir.resample import Padding, Pooling, Resample, Resizing, Rule
 
-_CONV_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+_CONV_MODES = {numpy_name: mode for mode, numpy_name in PADDING_MODES.items()}
 
 
 def fold_resamples(graph: Graph) -> None:
@@ -70,7 +70,7 @@ def _pad_into_conv(
     widths = zip(own, map(_widths, rules), strict=True)
     pads = tuple([(a + c, b + d) for (a, b), (c, d) in widths])
     padded = replace(conv, padding=pads, padding_mode=mode)
-    return None if padded.padding_fault(x.shape, pads) else (padded, {"x": x})
+    return None if padded.overpadded_axes(x.shape, node.inputs["w"].shape) else (padded, {"x": x})
 
 
 def _pad_into_pool(

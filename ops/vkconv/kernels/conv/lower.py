@@ -55,6 +55,7 @@ def layout_of(view: View, *channels_last: bool) -> Layout | None:
 
 
 def lower(builder: Builder, op: Conv, views: Mapping[str, View]) -> Choice | str:
+    assert not op.overpadded_axes(views["x"].shape, views["w"].shape)
     if op.quantization or _is_matvec(op, views):
         return _as_matvec(builder, op, views)
     images = {role: channels_first(op, views[role]) for role in _IMAGES if role in views}

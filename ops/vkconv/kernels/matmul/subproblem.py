@@ -82,10 +82,12 @@ class Axis(NamedTuple):
         low, high = self.origin, last
         if low >= 0 and high < size:
             return range(low, high + 1)
-        if mode == "circular" and (low < 0 or high >= size):
+        if mode == "circular":
             return range(size)
         if mode == "reflect":
             low, high = min(low, 2 * (size - 1) - high), max(high, -low)
+        if mode == "symmetric":
+            low, high = min(low, 2 * size - 1 - high), max(high, -1 - low)
         return range(min(max(low, 0), size - 1), min(max(high, 0), size - 1) + 1)
 
     def is_plain(self, x_size: int, y_size: int) -> bool:
