@@ -6,7 +6,12 @@ BIN := .venv/bin
 PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
-.PHONY: run test test-drivers test-emulated test-machine-code test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf perf-targets perf-models perf-zoo perf-shapes perf-tiling perf-compare perf-gradients perf-pytorch gpu-report rehearse device
+# `make perf NAME=...` runs one of these modules of perf/.
+BENCHMARKS := sweep compare gradients models pytorch shapes targets tiling zoo
+WITH_PEERS := sweep models zoo
+NAME := sweep
+
+.PHONY: run test test-drivers test-emulated test-machine-code test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -57,32 +62,16 @@ isa: device
 	$(BIN)/python -m perf.cards
 	$(BIN)/python -m perf.isa $(ARGS)
 
-perf: device .venv/perf.ready
-	tools/drivers.sh with fastest $(BIN)/python -m perf.sweep $(ARGS)
-
-perf-targets: device
-	tools/drivers.sh with fastest $(BIN)/python -m perf.targets $(ARGS)
-
-perf-models: device .venv/perf.ready
-	tools/drivers.sh with fastest $(BIN)/python -m perf.models $(ARGS)
-
-perf-zoo: device .venv/perf.ready
-	tools/drivers.sh with fastest $(BIN)/python -m perf.zoo $(ARGS)
-
-perf-shapes: device
-	tools/drivers.sh with fastest $(BIN)/python -m perf.shapes $(ARGS)
-
-perf-tiling: device
-	tools/drivers.sh with fastest $(BIN)/python -m perf.tiling $(ARGS)
-
-perf-compare: device
-	tools/drivers.sh with fastest $(BIN)/python -m perf.compare $(ARGS)
-
-perf-gradients: device
-	tools/drivers.sh with fastest $(BIN)/python -m perf.gradients $(ARGS)
-
-perf-pytorch: device .models/venv/ready .models/torchvulkan
+ifeq ($(filter $(BENCHMARKS),$(NAME)),)
+perf:
+	$(error There is no benchmark "$(NAME)". NAME takes one of: $(BENCHMARKS))
+else ifeq ($(NAME),pytorch)
+perf: device .models/venv/ready .models/torchvulkan
 	PYTHONPATH=.models/torchvulkan tools/drivers.sh with fastest .models/venv/bin/python -m perf.pytorch $(ARGS)
+else
+perf: device $(if $(filter $(WITH_PEERS),$(NAME)),.venv/perf.ready)
+	tools/drivers.sh with fastest $(BIN)/python -m perf.$(NAME) $(ARGS)
+endif
 
 gpu-report: device
 	$(BIN)/python -m perf.gpu_report $(ARGS)

@@ -1,4 +1,4 @@
-"""This checkout side by side with another git revision (`make perf-compare`).
+"""This checkout side by side with another git revision (`make perf NAME=compare`).
 
 Each side runs in a process of its own, untuned and in float32, from host array to host array.
 Each run has new processes, since where a process's memory happens to lie changes its speed.

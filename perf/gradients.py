@@ -1,4 +1,4 @@
-"""Both gradients beside the forward convolution, on ResNet-50's layers (`make perf-gradients`)."""
+"""ResNet-50's gradients beside its forward convolutions (`make perf NAME=gradients`)."""
 
 import statistics
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Whole ONNX models beside the peers, from host array to host array (`make perf-models`)."""
+"""Whole ONNX models beside the peers, from host array to host array (`make perf NAME=models`)."""
 
 import functools
 import subprocess

@@ -1,4 +1,4 @@
-"""The `torch.compile` backend beside torchvulkan and an ONNX session (`make perf-pytorch`)."""
+"""The `torch.compile` backend beside torchvulkan and an ONNX session (`make perf NAME=pytorch`)."""
 
 import copy
 import functools

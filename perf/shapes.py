@@ -1,4 +1,4 @@
-"""What a new shape costs, and how planning grows with a graph (`make perf-shapes`)."""
+"""What a new shape costs, and how planning grows with a graph (`make perf NAME=shapes`)."""
 
 import functools
 import statistics

@@ -1,4 +1,4 @@
-"""The speed goals that no peer sets (`make perf-targets`). The exit code is 1 if one is missed."""
+"""The speed goals that no peer sets (`make perf NAME=targets`). A miss gives the exit code 1."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""What tiles cost (`make perf-tiling`)."""
+"""What tiles cost (`make perf NAME=tiling`)."""
 
 import functools
 import time

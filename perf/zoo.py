@@ -1,4 +1,4 @@
-"""The models that `make test-models` has left in .models/, beside onnxruntime (`make perf-zoo`)."""
+"""The models that `make test-models` exports, beside onnxruntime (`make perf NAME=zoo`)."""
 
 import functools
 from pathlib import Path
