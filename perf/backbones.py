@@ -80,7 +80,7 @@ def shufflenet_v2() -> onnx.ModelProto:
 
 
 def recognizer(classes: int = 6625, width: int = 120, heads: int = 8) -> onnx.ModelProto:
-    """It reads a line of text, 48 pixels high: MobileNetV3's small backbone, two attention blocks,
+    """A reader of text lines, 48 pixels high: MobileNetV3's small backbone, two attention blocks,
     and the odds of each character for every 8 pixels. It has 2.0 million weights.
     """
     b, c = Builder(), 16

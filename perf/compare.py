@@ -43,7 +43,7 @@ def convolution_job(case: suites.Case) -> Job:
     return Job(("convolution", x, w, case.options), expected, reference.tolerance("float32"))
 
 
-def model_job(model: models.Model) -> Job:
+def model_job(model: models.Network) -> Job:
     x, serialized = networks.seeded_input(model.shape), model.build().SerializeToString()
     (expected,) = ort.cpu_session(serialized).run(None, {"x": x})
     return Job(("model", x, serialized), expected, models.TOLERANCE)
@@ -134,7 +134,7 @@ def main(
 ) -> None:
     """Time this checkout beside REVISION. A ratio above 1 means that this checkout is faster."""
     with tempfile.TemporaryDirectory() as folder:
-        own = _OWN + ", fast" * fast
+        own = f"{_OWN}, fast" if fast else _OWN
         trees = {own: ROOT, revision: _export(revision, Path(folder))}
         chosen = {name: jobs for name in suite.split(",") if (jobs := _jobs(name, pattern))}
         if not chosen:
@@ -142,7 +142,8 @@ def main(
         info = vkconv.device().info
         print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.")
         for name, jobs in chosen.items():
-            found = ratios.markdown(race(trees, jobs, runs, seconds, [own] * fast), list(trees))
+            times = race(trees, jobs, runs, seconds, [own] if fast else [])
+            found = ratios.markdown(times, list(trees))
             print(f"\n### {name}\n\n{found}", flush=True)
 
 

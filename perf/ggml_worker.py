@@ -58,7 +58,7 @@ def _functions() -> Any:
 
 
 class Worker:
-    """It holds one convolution at a time."""
+    """A ggml backend that holds one convolution at a time."""
 
     def __init__(self) -> None:
         self._ggml = _functions()

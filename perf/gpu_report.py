@@ -13,7 +13,7 @@ import typer
 
 import vkconv
 from perf import ceilings, peers, processor, report
-from perf.sweep import Side, Sweep, cross
+from perf.sweep import Side, SuiteSweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
 from vkconv.measure import checks, config_checks, gradient_checks, op_checks, suites
@@ -53,8 +53,8 @@ def _checks(device: vkconv.Device) -> Iterator[report.Json]:
         yield _entry(config.name, config.run(device))
 
 
-def _sweeps(info: vkconv.DeviceInfo) -> list[Sweep]:
-    """The most telling first, since the time may run out."""
+def _sweeps(info: vkconv.DeviceInfo) -> list[SuiteSweep]:
+    """The sweeps, with the most important first, since the time may run out."""
     rivals = [Side(name, name) for name in peers.installed(info, on_device=True)]
     auto, fast, im2col, tuned = (Side(name, name) for name in ("auto", "fast", "im2col", "tuned"))
     core, ggml, nets = (suites.cases(name, info.kind == "cpu") for name in ("core", "ggml", "nets"))
@@ -62,12 +62,12 @@ def _sweeps(info: vkconv.DeviceInfo) -> list[Sweep]:
     small = [case for case in ggml if info.kind != "cpu" or case.flops < suites.CPU_FLOPS]
     trained = [case for case in nets if case.name.startswith("resnet50 n32")]
     return [
-        Sweep("ggml", small, [auto, *shuffles, im2col, *rivals], seconds=0.3),
-        Sweep("core", core, [auto, fast, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
-        Sweep("nets", nets, [auto, *rivals], seconds=0.1),
-        Sweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
+        SuiteSweep("ggml", small, [auto, *shuffles, im2col, *rivals], seconds=0.3),
+        SuiteSweep("core", core, [auto, fast, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
+        SuiteSweep("nets", nets, [auto, *rivals], seconds=0.1),
+        SuiteSweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
         *(
-            Sweep("nets", trained, [auto, *rivals], *form, seconds=0.1, gradient=gradient)
+            SuiteSweep("nets", trained, [auto, *rivals], *form, seconds=0.1, gradient=gradient)
             for gradient in ("weight", "input")
             for form in (("float32", False), ("float16", True))
         ),

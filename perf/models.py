@@ -18,7 +18,7 @@ from vkconv import reference
 from vkconv.measure import timing
 
 
-class Model(NamedTuple):
+class Network(NamedTuple):
     build: Callable[[], onnx.ModelProto]
     shape: tuple[int, ...]
     in_ncnn: bool = False
@@ -26,23 +26,23 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "ResNet-50": Model(networks.resnet50, (1, 3, 224, 224), in_ncnn=True),
-    "MobileNetV2": Model(networks.mobilenet_v2, (1, 3, 224, 224), in_ncnn=True),
-    "ESRGAN, 2 blocks, 64×64": Model(networks.esrgan, (1, 3, 64, 64)),
-    "YOLO-like, 320×320": Model(networks.yolo, (1, 3, 320, 320)),
-    "U-Net, 256×256": Model(networks.unet, (1, 3, 256, 256)),
-    "VAE decoder, 32×32": Model(lambda: networks.vae_decoder(128), (1, 4, 32, 32)),
+    "ResNet-50": Network(networks.resnet50, (1, 3, 224, 224), in_ncnn=True),
+    "MobileNetV2": Network(networks.mobilenet_v2, (1, 3, 224, 224), in_ncnn=True),
+    "ESRGAN, 2 blocks, 64×64": Network(networks.esrgan, (1, 3, 64, 64)),
+    "YOLO-like, 320×320": Network(networks.yolo, (1, 3, 320, 320)),
+    "U-Net, 256×256": Network(networks.unet, (1, 3, 256, 256)),
+    "VAE decoder, 32×32": Network(lambda: networks.vae_decoder(128), (1, 4, 32, 32)),
 }
 
 BETWEEN_LAYERS = {
-    "Line recognizer, 48×600": Model(backbones.recognizer, (1, 3, 48, 600)),
-    "DenseNet-121": Model(backbones.densenet121, (1, 3, 224, 224)),
-    "ShuffleNetV2": Model(backbones.shufflenet_v2, (1, 3, 224, 224)),
+    "Line recognizer, 48×600": Network(backbones.recognizer, (1, 3, 48, 600)),
+    "DenseNet-121": Network(backbones.densenet121, (1, 3, 224, 224)),
+    "ShuffleNetV2": Network(backbones.shufflenet_v2, (1, 3, 224, 224)),
 }
 """Light networks, whose time goes between their convolutions."""
 
 TOLERANCE = 1e-4
-"""From onnxruntime's CPU provider. The peers get ten times as much."""
+"""The error allowed from onnxruntime's CPU provider. The peers get ten times as much."""
 
 _PRECISIONS = {"vkconv": "full", "vkconv, fast": "fast"}
 _PEERS = {"ort-webgpu": peers.ort_webgpu, "ncnn": peers.ncnn, "ort-cpu": peers.ort_cpu}
@@ -58,7 +58,7 @@ def _own_call(graph: onnx.ModelProto, x: Any, precision: str) -> Callable[[], An
     return lambda: session.run(None, {"x": x})[0]
 
 
-def checked_timers(model: Model) -> dict[str, timing.Timer]:
+def checked_timers(model: Network) -> dict[str, timing.Timer]:
     graph, x = model.build(), networks.seeded_input(model.shape)
     calls = {name: _own_call(graph, x, precision) for name, precision in _PRECISIONS.items()}
     for name, peer in _PEERS.items():

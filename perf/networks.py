@@ -36,7 +36,7 @@ class Builder:
         return self._random.standard_normal(shape, np.float32) * np.float32(scale)
 
     def conv(self, x: str, c: int, k: int, taps: int = 3, stride: int = 1, groups: int = 1) -> Any:
-        """With seeded weights that keep the values about as large as they are."""
+        """A convolution with seeded weights that keep the values about as large as they are."""
         w = self.normal(k, c // groups, taps, taps, scale=math.sqrt(1.5 * groups / c) / taps)
         return self.conv_with(x, w, self.normal(k, scale=0.1), stride, groups)
 
@@ -201,7 +201,7 @@ def vae_decoder(c: int = 32) -> onnx.ModelProto:
 
 
 def vocoder(c: int = 32) -> onnx.ModelProto:
-    """As HiFi-GAN: transposed convolutions, each followed by dilated ones with skips."""
+    """A vocoder like HiFi-GAN: transposed convolutions, and dilated ones with skips after each."""
     b = Builder()
 
     def conv(x: str, c: int, k: int, taps: int, dilation: int = 1) -> Any:
@@ -218,7 +218,7 @@ def vocoder(c: int = 32) -> onnx.ModelProto:
 
 
 def unet3d(c: int = 8) -> onnx.ModelProto:
-    """As nnU-Net: strided convolutions down, transposed ones up, and instance norms."""
+    """A network like nnU-Net: strided convolutions down, transposed ones up, and instance norms."""
     b = Builder()
 
     def unit(x: str, c: int, k: int, stride: int = 1) -> Any:

@@ -97,7 +97,7 @@ def _pytorch(where: str, case: Case, x: Array, w: Array, info: DeviceInfo) -> Ru
 
 
 def gradient(peer: str, of: str, case: Case, other: Array, dy: Array) -> Runner:
-    """That of the "input" or the "weight", given the other of the two."""
+    """The gradient of the "input" or the "weight", given the other of the two."""
     if peer not in _PYTORCH:
         raise ValueError("it has no gradients")
     import torch
@@ -111,7 +111,7 @@ def gradient(peer: str, of: str, case: Case, other: Array, dy: Array) -> Runner:
 
 
 def _on_pytorch(where: str, function: Callable[[Any, Any], Any], x: Array, kept: Array) -> Runner:
-    """With the settings that suit cuDNN: its own tuning, no TF32, and channels last in float16."""
+    """PyTorch as suits cuDNN: with its own tuning, no TF32, and channels last in float16."""
     import torch
 
     torch.backends.cudnn.benchmark = True
@@ -163,11 +163,13 @@ PEERS: dict[str, Peer] = {
 
 
 def installed(info: DeviceInfo, on_device: bool) -> list[str]:
-    """The usual peers that can run here. Of these, only cuDNN can be timed on the device."""
+    """The usual peers that can run here. Only cuDNN can be timed on the device."""
     modules = {"ncnn": "ncnn", "ort-webgpu": "onnxruntime_ep_webgpu", "ort-cpu": "onnxruntime"}
     found = [name for name, module in modules.items() if importlib.util.find_spec(module)]
-    cudnn = ["cudnn"] * (info.vendor == "nvidia" and _has_cuda())
-    return cudnn if on_device else cudnn + ["ggml"] * _has_ggml(info) + found
+    cudnn = ["cudnn"] if info.vendor == "nvidia" and _has_cuda() else []
+    if on_device:
+        return cudnn
+    return cudnn + (["ggml"] if _has_ggml(info) else []) + found
 
 
 def _has_ggml(info: DeviceInfo) -> bool:

@@ -8,7 +8,7 @@ from vkconv import DeviceInfo
 
 
 def name() -> str:
-    """Such as "AMD EPYC, Zen 3". A virtual machine's brand alone does not tell the generation."""
+    """The brand and the generation, as in "AMD EPYC, Zen 3". A VM's brand lacks the latter."""
     generation = re.sub(r"^Zen(?=\d)", "Zen ", cpu.host().name.capitalize())
     return ", ".join(filter(None, [cpu.brand_string(), generation]))
 

@@ -24,7 +24,7 @@ _SHAPE = (8, 3, 128, 128)
 _OWN = "vkconv"
 
 Call: TypeAlias = Callable[[], Any]
-"""From tensors on the host to a result on the host."""
+"""A call that takes tensors on the host, and gives its result there."""
 
 
 def _compiled(model: Any) -> Any:
@@ -89,7 +89,7 @@ def resnet18(runs: int, seconds: float) -> dict[str, ratios.Times]:
 
 
 class HostShare(NamedTuple):
-    """Of a training step."""
+    """What one training step costs the host."""
 
     milliseconds: float
     optimizer_milliseconds: float

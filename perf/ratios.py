@@ -29,17 +29,17 @@ def speedups(times: Times, own: str, other: str) -> list[float]:
 def spread(ratios: Sequence[float], unit: str = "×") -> str:
     if not ratios:
         return ""
-    ends = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
+    ends = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     return f"{statistics.median(ratios):.2f}{unit}{ends}"
 
 
 def cells(times: Times, sides: Sequence[str]) -> list[str]:
-    """The first side over each of the others."""
+    """The first side's speed over that of each other side."""
     return [spread(speedups(times, sides[0], side)) for side in sides[1:]]
 
 
 def summaries(cases: Sequence[Times], sides: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """The labels and `cells` of the rows that sum up the cases, which each run does by itself."""
+    """The labels and `cells` of the summary rows. The cases are summed up within each run."""
     runs = []
     for side in sides[1:]:
         timed = filter(None, (speedups(times, sides[0], side) for times in cases))

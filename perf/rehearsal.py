@@ -10,7 +10,7 @@ from pathlib import Path
 
 import vkconv
 from perf import report, shim
-from perf.sweep import Side, Sweep
+from perf.sweep import Side, SuiteSweep
 from vkconv.measure import suites
 
 _CARD = "navi31"  # NVK takes a timestamp that is never written for a lost device.
@@ -38,7 +38,7 @@ def _beside_pytorch(path: Path) -> Iterator[str]:
     device, cases = vkconv.device(), suites.SUITES["core"][-3:]
     sides, result = [Side(n, n) for n in ("auto", "tuned", "torch-cpu")], report.begin(device.info)
     for dtype, channels_last in (("float32", False), ("float16", True)):
-        sweep = Sweep("core", cases, sides, dtype, channels_last, seconds=0, tune_seconds=1)
+        sweep = SuiteSweep("core", cases, sides, dtype, channels_last, seconds=0, tune_seconds=1)
         list(sweep.run(device, result, path))
     report.render(result, path)
     yield from report.failures(result)

@@ -57,7 +57,7 @@ def load(path: Path) -> Json:
 
 
 def _from_version_1(report: Json) -> Json:
-    """It had one run, as `seconds`."""
+    """A report of version 1 has one run, whose time is in `seconds`."""
     for result in _results(report):
         if "seconds" in result:
             result["runs"] = [result.pop("seconds")]
@@ -128,7 +128,9 @@ def _results(report: Json) -> Iterator[Json]:
 
 def _heading(report: Json) -> str:
     device = report["device"]
-    kind = f", a CPU driver on {device['cores']} cores and not a GPU" * (device["kind"] == "cpu")
+    kind = ""
+    if device["kind"] == "cpu":
+        kind = f", a CPU driver on {device['cores']} cores and not a GPU"
     host = f" The processor is {device['processor']}." if "processor" in device else ""
     return f"{device['name']}{kind}.{host} Driver {device['driver']}, commit {report['commit']}."
 
@@ -136,7 +138,7 @@ def _heading(report: Json) -> str:
 def _title(sweep: Json) -> str:
     clock = "host array in and out" if sweep["timing"] == "host" else "timed on the device"
     runs = max((len(each) for case in sweep["cases"] for each in times(case).values()), default=0)
-    count = f", median of {runs} runs" * (runs > 1)
+    count = f", median of {runs} runs" if runs > 1 else ""
     return f"{sweep['suite']}, {sweep['dtype']} {sweep['layout']}, {clock}{count}"
 
 

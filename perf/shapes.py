@@ -16,14 +16,14 @@ _SEEN = 4
 
 
 class Widths(NamedTuple):
-    """Of the line recognizer, over the widths after the first four."""
+    """The line recognizer's figures, over all widths but the first four."""
 
     first_seconds: float
     repeats: float
-    """The first run over a repeat. Both are medians."""
+    """The median time of a first run, divided by that of a repeat."""
     pipelines: float
     memory: float
-    """After all widths, over that of the widest alone."""
+    """The memory in use after all widths, divided by that after the widest alone."""
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -96,7 +96,8 @@ def main(runs: int = ratios.RUNS, card: str = "navi31") -> None:
             [f"{where}: pipelines for a new width", _spread(pipelines)],
             [f"{where}: memory of 50 widths over the widest's", _spread(memory)],
         ]
-        rows += [[f"{where}: first run over a repeat", _spread(repeats)]] * (where != card)
+        if where != card:
+            rows.append([f"{where}: first run over a repeat", _spread(repeats)])
     counts = shim.call(card, shapes.dispatches)
     rows += [[f"{card}: dispatches of {name} at 128×128", str(n)] for name, n in counts.items()]
     print(processor.heading(vkconv.device().info), end="\n\n")

@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 
 
 def install(cards: Iterable[str], validation: bool) -> None:
-    """The first use would do this too, but several at once must not."""
+    """Install the cards' drivers ahead of time, since parallel first uses would collide."""
     for name in [*cards, "validation"] if validation else cards:
         subprocess.run([*_WITH, name, "true"], check=True)
 

@@ -34,7 +34,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SuiteSweep:
     suite: str
     cases: Sequence[suites.Case]
     sides: Sequence[Side]
@@ -42,7 +42,7 @@ class Sweep:
     channels_last: bool = False
     host: bool = False
     seconds: float = 1
-    """For each case in each run."""
+    """The time spent on each case in each run."""
     tune_seconds: float = 10
     runs: int = 1
     gradient: str | None = None
@@ -213,7 +213,7 @@ def main(
     dtype = "float16" if half else "float32"
     for name, cases in chosen.items():
         timing_options = host, seconds, tune_seconds, runs
-        sweep = Sweep(name, cases, sides, dtype, channels_last, *timing_options, gradient)
+        sweep = SuiteSweep(name, cases, sides, dtype, channels_last, *timing_options, gradient)
         # The bar redraws only between cases, to keep its thread out of the timings.
         bar = {"total": runs * len(cases), "auto_refresh": False, "console": Console(stderr=True)}
         list(track(sweep.run(device, result, out), name, **bar))  # type: ignore[arg-type]

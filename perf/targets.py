@@ -144,7 +144,9 @@ def main(runs: Annotated[int, typer.Option(min=1)] = ratios.RUNS) -> None:
             (what, _, least, most), values = figures[0], [figure[1] for figure in figures]
             goal = f"≥ {least:g}" if least else f"≤ {most:g}" if most < math.inf else ""
             missed |= (misses := not least <= statistics.median(values) <= most)
-            rows.append([what, ratios.spread(values, unit=""), goal + " MISSED" * misses])
+            rows.append(
+                [what, ratios.spread(values, unit=""), f"{goal} MISSED" if misses else goal]
+            )
     print(f"{processor.heading(device.info)}\n")
     print(table.markdown(["Figure", "Measured", "Goal"], rows))
     sys.exit(int(missed))

@@ -26,7 +26,7 @@ _SIDES = 512, 1620
 def _warmed(
     model: onnx.ModelProto, shape: tuple[int, ...], memory: int | None
 ) -> tuple[timing.Timer, int]:
-    """With the most bytes that its first run added to the device."""
+    """A timer of the model, and the most bytes that its first run added to the device."""
     device, session = vkconv.device(), vkconv.onnx.InferenceSession(model, memory=memory)
     feed, before = {"x": networks.seeded_input(shape)}, device.stats().bytes_in_use
     device.reset_peak()
@@ -61,7 +61,7 @@ def growth(name: str, runs: int) -> list[str]:
 
 
 def planning(height: int, width: int) -> tuple[float, str, int]:
-    """The seconds, the plan's last line, and the pipelines."""
+    """The seconds that planning takes, the plan's last line, and the number of pipelines."""
     session = vkconv.onnx.InferenceSession(networks.esrgan(blocks=23), memory=2 << 30)
     feed, start = {"x": networks.seeded_input((1, 3, height, width))}, time.perf_counter()
     summary = session.explain(feed).splitlines()[-1]

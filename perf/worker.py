@@ -27,7 +27,7 @@ def model(x: Any, serialized: bytes, precision: str) -> Callable[[], Any]:
 
 
 def seconds(call: Callable[[], Any]) -> float:
-    call()  # This one pays for the caches and threads of the other side.
+    call()  # Warm up, since the other side has just had the caches and the cores.
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
@@ -39,7 +39,7 @@ def send(reply: object) -> None:
 
 
 def serve(precision: str) -> None:
-    """A case's kind and arguments get its result. After that, "time" gets its seconds."""
+    """Answer a case's kind and arguments with its result, and then "time" with its seconds."""
     makers: dict[str, Callable[..., Any]] = {"convolution": convolution, "model": model}
     send(vkconv.__file__)
     while True:

@@ -23,7 +23,7 @@ ENUMS = Path(__file__).parents[1] / "ops/vkconv/kernels/enums.py"
 _NEEDS_GLSLANG = {"GL_KHR_cooperative_matrix": 13, "SPV_VALVE_mixed_float_dot_product": 16}
 
 
-class Target(NamedTuple):
+class ShaderVariant(NamedTuple):
     name: str
     source: Path
     macros: tuple[str, ...]
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     least_glslang: int
 
 
-def targets(root: Path) -> Iterator[Target]:
+def targets(root: Path) -> Iterator[ShaderVariant]:
     for source in sorted(root.glob("*/*.comp")):
         text = _with_includes(source, root / "lib")
         listed = re.search(r"^// variants: (.*)", text, re.MULTILINE)
@@ -41,7 +41,7 @@ def targets(root: Path) -> Iterator[Target]:
         for choice in itertools.product(*choices):
             macros = tuple(filter(None, choice))
             name = "-".join([source.stem, *macros]).lower() + ".spv"
-            yield Target(name, source, macros, digest, least)
+            yield ShaderVariant(name, source, macros, digest, least)
 
 
 def enums() -> str:
@@ -54,7 +54,7 @@ def enums() -> str:
     return "\n".join(lines) + "\n"
 
 
-def stale(root: Path) -> list[Target]:
+def stale(root: Path) -> list[ShaderVariant]:
     built = _manifest(root)
     return [
         target

@@ -45,7 +45,7 @@ def statistics(device: CData, pipeline: CData) -> dict[str, int]:
 
 
 def assembly(device: CData, pipeline: CData) -> str:
-    """Honeykrisp gives none."""
+    """The pipeline's assembly listing. Honeykrisp gives none."""
     which = vk.struct("VkPipelineExecutableInfoKHR", pipeline=pipeline)
     items = vk.listing("VkPipelineExecutableInternalRepresentationKHR", _LISTINGS, device, which)
     texts = [ffi.new("char[]", item.dataSize + 1) for item in items]

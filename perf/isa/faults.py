@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from perf import shim
 from perf.isa import goals, model, packets
 from perf.isa.survey import Survey
-from perf.isa.waves import Launch
+from perf.isa.waves import Occupancy
 
 
 def of_survey(card: str, survey: Survey) -> Iterator[str]:
@@ -18,7 +18,7 @@ def of_survey(card: str, survey: Survey) -> Iterator[str]:
             yield f"{card}, {use}: {shader} spills"
 
 
-def of_launches(card: str, launches: Sequence[Launch]) -> Iterator[str]:
+def of_launches(card: str, launches: Sequence[Occupancy]) -> Iterator[str]:
     for layer, config, workgroups, cores in launches:
         if workgroups < cores:
             yield f"{card}, {layer}: {config} has {workgroups} workgroups for {cores} cores"
@@ -26,7 +26,8 @@ def of_launches(card: str, launches: Sequence[Launch]) -> Iterator[str]:
 
 def of_model(card: str) -> list[str]:
     dispatches, findings = shim.call(card, model.record, validate=True)
-    findings += ["nothing was dispatched"] * (dispatches == 0)
+    if dispatches == 0:
+        findings.append("nothing was dispatched")
     return [f"{card}, a model under validation: {finding}" for finding in dict.fromkeys(findings)]
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from perf.isa.layers import LAYOUTS, Layer
+from perf.isa.layers import LAYOUTS, ConvCall
 from perf.isa.listing import MULTIPLIES
 
 
@@ -16,7 +16,7 @@ class Goal(NamedTuple):
     least: Mapping[str, float] = {}
 
 
-def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
+def _goals() -> Iterator[tuple[tuple[str, ConvCall], Goal]]:
     navi31 = {
         "NHWC": {"other per 16": 72, "shared reads per 16": 48, "loads per 16": 4},
         "NCHW": {"other per 16": 150, "shared reads per 16": 48},
@@ -24,21 +24,21 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
     ampere = {"movm": 0, "strong loads": 0, "shared reads per 16": 6}
     cases, algorithms = ("3x3", "1x1", "3x3/2"), ("coopmat", "auto")
     for case, layout, algorithm in itertools.product(cases, LAYOUTS, algorithms):
-        layer = Layer(case, "float16", layout, algorithm)
+        layer = ConvCall(case, "float16", layout, algorithm)
         yield ("navi31", layer), Goal("matrix", navi31[layout])
         yield ("ampere", layer), Goal("matrix", ampere)
 
-    gradient = Layer("3x3", "float16", "NHWC", gradient=True)
+    gradient = ConvCall("3x3", "float16", "NHWC", gradient=True)
     yield ("navi31", gradient), Goal("matrix", {"other per 16": 150, "shared reads per 16": 48})
     yield ("ampere", gradient), Goal("matrix", ampere)
 
     dots = Goal("dot", least={"share": 0.8})
-    yield ("navi21", Layer("3x3", "float16", "NHWC", "gemm")), dots
-    yield ("navi21", Layer("1x1", "float16", "NHWC", "auto")), dots
+    yield ("navi21", ConvCall("3x3", "float16", "NHWC", "gemm")), dots
+    yield ("navi21", ConvCall("1x1", "float16", "NHWC", "auto")), dots
 
     fmas = Goal("fma", {"registers": 128}, {"share": 0.88})
-    yield ("navi21", Layer("3x3", "float32", "NHWC", "gemm")), fmas
-    planar = Layer("3x3", "float32", "NCHW", "gemm")
+    yield ("navi21", ConvCall("3x3", "float32", "NHWC", "gemm")), fmas
+    planar = ConvCall("3x3", "float32", "NCHW", "gemm")
     for card in ("polaris10", "vega20", "navi21"):
         yield (card, planar), fmas
     # 128 registers leave room for 8 subgroups on a SIMD of navi21. navi31 has half as many
@@ -48,11 +48,14 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
     # Intel has no scalar unit, so the work that all lanes share counts as vector instructions too.
     shares = {"skl": 0.73, "tgl": 0.73, "dg2": 0.73, "mtl": 0.73, "bmg": 0.8}
     for (card, share), layout in itertools.product(shares.items(), LAYOUTS):
-        yield (card, Layer("3x3", "float32", layout, "gemm")), Goal("fma", least={"share": share})
+        yield (
+            (card, ConvCall("3x3", "float32", layout, "gemm")),
+            Goal("fma", least={"share": share}),
+        )
     bmg = {"NHWC": 240, "NCHW": 640}
     for case, layout in itertools.product(cases, LAYOUTS):
         most = {"other per 16": bmg[layout], "shared reads per 16": 96}
-        yield ("bmg", Layer(case, "float16", layout)), Goal("matrix", most)
+        yield ("bmg", ConvCall(case, "float16", layout)), Goal("matrix", most)
     yield ("bmg", gradient), Goal("matrix")
 
 
@@ -66,8 +69,8 @@ def multiply_of(figures: Counter[str]) -> str | None:
 def ratios(figures: Counter[str]) -> dict[str, float]:
     """What a main loop spends beside its products.
 
-    A share is of vector operations, so a dual-issued pair is two. The figures for each 16 matrix
-    instructions are of instructions, so there it is one.
+    A dual-issued pair counts twice in a share, which compares operations. It counts once in the
+    figures for each 16 matrix instructions, which compare instructions.
     """
     if (multiply := multiply_of(figures)) is None:
         return {}
@@ -83,7 +86,7 @@ def ratios(figures: Counter[str]) -> dict[str, float]:
 
 
 def misses(goal: Goal, figures: Counter[str]) -> Iterator[str]:
-    # A listing that was not understood has none of anything, and must not pass for that.
+    # A listing that was not understood counts 0 everywhere, which would meet every limit.
     needed = (goal.multiply, "other", "shared reads", "loads")
     if absent := [kind for kind in needed if not figures[kind]]:
         yield f"no main loop was found with instructions of the kind {absent[0]!r}"

@@ -25,7 +25,7 @@ _TRAINED = (
 _MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise", "stencil", "thin")
 
 
-class Layer(NamedTuple):
+class ConvCall(NamedTuple):
     case: str
     dtype: str
     layout: str
@@ -34,10 +34,10 @@ class Layer(NamedTuple):
     """Whether it is the gradient of the layer's weights."""
 
     def __str__(self) -> str:
-        return " ".join(self[:4]) + " gradient" * self.gradient
+        return " ".join(self[:4]) + (" gradient" if self.gradient else "")
 
     def run(self, device: vkconv.Device) -> None:
-        """As a user would call it, with packed weights."""
+        """Make the call as a user would, with packed weights."""
         case, last = CASES[self.case], self.layout == "NHWC"
         n, c, h, w = case.x
         zero = np.zeros((), self.dtype)
@@ -51,28 +51,32 @@ class Layer(NamedTuple):
         vkconv.grad.conv2d_weight(x, case.w, dy, **options)
 
 
-def counted(info: vkconv.DeviceInfo) -> list[Layer]:
-    """Those whose main loops are counted on this card."""
+def counted(info: vkconv.DeviceInfo) -> list[ConvCall]:
+    """The layers whose main loops are counted on this card."""
     half = itertools.product(("coopmat" if info.matrix_shapes else "gemm", "auto"), LAYOUTS)
     return [
-        *(Layer("3x3", "float32", layout, "gemm") for layout in LAYOUTS),
-        *(Layer(case.name, "float16", layout, name) for name, layout in half for case in _COUNTED),
-        *(Layer("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
+        *(ConvCall("3x3", "float32", layout, "gemm") for layout in LAYOUTS),
+        *(
+            ConvCall(case.name, "float16", layout, name)
+            for name, layout in half
+            for case in _COUNTED
+        ),
+        *(ConvCall("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
     ]
 
 
-def nets() -> list[Layer]:
+def nets() -> list[ConvCall]:
     names = [case.name for case in SUITES["nets"]]
-    found = [Layer(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
+    found = [ConvCall(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
     return found + [each._replace(gradient=True) for each in found if each.case in _TRAINED]
 
 
-def winograd() -> list[Layer]:
-    """Only a lower precision lets `auto` take these."""
-    return [Layer("3x3", *form, "winograd") for form in itertools.product(DTYPES, LAYOUTS)]
+def winograd() -> list[ConvCall]:
+    """The layers on Winograd, which `auto` takes only at a lower precision."""
+    return [ConvCall("3x3", *form, "winograd") for form in itertools.product(DTYPES, LAYOUTS)]
 
 
 def multiplying(dispatches: Iterable[Dispatch]) -> list[Dispatch]:
-    """Those that do a convolution's products, and not its packing, transforms or final sums."""
+    """The dispatches that multiply, without those that pack, transform or add up."""
     kernels = ((d, d.shader.stem.removeprefix("gradient_").split("-")[0]) for d in dispatches)
     return [dispatch for dispatch, kernel in kernels if kernel in _MULTIPLYING]

@@ -94,7 +94,7 @@ def main_loop(assembly: str, syntax: Syntax, inner_turns: int = 1) -> Loop:
         loops.append(Loop(body, counts))
     for kind in MULTIPLIES:
         if most := max((loop.counts[kind] for loop in loops), default=0):
-            # Of nested loops with the same products, the innermost that also loads their operands.
+            # If nested loops have the same products, take the innermost that loads operands.
             fitting = [loop for loop in loops if loop.counts[kind] == most]
             return min(fitting, key=lambda loop: (not loop.counts["loads"], len(loop.lines)))
     return Loop([], Counter())

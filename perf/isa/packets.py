@@ -28,7 +28,7 @@ class Gaps(NamedTuple):
 
 
 def gaps(dump: str) -> dict[str, Gaps]:
-    """For each way of calling."""
+    """The gaps in a dump of packets, for each way of calling."""
     found = {}
     for section in re.sub(r"\x1b\[[\d;]*m", "", dump).split(_MARK)[1:]:
         submissions = section.split("Main IB begin")[1:]

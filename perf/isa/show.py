@@ -26,7 +26,7 @@ def main(
     kernel: Annotated[bool, typer.Option(help="Print the whole kernel (all but Apple).")] = False,
 ) -> None:
     """Count the instructions of the kernel that does a layer's products."""
-    layer = layers.Layer(case, dtype, layout, algorithm, gradient)
+    layer = layers.ConvCall(case, dtype, layout, algorithm, gradient)
     choices = (shim.NAMES, layers.CASES, layers.DTYPES, layers.LAYOUTS, ALGORITHMS)
     for given, known in zip((card, *layer[:4]), choices, strict=True):
         if given not in known:

@@ -15,7 +15,7 @@ import vkconv
 import vkrt
 from perf.cards import CARDS
 from perf.isa import executable, layers, listing
-from perf.isa.layers import Layer
+from perf.isa.layers import ConvCall
 from vkconv.core import settings
 from vkconv.core.weights import Quantized
 from vkconv.measure import op_checks
@@ -27,7 +27,7 @@ _SYNTAX = {"radv": listing.AMD, "NVK": listing.NVIDIA, "Intel": listing.INTEL}
 
 class Pipeline(NamedTuple):
     use: str
-    """The first call that needed it."""
+    """The first call that needed the pipeline."""
     shader: str
     figures: Counter[str]
 
@@ -43,12 +43,12 @@ class Multiply(NamedTuple):
 
 
 class Survey(NamedTuple):
-    counted: dict[Layer, Multiply]
+    counted: dict[ConvCall, Multiply]
     pipelines: list[Pipeline]
-    """All that were built."""
+    """Every pipeline that was built."""
 
 
-def survey(card: str, counted: Sequence[Layer], everything: bool) -> Survey:
+def survey(card: str, counted: Sequence[ConvCall], everything: bool) -> Survey:
     """With `everything`, also compile the nets suite and the other ops."""
     surveyor = _Surveyor(card)
     multiplies = {layer: surveyor.count(layer) for layer in counted}
@@ -84,7 +84,7 @@ class _Surveyor:
         logging.getLogger("vkconv").addHandler(self._log)
         logging.getLogger("vkconv").setLevel(logging.DEBUG)
 
-    def count(self, layer: Layer) -> Multiply:
+    def count(self, layer: ConvCall) -> Multiply:
         self._log.flush()
         layer.run(self._device(with_assembly=True))
         self._note(str(layer))
@@ -125,7 +125,7 @@ class _Surveyor:
             yield f"{kind} linear, {rows} rows {dtype}"
 
     def _device(self, with_assembly: bool = False) -> vkconv.Device:
-        """One with no plans, so that the next call prepares all that it needs."""
+        """A device with no plans, so that the next call prepares all that it needs."""
         self._probe.prepared = []
         self._probe.capture = lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
         if with_assembly:

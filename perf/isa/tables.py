@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from perf import table
 from perf.isa import goals, layers
 from perf.isa.survey import Survey
-from perf.isa.waves import Launch
+from perf.isa.waves import Occupancy
 
 _PER_16 = ("other per 16", "shared reads per 16", "loads per 16")
 
@@ -62,13 +62,13 @@ def pipelines(surveys: Mapping[str, Survey]) -> str:
     return _section("Each pipeline", ["Card", "First use", "Shader", *map(str.title, names)], rows)
 
 
-def waves(launches: Mapping[str, Sequence[Launch]]) -> str:
+def waves(launches: Mapping[str, Sequence[Occupancy]]) -> str:
     headings = ["Card", "Cores", "Type", "Fewest workgroups", "Last wave", "All waves"]
     title = "ResNet-50 at batch 1: cores with a workgroup, median (least) over the layers"
     return _section(title, headings, list(_wave_rows(launches)))
 
 
-def each_launch(launches: Mapping[str, Sequence[Launch]]) -> str:
+def each_launch(launches: Mapping[str, Sequence[Occupancy]]) -> str:
     rows = [
         [card, each.layer, each.config, each.workgroups, each.cores, f"{each.last_wave:.0%}"]
         for card, found in launches.items()
@@ -78,7 +78,7 @@ def each_launch(launches: Mapping[str, Sequence[Launch]]) -> str:
     return _section("Each convolution of ResNet-50", headings, rows)
 
 
-def _wave_rows(launches: Mapping[str, Sequence[Launch]]) -> Iterator[list[object]]:
+def _wave_rows(launches: Mapping[str, Sequence[Occupancy]]) -> Iterator[list[object]]:
     for card, dtype in itertools.product(launches, layers.DTYPES):
         found = [each for each in launches[card] if each.layer.dtype == dtype]
         shares = [each.last_wave for each in found], [each.all_waves for each in found]

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from perf.isa import layers
-from perf.isa.layers import Layer
+from perf.isa.layers import ConvCall
 from vkconv import DeviceInfo
 from vkconv.kernels.conv import lower, select
 from vkconv.kernels.policy import Target
@@ -15,10 +15,10 @@ from vkconv.kernels.schedule import round_up
 from vkconv.measure import benchmark
 
 
-class Launch(NamedTuple):
-    """Of a layer's multiplying dispatches, the one with the fewest workgroups."""
+class Occupancy(NamedTuple):
+    """How a layer fills the cores, by its multiplying dispatch with the fewest workgroups."""
 
-    layer: Layer
+    layer: ConvCall
     config: str
     workgroups: int
     cores: int
@@ -33,13 +33,13 @@ class Launch(NamedTuple):
         return self.workgroups / round_up(self.workgroups, self.cores)
 
 
-def resnet50(info: DeviceInfo) -> list[Launch]:
+def resnet50(info: DeviceInfo) -> list[Occupancy]:
     chosen = [layer for layer in layers.nets() if layer.case.startswith("resnet50 n1 ")]
     return [_launch(layer, Target(info)) for layer in chosen]
 
 
-def _launch(layer: Layer, target: Target) -> Launch:
+def _launch(layer: ConvCall, target: Target) -> Occupancy:
     problem = benchmark.problem_of(layers.CASES[layer.case], layer.dtype, layer.layout == "NHWC")
     config = next(select.select(problem, target))
     dispatches = layers.multiplying(lower.schedule(problem, config, target.info).dispatches)
-    return Launch(layer, str(config), min(math.prod(d.grid) for d in dispatches), target.cores)
+    return Occupancy(layer, str(config), min(math.prod(d.grid) for d in dispatches), target.cores)

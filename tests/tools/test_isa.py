@@ -7,9 +7,9 @@ import pytest
 from perf import shim
 from perf.cards import CARDS
 from perf.isa import faults, goals, layers, listing, packets
-from perf.isa.layers import Layer
+from perf.isa.layers import ConvCall
 from perf.isa.survey import Multiply, Pipeline, Survey
-from perf.isa.waves import Launch
+from perf.isa.waves import Occupancy
 
 AMD = """
 BB0:
@@ -60,7 +60,7 @@ mad(8)          g95<1>F         g13<8,8,1>F     g53<8,8,1>F     g57<1,1,1>F { al
                 slm MsgDesc: ( store, a32, d32, V4, L1STATE_L3MOCS dst_len = 0 ) { align1 1H };
 while(8)        JIP:  LABEL4                                    { align1 1Q };
 """
-NHWC = Layer("3x3", "float16", "NHWC", "coopmat")
+NHWC = ConvCall("3x3", "float16", "NHWC", "coopmat")
 AT_THE_GOAL = {
     "navi31": Counter({"matrix": 32, "other": 150, "pairs": 6, "shared reads": 96, "loads": 8}),
     "ampere": Counter({"matrix": 32, "other": 150, "shared reads": 12, "loads": 8}),
@@ -142,7 +142,7 @@ def test_one_instruction_too_many_is_a_fault(card, kind):
     ("dtype", "kind", "least"), [("float16", "dot", 80), ("float32", "fma", 88)]
 )
 def test_a_share_under_its_goal_is_a_fault(dtype, kind, least):
-    layer = Layer("3x3", dtype, "NHWC", "gemm")
+    layer = ConvCall("3x3", dtype, "NHWC", "gemm")
     figures = Counter({kind: least, "other": 100 - least, "shared reads": 1, "loads": 1})
     assert faults_of("navi21", layer, figures) == []
     assert "share" in faults_of("navi21", layer, figures + Counter(["other"]))[0]
@@ -160,7 +160,7 @@ def test_a_spill_is_a_fault():
 
 
 def test_an_idle_core_is_a_fault():
-    launches = [Launch(NHWC, "gemm", workgroups, 8) for workgroups in (7, 8, 10)]
+    launches = [Occupancy(NHWC, "gemm", workgroups, 8) for workgroups in (7, 8, 10)]
     assert [each.last_wave for each in launches] == [7 / 8, 1, 2 / 8]
     assert launches[-1].all_waves == 10 / 16
     (fault,) = faults.of_launches("m1", launches)

@@ -10,7 +10,7 @@ import pytest
 
 import vkconv
 from perf import ceilings, compare, ggml, gpu_report, peers, processor, ratios, rehearsal, report
-from perf.sweep import Side, Sweep, cross
+from perf.sweep import Side, SuiteSweep, cross
 from vkconv.kernels.policy import Target
 from vkconv.measure import checks, config_checks, op_checks, timing, tuning
 from vkconv.measure.suites import Case
@@ -27,7 +27,7 @@ def test_a_sweep_saves_each_case_and_survives_a_refusal(device, tmp_path):
     path, result = tmp_path / "report.json", report.begin(device.info)
     sides = cross(["auto", "winograd"], ["off"], ["policy"])
     cases = [Case("a|b $x", (1, 4, 8, 8), (8, 4, 2, 2))] * 2
-    next(Sweep("own", cases, sides, seconds=0).run(device, result, path))
+    next(SuiteSweep("own", cases, sides, seconds=0).run(device, result, path))
     (case,) = report.load(path)["sweeps"][0]["cases"]
     assert case["results"]["auto, collectives off"]["runs"][0] > 0
     assert "3×3" in case["results"]["winograd, collectives off"]["failure"]
@@ -41,7 +41,7 @@ def test_each_run_passes_over_all_cases_and_tuning_happens_once(device, tmp_path
     path, result = tmp_path / "report.json", report.begin(device.info)
     cases = [Case(f"n{n}", (n, 4, 8, 8), (8, 4, 2, 2)) for n in (1, 2)]
     sides = [Side(name, name) for name in ("tuned", "ort-cpu")]
-    sweep = Sweep("own", cases, sides, host=True, seconds=0, tune_seconds=0, runs=3)
+    sweep = SuiteSweep("own", cases, sides, host=True, seconds=0, tune_seconds=0, runs=3)
     assert list(sweep.run(device, result, path)) == cases * 3
     for case in report.load(path)["sweeps"][0]["cases"]:
         assert [len(runs) for runs in report.times(case).values()] == [3, 3]
@@ -57,7 +57,7 @@ def test_ggml_takes_its_turns_with_a_checked_result(device, tmp_path, dtype):
         Case("depthwise", (1, 4, 8, 9), (4, 1, 3, 3), padding=1, groups=4),
     ]
     sides, result = [Side(name, name) for name in ("fast", "ggml")], report.begin(device.info)
-    sweep = Sweep("own", cases, sides, dtype, host=True, seconds=0, runs=2)
+    sweep = SuiteSweep("own", cases, sides, dtype, host=True, seconds=0, runs=2)
     list(sweep.run(device, result, tmp_path / "report.json"))
     assert report.failures(result) == ["ggml has no grouped convolution"]
     for case in result["sweeps"][0]["cases"][1:]:
