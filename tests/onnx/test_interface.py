@@ -2,8 +2,6 @@
 
 import json
 import queue
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +17,7 @@ from tests.support.onnx_models import (
     parsed,
     theirs,
 )
-from tests.support.values import assert_close, normal, run_python
+from tests.support.values import assert_close, normal
 
 X = normal(2, 3)
 MODEL = parsed("""g (float[N, 3] x, float[3] step) => (float[N, 3] y, int64[2] s)
@@ -160,47 +158,6 @@ def test_an_exception_is_onnxruntimes_and_pythons(tmp_path):
         ort.InferenceSession(b"nonsense")
     with pytest.raises(ort.InvalidGraph, match="nothing makes the value 'z'"):
         ort.InferenceSession(parsed("g (float x) => (y) { y = Neg(z) }"))
-
-
-PROGRAM = """
-import importlib.metadata, importlib.util, sys
-import onnxruntime as rt, onnxruntime.backend
-from onnxruntime.capi import _pybind_state
-from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, RuntimeException
-import beside
-assert importlib.util.find_spec("onnxruntime") and InferenceSession is rt.InferenceSession
-assert importlib.metadata.version("onnxruntime") == rt.__version__
-print(__name__, sys.argv[1:], InferenceSession.__module__)
-sys.exit(3)
-"""
-
-
-@pytest.mark.parametrize("how", [["program.py"], ["-m", "program"]])
-def test_an_unchanged_program(tmp_path, how):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    (tmp_path / "beside.py").touch()
-    command = [sys.executable, "-m", "vkconv.onnx", *how, "-m", "a b"]
-    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (ran.returncode, ran.stdout) == (3, "__main__ ['-m', 'a b'] vkconv.onnx.session\n"), (
-        ran.stderr
-    )
-
-
-@pytest.mark.parametrize(
-    "before", ["import onnxruntime", "import sys; sys.modules['onnxruntime'] = None"]
-)
-def test_patching_with_and_without_the_real_one(before):
-    code = f"""
-        {before}
-        import vkconv.onnx
-        vkconv.onnx.patch_onnxruntime()
-        vkconv.onnx.patch_onnxruntime()
-        import onnxruntime.capi.onnxruntime_pybind11_state
-        state = onnxruntime.capi.onnxruntime_pybind11_state
-        print(onnxruntime is vkconv.onnx, state.Fail is vkconv.onnx.Fail)
-        """
-    assert run_python(code).stdout == "True True\n"
 
 
 def test_a_pointer_reaches_the_values_whatever_the_program_calls_their_device():

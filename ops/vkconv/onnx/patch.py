@@ -1,17 +1,18 @@
 """Standing in for the onnxruntime package, in programs that import it themselves."""
 
-import importlib.machinery
-import importlib.metadata
+import functools
+import importlib.util
 import os
 import sys
-import types
-from collections.abc import Iterable
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from vkconv.onnx import backend, errors
-from vkconv.onnx.runtime import VERSION
 
+_STAND_IN = str(Path(__file__).with_name("stand_in"))
+"""A folder with the package's metadata, and a module of its name that applies the patch."""
+_TOOLS = ("datasets", "quantization", "tools", "transformers")
 _SUBMODULES = (
     "capi",
     "capi._pybind_state",
@@ -19,43 +20,65 @@ _SUBMODULES = (
     "capi.onnxruntime_pybind11_state",
     "capi.onnxruntime_validation",
 )
-
-
-class _Distribution(importlib.metadata.Distribution):
-    """Programs ask `importlib.metadata` whether onnxruntime is there, and which."""
-
-    def read_text(self, filename: str) -> str | None:
-        metadata = f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {VERSION}\n"
-        return {"METADATA": metadata, "top_level.txt": "onnxruntime\n"}.get(filename)
-
-    def locate_file(self, path: str | os.PathLike[str]) -> Any:
-        return Path(__file__).parent / path
-
-
-class _Finder(importlib.metadata.DistributionFinder):
-    def find_spec(self, *about: Any, **more: Any) -> None:
-        """The modules are in `sys.modules` already."""
-
-    def find_distributions(self, context: Any = None) -> Iterable[_Distribution]:
-        return [_Distribution()] * (getattr(context, "name", None) in (None, "onnxruntime"))
+_EXTENSION = "onnxruntime.capi.onnxruntime_pybind11_state"
 
 
 def patch_onnxruntime() -> None:
-    """From here on, `import onnxruntime` gives `vkconv.onnx`, whether or not that is installed.
+    """From here on, `import onnxruntime` gives `vkconv.onnx`, in this process and its children.
 
-    A module that has imported the real one before keeps it.
+    If onnxruntime is installed, its tools stay importable. A module that has imported the real
+    one before keeps it.
     """
     package = sys.modules["vkconv.onnx"]
     if sys.modules.get("onnxruntime") is package:
         return
+    _put_on_the_path()
+    installed = PathFinder.find_spec("onnxruntime", [p for p in sys.path if p != _STAND_IN])
+    folders = list(installed.submodule_search_locations or ()) if installed else []
+    capi = [str(Path(folder, "capi")) for folder in folders]
+    native = functools.partial(_native, sys.modules.get(_EXTENSION), tuple(capi))
+
     for name in [name for name in sys.modules if name.partition(".")[0] == "onnxruntime"]:
         del sys.modules[name]
     sys.modules.update({"onnxruntime": package, "onnxruntime.backend": backend})
+    vars(package).update(__path__=[*package.__path__, *folders], __getattr__=_tool)
     names = {name: getattr(package, name) for name in package.__all__} | errors.NEVER_RAISED
     for path in _SUBMODULES:
-        spec = importlib.machinery.ModuleSpec(f"onnxruntime.{path}", None, is_package=True)
-        module = sys.modules[spec.name] = types.ModuleType(spec.name)
-        vars(module).update(names, __spec__=spec, __path__=[])
-        parent, _, name = spec.name.rpartition(".")
+        module = importlib.util.module_from_spec(ModuleSpec(f"onnxruntime.{path}", None))
+        vars(module).update(names, __path__=capi, __getattr__=native)
+        parent, _, name = module.__name__.rpartition(".")
         setattr(sys.modules[parent], name, module)
-    sys.meta_path.insert(0, _Finder())
+        sys.modules[module.__name__] = module
+
+
+def _put_on_the_path() -> None:
+    """A worker of `multiprocessing` inherits `sys.path`, and any other child the environment."""
+    inherited = os.environ.get("PYTHONPATH")
+    folders = [_STAND_IN, *inherited.split(os.pathsep)] if inherited else [_STAND_IN]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
+    if _STAND_IN not in sys.path:
+        sys.path.insert(1, _STAND_IN)  # Scripts take the first entry to be their own folder.
+
+
+def _tool(name: str) -> ModuleType:
+    """Without this, `from onnxruntime import tools` would load a copy named `vkconv.onnx.tools`."""
+    if name in _TOOLS and importlib.util.find_spec(f"onnxruntime.{name}"):
+        return importlib.import_module(f"onnxruntime.{name}")
+    raise AttributeError(f"vkconv.onnx, standing in for onnxruntime, has no attribute {name!r}")
+
+
+def _native(loaded: ModuleType | None, capi: tuple[str, ...], name: str) -> object:
+    """The tools call a few functions of onnxruntime's extension, such as its 4-bit quantizers."""
+    if name.startswith("_") or not (extension := loaded or _load_extension(capi)):
+        raise AttributeError(f"vkconv's onnxruntime.capi has no attribute {name!r}")
+    return getattr(extension, name)
+
+
+@functools.cache
+def _load_extension(capi: tuple[str, ...]) -> ModuleType | None:
+    """It gets another name, since ours has taken its own."""
+    spec = PathFinder.find_spec(f"installed_{_EXTENSION}", capi)
+    if spec is None or spec.loader is None:
+        return None
+    spec.loader.exec_module(extension := importlib.util.module_from_spec(spec))
+    return extension
