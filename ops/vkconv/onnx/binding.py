@@ -1,9 +1,10 @@
 """`IOBinding`: the inputs and outputs of runs, each on the host or on the device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.core.context import Device
 from vkconv.onnx.errors import InvalidArgument
@@ -11,9 +12,12 @@ from vkconv.onnx.lowering import read
 from vkconv.onnx.options import ignored
 from vkconv.onnx.values import OrtValue, at_pointer, moved
 
+if TYPE_CHECKING:
+    from vkconv.onnx.session import InferenceSession
+
 
 class IOBinding:
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: "InferenceSession") -> None:
         self._names = [
             each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())
         ]
@@ -22,7 +26,7 @@ class IOBinding:
         """For each output, the value to write into, or the device type of a new one."""
         self._results: list[OrtValue] = []
 
-    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+    def bind_cpu_input(self, name: str, arr_on_cpu: ArrayLike) -> None:
         self.bind_ortvalue_input(name, OrtValue(np.asarray(arr_on_cpu)))
 
     def bind_input(
@@ -30,7 +34,7 @@ class IOBinding:
         name: str,
         device_type: str,
         device_id: int,
-        element_type: Any,
+        element_type: DTypeLike | int,
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
@@ -46,7 +50,7 @@ class IOBinding:
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: Any = None,
+        element_type: DTypeLike | int | None = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
@@ -61,13 +65,13 @@ class IOBinding:
         self.targets[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
-        """Those of the last run, in the order in which they were bound."""
+        """The outputs of the last run, in the order in which they were bound."""
         bound = [target for target in self.targets.values() if isinstance(target, OrtValue)]
         return list(self._results or bound)
 
     get_outputs_as_ortvaluevector = get_outputs
 
-    def copy_outputs_to_cpu(self) -> list[Any]:
+    def copy_outputs_to_cpu(self) -> list[object]:
         return [np.array(value) if value.is_tensor() else value.numpy() for value in self._results]
 
     def clear_binding_inputs(self) -> None:
@@ -81,7 +85,7 @@ class IOBinding:
     synchronize_inputs = ignored("synchronize_inputs")
     synchronize_outputs = ignored("synchronize_outputs")
 
-    def deliver(self, results: Sequence[Any], device: Device) -> None:
+    def deliver(self, results: Sequence[object], device: Device) -> None:
         """For the session: put a run's results where they are bound."""
         self._results = []
         for target, result in zip(self.targets.values(), results, strict=True):

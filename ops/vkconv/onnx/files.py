@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -34,13 +34,13 @@ class Storage:
     """Gives the values of a model's tensors, wherever they are kept."""
 
     path: Path | None = None
-    """Of the model."""
+    """The model's file. External data lies beside it."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """External data that the program holds in memory, by location."""
-    replacements: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    replacements: Mapping[str, NDArray[np.generic]] = field(default_factory=dict)
     """Initializers that the program gives itself, by name."""
 
-    def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
+    def array(self, tensor: onnx.TensorProto) -> NDArray[np.generic]:
         if tensor.name in self.replacements:
             return np.array(self.replacements[tensor.name]).reshape(tensor.dims)
         if external_data_helper.uses_external_data(tensor):

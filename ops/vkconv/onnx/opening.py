@@ -1,10 +1,10 @@
-"""Opening the size of a model that was exported for one size of picture."""
+"""Making a model that was exported for one size of picture take any size."""
 
 import copy
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -19,7 +19,7 @@ _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1")
 _PRODUCTS = ("MatMul", "Einsum")
 _NORMS = ("Softmax", "LpNormalization", "ReduceL2")
 _ON_THE_WAY = ("Div", "Expand", "Clip", "Transpose", "Reshape", "Unsqueeze", "Cast")
-"""From a norm to a product. Through a Div, the way goes by the divisor."""
+"""The ops that may stand between a norm and a product. At a Div, the norm is the divisor."""
 
 
 def with_open_axes(path: Path, name: str, axes: Collection[int]) -> onnx.ModelProto:
@@ -64,13 +64,13 @@ class SizeCheck:
             or (node.op_type in _PRODUCTS and not _is_normalized(node, producers))
         ]
         self.model = copy.deepcopy(model)
-        """It also gives the values whose shapes are needed."""
+        """A copy of the model that also returns the values whose shapes `passes` needs."""
         names = {name for node in self._nodes for name in (node.input[0], node.output[0])}
         names -= {each.name for each in model.graph.output}
         self.model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(names)))
 
     def passes(self, own: Sequence[Shape], larger: Sequence[Shape]) -> bool:
-        """Given the shapes of its model's results at the old size, and at a larger one."""
+        """Whether no node is suspect, by the shapes of `model`'s outputs at two sizes."""
         names = [each.name for each in self.model.graph.output]
         first, second = (dict(zip(names, shapes, strict=True)) for shapes in (own, larger))
         return not any(_is_suspect(node, first, second) for node in self._nodes)
@@ -90,7 +90,7 @@ def _is_normalized(product: onnx.NodeProto, producers: Mapping[str, onnx.NodePro
     for name in product.input:
         node = producers.get(name)
         while node and node.op_type in _ON_THE_WAY:
-            node = producers.get(node.input[node.op_type == "Div"])
+            node = producers.get(node.input[1 if node.op_type == "Div" else 0])
         if node and node.op_type in _NORMS:
             return True
     return False
@@ -111,13 +111,13 @@ def _terms(node: onnx.NodeProto, shapes: Mapping[str, Shape]) -> int:
 
 
 def _is_far_cut(x: int, y: int, larger_x: int, larger_y: int) -> bool:
-    """Along one axis, it keeps or drops a fixed length of over a quarter."""
+    """Whether a slice keeps or drops a fixed length that is over a quarter of the axis."""
     keeps, drops = y == larger_y and y > x / 4, x - y == larger_x - larger_y and x - y > x / 4
     return x != larger_x and (keeps or drops)
 
 
 def _shapes(model: onnx.ModelProto) -> dict[str, Shape]:
-    """At the model's own size. An open batch is 1."""
+    """The shapes of the model's values at its exported size. An open batch size counts as 1."""
     for each in model.graph.input:
         for dim in each.type.tensor_type.shape.dim:
             dim.dim_value = dim.dim_value or 1
@@ -132,7 +132,7 @@ def _shapes(model: onnx.ModelProto) -> dict[str, Shape]:
 def _opened(
     graph: onnx.GraphProto, node: onnx.NodeProto, x: Shape, y: Shape, varying: set[str]
 ) -> list[onnx.NodeProto]:
-    """Change a node, and give those that then have to come before it."""
+    """Make a node follow its operand's size. Returns the new nodes that must come before it."""
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     if node.op_type == "Reshape" and node.input[1] not in varying:
         return _sized(graph, node, 1, [*_reshaped(x, y)])
@@ -146,8 +146,10 @@ def _opened(
 
 
 def _reshaped(x: Shape, y: Shape) -> Iterator[_Size]:
-    """An axis of y follows the one of x that has the same rows before it. If it merges that with
-    later ones, it takes what is left. Only one can: the others' later axes are taken to be fixed.
+    """The sizes of a reshape from x to y, in terms of x.
+
+    An axis of y scales with the axis of x that starts at the same stride. The largest axis that
+    merges several of x becomes -1. Other merged axes are taken to vary only in their first part.
     """
     starts = {math.prod(x[:axis]): axis for axis, size in enumerate(x) if size > 1}
     sources = {a: starts.get(math.prod(y[:a])) if size > 1 else None for a, size in enumerate(y)}
@@ -163,13 +165,13 @@ def _sized(
     """Make one of a node's inputs these sizes."""
     prefix, nodes = f"{node.output[0]} opened", list[onnx.NodeProto]()
 
-    def emit(op: str, *inputs: str | Sequence[int], **attributes: Any) -> str:
+    def emit(op: str, *inputs: str | Sequence[int], axis: int | None = None) -> str:
         made = f"{prefix} {len(nodes)}"
         names = [v if isinstance(v, str) else f"{made}.{at}" for at, v in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
                 graph.initializer.append(numpy_helper.from_array(np.array(value, np.int64), name))
-        nodes.append(helper.make_node(op, names, [made], **attributes))
+        nodes.append(helper.make_node(op, names, [made], axis=axis))
         return made
 
     rules = [(-1, size, 1) if isinstance(size, int) else size for size in sizes]

@@ -1,9 +1,13 @@
-"""What scripts for onnxruntime set up. An option that means nothing here is accepted."""
+"""onnxruntime's session and run options. An option that means nothing here is accepted."""
 
 import enum
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkconv.onnx.values import OrtValue
 
 PROVIDER = "VulkanExecutionProvider"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -31,7 +35,7 @@ class ExecutionOrder(enum.IntEnum):
 def ignored(name: str) -> Callable[..., None]:
     """A function of onnxruntime's that has nothing to do here."""
 
-    def accept(*args: Any, **kwargs: Any) -> None:
+    def accept(*args: object, **kwargs: object) -> None:
         """Accepted, and without effect."""
 
     accept.__name__ = accept.__qualname__ = name
@@ -51,12 +55,12 @@ class SessionOptions(types.SimpleNamespace):
     logid = optimized_model_filepath = ""
     profile_file_prefix = "onnxruntime_profile_"
 
-    def __init__(self, **attributes: Any) -> None:
+    def __init__(self, **attributes: object) -> None:
         self.config_entries: dict[str, str] = {}
         self.dimensions: dict[str, int] = {}
-        self.initializers: dict[str, Any] = {}
+        self.initializers: dict[str, NDArray[np.generic]] = {}
         self.external_files: dict[str, bytes] = {}
-        self.added_providers: dict[str, Mapping[str, Any]] = {}
+        self.added_providers: dict[str, Mapping[str, str]] = {}
         super().__init__(**attributes)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
@@ -68,20 +72,22 @@ class SessionOptions(types.SimpleNamespace):
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self.dimensions[name] = size
 
-    def add_initializer(self, name: str, ort_value: Any) -> None:
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
         self.initializers[name] = ort_value.numpy()
 
-    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[Any]) -> None:
+    def add_external_initializers(
+        self, names: Sequence[str], ort_values: Sequence[OrtValue]
+    ) -> None:
         for name, value in zip(names, ort_values, strict=True):
             self.add_initializer(name, value)
 
     def add_external_initializers_from_files_in_memory(
-        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+        self, names: Sequence[str], buffers: Sequence[bytes], lengths: Sequence[int]
     ) -> None:
         for name, buffer, length in zip(names, buffers, lengths, strict=True):
             self.external_files[name] = bytes(buffer)[:length]
 
-    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
         self.added_providers[name] = options
 
     def has_providers(self) -> bool:
@@ -111,8 +117,8 @@ class RunOptions:
         return _entry("RunOptions", self._entries, key)
 
 
-def own_options(providers: object, provider_options: object) -> dict[str, Any]:
-    """Those that a session's arguments give our provider. Another's `device_id` is not ours."""
+def own_options(providers: object, provider_options: object) -> dict[str, str]:
+    """The options that a session's arguments give the Vulkan provider, and no other."""
     listed = providers if isinstance(providers, list | tuple) else ()
     beside = provider_options if isinstance(provider_options, list | tuple) else ()
     pairs = [

@@ -1,4 +1,4 @@
-"""The file that `enable_profiling` asks for, in Chrome's trace format. It has whole runs."""
+"""The file that `enable_profiling` asks for, in Chrome's trace format. It times whole runs."""
 
 import contextlib
 import json
@@ -7,12 +7,11 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 
 class Profile:
     def __init__(self, prefix: str) -> None:
-        self.start_ns, self._events = time.time_ns(), list[dict[str, Any]]()
+        self.start_ns, self._events = time.time_ns(), list[dict[str, object]]()
         self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
 
     @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any
 
 import vkconv
 from vkconv.onnx.options import get_available_providers, ignored
@@ -35,12 +34,8 @@ class OrtMemoryInfo:
 class OrtArenaCfg:
     """It takes onnxruntime's arguments, and keeps none."""
 
-    def __init__(self, *settings: Any) -> None:
+    def __init__(self, *settings: object) -> None:
         pass
-
-
-def get_all_providers() -> list[str]:
-    return get_available_providers()
 
 
 def get_device() -> str:
@@ -56,7 +51,7 @@ def get_build_info() -> str:
     return f"vkconv {vkconv.__version__}, with the interface of onnxruntime {VERSION}"
 
 
-def get_ep_devices() -> list[Any]:
+def get_ep_devices() -> list[object]:
     """There are no plugins. `vkconv.devices` lists the Vulkan devices."""
     return []
 
@@ -69,6 +64,7 @@ def print_debug_info() -> None:
     print(get_build_info(), *(device.name for device in vkconv.devices()), sep="\n")
 
 
+get_all_providers = get_available_providers
 create_and_register_allocator = ignored("create_and_register_allocator")
 create_and_register_allocator_v2 = ignored("create_and_register_allocator_v2")
 disable_telemetry_events = ignored("disable_telemetry_events")
