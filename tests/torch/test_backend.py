@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-import vkconv
+import vkconv.torch
 from tests.torch.support import (
     assert_as_eager,
     assert_same,
@@ -246,6 +246,15 @@ def test_an_empty_batch():
 def test_bad_options(options, message):
     with pytest.raises(Exception, match=message):
         compiled(nn.ReLU(), **options)(torch.ones(2))
+
+
+def test_what_is_meant_for_inductor_is_accepted():
+    def backend(graph, inputs, **given):
+        """Only newer releases of PyTorch pass the name on."""
+        return vkconv.torch.backend(graph, inputs, name="n", **given)
+
+    for given in ({"mode": "max-autotune"}, {"options": {"triton.cudagraphs": True}}):
+        assert torch.compile(lambda x: x + 1, backend=backend, **given)(torch.ones(1)) == 2
 
 
 def test_the_device_is_chosen_by_an_option(open_device):

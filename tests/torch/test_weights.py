@@ -143,14 +143,6 @@ def test_weights_made_in_inference_mode_have_no_version():
             model[0].weight.neg_()
 
 
-def test_the_backward_pass_has_the_weights_that_the_forward_pass_had():
-    model, x = small_net(), torch.randn(2, 3, 8, 8, requires_grad=True)
-    (expected,), loss = torch.autograd.grad(model(x).sum(), x), compiled(model)(x).sum()
-    with torch.no_grad():
-        model[4].weight.neg_()
-    assert_same(torch.autograd.grad(loss, x)[0], expected)
-
-
 def test_a_weight_that_changes_on_every_call_is_not_planned_for_each_time(monkeypatch):
     model, x = small_net().eval(), torch.randn(2, 3, 8, 8)
     ours, plans = compiled(model), []
@@ -177,3 +169,17 @@ def test_the_devices_memory_goes_with_the_model(device):
     del model
     gc.collect()
     assert device.stats().bytes_in_use < nbytes
+
+
+@pytest.mark.parametrize("memory", [None, 64 << 20])
+def test_memory_is_level_however_often_a_model_is_traced_again(device, memory):
+    class Scaled(nn.Conv2d):
+        def forward(self, x):
+            y = torch.conv2d(x, self.weight * self.bias[:, None, None, None])
+            return y[..., :-1] if x.shape[-1] % 2 else y
+
+    ours, seen = compiled(Scaled(192, 192, 3), memory=memory), []
+    for width in (48, 46, 45):
+        infer(ours, torch.randn(1, 192, 4, width))
+        seen.append(device.stats().bytes_in_use)
+    assert max(seen) < 1.1 * seen[0]

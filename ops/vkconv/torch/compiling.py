@@ -1,21 +1,23 @@
 """From Dynamo's graph to programs. AOTAutograd gives the ATen graphs of both passes."""
 
+import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
 
 from functorch.compile import min_cut_rematerialization_partition
-from torch import fx
+from torch import fx, nn
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
 from torch._guards import TracingContext
+from torch._inductor import list_options
 
 from vkconv.compiler.compiled import Sharing
 from vkconv.core import context, parsing
 from vkconv.ir.contraction import parse_precision
-from vkconv.torch import decompositions, support
+from vkconv.torch import decompositions, saved, support, transforms
 from vkconv.torch.program import Program
 from vkconv.torch.registry import RANDOM
+from vkconv.torch.saved import Pass
 from vkconv.torch.stage import Setup
 from vkconv.torch.translation import picks
 from vkrt import UnsupportedError
@@ -23,15 +25,17 @@ from vkrt import UnsupportedError
 _NAME = "the vkconv backend"
 _DEFAULTS = {"device": None, "precision": "full", "memory": None, "strict": False}
 
+_shared = weakref.WeakValueDictionary[Hashable, Sharing]()
+
 
 def backend(
     graph: fx.GraphModule,
-    example_inputs: Sequence[Any],
-    options: Mapping[str, Any] | None = None,
-    mode: str | None = None,
-) -> Any:
-    """`mode` tunes Inductor, and means nothing here."""
-    compiler = _Compiler(options or {})
+    example_inputs: Sequence[object],
+    options: Mapping[str, object] | None = None,
+    **for_inductor: object,
+) -> object:
+    """`torch.compile` also passes on `mode` and `name`, which mean nothing here."""
+    compiler = _Compiler(options or {}, example_inputs)
     differentiate = aot_autograd(
         inference_compiler=compiler.inference,
         partition_fn=compiler.partition,
@@ -40,52 +44,86 @@ def backend(
         decompositions=decompositions.table(),
         keep_inference_input_mutations=True,  # Else a model could not assign to a weight's `.data`.
     )
-    # No saved tensor is written over, so a graph can be retained.
-    with decompositions.whole_resizes(), config.patch(donated_buffer=False):
+    with decompositions.whole_resizes():
         return differentiate(graph, example_inputs)
 
 
 class _Compiler:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        if unknown := [name for name in options if name not in _DEFAULTS]:
-            raise ValueError(f"{_NAME}: the options are {', '.join(_DEFAULTS)}; got {unknown[0]!r}")
+    def __init__(self, options: Mapping[str, object], inputs: Sequence[object]) -> None:
+        for name in options:
+            if name not in _DEFAULTS and name.replace("-", "_") not in list_options():
+                raise ValueError(f"{_NAME}: the options are {', '.join(_DEFAULTS)}; got {name!r}")
         given = _DEFAULTS | dict(options)
         self._strict = parsing.flag(_NAME, "strict", given["strict"])
         precision = parse_precision(_NAME, given["precision"])
         memory = parsing.budget(_NAME, given["memory"])
-        device, sharing = context.device(given["device"]), Sharing()
+        device = context.device(given["device"])  # type: ignore[arg-type]  # It checks the type.
+        sharing = _sharing(memory, inputs)
         self._inference = Setup(device, sharing, precision, memory)
         # Gradients would underflow in float16.
         self._training = Setup(device, sharing, "fast" if precision == "half" else precision)
         self._user_outputs = 0
+        self._saved_in_eager: list[int] = []
 
-    def inference(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        self._report(module)
-        return Program(module, self._inference, _weights(is_trained=False))
+    def inference(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
+        self._report_lacking(module)
+        program = Program(module, self._inference, _weights(is_trained=False))
+        return self._for_aot_autograd(program, module)
 
-    def partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
-        self._user_outputs = options["num_fwd_outputs"]
+    def partition(
+        self, joint: fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **options: object
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        self._user_outputs = num_fwd_outputs
+        self._saved_in_eager = saved.in_eager(joint.graph, num_fwd_outputs)
         _save_random_draws(joint.graph)
-        passes = min_cut_rematerialization_partition(joint, *args, **options)
-        self._report(*passes)
-        return passes
+        forward, backward = min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+        )
+        self._report_lacking(forward, backward)
+        return forward, backward
 
-    def forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return Program(module, self._training, _weights(is_trained=True), self._user_outputs)
+    def forward(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
+        # The backward pass overwrites no saved tensor, so autograd may retain the graph.
+        if donated := TracingContext.get().fw_metadata.bw_donated_idxs:
+            donated.clear()
+        program = Program(module, self._training, _weights(is_trained=True), self._user_outputs)
+        return self._for_aot_autograd(saved.noting_versions(program, self._saved_in_eager), module)
 
-    def backward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def backward(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
         """Autograd adds to gradients in place, so two of them must not be views of one."""
-        return Program(module, self._training, {}, shares_memory=False)
+        program = Program(module, self._training, {}, shares_memory=False)
+        batched = functools.partial(transforms.for_each_sample, program)
+        return self._for_aot_autograd(saved.checking_versions(batched), module)
 
-    def _report(self, *modules: fx.GraphModule) -> None:
+    def _for_aot_autograd(self, program: Pass, module: fx.GraphModule) -> Pass:
+        def run(arguments: list[object]) -> list[object]:
+            if not transforms.have_tangents(arguments):
+                return program(arguments)
+            self._report("forward-mode differentiation")
+            return list(module(*arguments))
+
+        run._boxed_call = True  # type: ignore[attr-defined]  # noqa: SLF001 (asks for one list)
+        return run
+
+    def _report_lacking(self, *modules: fx.GraphModule) -> None:
         device = self._training.device
-        lacking = {op for module in modules for op in support.lacking(module.graph, device)}
-        listed = ", ".join(sorted(lacking))
-        if lacking and self._strict:
-            raise UnsupportedError(f"{_NAME} is strict, and lacks {listed}")
-        if lacking:
-            message = f"{_NAME} lacks these ops, so PyTorch runs them on the CPU: {listed}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        if lacking := {op for module in modules for op in support.lacking(module.graph, device)}:
+            self._report(", ".join(sorted(lacking)))
+
+    def _report(self, lacking: str) -> None:
+        if self._strict:
+            raise UnsupportedError(f"{_NAME} is strict, and lacks {lacking}")
+        message = f"{_NAME} lacks these ops, so PyTorch runs them on the CPU: {lacking}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _sharing(memory: int | None, inputs: Sequence[object]) -> Sharing:
+    """Dynamo traces a model again for new sizes, and its graphs must not each pack the weights.
+
+    So all graphs share their constants and their arena. A budget, though, covers only one model.
+    """
+    parameters = frozenset(id(each) for each in inputs if isinstance(each, nn.Parameter))
+    return _shared.setdefault(None if memory is None else (memory, parameters), Sharing())
 
 
 def _save_random_draws(graph: fx.Graph) -> None:

@@ -1,13 +1,24 @@
-"""What autograd saves for the backward pass, in the place of an activation on the device."""
+"""What autograd saves for the backward pass, in the place of an activation on the device.
 
-from typing import Any
+Autograd never sees the tensors that those were copied from or to. So the check that none of them
+has changed in place is made here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import SupportsIndex, TypeAlias
 
 import torch
+from torch import fx
+from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.utils._pytree import tree_map_only
 
 from vkconv.core.view import c_order
 from vkconv.torch import transfer
 from vkconv.torch.transfer import Held
+from vkconv.torch.translation import picks
+
+Pass: TypeAlias = Callable[[list[object]], list[object]]
+"""A compiled graph. It may empty the list of its arguments, to free them early."""
 
 
 class OnDevice(torch.Tensor):  # type: ignore[misc]
@@ -16,6 +27,8 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
     """
 
     held: Held
+    versions: Sequence[tuple[torch.Tensor, int]] = ()
+    """The tensors that eager PyTorch would have saved, each with its version at that time."""
     __torch_function__ = torch._C._disabled_torch_function_impl  # noqa: SLF001 (PyTorch's recipe)
 
     def __new__(cls, held: Held, dtype: torch.dtype) -> "OnDevice":
@@ -24,7 +37,14 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_dispatch__(
+        cls,
+        op: Callable[..., object],
+        types: object,
+        args: Sequence[torch.Tensor] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         if op is torch.ops.aten.detach.default:
             return cls(args[0].held, args[0].dtype)
         args, kwargs = tree_map_only(cls, cls.on_host, (args, kwargs or {}))
@@ -33,8 +53,66 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
     def on_host(self) -> torch.Tensor:
         return transfer.downloaded([(self.held, self.dtype, c_order(self.dim()))])[0]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"OnDevice({self.on_host()!r})"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.on_host().__reduce_ex__(protocol)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        reduced: str | tuple[object, ...] = self.on_host().__reduce_ex__(protocol)
+        return reduced
+
+
+def in_eager(joint: fx.Graph, user_outputs: int) -> list[int]:
+    """The tensors that eager PyTorch would save, as indices into the forward pass's inputs followed
+    by its outputs. The partitioner may save others, which the user is free to change.
+    """
+    inputs = [node for node in joint.find_nodes(op="placeholder") if "tangents" not in node.name]
+    outputs = joint.output_node().args[0][:user_outputs]
+    read = {
+        _base(operand)
+        for node in joint.nodes
+        if node.meta.get("partitioner_tag") == "is_backward" and not _is_a_size(node)
+        for operand in node.all_input_nodes
+        if not _is_a_size(operand)
+    }
+    visible = enumerate([*inputs, *outputs])
+    return [at for at, node in visible if isinstance(node, fx.Node) and _base(node) in read]
+
+
+def noting_versions(forward: Pass, watched: Sequence[int]) -> Pass:
+    def run(arguments: list[object]) -> list[object]:
+        inputs = list(arguments)
+        results = forward(arguments)
+        carrier = next((each for each in results if isinstance(each, OnDevice)), None)
+        # Under hooks on saved tensors, eager PyTorch checks no versions either.
+        if carrier is not None and _top_saved_tensors_default_hooks(True) is None:
+            visible: list[torch.Tensor] = inputs + results
+            tensors = [visible[at].detach() for at in watched if not visible[at].is_inference()]
+            carrier.versions = [(tensor, tensor._version) for tensor in tensors]  # noqa: SLF001
+        return results
+
+    return run
+
+
+def checking_versions(backward: Pass) -> Pass:
+    def run(arguments: list[object]) -> list[object]:
+        noted = [pair for each in arguments if isinstance(each, OnDevice) for pair in each.versions]
+        for tensor, expected in noted:
+            if (version := tensor._version) != expected:  # noqa: SLF001
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an "
+                    f"inplace operation: [{tensor.type()} {list(tensor.shape)}] is at version "
+                    f"{version}; expected version {expected} instead."
+                )
+        return backward(arguments)
+
+    return run
+
+
+def _base(node: fx.Node) -> fx.Node:
+    """The node whose memory this one views, or itself."""
+    maker = node.args[0] if picks(node) else node
+    return _base(maker.args[0]) if getattr(maker.target, "is_view", False) else node
+
+
+def _is_a_size(node: fx.Node) -> bool:
+    return not isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
