@@ -1,16 +1,16 @@
-"""Which ops PyTorch writes out in simpler ones, before we see them."""
+"""The ops that are decomposed into simpler ones before a handler sees them."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 
-from vkconv.torch import transformers, weight_norm
+from vkconv.torch import checks, transformers, weight_norm
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.operators.resizing import RESIZES
 
@@ -25,11 +25,12 @@ _BESIDE_THE_CORE = """
 
 
 @functools.cache
-def table() -> dict[Any, Callable[..., Any]]:
+def table() -> dict[OpOverload, Callable[..., object]]:
     more = get_decompositions([getattr(aten, name) for name in _BESIDE_THE_CORE.split()])
     known = {
         **core_aten_decompositions(),
         **more,
+        **checks.DECOMPOSITIONS,
         **transformers.DECOMPOSITIONS,
         **weight_norm.DECOMPOSITIONS,
     }
@@ -38,8 +39,10 @@ def table() -> dict[Any, Callable[..., Any]]:
 
 @contextlib.contextmanager
 def whole_resizes() -> Iterator[None]:
-    """Whatever the table says, PyTorch traces a resize as a gather and its gradient as a scatter.
-    Those would be slow, and could not be tiled. Dynamo compiles one graph at a time.
+    """Keep resizes and their gradients as single ops while a graph is traced.
+
+    Whatever the table says, PyTorch would trace them as gathers and scatters, which are slow and
+    cannot be tiled. The change is global, which is safe since Dynamo compiles one graph at a time.
     """
     keys = (torch.DispatchKey.Autograd, torch.DispatchKey.CompositeImplicitAutograd)
     packets = [getattr(aten, name) for name in RESIZES]
@@ -47,7 +50,7 @@ def whole_resizes() -> Iterator[None]:
     changed = [*(op for each in packets for op in (each.default, each.vec)), *gradients]
     before = {op: dict(op.py_kernels) for op in changed}
 
-    def install(op: Any, kernels: dict[Any, Any]) -> None:
+    def install(op: OpOverload, kernels: dict[object, object]) -> None:
         op.py_kernels = kernels
         op._dispatch_cache.clear()  # noqa: SLF001 (PyTorch has no other way)
 
@@ -65,13 +68,18 @@ def whole_resizes() -> Iterator[None]:
             install(op, kernels)
 
 
-def _by_size(resize: Any, x: torch.Tensor, size: Sequence[int] | None, *rest: Any) -> Any:
+def _by_size(
+    resize: OpOverload, x: torch.Tensor, size: Sequence[int] | None, *rest: Sequence[float] | None
+) -> torch.Tensor:
+    """The overload of a resize that takes a size or factors, in terms of the plain one."""
     *align_corners, factors = rest
     output = upsample_compute_output_size(x.size(), size, factors)
     return resize(x, output, *align_corners, *(factors or ()))
 
 
-def _gradient_type(dy: torch.Tensor, output: Any, size: Sequence[int], *rest: Any) -> Any:
-    """PyTorch's own rule cannot take symbolic sizes."""
+def _gradient_type(
+    dy: torch.Tensor, output: Sequence[int], size: Sequence[int], *rest: object
+) -> torch.Tensor:
+    """The type of a resize's gradient. PyTorch's own rule cannot take symbolic sizes."""
     layout = suggest_memory_format(dy)
     return torch.empty(size, dtype=dy.dtype, device=dy.device, memory_format=layout)
