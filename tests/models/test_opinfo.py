@@ -1,6 +1,7 @@
 """The samples with which PyTorch tests its own ops, through `torch.compile`, in both passes."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,12 @@ _DIFFERENT = {
     "nn.functional.normalize-float16": "the gradient over one element is 0, less rounding",
     "nn.functional.layer_norm-float32": "the gradient over one element is 0, less rounding",
 }
+_FLOOR = {
+    f"{name}-{dtype}"
+    for line in Path(__file__).with_name("opinfo_floor.txt").read_text("utf-8").splitlines()[1:]
+    for name, *dtypes in [line.split()]
+    for dtype in dtypes
+}
 
 
 def cases():
@@ -33,17 +40,15 @@ def cases():
         )
         if is_defined and dtype in op.supported_dtypes("cpu"):
             name = f"{op.full_name}-{dtype}".replace("torch.", "")
-            known = pytest.mark.xfail(name in _DIFFERENT, reason=_DIFFERENT.get(name, ""))
-            yield pytest.param(op, dtype, id=name, marks=known)
+            reason = _DIFFERENT.get(name, "")
+            known = pytest.mark.xfail(
+                bool(reason), reason=reason, raises=AssertionError, strict=True
+            )
+            yield pytest.param(op, dtype, name in _FLOOR, id=name, marks=known)
 
 
-def is_left_to_pytorch(failure):
-    untraced = torch._dynamo.exc.Unsupported | torch._dynamo.exc.UserError
-    return isinstance(failure, untraced) or "is strict, and lacks" in str(failure)
-
-
-@pytest.mark.parametrize(("op", "dtype"), cases())
-def test_an_op(op, dtype):
+@pytest.mark.parametrize(("op", "dtype", "must_run_on_the_device"), cases())
+def test_an_op(op, dtype, must_run_on_the_device):
     has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     for sample in samples[len(samples) // 3 :: len(samples) // 2 + 1]:
@@ -52,8 +57,10 @@ def test_an_op(op, dtype):
         ours = compiled(lambda *args, **kwargs: op.op(*args, **kwargs))
         try:
             found = both_passes(ours, sample.input, *sample.args, **sample.kwargs)
+        except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError):
+            pytest.skip("Dynamo does not trace it")
         except Exception as failure:
-            if is_left_to_pytorch(failure):
+            if "is strict, and lacks" in str(failure) and not must_run_on_the_device:
                 pytest.skip("PyTorch runs it")
             raise
         assert_same(found, expected, _TOLERANCES[dtype])
