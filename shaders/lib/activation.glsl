@@ -3,6 +3,9 @@
 // A `precise` function's arithmetic is neither reordered nor merged with the steps around it. Metal
 // merges within a statement, so a precise product that is added to has a statement of its own.
 
+#ifndef ACTIVATION_GLSL
+#define ACTIVATION_GLSL
+
 // Unlike clamp(), keeps a NaN.
 float limit(float v, float low, float high) {
     const float raised = v < low ? low : v;
@@ -58,3 +61,5 @@ precise float activate(float v, uint kind, float alpha, float beta) {
     if (kind == HARDSIGMOID) return limit(multiply_add(alpha, v, beta), 0, 1);
     return v;
 }
+
+#endif

@@ -1,29 +1,47 @@
 #version 460
-// The epilogue on its own: adds up SPLITS partial results in order, and finishes the total.
-// With none, it gives the outputs that no input reaches.
+// Adds up the partial sums of split-K, and applies the epilogue to the total. With no splits, it
+// gives the value of an output that no input reaches.
 //
-// x holds the partial results as SPLITS × K channels. An invocation has one output, and ACROSS
-// neighbouring invocations the same pixel. Workgroup (x, y) has pixels x of channels y.
+// x is [line][split][column] and y is [line][column], with columns counted in vectors. A line is an
+// image if the channels are first, and a pixel if they are last. A team (team.glsl) has one vector of y.
 //
 // variants: HALF
 
 #extension GL_GOOGLE_include_directive : require
 
-#include "subproblem.glsl"
+#include "memory.glsl"
+
+layout(push_constant) uniform Arguments {
+    Address x, y, bias, residual;
+    uint rows, columns;  // The dispatch's vectors: in all, and in a line.
+    uint plane;          // With channels first, the dispatch's vectors in one channel.
+    uint splits, split_stride;
+    uint x_pitch, y_pitch, residual_pitch;  // From line to line.
+    float alpha, beta, gain;                // Of the epilogue.
+};
+
+layout(constant_id = 1) const uint VECTOR_WIDTH = 1;
+layout(constant_id = 2) const bool HAS_SPLITS = true;
+layout(constant_id = 3) const bool Y_CHANNELS_LAST = false;
+layout(constant_id = 4) const bool Y_HALF = false;
+uint y_plane() { return plane * VECTOR_WIDTH; }
+
+#include "team.glsl"
 #include "epilogue.glsl"
 
-layout(local_size_x_id = 0) in;
-layout(constant_id = 40) const uint SPLITS = 0;
-layout(constant_id = 41) const uint ACROSS = 1;
-
 void main() {
-    const uint k = gl_WorkGroupID.y * ACROSS + gl_GlobalInvocationID.x % ACROSS;
-    if (gl_GlobalInvocationID.x / ACROSS >= pixel_count() || k >= K) return;
-    const uvec4 pixel = unravel(gl_GlobalInvocationID.x / ACROSS, extent);
-    const uint first = x_image(pixel.w) + x_place(window_corner(pixel.xyz));
+    const uint row = own_row(), line = row / columns, column = row - line * columns;
+    const uint first = line * x_pitch + column;
 
-    float sum = 0;
-    [[unroll]] for (uint i = 0; i < SPLITS; i++) sum += load(x, first + x_channel(i * K + k), false);
-    const uint index = y_pixel(pixel) + y_channel(k);
-    finish_vector(index, vec4(sum), load_channels(k), load_residual(index));
+    Total sum = NOTHING;
+    if (HAS_SPLITS) FOR_OWN(0, splits) {
+        const vec4 loaded = load_vector(x, (first + at * split_stride) * VECTOR_WIDTH, VECTOR_WIDTH, false);
+        add(sum, FRESH ? loaded : vec4(0));
+    }
+    const vec4 total = combine_team(sum_of(sum), SUM);
+    if (member() > 0 || !has_row()) return;
+
+    const uint channel = Y_CHANNELS_LAST ? column * VECTOR_WIDTH : column / plane;
+    const vec4 other = load_residual((line * residual_pitch + column) * VECTOR_WIDTH);
+    finish_vector((line * y_pitch + column) * VECTOR_WIDTH, total, load_channels(channel), other);
 }

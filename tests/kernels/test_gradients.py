@@ -11,7 +11,7 @@ import vkconv
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_close, normal, seeded
 from vkconv import grad, reference
-from vkconv.kernels.gradient import choice, sums
+from vkconv.kernels.gradient import base, choice
 from vkconv.kernels.matmul import divide
 from vkconv.measure import checks, gradient_checks
 from vkconv.measure.gradient_checks import Gradients
@@ -76,9 +76,9 @@ def test_outputs_past_the_last_tap_of_a_transposed_filter_count_for_nothing(guar
 def test_pixels_past_a_limit_go_in_parts(guarded, monkeypatch, algorithm, limit):
     if limit == "terms":
         monkeypatch.setattr(divide, "MAX_REDUCTION", 64)
-        monkeypatch.setattr(sums, "_MOST_SPLITS", 2)
+        monkeypatch.setattr(base, "_MOST_SPLITS", 2)
     else:
-        monkeypatch.setattr(sums, "SPAN_LIMIT", 4 * 2 * 32 * 128)
+        monkeypatch.setattr(base, "SPAN_LIMIT", 4 * 2 * 32 * 128)
     check = dataclasses.replace(_LAYER, x=(3 if limit == "terms" else 15, *_LAYER.x[1:]))
     before = guarded.stats().dispatches
     assert_gradient(check, "weight", algorithm=algorithm)

@@ -130,11 +130,11 @@ def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
     work = config.schedule(problem, info)
     if not any(d.constants.get("ACCUMULATES") and d.constants["Y_HALF"] for d in work.dispatches):
         return work
-    summing = config.schedule(problem.accumulating, info)
-    workspace = Schedule([], {"accumulators": 4 * problem.y_count})
-    return (
-        workspace + summing.renamed(y="accumulators") + finish.after(problem, "accumulators", info)
+    summing = config.schedule(problem.accumulating, info).renamed(y="accumulators")
+    finishing = Schedule(
+        [*finish.dispatches(problem, 1, info)], {"accumulators": 4 * problem.y_count}
     )
+    return summing + finishing.renamed(**{finish.SUMS: "accumulators"})
 
 
 def chosen(builder: Builder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:

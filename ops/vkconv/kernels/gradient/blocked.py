@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vkconv.kernels.gradient.sums import Splits, Summed, Sums
+from vkconv.kernels.gradient.base import GradientConfig, Splits, Sums
 from vkconv.kernels.matmul import coopmat, gemm, phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, LINE_BYTES
 from vkconv.kernels.matmul.block import Blocked
 from vkconv.kernels.matmul.problem import Problem
+from vkconv.kernels.matmul.split_k import MIN_REDUCTION
 from vkconv.kernels.matmul.subproblem import Image, Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, round_up, shader
 from vkrt import Dispatch, Span
 
-_LEAST_SPLIT = 64  # Pixels.
 _STEP_COST = 100  # Multiply-adds that an invocation spends on moving to its next pixels.
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlockedGradient(Summed):
+class BlockedGradient(GradientConfig):
     multiply: Blocked
     fill: int
     """How many times over the splits should fill the device."""
@@ -60,7 +60,7 @@ class BlockedGradient(Summed):
     def wanted_splits(self, part: Subproblem) -> int:
         resident = max(1, BUSY_INVOCATIONS // self.multiply.invocations)
         blocks = math.prod(self._blocks(part)) * len(part.groups)
-        return min(self.fill * resident * self.target.cores // blocks, part.pixels // _LEAST_SPLIT)
+        return min(self.fill * resident * self.target.cores // blocks, part.pixels // MIN_REDUCTION)
 
     def work(self, part: Subproblem) -> float:
         return 2 * self.sums(part).size * part.pixels + part.traffic

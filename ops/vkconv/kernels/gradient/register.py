@@ -8,10 +8,11 @@ import numpy as np
 
 from vkconv.core.view import View
 from vkconv.kernels.builder import Builder
-from vkconv.kernels.gradient.sums import Splits, Summed, Sums
+from vkconv.kernels.gradient.base import GradientConfig, Splits, Sums
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
 from vkconv.kernels.matmul.problem import Problem
+from vkconv.kernels.matmul.split_k import MIN_REDUCTION
 from vkconv.kernels.matmul.subproblem import Image, Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, even_part, shader
@@ -19,7 +20,6 @@ from vkrt import Dispatch, Span
 
 _INVOCATIONS = 64
 _MOST_STEP_S = 7
-_LEAST_SPLIT = 64  # Pixels.
 
 # Vectors of output channels, and accumulators. LLVM takes each sum through all of a step's pixels
 # before the next, so the sums live in memory, and there can be more than there are registers.
@@ -31,7 +31,7 @@ _LEAST_CACHED = 512  # Pixels. With fewer, adding the splits costs more than the
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegisterGradient(Summed):
+class RegisterGradient(GradientConfig):
     lanes: int
     thread_k: int
     accumulators: int
@@ -84,7 +84,7 @@ class RegisterGradient(Summed):
     def wanted_splits(self, part: Subproblem) -> int:
         serial, cores = self.target.policy.serial, self.target.cores
         busy = 4 * (1 if self.lanes > 1 else _INVOCATIONS) if serial else 2 * BUSY_INVOCATIONS
-        filling = min(ceil_div(busy * cores, self._tiles(part)), part.pixels // _LEAST_SPLIT)
+        filling = min(ceil_div(busy * cores, self._tiles(part)), part.pixels // MIN_REDUCTION)
         cached = _CACHED_BYTES // (4 * (len(part.x_channels) + len(part.y_channels)))
         return max(filling, part.pixels // max(cached, _LEAST_CACHED)) if serial else filling
 

@@ -1,7 +1,8 @@
-"""Split-K, for problems with too few blocks to fill the device.
+"""Split-K, for products with too few blocks to fill the device.
 
-Splitting the input channels is a grouped convolution, whose packed weights are the very same
-bytes. The groups' results go to a workspace, and are then added in a fixed order.
+The reduction is divided into splits. Each writes its sums to a workspace, and one pass adds them in
+a fixed order, so every run gives the same bits. A convolution splits its input channels, and a
+weight gradient its pixels.
 """
 
 from dataclasses import dataclass
@@ -15,12 +16,39 @@ from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import Packing, Schedule
 from vkrt import DeviceInfo
 
-_MAX_OUTPUTS = 1 << 19  # With 32 splits, a workspace of 64 MiB.
-_MIN_REDUCTION = 64  # In a split.
+MIN_REDUCTION = 64
+"""The least length of the reduction that is worth a split of its own."""
+
+_WORKSPACE_BYTES = 64 << 20
+_COUNTS = (2, 4, 8, 16, 32)  # The numbers of splits that a convolution tries.
+
+
+def most_splits(outputs: int) -> int:
+    """How many splits the workspace has room for."""
+    return _WORKSPACE_BYTES // (4 * max(outputs, 1))
+
+
+def adding_cost(splits: int, outputs: int, target: Target) -> float:
+    """The cost of writing the splits' sums and adding them up."""
+    traffic = 8 * splits * outputs * target.byte_cost / target.cores
+    return traffic + DISPATCH_COST if splits > 1 else traffic
+
+
+def added(
+    multiplying: Schedule, splits: int, problem: Problem, info: DeviceInfo, y: str = "y"
+) -> Schedule:
+    """`multiplying`, which writes `finish.SUMS`, and then the pass that adds those up into `y`."""
+    workspace = {finish.SUMS: 4 * splits * problem.y_count}
+    adding = Schedule([*finish.dispatches(problem, splits, info)], workspace)
+    return multiplying + adding.renamed(y=y)
 
 
 @dataclass(frozen=True)
 class SplitK(Config):
+    """Splitting the input channels is a grouped convolution, whose packed weights are the very same
+    bytes.
+    """
+
     multiply: Blocked
     splits: int
 
@@ -34,26 +62,24 @@ class SplitK(Config):
         return self.multiply.rounds
 
     def cost(self, problem: Problem, target: Target) -> float:
-        traffic = 8 * self.splits * problem.y_count * target.byte_cost / target.cores
-        return self.multiply.cost(_grouped(problem, self.splits), target) + traffic + DISPATCH_COST
+        multiplying = self.multiply.cost(_grouped(problem, self.splits), target)
+        return multiplying + adding_cost(self.splits, problem.y_count, target)
 
     def takes(self, problem: Problem) -> bool:
-        return problem.y_count <= _MAX_OUTPUTS
+        return _has_room(problem)
 
     def packing(self, problem: Problem) -> Packing:
         return Rearrangement.of(problem, self.multiply.layout(_grouped(problem, self.splits)))
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
-        grouped = _grouped(problem, self.splits)
-        multiplying = self.multiply.schedule(grouped, info).renamed(y="splits")
-        workspace = Schedule([], {"splits": 4 * grouped.y_count})
-        return workspace + multiplying + finish.summed(problem, "splits", self.splits)
+        multiplying = self.multiply.schedule(_grouped(problem, self.splits), info)
+        return added(multiplying.renamed(y=finish.SUMS), self.splits, problem, info)
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
     if problem.groups > 1 or problem.transposed:
         return "it takes neither groups nor transposed problems"
-    if problem.y_count > _MAX_OUTPUTS or problem.k > 65535:
+    if not _has_room(problem) or problem.k > 65535:
         return "there are outputs enough to fill the device"
     return None
 
@@ -65,12 +91,16 @@ def configs(problem: Problem, target: Target) -> list[SplitK]:
     splits = (
         SplitK(config, count)
         for config in blocked
-        for count in (2, 4, 8, 16, 32)
+        for count in _COUNTS
         if problem.c % (count * config.vector) == 0
-        and problem.c // count * problem.taps >= _MIN_REDUCTION
+        and problem.c // count * problem.taps >= MIN_REDUCTION
         and config.takes(_grouped(problem, count))
     )
     return ranked(splits, problem, target)
+
+
+def _has_room(problem: Problem) -> bool:
+    return most_splits(problem.y_count) >= max(_COUNTS)
 
 
 def _grouped(problem: Problem, splits: int) -> Problem:

@@ -1,8 +1,7 @@
-"""What the gradient kernels share: a reduction in splits, which are added in a fixed order.
+"""What the configs of the gradient kernels share.
 
-There are few weights and many pixels, so only splits can fill a device. Each has a copy of the
-weights in a workspace. Pixels that exceed a limit of one dispatch go in several parts, one after
-another, whose sums are added up.
+There are few weights and many pixels, so only split-K can fill a device. Pixels that exceed a limit
+of one dispatch go in several parts, one after another, whose sums are added up.
 """
 
 import math
@@ -16,21 +15,18 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import View
 from vkconv.ir.elementwise import call
-from vkconv.ir.reduce import Reduce
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.elementwise.lower import evaluate
-from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import DISPATCH_COST, Config
+from vkconv.kernels.matmul import finish, phases, split_k
+from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.divide import cut_pixels, max_reduction
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.reduce import reduce
 from vkconv.kernels.schedule import SPAN_LIMIT, Schedule, ceil_div, round_up, span_of
 from vkconv.kernels.split import split
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
-_WORKSPACE = 64 << 20
 _MOST_SPLITS = 4096
 
 
@@ -39,17 +35,17 @@ class Sums(NamedTuple):
 
     size: int
     strides: Shape
-    """Of the groups, k, c and the taps."""
+    """The strides of the groups, k, c and the taps."""
 
 
 class Splits(NamedTuple):
     number: int
     steps: int
-    """Of each but the last."""
+    """The steps of the kernel's loop in each split but the last."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summed(Config):
+class GradientConfig(Config):
     target: Target = field(compare=False, repr=False)
 
     @abstractmethod
@@ -78,15 +74,12 @@ class Summed(Config):
     def splits(self, part: Subproblem) -> Splits:
         info, (steps, _) = self.target.info, self.steps(part)
         wanted = max(self.wanted_splits(part), ceil_div(part.pixels, max_reduction(info)))
-        room = _WORKSPACE // (4 * self.sums(part).size), info.max_workgroups[2] // len(part.groups)
+        room = split_k.most_splits(self.sums(part).size), info.max_workgroups[2] // len(part.groups)
         each = ceil_div(steps, max(1, min(wanted, _MOST_SPLITS, *room)))
         return Splits(ceil_div(steps, each), each)
 
     def adding_cost(self, part: Subproblem) -> float:
-        """Of writing the splits and adding them up."""
-        policy, number = self.target.policy, self.splits(part).number
-        moved = 8 * number * self.sums(part).size * self.target.byte_cost / self.target.cores
-        return moved + DISPATCH_COST * (number > 1 and not policy.serial)
+        return split_k.adding_cost(self.splits(part).number, self.sums(part).size, self.target)
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
         builder = Builder(self.target, workspaces="sums")
@@ -120,16 +113,16 @@ class Summed(Config):
         return cut_pixels(part, max(reach, count))
 
     def _add_parts(self, builder: Builder, parts: Sequence[Subproblem], total: View) -> None:
-        size, most = total.size, max(self.splits(part).number for part in parts)
-        room = builder.reserve(4 * size * most) if most > 1 else ""
+        pixel = (1, 1, 1)  # To the pass that adds them, the sums are the channels of one pixel.
+        sums = Problem(batch=1, c=1, k=total.size, image=pixel, output=pixel, y_channels_last=True)
 
         def add_splits(part: Subproblem, into: View) -> None:
             if (splits := self.splits(part)).number == 1:
                 builder.launch([self.dispatch(part, splits, span_of(into))])
                 return
-            sums = View.dense((splits.number, size), FLOAT32)._replace(operand=room)
-            builder.launch([self.dispatch(part, splits, span_of(sums))])
-            reduce.lower(builder, Reduce("sum", (0,)), {"x": sums, "y": into})
+            written = Span(finish.SUMS, 0, 4 * splits.number * total.size)
+            multiplying = Schedule([self.dispatch(part, splits, written)])
+            builder.add(split_k.added(multiplying, splits.number, sums, builder.info, into.operand))
 
         if len(parts) == 1:
             add_splits(parts[0], total)
