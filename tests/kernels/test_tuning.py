@@ -119,20 +119,39 @@ def test_the_key_has_device_driver_shaders_and_problem(tmp_path, monkeypatch):
     assert stored.get(INFO, PROBLEM) is None
 
 
-def test_a_file_of_version_1_opens(tmp_path, monkeypatch):
-    saved = (Path(__file__).parent / "tuning-1.jsonl").read_text()
-    (tmp_path / "tuning.jsonl").write_text(saved.replace("\n", "\r\n"), "utf-8-sig")
-    monkeypatch.setattr(records, "_shader_hash", lambda: json.loads(saved)["shaders"])
-    assert records.Records(tmp_path).get(INFO, PROBLEM) == "register 8x4 step 64"
+# What earlier releases wrote. Each line's config is a key of RELEASED_PROBLEMS.
+RELEASED = "".join(
+    (Path(__file__).parent / name).read_text()
+    for name in ("tuning-1.jsonl", "tuning-1-flags.jsonl")
+)
+RELEASED_PROBLEMS = {
+    "register 8x4 step 64": PROBLEM,
+    "gradient": PROBLEM._replace(gradient=True),
+    "repacks": PROBLEM._replace(repacks=True),
+    "half": PROBLEM._replace(precision="half"),
+    "fast": PROBLEM._replace(precision="fast"),
+    "fast, repacks": PROBLEM._replace(precision="fast", repacks=True),
+}
 
 
-def test_a_released_record_is_kept_when_others_are_written(tmp_path):
-    saved = (Path(__file__).parent / "tuning-1.jsonl").read_text()
-    (path := tmp_path / "tuning.jsonl").write_text(saved)
+@pytest.mark.parametrize("line", RELEASED.splitlines(), ids=list(RELEASED_PROBLEMS))
+def test_a_file_of_version_1_opens_and_a_rewrite_replaces_one_record(tmp_path, monkeypatch, line):
+    (path := tmp_path / "tuning.jsonl").write_text(RELEASED.replace("\n", "\r\n"), "utf-8-sig")
+    saved = json.loads(line)
+    monkeypatch.setattr(records, "_shader_hash", lambda: saved["shaders"])
+    stored, problem = records.Records(tmp_path), RELEASED_PROBLEMS[saved["config"]]
+    assert stored.get(INFO, problem) == saved["config"]
+    stored.put(INFO, problem, "won", 1)
+    assert path.read_text().splitlines()[:-1] == [
+        each for each in RELEASED.splitlines() if each != line
+    ]
+    assert records.Records(tmp_path).get(INFO, problem) == "won"
+
+
+def test_released_records_are_kept_when_others_are_written(tmp_path):
+    (path := tmp_path / "tuning.jsonl").write_text(RELEASED)
     records.Records(tmp_path).put(INFO, PROBLEM, "won", 1)
-    old, new = path.read_text().splitlines()
-    assert old == saved.strip()
-    assert json.loads(new)["problem"] == json.loads(old)["problem"]
+    assert path.read_text().splitlines()[:-1] == RELEASED.splitlines()
 
 
 def test_truncation_costs_one_record_and_other_versions_are_kept(tmp_path):

@@ -16,8 +16,6 @@ from vkrt.files import replacing
 log = logging.getLogger(__name__)
 
 VERSION = 1
-_ONLY_IF_SET = ("fast", "gradient", "repacks")
-_KEY = ("device", "driver", "shaders", "problem")
 
 
 class Records:
@@ -90,12 +88,16 @@ def _record(info: DeviceInfo, problem: Problem) -> dict[str, Any]:
         "device": info.name,
         "driver": info.driver,
         "shaders": _shader_hash(),
-        "problem": {name: v for name, v in fields.items() if v or name not in _ONLY_IF_SET},
+        "problem": fields,
     }
 
 
 def _key(record: dict[str, Any]) -> str:
-    return json.dumps([record.get(name) for name in _KEY], sort_keys=True)
+    """What must match for a record to be used. A flag that its problem lacks is false."""
+    if isinstance(problem := record.get("problem"), dict):
+        problem = {name: value for name, value in problem.items() if value is not False}
+    where = [record.get(name) for name in ("device", "driver", "shaders")]
+    return json.dumps([*where, problem], sort_keys=True)
 
 
 def _parse(line: str) -> dict[str, Any] | None:
