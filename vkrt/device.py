@@ -17,7 +17,7 @@ from vkrt.allocator import Allocator
 from vkrt.binding import ffi, lib
 from vkrt.commands import Recording, Timestamp
 from vkrt.dispatch import Dispatch
-from vkrt.errors import DeviceLostError, Error, UnsupportedError
+from vkrt.errors import DeviceLostError, Error, ExitingError, UnsupportedError, raised_for
 from vkrt.info import DeviceInfo
 from vkrt.memory import Buffer
 from vkrt.physical import PhysicalDevice
@@ -53,7 +53,7 @@ def _locked(
         # The lock's own `with` is atomic. One written in Python could be interrupted halfway.
         with self._lock:
             if self._fault is not None:
-                raise copy.copy(self._fault)
+                raise raised_for(self._fault)
             try:
                 return method(self, *args, **kwargs)
             except DeviceLostError as error:
@@ -171,13 +171,16 @@ class Device:
                 f"a grid of {dispatch.grid} workgroups is past the limit of "
                 f"{self.info.max_workgroups} on {self.info.name}"
             )
-        if self._fault is not None:
-            raise copy.copy(self._fault)
-        try:  # Building takes long, so it goes on without the lock, and in several threads.
-            return self.pipelines.prepare(dispatch)
-        except DeviceLostError as error:
-            self._fault = copy.copy(error)
-            raise
+        if self._fault is None:
+            try:  # Building takes long, so it goes on without the lock, and in several threads.
+                return self.pipelines.prepare(dispatch)
+            except DeviceLostError as error:
+                self._fault = copy.copy(error)
+                raise
+            except Error:
+                if self._fault is None:
+                    raise
+        raise raised_for(self._fault)
 
     @_locked
     def record(
@@ -259,6 +262,18 @@ class Device:
         """In a forked child: make every use raise, whichever thread held the lock."""
         self._lock = threading.RLock()
         self._fault = reason
+
+    def stop(self) -> None:
+        """As Python exits: wait until no thread and no work is in the driver, and keep them out.
+
+        It frees nothing, since a daemon thread may still be reading mapped memory.
+        """
+        if self._fault is None:
+            self._fault = ExitingError(f"{self.info.name} cannot be used while Python exits")
+        with self._lock:
+            self.pipelines.stop()
+            with contextlib.suppress(Error):
+                vk.call("vkDeviceWaitIdle", self.handle)
 
     def close(self) -> None:
         """Drop unsubmitted work, wait for the rest, save the pipeline cache and free everything."""

@@ -1,4 +1,7 @@
-"""Device faults. vkconv exports all of them but `PipelineError`."""
+"""Device faults. vkconv exports all of them but `PipelineError` and `ExitingError`."""
+
+import copy
+import threading
 
 
 class Error(RuntimeError):
@@ -23,3 +26,17 @@ class UnsupportedError(Error):
 
 class PipelineError(UnsupportedError):
     """The driver would not build a shader with these constants."""
+
+
+class ExitingError(Error):
+    """Python is exiting, so the driver may not be entered any more."""
+
+
+def raised_for(fault: Error) -> BaseException:
+    """What to raise for a lasting fault. As Python exits, `SystemExit` ends a thread silently."""
+    if (
+        isinstance(fault, ExitingError)
+        and threading.current_thread() is not threading.main_thread()
+    ):
+        return SystemExit()
+    return copy.copy(fault)

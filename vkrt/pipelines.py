@@ -60,6 +60,7 @@ class Pipelines:
         self._built: dict[Hashable, vk.Owned] = {}
         self._ready: dict[Hashable, CData] = {}
         self._building: dict[Hashable, threading.Lock] = {}
+        self._is_stopped = False
         push = vk.struct(
             "VkPushConstantRange", stageFlags=lib.VK_SHADER_STAGE_COMPUTE_BIT, size=PUSH_BYTES
         )
@@ -83,6 +84,8 @@ class Pipelines:
         key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
         if (handle := self._ready.get(key)) is None:
             with self._building.setdefault(key, threading.Lock()):
+                if self._is_stopped:
+                    raise Error("the device builds no more pipelines")
                 pipeline = self._built.setdefault(key, vk.Owned("VkPipeline", self._device))
                 if not pipeline:
                     with self._turn:
@@ -105,12 +108,22 @@ class Pipelines:
         )
         return Step(dispatch, handle, bytes(push), bindings, dispatch.work)
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Wait for the builds in other threads, allow no more, and save the cache."""
+        if self._is_stopped:
+            return
+        self._is_stopped = True
+        for building in [*self._building.values()]:
+            with building:
+                pass
         if self._cache_file and self._built:
             try:
                 self._save(self._cache_file)
             except (OSError, Error) as error:
                 log.debug("the pipeline cache was not saved: %s", error)
+
+    def close(self) -> None:
+        self.stop()
         for pipeline in self._built.values():
             pipeline.destroy()
         vk.call("vkDestroyPipelineCache", self._device, self._cache, ffi.NULL)

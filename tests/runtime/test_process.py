@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -85,6 +86,37 @@ def test_exit_with_live_tensors_and_work_in_flight():
         cycle = [vkconv.conv2d(x, w) for _ in range(20)]
         cycle.append(cycle)
     """)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+
+
+DAEMON_WORK = {
+    "building pipelines": "vkconv.conv1d(np.ones((4, 500)), np.ones((4, 4, 2 + turn % 400)))",
+    "running and reading": "vkconv.conv1d(np.ones((4, 1 << 20), 'f4'), np.ones((4, 4, 1))).numpy()",
+    "asking for devices": "vkconv.device(0).free_memory()",
+}
+
+
+@pytest.mark.parametrize("work", DAEMON_WORK)
+def test_exit_while_daemon_threads_use_the_driver(work):
+    """The first exit handler runs last, after vkconv's, and gives the threads time to complain."""
+    code = f"""if True:
+        import atexit, itertools, threading, time
+        threads, busy = [], threading.Event()
+        atexit.register(lambda: [thread.join() for thread in threads])
+        import numpy as np, vkconv
+
+        def work(first):
+            for turn in itertools.count(first, 2):
+                {DAEMON_WORK[work]}
+                busy.set()
+
+        threads += [threading.Thread(target=work, args=[at], daemon=True) for at in (0, 1)]
+        for thread in threads:
+            thread.start()
+        busy.wait()
+        time.sleep(0.05)
+    """
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
 
 

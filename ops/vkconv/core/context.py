@@ -1,4 +1,4 @@
-"""The process's devices: finding, choosing and sharing them, and closing them at exit."""
+"""The process's devices: finding, choosing and sharing them, and stopping them at exit."""
 
 import atexit
 import logging
@@ -15,6 +15,7 @@ import vkrt
 from vkconv.core import settings
 from vkconv.core.cache import Cache
 from vkrt import DeviceInfo, NoDeviceError
+from vkrt.errors import ExitingError, raised_for
 from vkrt.info import KINDS
 
 log = logging.getLogger(__name__)
@@ -82,12 +83,15 @@ class _Context:
         self.default: Device | None = None
         self._instance: vkrt.Instance | None = None
         self._forked = False
+        self._is_exiting = False
         self._warned = False
 
     def instance(self) -> vkrt.Instance:
         with self.lock:
             if self._forked:
                 raise vkrt.Error(_FORKED)
+            if self._is_exiting:
+                raise raised_for(ExitingError("no device can be opened while Python exits"))
             if self._instance is None:
                 self._instance = vkrt.Instance(settings.validate())
             return self._instance
@@ -125,16 +129,17 @@ class _Context:
         for opened in self.opened.values():
             opened.runtime.abandon(vkrt.Error(_FORKED))
 
-    def close(self) -> None:
+    def at_exit(self) -> None:
+        """A thread that is in the driver while the process ends would crash it."""
         with self.lock:
-            if self._instance is not None and not self._forked:
+            self._is_exiting = True
+            if not self._forked:
                 for opened in self.opened.values():
-                    opened.runtime.close()
-                self._instance.close()
+                    opened.runtime.stop()
 
 
 _context = _Context()
-atexit.register(_context.close)
+atexit.register(_context.at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_context.after_fork)
 
