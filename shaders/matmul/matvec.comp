@@ -15,13 +15,14 @@
 #extension GL_KHR_shader_subgroup_basic : require
 
 #include "memory.glsl"
+#include "integers.glsl"
 
 layout(local_size_x_id = 0) in;
 
 layout(push_constant) uniform Arguments {
     Address x, w, up, ids, y, bias, residual;
     uvec2 first;  // Of the grid.
-    uint rows, pixels, picks;
+    uint rows, pixels, picks, experts;
     uint K, C, k_stride, c_stride, matrix_bytes;
     float alpha, beta, gain;  // Of the epilogue.
 };
@@ -36,6 +37,7 @@ layout(constant_id = 10) const bool EXPERTS = false;
 layout(constant_id = 11) const bool GATED = false;
 layout(constant_id = 12) const bool X_HALF = false;
 layout(constant_id = 13) const bool Y_HALF = false;
+layout(constant_id = 14) const uint IDS_ELEMENT = 0;
 const bool Y_CHANNELS_LAST = false;
 uint y_plane() { return pixels; }
 
@@ -121,10 +123,16 @@ void add_slices() {
     }
 }
 
+// An id that is out of range gives expert 0, so that no id reaches other memory.
+uint expert_of(uint row) {
+    const Long id = load_long(ids, row, IDS_ELEMENT);
+    return id.y == 0 && id.x < experts ? id.x : 0;
+}
+
 void main() {
     [[unroll]] for (uint i = 0; i < MATRICES * ROWS; i++) accumulators[i] = 0;
     [[unroll]] for (uint r = 0; r < ROWS; r++) starts[r] = row_start(min(row_of(r), rows - 1) / (EXPERTS ? picks : 1), C);
-    const uint expert = EXPERTS ? uint(load(ids, row_of(0), false)) * matrix_bytes : 0;
+    const uint expert = EXPERTS ? expert_of(row_of(0)) * matrix_bytes : 0;
 
     uint chunk = slice();
     if (SLICES == 1 || chunk < chunk_count()) {

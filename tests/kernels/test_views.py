@@ -8,6 +8,7 @@ from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
 from vkconv.ir.elementwise import COPY, Elementwise, call, steps_of
 from vkconv.ir.index import Gather, Scatter, TopK
+from vkconv.ir.matmul import Experts
 from vkconv.ir.movement import Concat, Reshape
 from vkconv.ir.reduce import Cumulative, Reduce
 from vkconv.kernels.lower import lower
@@ -138,6 +139,19 @@ def test_bytes_in_ops_along_an_axis(stores, dtype):
     updates, sums = array(dtype, (3, 5), "transposed", 3), numbers(x)
     np.add.at(sums, (np.arange(3)[:, None], places), numbers(updates))
     check(Scatter(1, "sum"), sums, indices=indices, updates=updates)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])
+def test_an_expert_that_is_out_of_range_is_the_first(guarded, dtype):
+    x, ids, y = (
+        array("float32", (1, 8)),
+        array(dtype, (1, 5), "odd offset"),
+        array("float32", (1, 5)),
+    )
+    w, far = array("float32", (3, 8), seed=1), np.iinfo(dtype).max // 2 + 2
+    ids[0] = np.array([2, 1, 3, -1, far]).astype(dtype)
+    products = (w @ x[0])[[2, 1, 0, 0, 0]]
+    assert_writes(guarded, Experts(), products[:, None], x=x, w=w[:, None], ids=ids, y=y[..., None])
 
 
 def test_a_long_running_sum_of_bytes_is_taken_in_the_type_of_its_result(guarded):

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from vkconv.core.dtypes import INT32
 from vkconv.core.view import View
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.matmul import MAX_COLUMNS
-from vkconv.kernels import enums, split
+from vkconv.kernels import enums, split, strided
 from vkconv.kernels.builder import Builder
 from vkconv.kernels.matmul.epilogue import Epilogue
 from vkconv.kernels.policy import Target
@@ -115,6 +116,9 @@ def lower(
 ) -> str:
     """The weights are K×C, or C×K if `transposed`, and perhaps a stack of such."""
     given = {role: builder.dense(view) for role, view in views.items() if role != "y"}
+    if "ids" in given and given["ids"].dtype.kind == "f":
+        builder.copy(given["ids"], ids := builder.workspace(given["ids"].shape, INT32))
+        given["ids"] = ids
     if given["x"].offset % 4:
         given["x"] = builder.copied(given["x"])
     w = given["w"]
@@ -131,8 +135,7 @@ def lower(
         builder.pack(config.matrices, *weights)
     with builder.writing(views["y"]) as y:
         given["y"] = y
-        sizes = {role: view.itemsize for role, view in given.items()}
-        dispatches = _dispatches(config, rows, Epilogue.of(op, given), sizes, builder.info)
+        dispatches = _dispatches(config, rows, Epilogue.of(op, given), given, builder.info)
         builder.add(Schedule([*dispatches]).on(**given))
     return str(config)
 
@@ -150,9 +153,9 @@ def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -
 
 
 def _dispatches(
-    config: _Config, rows: Rows, epilogue: Epilogue, sizes: Mapping[str, int], info: DeviceInfo
+    config: _Config, rows: Rows, epilogue: Epilogue, views: Mapping[str, View], info: DeviceInfo
 ) -> Iterator[Dispatch]:
-    """`sizes` has each operand's bytes per element."""
+    sizes = {role: view.itemsize for role, view in views.items()}
     matrices, share, pixels = config.matrices, rows.picks or 1, rows.pixels
     k, c = matrices.k, matrices.c
     each = matrices.packed_bytes if config.interleaved else matrices.plain_bytes
@@ -166,12 +169,13 @@ def _dispatches(
         "PIXELS": pixels > 1,
         "RAGGED": c % 32 != 0,
         "EXPERTS": rows.picks > 0,
+        "IDS_ELEMENT": strided.ELEMENTS[views["ids"].dtype] if rows.picks else 0,
         "GATED": "up" in sizes,
         "X_HALF": sizes["x"] == 2,
         "Y_HALF": sizes["y"] == 2,
     }
     arguments = matrices.arguments() | epilogue.arguments()
-    arguments |= {"pixels": pixels, "picks": share, "matrix_bytes": each}
+    arguments |= {"pixels": pixels, "picks": share, "experts": matrices.count, "matrix_bytes": each}
     whole = {name: Span(name, 0, matrices.count * each) for name in _WEIGHTS if name in sizes}
     if epilogue.bias_size:
         whole["bias"] = Span("bias", 0, k * epilogue.bias_size)
