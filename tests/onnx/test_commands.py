@@ -13,6 +13,7 @@ from PIL import Image
 import vkconv
 from perf.networks import Builder
 from tests.support.values import run_python
+from vkconv.cli.pictures import png
 from vkconv.onnx.registry import OPERATORS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
@@ -92,15 +93,17 @@ def test_an_output_is_a_file_if_it_is_named_like_one(cli):
 def test_an_interrupted_folder_is_resumed(cli, monkeypatch):
     for name in ("in/a.bmp", "in/b.png"):
         Image.fromarray(PIXELS[::-1]).save(name)
-    write, written = Path.write_bytes, []
+    encoded, started = png._encoded, []
 
-    def interrupted(path, data):
-        written.append(write(path, data[:9] if written else data))
-        if len(written) == 2:
-            raise KeyboardInterrupt
+    def interrupted(pictures):
+        started.append(pictures)
+        for chunk in encoded(pictures):
+            yield chunk
+            if len(started) == 2:
+                raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", interrupted)
+        patch.setattr(png, "_encoded", interrupted)
         cli("run", "double.onnx", "in", "--skip-existing", code=130)
     assert [path.name for path in Path("out").iterdir()] == ["a.png"]
     lines = cli("run", "double.onnx", "in", "--skip-existing").out.splitlines()
@@ -163,7 +166,7 @@ def test_the_profile_names_each_layer(cli):
         (["colour.onnx", "in", "--mean", "1,2"], "take 1 or 3 numbers"),
         (["double.onnx", "in", "--memory", "1,5G"], "such as 512M"),
         (["double.onnx", "in", "--memory", "20"], "least budget that would do"),
-        (["double.onnx", "in", "--format", "gif"], "the formats are"),
+        (["double.onnx", "in", "--format", "bmp"], "the formats are"),
         (["double.onnx", "in/a.png", "-o", "y.png", "--format", "tiff"], "does not agree"),
         (["double.onnx", "in/a.png", "-o", "in/../in/a.png"], "is an input"),
         (["double.onnx", "in", "-o", "in", "--skip-existing"], "is an input"),

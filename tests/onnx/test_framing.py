@@ -90,10 +90,31 @@ def test_a_size_that_may_hide_in_a_number_ties_it_too(run, kind):
     assert "overlapping tiles" in run(upscaler(kind, 32, 32), 45, 70)[2]
 
 
-def test_other_models_and_size_still_stretch(run):
+def test_size_stretches(run):
     assert run(upscaler("shuffles", 32, 32), 45, 70, "--size", "32")[1].shape == (1, 3, 64, 64)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_denoiser_of_fixed_size_gets_the_whole_picture(run, is_tied):
+    def denoiser(height, width):
+        b = networks.Builder()
+        y = b.conv("x", 3, 3)
+        return b.model(
+            {"x": [1, 3, height, width]}, b.Add(y, np.zeros((height, width))) if is_tied else y
+        )
+
+    x, y, _ = run(denoiser(32, 32), 60, 90)
+    assert_close(y, theirs(denoiser(60, 90)).run(None, {"x": x})[0], 5e-3 if is_tied else 1e-5)
+
+
+def test_a_mask_is_made_at_the_models_size_and_written_at_the_pictures(run, cli):
     b = networks.Builder()
-    assert run(b.model({"x": [1, 3, 8, 8]}, b.conv("x", 3, 3)), 45, 70)[1].shape == (1, 3, 8, 8)
+    model = b.model({"x": [1, 3, 8, 8]}, b.ReduceMean("x", axes=[1]))
+    assert run(model, 45, 70)[1].shape == (1, 1, 8, 8)
+    Image.fromarray(np.uint8(np.arange(70) >= 35)[None].repeat(45, 0) * 255).save("x.png")
+    cli("run", "model.onnx", "x.png")
+    with Image.open("out/x.png") as mask, Image.open("x.png") as source:
+        assert np.array_equal(np.asarray(mask) > 127, np.asarray(source) > 127)
 
 
 def test_a_size_that_cannot_be_halved_is_padded_and_cropped(run):

@@ -92,13 +92,6 @@ def test_16_bits_are_kept(cli, suffix, channels, space):
     assert np.array_equal(result.numpy(), doubled(source.numpy()))
 
 
-def test_32_bits_become_16(cli):
-    pyvips.Image.new_from_array(DEEP.astype(np.uint32) * 65537).write_to_file("x.tif")
-    cli("run", "double.onnx", "x.tif", "-o", "y.png")
-    result = pyvips.Image.new_from_buffer(Path("y.png").read_bytes(), "")
-    assert np.array_equal(result.numpy(), doubled(DEEP))
-
-
 @pytest.mark.parametrize(
     ("name", "mode"),
     [("x.png", "L"), ("x.png", "1"), ("x.pgm", "L"), ("x.bmp", "P"), ("x.ppm", "RGB")],

@@ -55,25 +55,30 @@ def console(stderr: bool = False) -> Console:
 
 
 def say(message: str) -> None:
-    console().print(_one_line(message), soft_wrap=True)
+    console().print(escaped(message), soft_wrap=True)
 
 
 def complain(message: str) -> None:
-    console(stderr=True).print(f"vkconv: {_one_line(message)}", soft_wrap=True)
+    one_line = " ".join(map(str.strip, message.splitlines()))
+    console(stderr=True).print(f"vkconv: {escaped(one_line)}", soft_wrap=True)
 
 
-def _one_line(text: str) -> str:
+def say_lines(text: str) -> None:
+    for line in text.split("\n"):
+        console().print(escaped(line), soft_wrap=True)
+
+
+def escaped(text: str) -> str:
     """Names from files must not reach the terminal as control codes."""
-    joined = " ".join(map(str.strip, text.splitlines()))
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in joined)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for column in columns:
-        table.add_column(column, overflow="fold")
+        table.add_column(escaped(column), overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(escaped, row))
     console().print(table)
 
 
@@ -91,11 +96,12 @@ def progress(items: Sequence[_Item], description: str) -> Iterable[_Item]:
 
 
 @contextlib.contextmanager
-def tile_progress(done: int, count: int) -> Iterator[None]:
-    """Bars for the files, and for the tiles of the present one."""
+def tile_progress(done: float, count: int) -> Iterator[None]:
+    """Bars for the files, in which a frame is a fraction, and for the present picture's tiles."""
     where = console(stderr=True)
     with Progress(console=where, transient=True, disable=not where.is_terminal) as bars:
-        bars.add_task("Files", total=count, completed=done, visible=count > 1)
+        files = bars.add_task("Files", total=count, visible=count > 1 or done > 0)
+        bars.update(files, completed=done)
         tiles = bars.add_task("Tiles", total=None)
         with tiled.reporting(lambda done, count: bars.update(tiles, completed=done, total=count)):
             yield
@@ -104,7 +110,7 @@ def tile_progress(done: int, count: int) -> Iterator[None]:
 def announce(which: str | None) -> vkconv.Device:
     device = vkconv.device(which)
     note = ". This is a CPU driver, not a GPU" if device.info.kind == "cpu" else ""
-    console().print(f"{device.info.name}, {device.info.driver}{note}")
+    say(f"{device.info.name}, {device.info.driver}{note}")
     return device
 
 
@@ -120,7 +126,7 @@ def integers(option: str, text: str, *counts: int) -> tuple[int, ...]:
 
 
 def size_in_bytes(option: str, text: str) -> int:
-    """Such as 2G, 1.5 GiB or 512mb. K is 1024."""
+    """Parse a size such as 2G, 1.5 GiB or 512mb. K is 1024."""
     if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([KMGT])I?)?B?", text.strip().upper())):
         raise ValueError(
             f"{option} takes a number of bytes, or one such as 512M or 1.5G; got {text!r}"

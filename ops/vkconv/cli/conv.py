@@ -1,6 +1,8 @@
 """`vkconv conv`."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,9 @@ import typer
 from numpy.typing import NDArray
 
 import vkconv
-from vkconv.cli import common, files, pictures
+from vkconv.cli import common, feeding, files
+from vkconv.cli.pictures import reading, writing
+from vkconv.cli.pictures.picture import Metadata, Picture, Samples, as_levels
 from vkconv.functional.conv import Padding
 
 _OPS = {1: vkconv.conv1d, 2: vkconv.conv2d, 3: vkconv.conv3d}
@@ -26,11 +30,13 @@ def conv(
     bias: Annotated[Path | None, typer.Option(help="A .npy of K values.")] = None,
     stride: str = "1",
     padding: Annotated[
-        str, typer.Option(help="same, valid, or one number, or one or two for each axis.")
+        str, typer.Option(help="same, valid, full, one number, or one or two for each axis.")
     ] = "0",
     dilation: str = "1",
     groups: int = 1,
-    padding_mode: str = "zeros",
+    padding_mode: Annotated[
+        str, typer.Option(help="zeros, reflect, symmetric, replicate or circular.")
+    ] = "zeros",
     activation: str | None = None,
     algorithm: str = "auto",
     fast: common.FastOption = False,
@@ -38,18 +44,20 @@ def conv(
     device: common.DeviceOption = None,
 ) -> None:
     """Apply .npy weights to an image or a .npy."""
-    files.check_output(output)
+    _check_output(output)
+    files.InputFiles([source, weights, *([bias] if bias else [])]).protect(output)
     w = files.read_array(weights)
     if (rank := w.ndim - 2) not in _OPS or not w.size:
         raise ValueError(f"{str(weights)!r} must hold weights of shape (K, C, R, S), got {w.shape}")
     if rank != 2 and not (files.is_array(source) and files.is_array(output)):
         raise ValueError(f"images need 2D weights (K, C, R, S), but {str(weights)!r} has {w.shape}")
+    pictures = []
     if files.is_array(source):
         x = files.read_array(source)
         x = np.expand_dims(x, -1 if channels_last else 0) if x.ndim == rank else x
     else:
-        picture = pictures.Picture(source)
-        x = picture.read(w.shape[1] * groups, picture.size)[0][None]
+        pictures = [page.load() for page in reading.pages(source)]
+        x = _batch(source, pictures, w.shape[1] * groups)
         x = x if channels_last else np.moveaxis(x, -1, 1)
 
     y = _OPS[rank](
@@ -69,8 +77,15 @@ def conv(
     if files.is_array(output):
         files.write_array(output, y)
     else:
-        _write_maps(output, np.moveaxis(y, -1, -3) if channels_last else y)
-    typer.echo(f"Wrote {str(output)!r}: {y.shape} {y.dtype}")
+        _write_maps(output, np.moveaxis(y, -1, -3) if channels_last else y, pictures)
+    common.say(f"Wrote {str(output)!r}: {y.shape} {y.dtype}")
+
+
+def _check_output(path: Path) -> None:
+    if path.suffix.lower() not in (".npy", ".png"):
+        raise ValueError(f"{str(path)!r} must end in .npy, for the values, or .png, for a picture")
+    if not path.parent.is_dir():
+        raise ValueError(f"{str(path)!r} cannot be written: its folder does not exist")
 
 
 def _padding(text: str, rank: int) -> Padding:
@@ -80,15 +95,37 @@ def _padding(text: str, rank: int) -> Padding:
     return list(zip(sizes[::2], sizes[1::2], strict=True)) if len(sizes) == 2 * rank else sizes
 
 
-def _write_maps(path: Path, maps: NDArray[Any]) -> None:
-    """A grey picture of (..., H, W) maps side by side, each stretched to its own range."""
+def _batch(source: Path, pictures: Sequence[Picture], channels: int) -> NDArray[Any]:
+    """A file's frames as (N, H, W, C)."""
+    if len({each.size for each in pictures}) > 1:
+        raise files.FileError(f"{str(source)!r} has pages of several sizes, which make no batch")
+    return np.stack([feeding.with_channels(each, channels) for each in pictures])
+
+
+def _write_maps(path: Path, maps: NDArray[Any], sources: Sequence[Picture]) -> None:
+    """Grey pictures of (N, K, H, W) maps side by side: one in all, or one for each frame."""
     if not maps.size:
         raise files.FileError(f"{str(path)!r} cannot show an empty result of shape {maps.shape}")
-    height, width = maps.shape[-2:]
-    planes = np.nan_to_num(maps.reshape(-1, height, width)).astype(np.float64)
-    planes -= planes.min(axis=(1, 2), keepdims=True)
-    planes /= np.maximum(planes.max(axis=(1, 2), keepdims=True), 1e-300)
+    if not np.isfinite(maps).all():
+        raise files.FileError(f"{str(path)!r} cannot show NaN or infinite values: use .npy")
+    size = maps.shape[-2], maps.shape[-1]
+    described = [each.metadata.scaled(each.size, size) for each in sources] or [Metadata()]
+    if described[0].milliseconds is None:
+        described = described[:1]
+    # Each map is stretched to its own range, which is the same in all frames.
+    planes = maps.reshape(len(described), -1, *size).astype(np.float64)
+    planes -= planes.min(axis=(0, 2, 3), keepdims=True)
+    planes /= np.maximum(planes.max(axis=(0, 2, 3), keepdims=True), 1e-300)
+    sheets = [
+        Picture(_sheet(frame), None, replace(metadata.without_colour_space(), geo={}))
+        for frame, metadata in zip(planes, described, strict=True)
+    ]
+    writing.write(path, writing.PNG, sheets)
+
+
+def _sheet(planes: NDArray[Any]) -> Samples:
+    _, height, width = planes.shape
     columns = math.ceil(math.sqrt(len(planes)))
     cells = np.pad(planes, ((0, -len(planes) % columns), (0, 0), (0, 0)))
-    sheet = cells.reshape(-1, columns, height, width).swapaxes(1, 2).reshape(-1, columns * width)
-    pictures.write(path, sheet[..., None])
+    rows = cells.reshape(-1, columns, height, width).swapaxes(1, 2)
+    return as_levels(rows.reshape(-1, columns * width, 1), np.uint8)

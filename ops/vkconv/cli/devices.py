@@ -33,12 +33,13 @@ def info() -> None:
             "largest tensor": f"{device.max_allocation / 2**30:.1f} GiB",
             "workgroup": f"{device.max_invocations} invocations",
             "shared memory": f"{device.max_shared_memory >> 10} KiB",
-            "subgroup": f"{device.subgroup_size}" + f", from {low} to {high}" * (low < high),
+            "subgroup": f"{device.subgroup_size}"
+            + (f", from {low} to {high}" if low < high else ""),
             "float16 stores": "yes" if device.float16 else "no",
             "matrix shapes": shapes or "none",
         }
         common.print_table([f"device {device.index}", device.name], rows.items())
-    common.console().print(f"The default is device {context.default_info().index}.")
+    common.say(f"The default is device {context.default_info().index}.")
 
 
 def check(
@@ -56,7 +57,7 @@ def check(
     """Compare every algorithm, config, op and fusion with float64, or a model with onnxruntime."""
     if names and len(names) == 1 and names[0] not in _GROUPS and models.is_model(names[0]):
         common.announce(device)
-        runs = models.check(Path(names[0]), feeding.Samples(feed or [], size), device)
+        runs = models.check(Path(names[0]), feeding.MadeUpInputs(feed or [], size), device)
         raise typer.Exit(0 if runs else 1)
     if size or feed:
         raise ValueError("--size and --feed are for a model")
@@ -65,7 +66,7 @@ def check(
     for name in dict.fromkeys(chosen):
         own = {"conv": _convolutions, "gradients": _gradients, "configs": _configs}.get(name)
         verdicts += own(opened) if own else groups.check(opened, name)
-    common.console().print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed.")
+    common.say(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed.")
     raise typer.Exit(0 if all(verdicts) else 1)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import vkconv
 from vkconv.cli.feeding import Feeder
-from vkconv.cli.pictures import Size
+from vkconv.cli.pictures.picture import Size
 from vkconv.compiler.tiling import tiled
 from vkconv.core.dtypes import hollow
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = list[NDArray[Any]]
 
 _MULTIPLES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 24, 28, 32, 48, 56, 64, 96, 128, 256, 512)
-"""Of pixels, that strides and windows ask for."""
+"""A network's strides and windows may need a size that is a multiple of one of these."""
 
-_OVERLAP = 1 / 4  # Of a tile.
+_OVERLAP = 1 / 4  # The least share of a tile that its neighbour covers too.
 
 
 class Unchanged:
@@ -54,7 +54,7 @@ class Padded:
     ) -> None:
         self._session, self._feeder, self._padded = session, feeder, padded
         self.size = size
-        """What the picture is stretched to."""
+        """The size that the picture is stretched to."""
         self.note = note or (f"padded to {padded[1]}×{padded[0]}" if padded != size else "")
 
     @functools.cached_property
@@ -128,7 +128,7 @@ class Overlapping:
         total[_box(axes, places, [part.shape[axis] for axis in axes])] += part
 
     def _starts(self, at: int) -> list[int]:
-        """Each is at a whole pixel of the results too."""
+        """Where the tiles start along an axis. Each start is a whole pixel of the results too."""
         own, axis = self._tile.size[at], self._feeder.axes[at]
         unit = own // math.gcd(own, *(each.shape[axis] for each in self._tile.preview))
         last = math.ceil(max(self.size[at] - own, 0) / unit)
@@ -146,7 +146,7 @@ class Overlapping:
         return (total if like.dtype.kind == "f" else total.round()).astype(like.dtype, copy=False)
 
 
-Frame: TypeAlias = Unchanged | Padded | Overlapping
+Fit: TypeAlias = Unchanged | Padded | Overlapping
 
 
 class Framing:
@@ -157,36 +157,35 @@ class Framing:
         feeder: Feeder,
         open_model: Callable[[Any], "InferenceSession"],
     ) -> None:
-        self._path, self._session, self._feeder, self._open_model = (
-            path,
-            session,
-            feeder,
-            open_model,
-        )
-        self._is_upscaler: bool | None = None
-        self.frame = functools.cache(self._frame)
+        self._path, self._session, self._feeder = path, session, feeder
+        self._open_model = open_model
+        self.fit = functools.cache(self._fit)
 
     def unchanged(self, x: NDArray[Any]) -> Unchanged:
         return Unchanged(self._session, self._feeder.feed(x))
 
-    def _frame(self, size: Size) -> Frame:
+    def _fit(self, size: Size) -> Fit:
         feeder, session = self._feeder, self._session
         stretched = feeder.stretched(size)
-        if stretched == size or feeder.is_resized or not self._enlarges(stretched):
+        if stretched == size or feeder.is_resized or not self._keeps_detail:
             return self._padded(session, stretched, feeder.is_fixed)
         if (opened := self._opened) is not None:
             note = "exactly, on the whole picture: the model's graph is not tied to its fixed size"
             return self._padded(opened, size, (False, False), note, math.lcm(*stretched))
         return Overlapping(feeder, size, self._padded(session, stretched, feeder.is_fixed))
 
-    def _enlarges(self, size: Size) -> bool:
-        if self._is_upscaler is None:
-            results = self._padded(self._session, size, self._feeder.is_fixed).preview
-            self._is_upscaler = all(
-                made and all(n >= 2 * own for n, own in zip(made, size, strict=True))
-                for made in map(self._feeder.size_of, results)
-            )
-        return self._is_upscaler
+    @functools.cached_property
+    def _keeps_detail(self) -> bool:
+        """Whether the model makes pictures that are no smaller than its input, as a denoiser does.
+
+        A model that makes a mask or a depth map has to see the whole scene at its own scale.
+        """
+        feeder, size = self._feeder, self._feeder.stretched((64, 64))
+        for result in self._padded(self._session, size, feeder.is_fixed).preview:
+            made, least = feeder.size_of(result), 2 if feeder.is_scene_map(result) else 1
+            if not made or any(n < least * own for n, own in zip(made, size, strict=True)):
+                return False
+        return True
 
     @functools.cached_property
     def _opened(self) -> "InferenceSession | None":
@@ -218,7 +217,7 @@ class Framing:
         note: str = "",
         multiple: int = 1,
     ) -> Padded:
-        """As little as gives each pixel its own in the results, or else as lets the model run."""
+        """The least padding at which the results drop no row, or else at which the model runs."""
         runs = []
         for padded in _paddings(size, is_fixed, multiple):
             try:

@@ -25,7 +25,7 @@ def check(device: vkconv.Device, group: str) -> list[bool]:
         for dtype, _, fused in columns:
             error = example.error(example.on(device, dtype, fused)(), dtype)
             verdicts.append(error <= reference.tolerance(dtype))
-            rows[-1].append(f"{error:.1e}" + " FAILED" * (not verdicts[-1]))
+            rows[-1].append(f"{error:.1e}" if verdicts[-1] else f"{error:.1e} FAILED")
     common.print_table([group, *(f"{dtype} {form}" for dtype, form, _ in columns)], rows)
     return verdicts
 
@@ -38,8 +38,10 @@ def bench(device: vkconv.Device, group: str, dtype: str, seconds: float) -> None
         gain = [f"{times['unfused'] / times['fused']:.2f}"] if forms is _FORMS else []
         rows.append([example.name, *cells, *gain])
     columns = [f"{form} {unit}".strip() for form in forms for unit in ("ms", "GB/s")]
-    common.print_table([group, *columns, *["gain"] * (forms is _FORMS)], rows)
-    common.console().print("GB/s counts each operand and result once.")
+    if forms is _FORMS:
+        columns.append("gain")
+    common.print_table([group, *columns], rows)
+    common.say("GB/s counts each operand and result once.")
 
 
 def race(

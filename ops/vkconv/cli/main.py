@@ -1,16 +1,31 @@
-"""The entry point. A fault of the user's or the device's gets one line, and the exit code 1."""
+"""The entry point. A user's mistake or a device's fault gets one line, and the exit code 1."""
 
 import io
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import vkconv
 from vkconv.cli import common, conv, devices, run, speed
 
+
+class _EscapingGroup(TyperGroup):
+    """typer's own errors quote arguments, among which a wildcard can put any file's name."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # typer does not export their common class.
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = common.escaped(message)
+            raise
+
+
 app = typer.Typer(
+    cls=_EscapingGroup,
     help="Fast, correct convolution on any Vulkan device.",
     no_args_is_help=True,
     add_completion=False,

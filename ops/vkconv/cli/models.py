@@ -18,12 +18,12 @@ _LEAST_RUNS = 5
 
 
 def is_model(argument: str) -> bool:
-    """For an argument that is not one of a command's own words."""
+    """Whether an argument that names no suite or group is meant as a file."""
     return bool(Path(argument).suffix) or Path(argument).exists()
 
 
 def bench(
-    path: Path, inputs: feeding.Samples, seconds: float, precision: str, device: str | None
+    path: Path, inputs: feeding.MadeUpInputs, seconds: float, precision: str, device: str | None
 ) -> None:
     start = time.perf_counter()
     session = feeding.open_model(path, device, precision)
@@ -41,12 +41,12 @@ def bench(
     common.print_table(["from host array to host array", "ms"], rows)
 
 
-def check(path: Path, inputs: feeding.Samples, device: str | None) -> bool:
+def check(path: Path, inputs: feeding.MadeUpInputs, device: str | None) -> bool:
     try:
         session = feeding.open_model(path, device, "full")
     except vkconv.UnsupportedError as error:
-        for line in str(error).splitlines():
-            common.say(line)
+        for line in str(error).split("\n"):
+            common.say(line.strip())
         return False
     feed = _shown(inputs.for_session(session))
     results = session.run(None, feed)

@@ -1,129 +1,122 @@
-"""What `vkconv run` does with a model's results."""
+"""The files that `vkconv run` writes its results to."""
 
 import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+from vkconv.cli import files
+from vkconv.cli.pictures import reading, writing
+from vkconv.cli.pictures.writing import PictureFormat
 
-from vkconv.cli import files, pictures
-
-
-def top_classes(result: NDArray[Any], count: int, names: list[str] | None) -> Iterator[str]:
-    """A line for each item of the batch, if the result can be scores for these classes."""
-    rows = np.atleast_2d(result)
-    if not rows.size or rows[0].size != rows.shape[1] or rows.shape[1] < 2:
-        return
-    if names is not None and len(names) != rows.shape[1]:
-        return
-    for shares in rows.reshape(len(rows), -1).astype(np.float64):
-        if shares.min() < 0 or shares.max() > 1:  # They are logits.
-            shares = np.exp(shares - np.logaddexp.reduce(shares))
-        best = np.argsort(-shares, kind="stable")[:count]
-        yield "; ".join(f"{names[i] if names else f'class {i}'} {shares[i]:.1%}" for i in best)
-
-
-class Target(NamedTuple):
-    path: Path
-    format: pictures.Format | None
-    """None for an array."""
+Destination: TypeAlias = dict[PictureFormat | None, Path]
+"""A result's file in each format that it may turn out to need. None stands for .npy."""
 
 
 class Output:
     """Where results go: to a folder, or to the one file that `-o` names.
 
-    A result replaces no other of this run. In a folder that holds an input, it replaces nothing:
-    it takes another name, or is refused if the run `resumes`, since the names must then stay.
+    A result replaces no other of this run, and no file that the run reads. In a folder that holds
+    an input, it replaces nothing: it takes another name, or is refused if the run `resumes`, since
+    the names must then stay.
     """
 
     def __init__(
         self,
         given: str | None,
         inputs: Sequence[Path],
+        also_read: Sequence[Path],
         is_single: bool,
         format: str | None,
         resumes: bool,
     ) -> None:
         path, self._claimed = Path(given or "out"), set[str]()
-        suffix = _suffix(path)
         self.is_file = (
             is_single
-            and suffix in {"npy", *pictures.SUFFIXES}
+            and (files.is_array(path) or reading.is_picture(path))
             and not (path.is_dir() or (given or "").endswith(("/", os.sep)))
         )
         self._folder = path.parent if self.is_file else path
         self._name = path if self.is_file else None
-        self.format = _format("--format", format.lower().lstrip(".")) if format else None
-        """What was asked for."""
+        self.format = _format("--format", format) if format else None
+        """The format that was asked for."""
         if self.is_file:
-            named = None if suffix == "npy" else _format("-o", suffix)
+            named = None if files.is_array(path) else _format("-o", path.suffix)
             if self.format not in (None, named):
                 raise ValueError(f"--format {format} does not agree with -o {given!r}")
             self.format = named
-        self._inputs = {os.path.realpath(each) for each in inputs}
-        homes = {os.path.realpath(each.parent) for each in inputs}
-        homes |= {str(Path(each).parent) for each in self._inputs}
-        self._is_home = os.path.realpath(self._folder) in homes
+        self._read = files.InputFiles([*inputs, *also_read])
+        homes = [each.parent for each in inputs]
+        homes += [Path(os.path.realpath(each)).parent for each in inputs]
+        self._is_home = self._folder in files.InputFiles(set(homes))
         self._resumes = resumes
         self._namesakes: dict[str, list[Path]] = defaultdict(list)
         for each in inputs:
-            self._namesakes[each.stem.casefold()].append(each)
+            self._namesakes[_folded(each.stem)].append(each)
 
-    def refuse_as_input(self, given: Path) -> None:
-        if self._resumes and os.path.realpath(given) == os.path.realpath(self._folder):
-            raise ValueError(
-                f"the folder {str(given)!r} is an input, so --skip-existing would take the results "
-                "in it for inputs: give another -o"
-            )
+    def is_folder(self, path: Path) -> bool:
+        return self._folder in files.InputFiles([path])
 
-    def targets(self, source: Path, are_pictures: Sequence[bool]) -> list[Target]:
+    def destinations(self, source: Path, are_pictures: Sequence[bool]) -> list[Destination]:
         """The same call gives the same names again, so that it can be resumed."""
-        found = []
+        found: list[Destination] = []
         for index, is_picture in enumerate(are_pictures):
-            kind = self.format or pictures.PNG if is_picture else None
-            stem = (self._name or source).stem + f".{index}" * (len(are_pictures) > 1)
-            if self._name and kind is self.format:
+            format = (self.format or writing.PNG) if is_picture else None
+            stem = (self._name or source).stem + (f".{index}" if len(are_pictures) > 1 else "")
+            if self._name and format is self.format:
                 path = self._folder / f"{stem}{self._name.suffix}"
             elif self._name and not any(are_pictures):
                 raise ValueError(
                     f"the result is no picture, so it cannot go to {str(self._name)!r}"
                 )
             else:
-                path = self._unclaimed(stem, kind.suffix if kind else ".npy")
-            if os.path.realpath(path) in self._inputs:
-                raise files.FileError(
-                    f"{str(path)!r} is an input, and would also be the result of {str(source)!r}: "
-                    "give another -o"
-                )
-            found.append(Target(path, kind))
+                path = self._unclaimed(stem, format.suffix if format else ".npy")
+            found.append({format: path})
+            if is_picture and not self.format:
+                found[-1][writing.TIFF] = self._unclaimed(stem, writing.TIFF.suffix)
         return found
 
-    def is_done(self, source: Path, results: Sequence[Path]) -> bool:
-        """Inputs of one stem are numbered in order, so a new one moves the others' results."""
-        there = [each for each in results if each.is_file()]
-        namesakes = self._namesakes[source.stem.casefold()]
+    def protect(self, path: Path) -> None:
+        self._read.protect(path)
+
+    def finished(self, source: Path, destinations: Sequence[Destination]) -> Path | None:
+        """A result of this input, if all of them are there.
+
+        Inputs of one stem are numbered in order, so a new one moves the others' results.
+        """
+        for first, *_ in map(dict.values, destinations):
+            self.protect(first)
+        there = [
+            [path for path in each.values() if path.is_file() and path not in self._read]
+            for each in destinations
+        ]
+        namesakes = self._namesakes[_folded(source.stem)]
         came = max(map(_arrival, namesakes)) if len(namesakes) > 1 else 0
-        if results and there == [*results] and all(p.stat().st_mtime >= came for p in there):
-            return True
-        if there and self._is_home:
+        fresh = [[path for path in each if path.stat().st_mtime >= came] for each in there]
+        if fresh and all(fresh):
+            return fresh[0][0]
+        if self._is_home and (doubtful := next(filter(None, there), None)):
             raise files.FileError(
-                f"{str(there[0])!r} may not be a result of {str(source)!r}, and would be replaced: "
-                "give another -o"
+                f"{str(doubtful[0])!r} may not be a result of {str(source)!r}, and would be "
+                "replaced: give another -o"
             )
-        return False
+        return None
 
     def _unclaimed(self, stem: str, suffix: str) -> Path:
         path, number = self._folder / f"{stem}{suffix}", 1
-        # Some file systems are blind to case.
-        while path.name.casefold() in self._claimed or (
+        while _folded(path.name) in self._claimed or (
             self._is_home and not self._resumes and os.path.lexists(path)
         ):
             path = self._folder / f"{stem}-{(number := number + 1)}{suffix}"
-        self._claimed.add(path.name.casefold())
+        self._claimed.add(_folded(path.name))
         return path
+
+
+def _folded(name: str) -> str:
+    """Some file systems are blind to case, and to how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _arrival(path: Path) -> float:
@@ -131,11 +124,9 @@ def _arrival(path: Path) -> float:
     return path.stat().st_ctime if path.exists() else 0
 
 
-def _suffix(path: Path) -> str:
-    return path.suffix[1:].lower()
-
-
-def _format(option: str, suffix: str) -> pictures.Format:
-    if suffix not in pictures.FORMATS:
-        raise ValueError(f"{option}: the formats are png, jpeg, webp and tiff, and not {suffix!r}")
-    return pictures.FORMATS[suffix]
+def _format(option: str, suffix: str) -> PictureFormat:
+    if (name := suffix.lower().lstrip(".")) not in writing.FORMATS:
+        raise ValueError(
+            f"{option}: the formats are png, jpeg, webp, gif and tiff, and not {name!r}"
+        )
+    return writing.FORMATS[name]

@@ -1,18 +1,17 @@
 """`vkconv run`."""
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from numpy.typing import NDArray
 
 import vkconv
-from vkconv.cli import common, files, pictures
-from vkconv.cli.feeding import Feeder, open_model
-from vkconv.cli.framing import Frame, Framing
-from vkconv.cli.results import Output, Target, top_classes
+from vkconv.cli import common, feeding, files
+from vkconv.cli.framing import Framing
+from vkconv.cli.job import FileJob
+from vkconv.cli.pictures import reading
+from vkconv.cli.results import Output
 
 
 def run(
@@ -48,8 +47,15 @@ def run(
         bool, typer.Option("--npy", help="Write .npy even where a result is an image.")
     ] = False,
     format: Annotated[
-        str | None, typer.Option(help="Of pictures: png, jpeg, webp or tiff. The default is png.")
+        str | None,
+        typer.Option(
+            help="For pictures: png, jpeg, webp, gif or tiff. The default is png, or tiff for "
+            "what png cannot hold."
+        ),
     ] = None,
+    clip: Annotated[
+        bool, typer.Option("--clip", help="Cut a picture's values to 0 to 1, however far out.")
+    ] = False,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Leave out inputs whose results are there.")
     ] = False,
@@ -67,23 +73,44 @@ def run(
     """Run an ONNX model on images or arrays."""
     budget = None if memory is None else common.size_in_bytes("--memory", memory)
     precision = common.precision(fast, half)
-    opening = functools.partial(open_model, device=device, precision=precision, memory=budget)
+    opening = functools.partial(
+        feeding.open_model, device=device, precision=precision, memory=budget
+    )
     session = opening(model)
-    feeder = Feeder(session, feed or [], size, mean, std)
+    feeder = feeding.Feeder(session, feed or [], size, mean, std)
     names = files.read_lines(labels) if labels else None
     if names == []:
         raise files.FileError(f"{str(labels)!r} has no class names")
-    paths = list(dict.fromkeys(path for given in inputs for path in _listed(given)))
+    arguments = {*inputs}
+    entries = [*dict.fromkeys(path for given in inputs for path in _listed(given))]
+    paths = [path for path in entries if path in arguments or _is_input(path)]
+    also_read = [*feeding.model_files(model), *feeder.files, *([labels] if labels else [])]
     is_single = len(paths) == 1 and not inputs[0].is_dir()
-    place = Output(output, paths, is_single, format, skip_existing)
-    for given in inputs:
-        place.refuse_as_input(given)
+    place = Output(output, paths, also_read, is_single, format, skip_existing)
+    if skip_existing and (folder := next(filter(place.is_folder, inputs), None)):
+        raise ValueError(
+            f"the folder {str(folder)!r} is an input, so --skip-existing would take the results "
+            "in it for inputs: give another -o"
+        )
     if arrays and place.format:
         raise ValueError(f"--npy writes arrays, and {place.format.name} was asked for too")
+    for path in sorted({*entries} - {*paths}):
+        if not place.is_folder(path):
+            common.complain(f"{str(path)!r} is left out: {_why_left_out(path)}")
+
     arrays |= place.is_file and not place.format
-    framing = Framing(model, session, feeder, opening)
-    writes_all = bool(output or arrays)
-    job = _Job(feeder, framing, place, top, names, arrays, writes_all, skip_existing, profile)
+    job = FileJob(
+        feeder,
+        Framing(model, session, feeder, opening),
+        place,
+        top,
+        names,
+        only_arrays=arrays,
+        writes_all=bool(output or arrays),
+        clips=clip,
+        skips=skip_existing,
+        profiles=profile,
+    )
     failures = 0
     for done, path in enumerate(paths):
         try:
@@ -97,85 +124,26 @@ def run(
     raise typer.Exit(1 if failures else 0)
 
 
-@dataclass
-class _Job:
-    feeder: Feeder
-    framing: Framing
-    output: Output
-    top: int | None
-    names: list[str] | None
-    only_arrays: bool
-    writes_all: bool
-    """Otherwise a result whose classes are printed is not written."""
-    skips: bool
-    profiles: bool
-
-    def run(self, path: Path, done: int, count: int) -> None:
-        if path.is_dir():
-            raise files.FileError(f"{str(path)!r} has no image and no .npy file")
-        frame: Frame
-        if files.is_array(path):
-            x, traits, picture = files.read_array(path), pictures.PLAIN, None
-            frame = self.framing.unchanged(x)
-        else:
-            frame = self.framing.frame((picture := pictures.Picture(path)).size)
-        # Where it matters, the results' files are settled before the work is done.
-        targets = self._targets(path, frame.preview) if self.skips or self.output.format else None
-        written = [target.path for target in targets or () if target]
-        if self.skips and self.output.is_done(path, written):
-            common.say(f"{path}: skipped, since {written[0]} exists")
-            return
-        if frame.note:
-            common.say(f"{path}: runs {frame.note}")
-        with common.tile_progress(done, count):
-            if picture:
-                x, traits = self.feeder.read(picture, frame.size)
-            results = frame.run(x)
-        self._deliver(path, results, targets or self._targets(path, results), traits)
-        if self.profiles:
-            self.profiles = False
-            typer.echo(frame.profile(x))
-        if self.names and not any(self._classes(path, result) for result in results):
-            shapes = [result.shape for result in results]
-            raise ValueError(f"--labels has {len(self.names)} lines, and the results are {shapes}")
-
-    def _classes(self, path: Path, result: NDArray[Any]) -> list[str]:
-        asked = self.top or self.names or not (files.is_array(path) or self.writes_all)
-        return [*top_classes(result, self.top or 5, self.names)] if asked else []
-
-    def _targets(self, path: Path, results: list[NDArray[Any]]) -> list[Target | None]:
-        """None for a result that is only printed."""
-        wants_pictures = self.output.format or not (self.only_arrays or files.is_array(path))
-        sizes = [self.feeder.size_of(result) if wants_pictures else None for result in results]
-        targets = self.output.targets(path, [size is not None for size in sizes])
-        for target, size in zip(targets, sizes, strict=True):
-            if target.format and size:
-                pictures.check_size(target.path, target.format, size)
-        printed = [not self.writes_all and self._classes(path, result) for result in results]
-        return [None if only else target for target, only in zip(targets, printed, strict=True)]
-
-    def _deliver(
-        self,
-        path: Path,
-        results: list[NDArray[Any]],
-        targets: list[Target | None],
-        traits: pictures.Traits,
-    ) -> None:
-        for result, target in zip(results, targets, strict=True):
-            for line in self._classes(path, result):
-                common.say(f"{path}: {line}")
-            if target is None:
-                continue
-            files.make_folder(target.path.parent)
-            if target.format:
-                pixels, own = self.feeder.picture(result, traits)
-                pictures.write(target.path, pixels, target.format, own)
-            else:
-                files.write_array(target.path, result)
-            common.say(f"{path}: wrote {target.path}, {result.shape}")
-
-
 def _listed(path: Path) -> list[Path]:
-    """The files of a folder. One that has none stands for itself, and is reported in its turn."""
-    visible = (p for p in sorted(path.iterdir()) if p.name[0] != ".") if path.is_dir() else ()
-    return [p for p in visible if p.suffix[1:].lower() in {"npy", *pictures.SUFFIXES}] or [path]
+    """What a folder holds. A folder without inputs is listed too, and is reported in its turn."""
+    if not path.is_dir():
+        return [path]
+    # macOS leaves these files beside the user's.
+    entries = [p for p in sorted(path.iterdir()) if not p.name.startswith(("._", ".DS_Store"))]
+    return entries if any(map(_is_input, entries)) else [*entries, path]
+
+
+def _is_input(path: Path) -> bool:
+    return _why_left_out(path) is None
+
+
+def _why_left_out(path: Path) -> str | None:
+    if path.is_dir():
+        return "it is a subfolder"
+    if path.name.startswith("."):
+        return "it is hidden"
+    if path.exists() and not path.is_file():
+        return "it is no regular file"
+    if not (files.is_array(path) or reading.is_picture(path)):
+        return "it is not named like an image or a .npy file"
+    return None

@@ -49,18 +49,20 @@ def bench(
     precision = common.precision(fast, half)
     opened = common.announce(device)
     is_default = (stride, padding, groups, algorithm) == (1, 0, 1, "auto")
-    of_a_conv = x or w or channels_last or gradient or not is_default
+    has_conv_options = x or w or channels_last or gradient or not is_default
     if suite and suite not in (*suites.SUITES, *GROUPS) and models.is_model(suite):
-        if of_a_conv:
+        if has_conv_options:
             raise ValueError(
                 "a model takes only --size, --feed, --fast, --half, --seconds and --device"
             )
-        models.bench(Path(suite), feeding.Samples(feed or [], size), seconds, precision, device)
+        models.bench(
+            Path(suite), feeding.MadeUpInputs(feed or [], size), seconds, precision, device
+        )
         return
     if size or feed:
         raise ValueError("--size and --feed are for a model")
     if suite in GROUPS:
-        if of_a_conv or fast:
+        if has_conv_options or fast:
             raise ValueError(f"{suite} takes only --half, --seconds and --device")
         op_groups.bench(opened, suite, "float16" if half else "float32", seconds)
         return
@@ -73,7 +75,7 @@ def bench(
         for row in _race(opened, problem, algorithms, seconds, alone=len(cases) == 1)
     ]
     common.print_table(["case", "config", "ms", "GFLOPS", "peak MiB"], rows)
-    common.console().print("Peak memory is the output and the workspaces.")
+    common.say("Peak memory is the output and the workspaces.")
 
 
 def _race(
@@ -150,13 +152,12 @@ def tune(
         if won
     ]
     common.print_table(["case", "winner", "tried", "untuned GFLOPS", "tuned GFLOPS"], rows)
-    common.console().print(
-        f"Tuning file: {records.in_folder(opened.cache_dir).path}", soft_wrap=True
-    )
+    common.say(f"Tuning file: {records.in_folder(opened.cache_dir).path}")
 
 
 def _name(p: Problem) -> str:
-    taps, image = ("x".join(map(str, sizes[sizes[0] == 1 :])) for sizes in (p.filter, p.image))
+    shapes = (sizes[1:] if sizes[0] == 1 else sizes for sizes in (p.filter, p.image))
+    taps, image = ("x".join(map(str, sizes)) for sizes in shapes)
     return f"{p.groups * p.c}>{p.groups * p.k} {taps}/{max(p.stride)} @{image}"
 
 
