@@ -17,7 +17,7 @@ from perf import processor, ratios, table
 from perf.networks import seeded_input as normal
 from vkconv import reference
 from vkconv.cli import groups
-from vkconv.core.weights import Quantized
+from vkconv.core.weights import from_blocks
 from vkconv.measure import timing
 from vkconv.measure.op_checks import GROUPS
 
@@ -125,7 +125,7 @@ def quantized(device: vkconv.Device) -> Iterator[Figure]:
     timers, held = {}, {}
     for layout in ("repacked", "plain"):
         twin = device.with_feature("repack", layout == "repacked")
-        w, row = vkconv.Weights(Quantized(blocks, "Q4_0", shape)), vkconv.asarray(x, device=twin)
+        w, row = from_blocks(blocks, "Q4_0", shape), vkconv.asarray(x, device=twin)
         before = device.stats().bytes_in_use
         if not reference.error(vkconv.linear(row, w), x @ np.asarray(w, np.float64).T) <= 1e-5:
             raise SystemExit(f"{layout} Q4_0 gives a wrong result")

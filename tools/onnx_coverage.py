@@ -15,12 +15,12 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import vkconv.onnx
-from vkconv.core.dtypes import STORAGE
+from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.onnx.functions import is_defined
 from vkconv.onnx.registry import OPERATORS
 
 TABLE = Path(__file__).parents[1] / "docs/onnx-operators.md"
-_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in STORAGE}
+_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
 _RANDOM = ("Bernoulli", "RandomUniformLike")
 _INEXACT = ("test_attention_4d_causal_fp16", "test_dft_inverse")
 INEXACT = "Not refused: within the tolerance of float64's values, but not of the stored ones"

@@ -17,7 +17,7 @@ from perf.cards import CARDS
 from perf.isa import executable, layers, listing
 from perf.isa.layers import ConvCall
 from vkconv.core import settings
-from vkconv.core.weights import Quantized
+from vkconv.core.weights import from_blocks
 from vkconv.measure import op_checks
 from vkrt.binding import CData, lib
 from vkrt.pipelines import Step
@@ -121,7 +121,7 @@ class _Surveyor:
             zeros = np.zeros((512, 4096), np.float32)
             blocks = gguf.quantize(zeros, gguf.GGMLQuantizationType[kind])
             x = vkconv.asarray(zeros[:rows], dtype, self._device())
-            vkconv.linear(x, vkconv.Weights(Quantized(blocks, kind, zeros.shape)))
+            vkconv.linear(x, from_blocks(blocks, kind, zeros.shape))
             yield f"{kind} linear, {rows} rows {dtype}"
 
     def _device(self, with_assembly: bool = False) -> vkconv.Device:

@@ -1,4 +1,4 @@
-"""Signatures, snapshots, the arena and replay."""
+"""Signatures, the arena and replay."""
 
 import collections
 import concurrent.futures
@@ -14,7 +14,8 @@ import vkconv
 from tests.support.faults import NO_MEMORY
 from tests.support.foreign import FOREIGN
 from tests.support.values import assert_close, normal, seeded
-from vkconv.compiler import arena, compiled
+from vkconv.compiler import arena
+from vkconv.compiler.plans import MAX_PLANS
 from vkconv.kernels.conv import records
 from vkconv.reference import ops as reference_ops
 from vkrt import binding, commands
@@ -72,12 +73,12 @@ def test_any_array_of_ids_is_checked_on_each_call(wrap):
 
 
 @pytest.mark.parametrize("wrap", FOREIGN)
-def test_any_array_among_the_results_is_a_snapshot(wrap):
+def test_any_array_among_the_results_is_read_again_once_it_has_changed(wrap):
     values = np.ones(1, np.float32)
     function = vkconv.compile(lambda: wrap(values))
     function()
     values += 1
-    assert function().numpy().tolist() == [1]
+    assert function().numpy().tolist() == [2]
 
 
 @pytest.mark.parametrize(
@@ -100,18 +101,6 @@ def test_arguments_and_results_may_be_nested():
     assert np.array_equal(result.sum, 2 * X)
     assert np.array_equal(result.rest[0], result.rest[3])
     assert result.rest[1:3] == [None, {"n": 3}]
-
-
-def test_what_is_captured_is_a_snapshot(device):
-    array, tensor = np.ones(3), vkconv.asarray(np.ones((1, 3)))
-    function = vkconv.compile(lambda x: (x + array + tensor, tensor))
-    first, constant = function(np.zeros(3))
-    array += 1
-    for out in (tensor, constant):
-        vkconv.conv1d(np.full((1, 3), 9), [[[1]]], out=out)
-    assert [y.numpy().tolist() for y in (first, *function(np.zeros(3)))] == [
-        [[n] * 3] for n in (2, 2, 1)
-    ]
 
 
 def test_weights_that_are_arguments_are_packed_on_each_call(guarded):
@@ -149,9 +138,9 @@ def test_other_misuses():
     kept = []
     vkconv.compile(kept.append)(X)
     for use in (vkconv.relu, vkconv.compile(vkconv.relu), lambda y: vkconv.compile(y.__add__)(X)):
-        with pytest.raises(TypeError, match="kept from the tracing"):
+        with pytest.raises(TypeError, match="kept from that"):
             use(kept[0])
-    with pytest.raises(ValueError, match="out cannot be used"):
+    with pytest.raises(ValueError, match="would change an argument"):
         vkconv.compile(lambda x: vkconv.conv2d(x, W, padding=1, out=x))(X)
     with pytest.raises(TypeError, match="must be hashable"):
         vkconv.compile(lambda x, options: x)(X, {1})
@@ -211,10 +200,10 @@ def test_threads_and_faults_share_a_plan(device, faults):
 def test_the_cache_of_plans_is_bounded_and_its_memory_comes_back(open_device, faults):
     device = open_device()
     function, levels = vkconv.compile(lambda x, n: vkconv.softmax(vkconv.softmax(x + 1) + 1)), []
-    for n in range(3 * compiled.MAX_PLANS):
+    for n in range(3 * MAX_PLANS):
         function(X, n).numpy()
         levels.append((device.stats().bytes_in_use, faults.handles))
-    assert levels[-1] == levels[2 * compiled.MAX_PLANS]
+    assert levels[-1] == levels[2 * MAX_PLANS]
     del function
     gc.collect()
     assert device.stats().bytes_in_use == 0

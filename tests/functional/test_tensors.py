@@ -34,13 +34,12 @@ def assert_same(result, expected):
 
 def test_the_basics():
     x = vkconv.asarray([[1, -2, 3]])
-    assert (x.ndim, len(x), x.dtype, x[0, 1].item(), int(x[0, 2])) == (2, 1, np.float32, -2, 3)
+    assert (x.ndim, len(x), x.dtype, x[0, 1].item(), int(x[0, 2])) == (2, 1, np.int64, -2, 3)
     assert [row.shape for row in x] == [(3,)]
     assert type(vkconv.asarray(2**60 + 1, np.int64).item()) is int
-    assert_same(abs(x) ** 2 + 2**x, np.float32([[3, 4.25, 17]]))
-    assert x != vkconv.asarray([[1, -2, 3]])
+    assert_same(abs(x) ** 2 + 2.0**x, np.float32([[3, 4.25, 17]]))
+    assert (x != vkconv.asarray([[1, 2, 3]])).tolist() == [[False, True, False]]
     assert len({x, x, x + 0}) == 2
-    assert vkconv.pack([0, 0])
     with pytest.raises(TypeError, match="no axes"):
         len(x[0, 0])
     with pytest.raises(TypeError, match="dtype must be one of float32"):
@@ -85,7 +84,8 @@ def test_integer_arithmetic_is_exact_and_wraps(guarded, dtype):
         ("int8", "uint8", "int32"),
         ("int32", "int64", "int64"),
         ("bool", "uint8", "uint8"),
-        ("int64", "float16", "float16"),
+        ("int64", "float16", "float32"),
+        ("uint8", "float16", "float16"),
         ("bool", "float32", "float32"),
     ],
 )
@@ -96,11 +96,11 @@ def test_promotion(a, b, result):
     assert (pair[0] * 0.5).dtype == np.float32
 
 
-def test_host_integers_still_become_float32():
+def test_host_integers_stay_integers():
     whole = np.arange(3)
     results = [vkconv.asarray(whole), vkconv.sum(whole), vkconv.concat([whole, whole > 0])]
     results += [vkconv.compile(lambda x: x)(whole), vkconv.transpose(whole), vkconv.pack(whole)]
-    assert {each.dtype for each in results} == {np.dtype(np.float32)}
+    assert {each.dtype for each in results} == {np.dtype(np.int64)}
 
 
 def test_float_functions(guarded):
@@ -119,8 +119,8 @@ def test_float_functions(guarded):
 
 def test_a_whole_power_is_exact(guarded):
     for base, exponent in itertools.product((10, -3, 0.5, 7), (0, 1, 4, 7, 8)):
-        assert float(vkconv.asarray(base) ** exponent) == base**exponent
-    assert float(vkconv.asarray(2) ** -3) == 0.125
+        assert float(vkconv.asarray(base, np.float32) ** exponent) == base**exponent
+    assert float(vkconv.asarray(2.0) ** -3) == 0.125
     assert_close(vkconv.asarray([2, 9]) ** 0.5, np.sqrt([2, 9]))
 
 

@@ -34,7 +34,7 @@ def test_both_layouts_match_the_gguf_package(open_device, stored, debug_log, kin
         open_device(guarded=True, disable=disable, **posing)
         x, bias = normal(3, 96), normal(37)
         assert_close(vkconv.linear(x, w, bias), x @ exact.T + bias)
-    assert debug_log.text.count("packed <vkconv.Weights 'w' (37, 96)") == 1
+    assert debug_log.text.count("packed the weights 'w'") == 1
     assert "channels interleaved" in debug_log.text
 
 
@@ -68,9 +68,10 @@ def test_experts(guarded, stored, kind, ids):
         for wrong in (ids + 2, ids - 1):
             with pytest.raises(ValueError, match="ids must be from 0 to 3"):
                 call(x, wrong)
-        for wrong in (ids / 1, vkconv.asarray(ids)):
-            with pytest.raises(TypeError, match="ids must be host integers"):
-                call(x, wrong)
+        with pytest.raises(ValueError, match="ids must be from 0 to 3, got 4"):
+            call(x, vkconv.asarray(np.full_like(ids, 4)))
+        with pytest.raises(TypeError, match="ids must be integers"):
+            call(x, ids / 1)
 
 
 def test_quantized_weights_are_never_read_as_floats(stored):
@@ -91,7 +92,7 @@ def test_another_quantized_type_is_named(stored):
 
 def test_safetensors(tmp_path):
     values = np.arange(6).reshape(2, 3)
-    types = {"f8": "f4", "f2": "f2", "i8": "f4", ml_dtypes.bfloat16: "f4"}
+    types = {"f8": "f4", "f2": "f2", "i8": "i8", "u2": "i4", ml_dtypes.bfloat16: "f4"}
     save_file({str(kind): values.astype(kind) for kind in types}, path := tmp_path / "w.bin")
     loaded = vkconv.load_weights(str(path))
     path.write_bytes(path.read_bytes()[:-9])

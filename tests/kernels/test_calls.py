@@ -82,7 +82,7 @@ def test_with_packed_weights_only_the_output_is_allocated(device, debug_log, alg
     y = vkconv.conv2d(x, w, algorithm=algorithm)
     assert device.stats().peak_bytes - before.bytes_in_use == y.numpy().nbytes
     assert device.stats().dispatches == before.dispatches + 1
-    assert debug_log.text.count("packed <vkconv.Weights") == 1
+    assert debug_log.text.count("packed the weights") == 1
 
 
 def test_disabling_repack_keeps_no_layout(open_device):
@@ -119,7 +119,7 @@ def test_out_may_be_an_input(device, shared):
 def test_out_must_fit():
     with pytest.raises(ValueError, match="out must have the result's shape"):
         vkconv.conv2d(X, W, out=vkconv.asarray(X))
-    with pytest.raises(TypeError, match="out must have x's type"):
+    with pytest.raises(TypeError, match="out must have the result's type"):
         vkconv.conv2d(X, W, padding=1, out=vkconv.asarray(X, np.float16))
 
 

@@ -103,7 +103,7 @@ def test_an_allocation_past_the_address_space_limit():
         except vkconv.OutOfMemoryError:
             print(kept.numpy())
     """)
-    assert (ran.returncode, ran.stdout) == (0, "[1. 2.]\n")
+    assert (ran.returncode, ran.stdout) == (0, "[1 2]\n")
 
 
 def test_a_failed_pipeline_falls_to_the_next_config(device, faults):

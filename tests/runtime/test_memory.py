@@ -72,7 +72,16 @@ def test_a_full_heap_is_trimmed_and_then_refuses(open_device):
 
 
 @pytest.mark.parametrize(
-    ("given_type", "held"), [("f2", "f2"), (">f2", "f2"), ("f8", "f4"), ("u1", "f4"), ("?", "f4")]
+    ("given_type", "held"),
+    [
+        ("f2", "f2"),
+        (">f2", "f2"),
+        ("f8", "f4"),
+        ("u1", "u1"),
+        ("?", "?"),
+        ("u2", "i4"),
+        (">u4", "i8"),
+    ],
 )
 def test_host_types(given_type, held):
     tensor = vkconv.asarray(np.array([0, 1], given_type))

@@ -6,93 +6,171 @@ to its plan.
 
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from vkconv.compiler.placement import ALIGNED
 from vkconv.compiler.plan import Plan, built, plan_for, watched
 from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Type
-from vkconv.core.tensor import HostValue, Tensor
+from vkconv.core.dtypes import DEVICE_TYPES, Type
+from vkconv.core.storage import Storage
+from vkconv.core.tensor import Tensor, dense
 from vkconv.core.view import View
-from vkconv.core.weights import Operand, Weights
+from vkconv.ir.movement import Expand, Movement
 from vkconv.ir.op import Op, Types
+from vkrt import UnsupportedError
 
 
-class Tracer(Protocol):
-    def record(self, name: str, op: Op, given: Mapping[str, Operand]) -> Tensor:
-        """The result to be."""
+class Executor:
+    """What becomes of ops. This one runs them at once, and `Trace` records them."""
+
+    def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
+        """The op's results. `name` is the user's name for it, and `given` has operands by role."""
+        return run(name, op, given, common_device(name, given.values(), None))
+
+    def apply_into(self, name: str, op: Op, given: Mapping[str, Tensor], out: Tensor) -> None:
+        is_apart = all(each.storage is not out.storage for each in given.values())
+        if is_apart and out.is_whole:
+            run(name, op, given, common_device(name, (*given.values(), out), None), out)
+        else:
+            self.write(name, out, self.apply(name, op, given)[0])
+
+    def move(self, name: str, op: Movement, x: Tensor) -> Tensor:
+        """A view, or a copy where strides cannot express the result."""
+        if (view := op.view(x.view)) is None:
+            return self.apply(name, op, {"x": x})[0]
+        repeats = isinstance(op, Expand) and view.size > x.size
+        return Tensor(x.storage, view, x.is_writable and not repeats)
+
+    def copy(self, x: Tensor, device: Device | None = None) -> Tensor:
+        """In C order, with storage of its own."""
+        return compacted(x, device or x.device)
+
+    def write(self, name: str, target: Tensor, source: Tensor) -> None:
+        """The source broadcasts to the target, and is read before any of that is written."""
+        device = common_device(name, (target, source), None)
+        if source.storage is target.storage:
+            if source.view == target.view:  # As the second half of `t[0] += 1`.
+                return
+            source = compacted(source, device)
+        run(name, Expand(target.shape, dtype=target.dtype), {"x": source}, device, target)
 
 
-tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+executor: ContextVar[Executor] = ContextVar("executor", default=Executor())  # noqa: B039 (no state)
 
 
-class _Call(NamedTuple):
-    result: Type
-    nbytes: int
+class _EagerCall(NamedTuple):
+    results: dict[str, tuple[View, int]]
+    """By role, each with the number of its elements."""
     plan: Plan | None
-    """None if the result is empty."""
+    """None if the results are empty."""
 
 
-def apply(name: str, op: Op, given: Mapping[str, Operand], out: Tensor | None = None) -> Tensor:
-    """`name` is the user's name for the op, and `given` has its operands by role."""
-    if (trace := tracer.get()) is None:
-        return run(name, op, given, common_device(name, (*given.values(), out), None), out)
-    if out is not None:
-        raise ValueError(f"{name}: out cannot be used in a compiled function. Return the result")
-    return trace.record(name, op, given)
+def apply(name: str, op: Op, given: Mapping[str, Tensor], out: Tensor | None = None) -> Tensor:
+    """The op's main result, which is written to `out` if that is given."""
+    if out is None:
+        return executor.get().apply(name, op, given)[0]
+    check_writable(name, out)
+    result = infer(name, op, given)["y"]
+    if out.shape != result.shape:
+        raise ValueError(
+            f"{name}: out must have the result's shape {result.shape}, got {out.shape}"
+        )
+    if out.dtype != result.dtype:
+        raise TypeError(f"{name}: out must have the result's type {result.dtype}, got {out.dtype}")
+    executor.get().apply_into(name, op, given, out)
+    return out
 
 
-def infer(name: str, op: Op, given: Mapping[str, Operand]) -> Types:
-    types = {
-        role: Type(value.shape, value.dtype, not value.shape and type(value) is HostValue)
-        for role, value in given.items()
-    }
+def apply_all(name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
+    """For an op with several results."""
+    return executor.get().apply(name, op, given)
+
+
+def move(name: str, op: Movement, x: Tensor) -> Tensor:
+    return executor.get().move(name, op, x)
+
+
+def write(name: str, target: Tensor, source: Tensor) -> None:
+    """`source` has to broadcast to `target`, and is converted to its type."""
+    check_writable(name, target)
+    if target.size:
+        executor.get().write(name, target, source)
+
+
+def check_writable(name: str, target: Tensor) -> None:
+    if not target.is_writable:
+        raise ValueError(
+            f"{name}: the tensor is read-only, as weights and broadcasts are. Write to its .copy()"
+        )
+
+
+def compacted(x: Tensor, device: Device) -> Tensor:
+    """A copy in C order on the device, made at once."""
+    if x.storage.array is not None:
+        return Tensor.on_device(device, x.on(device), dense(x.shape, x.dtype))
+    if x.is_whole:
+        return Tensor.on_device(device, device.runtime.copy(x.on(device)), x.view)
+    return run("copy", Expand(x.shape), {"x": x}, device)[0]
+
+
+def infer(name: str, op: Op, given: Mapping[str, Tensor]) -> Types:
     try:
-        return op.infer(types)
+        return op.infer({role: value.type for role, value in given.items()})
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 
 
+def check_types(name: str, types: Iterable[Type | Tensor]) -> None:
+    """Front ends have host tensors of other types too."""
+    for each in types:
+        if each.dtype not in DEVICE_TYPES:
+            raise UnsupportedError(f"{name} runs on the device, which has no {each.dtype}")
+
+
 def run(
-    name: str, op: Op, given: Mapping[str, Operand], device: Device, out: Tensor | None = None
-) -> Tensor:
-    """A warm call spends its time here."""
-    parts: list[Any] = [op]
+    name: str, op: Op, given: Mapping[str, Tensor], device: Device, out: Tensor | None = None
+) -> list[Tensor]:
+    """A warm call spends its time here. `out` shares no storage with an operand."""
+    key: list[Any] = [op]
+    starts: dict[str, int] = {}
     for role, value in given.items():
-        parts += role, value.shape, value.dtype, type(value)
-    call: _Call | None = device.plans.get(key := tuple(parts))
+        view = value.view if value.is_whole else _seen(value, role, starts)
+        key += role, view, value.is_weak, value.is_whole and value.storage.snapshot is not None
+    if out is not None:
+        key.append(_seen(out, "y", starts))
+    call: _EagerCall | None = device.plans.get(signature := tuple(key))
     if call is None:
         call = _planned(name, op, given, device, out)
         if call.plan is None or call.plan.is_small:
-            device.plans.put(key, call)
-    (shape, dtype, _), nbytes, plan = call
-    runtime = device.runtime
-    if out is not None:
-        _check_out(name, out, call.result)
-    y = Tensor(device, runtime.allocate(nbytes), shape, dtype) if out is None else out
-    if plan is None:
-        return y
+            device.plans.put(signature, call)
 
-    packers, buffers = watched(device, plan).packers, {}
+    results, buffers = [], {}
+    if out is None:
+        for role, (view, size) in call.results.items():
+            buffers[role] = buffer = device.runtime.allocate(size * view.itemsize)
+            results.append(Tensor(Storage(size, view.dtype, device, buffer), view, True, True))
+    if (plan := call.plan) is None:
+        return results
+    packers = watched(device, plan).packers
     for role, value in given.items():
-        if isinstance(value, Weights):
-            buffers[role] = value.on(device, packers.get(role))
-        else:
-            buffers[role] = value.on(device)
-    if out is not None and out.buffer in buffers.values():
-        plan.program.run(buffers | {"y": (aside := runtime.allocate(nbytes))})
-        runtime.copy(aside, out.buffer)
-    else:
-        buffers["y"] = target = y.buffer
-        target.unfinished = True
-        plan.program.run(buffers)
-        target.unfinished = False
-    return y
+        is_part_on_host = not value.is_whole and value.storage.array is not None
+        buffers[role] = (
+            value.on(device) if is_part_on_host else value.storage.on(device, packers.get(role))
+        )
+    if out is None:
+        plan.program.run(buffers, starts)
+        return results
+    buffers["y"] = target = out.storage.for_writing(device)
+    stays_unfinished, target.unfinished = target.unfinished and not out.is_whole, True
+    plan.program.run(buffers, starts)
+    target.unfinished = stays_unfinished
+    return [out]
 
 
-def common_device(name: str, values: Iterable[Operand | None], device: Device | None) -> Device:
+def common_device(name: str, values: Iterable[Tensor], device: Device | None) -> Device:
     for value in values:
-        if value is not None and (own := value.device) is not None and own is not device:
+        if (own := value.storage.device) is not None and own is not device:
             if device is not None:
                 raise ValueError(
                     f"{name}: the tensors are on two devices, {device} and {own}. "
@@ -102,32 +180,35 @@ def common_device(name: str, values: Iterable[Operand | None], device: Device | 
     return device or context.device()
 
 
+def _seen(value: Tensor, role: str, starts: dict[str, int]) -> View:
+    """The view that a plan is made for. The rest of its offset is added to `starts`, in bytes."""
+    view = value.view
+    if role != "y" and value.storage.array is not None:  # Only its own elements are uploaded.
+        return dense(view.shape, view.dtype)
+    if view.offset < ALIGNED:
+        return view
+    starts[role] = view.offset // ALIGNED * ALIGNED * view.itemsize
+    return view._replace(offset=view.offset % ALIGNED)
+
+
 def _planned(
-    name: str, op: Op, given: Mapping[str, Operand], device: Device, out: Tensor | None
-) -> _Call:
-    y = infer(name, op, given)["y"]
-    # Planning a result that cannot fit could take hours, so that is found out first.
-    if out is None:
-        device.runtime.allocate(y.nbytes)
-    else:
-        _check_out(name, out, y)
-    if not y.nbytes:
-        return _Call(y, 0, None)
+    name: str, op: Op, given: Mapping[str, Tensor], device: Device, out: Tensor | None
+) -> _EagerCall:
+    types = infer(name, op, given)
+    check_types(name, (*given.values(), *types.values()))
+    results = {role: (dense(each.shape, each.dtype), each.size) for role, each in types.items()}
+    if out is None:  # Planning a result that cannot fit could take hours.
+        device.runtime.allocate(types["y"].nbytes)
+    if not types["y"].size:
+        return _EagerCall(results, None)
     keeps_layouts = "repack" not in device.switches.disabled
-    views = {
-        role: View.dense(value.shape, value.dtype)._replace(
-            constant=keeps_layouts and isinstance(value, Weights)
+    views = {role: view for role, (view, _) in results.items()}
+    if out is not None:
+        views["y"] = _seen(out, "y", {})
+    operands = {
+        role: _seen(value, role, {})._replace(
+            constant=keeps_layouts and value.is_whole and value.storage.snapshot is not None
         )
         for role, value in given.items()
     }
-    views["y"] = View.dense(y.shape, y.dtype)
-    return _Call(y, y.nbytes, built(name, device, plan_for(name, device, op, views)))
-
-
-def _check_out(name: str, out: Tensor, result: Type) -> None:
-    if out.shape != result.shape:
-        raise ValueError(
-            f"{name}: out must have the result's shape {result.shape}, got {out.shape}"
-        )
-    if out.dtype != result.dtype:
-        raise TypeError(f"{name}: out must have x's type {result.dtype}, got {out.dtype}")
+    return _EagerCall(results, built(name, device, plan_for(name, device, op, operands | views)))

@@ -36,10 +36,10 @@ class Placement:
 
         # Planning for a value that cannot fit could take hours, even if it is only a view.
         used = [v for node in self.nodes for v in (node.y, *node.inputs.values()) if v.producer]
+        graph.clear()
         device.runtime.check_size(max([v.type.nbytes for v in (*used, *ports)], default=0))
         if most < math.inf and self.port_bytes + arena.most_alive(self.lifetimes.values()) > most:
             raise OutOfMemoryError(f"its values take more than {most:,} bytes")
-        graph.clear()
         keeps_layouts = not frugal and "repack" not in device.switches.disabled
         self.place([_plan(device, node, keeps_layouts) for node in self.nodes])
 
@@ -60,9 +60,11 @@ class Placement:
             for role, value in node.inputs.items():
                 if (weights := (value.base or value).constant) is not None:
                     packer = plan.packers.get(role)
-                    size = packer.packing.nbytes if packer else weights.nbytes
+                    size = weights.snapshot.nbytes
+                    if packer:
+                        self.packing_bytes = max(self.packing_bytes, size)
+                        size = packer.packing.nbytes
                     self.constants[key_of(weights, packer)] = size
-                    self.packing_bytes = max(self.packing_bytes, weights.nbytes * bool(packer))
         self.device.runtime.check_size(max([life.size for life in lifetimes.values()], default=0))
         self.offsets, self.arena_bytes = arena.place(lifetimes, arena.block_bytes(self.device.info))
 

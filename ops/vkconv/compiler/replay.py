@@ -19,7 +19,7 @@ from vkconv.compiler.plan import Plan, built, watched
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.weights import Snapshot
+from vkconv.core.storage import Snapshot
 
 _BUILDERS = 8
 
@@ -139,7 +139,7 @@ class Replay:
                     with shared.lock:
                         shared.snapshots.add(weights.snapshot)
                     name, start = self._constant(
-                        key_of(weights, packer), weights.on(device, packer)
+                        key_of(weights, packer), weights.snapshot.on(device, packer)
                     )
                 else:
                     name, start = (per_call[base], 0) if base in per_call else in_arena(base)

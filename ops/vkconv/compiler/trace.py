@@ -1,189 +1,169 @@
-"""Tracing: running a function on tensors that have no values yet."""
+"""Tracing: running a function on tensors that have no values yet.
+
+A graph's values are written once. So a write through a view gives its storage a new value, and
+the storage's other views are then taken anew from that.
+"""
 
 import contextlib
-import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-import numpy as np
-from numpy.typing import NDArray
-
-import vkrt
-from vkconv.compiler.apply import apply, common_device, infer, run, tracer
+from vkconv.compiler.apply import Executor, check_types, common_device, executor, infer
+from vkconv.compiler.constants import Constants
+from vkconv.compiler.updates import written
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.tensor import HostValue, Tensor, reshaped
-from vkconv.core.weights import Operand, Weights, snapshot
+from vkconv.core.dtypes import Dtype, Shape, hollow
+from vkconv.core.operands import is_weights
+from vkconv.core.storage import Storage
+from vkconv.core.tensor import Tensor, dense
+from vkconv.core.view import View
+from vkconv.core.weights import Weights, from_array, frozen
+from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.graph import Graph, Value
 from vkconv.ir.memo import Memo
-from vkconv.ir.movement import Reshape
+from vkconv.ir.movement import Expand, Movement, Slice
 from vkconv.ir.op import Op
 
-_SAMPLE = 16  # Elements by which a captured array is looked up.
+_MOST_REPEATED = 1 << 16  # Elements of a constant that only repeats a smaller one.
 
 
-class Traced(Tensor):
-    __slots__ = ("trace", "value")
-
-    def __init__(self, trace: "Trace", value: Value) -> None:
-        self.trace, self.value = trace, value
-        self._device, self._shape, self._dtype = trace.device, value.shape, value.dtype
-
-    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        wanted = reshaped(self._shape, shape)
-        return self if wanted == self._shape else apply("reshape", Reshape(wanted), {"x": self})
-
-    def __copy__(self, memo: object = None) -> Tensor:
-        return self
-
-    __deepcopy__ = __copy__
-
-    def on(self, device: Device) -> vkrt.Buffer:
-        if tracer.get() is self.trace:
-            raise TypeError(
-                "a tensor has no values while vkconv.compile traces the function. Use its shape "
-                "and vkconv's ops, and read the values after the compiled function returns"
-            )
-        raise TypeError(
-            "this tensor was kept from the tracing of a compiled function, so it has no values. "
-            "Return it from that function as it is, or in a tuple, a list or a dict"
-        )
-
-
-class Folded(Tensor):
-    """The result of an op on constants. Its values stay on the host, where all plans share them,
-    until it is used as an ordinary tensor.
-    """
-
-    __slots__ = ("_own", "weights")
-
-    def __init__(self, device: Device, weights: Weights) -> None:
-        self.weights: Weights | None = weights
-        self._device, self._shape, self._dtype = device, weights.shape, weights.dtype
-
-    @property
-    def buffer(self) -> vkrt.Buffer:  # type: ignore[override]
-        if self.weights is not None:
-            self._own, self.weights = self.weights.snapshot.plain.on(self._device), None
-        return self._own
-
-    def numpy(self) -> NDArray[Any]:
-        return super().numpy() if self.weights is None else np.asarray(self.weights)
-
-    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        if self.weights is None or tracer.get() is None:
-            return super().reshape(*shape)
-        return Folded(self._device, self.weights.reshape(*shape))
-
-
-class Trace:
+class Trace(Executor):
     """An op whose operands are all constants is not recorded: it is folded."""
 
     def __init__(self, device: Device, memo: Memo) -> None:
         self.device, self.graph = device, Graph(memo)
         self.label = ""
         """Given to the nodes that are recorded from now on."""
-        self.checks: dict[Value, list[Callable[[NDArray[Any]], None]]] = {}
-        """For each argument of host integers, what each call's have to pass."""
-        self._snapshots: dict[vkrt.Buffer, Weights] = {}
+        self.writes: dict[Storage, list[tuple[list[Movement], Tensor]]] = {}
+        """For each argument that may be written: the way to each view of it that was, and what
+        went there.
+        """
+        self._arguments: set[Storage] = set()
+        self._values: dict[Storage, dict[View, Value]] = {}
+        """For each storage that was made in this trace, its views that the graph has."""
+        self._origins: dict[Tensor, tuple[Tensor, Movement]] = {}
+        """How each view of those storages was taken."""
+        self.constants = Constants(device, memo, own=self._values)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        token = tracer.set(self)
+        token = executor.set(self)
         try:
             yield
         finally:
-            tracer.reset(token)
+            executor.reset(token)
 
-    def argument(self, shape: Shape, dtype: Dtype, host_integers: bool = False) -> Tensor:
-        value = self.graph.argument(shape, dtype)
-        if host_integers:
-            self.checks[value] = []
-        return Traced(self, value)
+    def argument(self, shape: Shape, dtype: Dtype) -> Tensor:
+        tensor = self.tensor_of(self.graph.argument(shape, dtype))
+        self._arguments.add(tensor.storage)
+        return tensor
 
-    def record(self, name: str, op: Op, given: Mapping[str, Operand]) -> Tensor:
+    def tensor_of(self, value: Value) -> Tensor:
+        """With storage of its own."""
+        view = dense(value.shape, value.dtype)
+        storage = Storage(view.size, value.dtype, self.device)
+        self._values[storage] = {view: value}
+        return Tensor(storage, view, is_whole=True)
+
+    def value_of(self, x: Tensor, name: str = "copy") -> Value:
+        if not x.storage.is_traced:
+            return self._constant(x)
+        if (values := self._values.get(x.storage)) is None:
+            x.storage.on(self.device)  # It says that another trace has made it.
+        assert values is not None
+        if x.view not in values:
+            parent, op = self._origins[x]
+            value = self.value_of(parent)
+            is_same = parent.view == x.view
+            values[x.view] = value if is_same else self._node(name, op, {"x": parent})[0]
+        return values[x.view]
+
+    def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
         types = infer(name, op, given)
         common_device(name, given.values(), self.device)
-        shape, dtype, _ = types["y"]
-        if 0 in shape:
-            return Tensor(self.device, self.device.runtime.allocate(0), shape, dtype)
-        if op.folds and not any(map(_is_traced, given.values())):
-            return self._folded(name, op, given, dtype)
-        inputs = {role: self.value_of(value) for role, value in given.items()}
-        return Traced(self, self.graph.append(op, inputs, types, name, self.label).y)
+        if not types["y"].size:
+            return [self._holding(from_array(hollow(*each[:2]))) for each in types.values()]
+        if op.folds and self.constants.folds(given, types):
+            return [*map(self._holding, self.constants.fold(name, op, given, types))]
+        return [*map(self.tensor_of, self._node(name, op, given))]
 
-    def check_integers(self, argument: Tensor, check: Callable[[NDArray[Any]], None]) -> bool:
-        """Check an argument on each call. False if it is no array of host integers."""
-        value = self.value_of(argument)
-        while value.producer is not None and isinstance(value.producer.op, Reshape):
-            value = value.producer.inputs["x"]
-        if value in self.checks:
-            self.checks[value].append(check)
-        return value in self.checks
+    def apply_into(self, name: str, op: Op, given: Mapping[str, Tensor], out: Tensor) -> None:
+        self.write(name, out, self.apply(name, op, given)[0])
 
-    def value_of(self, source: Operand) -> Value:
-        if isinstance(source, Weights) and isinstance(source.snapshot.plain, Traced):
-            source = source.snapshot.plain.reshape(source.shape)
-        if not isinstance(source, Traced):
-            return self.graph.constant(self._snapshot(source))
-        if source.trace is not self:
-            source.on(self.device)
-        return source.value
+    def move(self, name: str, op: Movement, x: Tensor) -> Tensor:
+        y = super().move(name, op, x)
+        if y.storage is x.storage and x.storage in self._values:
+            if not y.size:
+                return self._holding(from_array(hollow(y.shape, y.dtype)))
+            self._origins[y] = x, op
+            if y.storage.is_traced:
+                self.value_of(y, name)
+        return y
 
-    def _snapshot(self, source: Operand) -> Weights:
-        if isinstance(source, Weights):
-            return source
-        if isinstance(source, HostValue):
-            return self.captured(source)
-        if isinstance(source, Folded) and source.weights is not None:
-            return source.weights
-        if source.buffer not in self._snapshots:
-            self._snapshots[source.buffer] = snapshot(source)
-        return self._snapshots[source.buffer].reshape(source.shape)
+    def copy(self, x: Tensor, device: Device | None = None) -> Tensor:
+        if device not in (None, self.device):
+            return super().copy(x, device)
+        if x.storage.is_traced:
+            return self.tensor_of(self.value_of(x))
+        return self._holding(self.constants.weights(x))
 
-    def captured(self, source: HostValue) -> Weights:
-        """Plans that capture the same values share one snapshot of them."""
-        array = source.array
-        sample = array.flat[:: array.size // _SAMPLE + 1].tobytes()
-        key = (array.shape, array.dtype, source.dtype, sample)
-        found = self.graph.memo.get(key, lambda: snapshot(source))
-        if array.size < _SAMPLE or _same_bits(found, source):
-            return found
-        digest = hashlib.sha256(np.ascontiguousarray(array, source.dtype).data).digest()
-        return self.graph.memo.get((key, digest), lambda: snapshot(source))
+    def write(self, name: str, target: Tensor, source: Tensor) -> None:
+        storage = target.storage
+        if storage not in self._values:
+            raise ValueError(
+                f"{name}: a compiled function cannot write to a tensor that it has captured. "
+                "Pass the tensor as an argument, and name that in compile(writes=...)"
+            )
+        if storage in self._arguments and storage not in self.writes:
+            raise ValueError(
+                f"{name}: this would change an argument of the compiled function. Name it in "
+                "compile(writes=...), or leave it as it is, as with x = x + y for x += y"
+            )
+        if source.storage is storage and source.view == target.view:
+            return
+        if source.dtype != target.dtype:
+            source = self.apply(name, Elementwise(COPY.steps, dtype=target.dtype), {"a": source})[0]
+        whole = self.copy(self.move(name, Expand(target.shape), source))
+        part, way = whole, list[Movement]()
+        while target in self._origins:
+            target, op = self._origins[target]
+            whole = written(op, target, whole)
+            way.insert(0, op)
+        if (writes := self.writes.get(storage)) is not None:
+            writes[:] = [*writes, (way, part)] if part.size < storage.size else [(way, part)]
+        is_traced = whole.storage.is_traced
+        self._values[storage] = {target.view: self.value_of(whole)} if is_traced else {}
+        storage.snapshot = None if is_traced else self.constants.weights(whole).snapshot
 
-    def _folded(self, name: str, op: Op, given: Mapping[str, Operand], dtype: Dtype) -> Tensor:
-        snapshots = {
-            role: self._snapshot(value)
-            for role, value in given.items()
-            if not isinstance(value, Tensor) or (isinstance(value, Folded) and value.weights)
-        }
-        if len(snapshots) < len(given) or any(w.device for w in snapshots.values()):
-            return run(name, op, given, self.device)  # Values on a device stay there.
+    def _holding(self, weights: Weights) -> Tensor:
+        """A constant of this trace. It can be written, and keeps its values after the trace."""
+        storage = Storage(weights.size, weights.dtype, self.device, snapshot=weights.snapshot)
+        self._values[storage] = {}
+        return Tensor(storage, weights.view, is_whole=True)
 
-        def fold() -> Weights:
-            # The operands go to the device for this call alone, and leave no copy there.
-            operands = {role: _transient(given[role], w) for role, w in snapshots.items()}
-            return Weights(HostValue(run(name, op, operands, self.device).numpy(), name, dtype))
+    def _node(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Value]:
+        types = infer(name, op, given)
+        check_types(name, (*given.values(), *types.values()))
+        inputs = {role: self.value_of(x) for role, x in given.items()}
+        return [*self.graph.append(op, inputs, types, name, self.label).outputs.values()]
 
-        key = (op, dtype, *[(role, w.snapshot, w.shape) for role, w in snapshots.items()])
-        return Folded(self.device, self.graph.memo.get(key, fold))
-
-
-def _is_traced(value: Operand) -> bool:
-    return isinstance(value.snapshot.plain if isinstance(value, Weights) else value, Traced)
-
-
-def _transient(given: Operand, weights: Weights) -> Operand:
-    if isinstance(given, HostValue):
-        return given
-    return Weights(weights.snapshot.plain, shape=weights.shape)
+    def _constant(self, x: Tensor) -> Value:
+        """A large broadcast stays one."""
+        array = x.storage.host
+        is_one_value = array is not None and not any(array.strides)
+        pairs = zip(x.shape, x.view.strides, strict=True)
+        distinct = Slice(tuple([range(n if step and not is_one_value else 1) for n, step in pairs]))
+        if x.size <= _MOST_REPEATED or distinct.result_shape(x.shape) == x.shape:
+            return self.graph.constant(self.constants.weights(x))
+        return self._node("expand", Expand(x.shape), {"x": self.move("slice", distinct, x)})[0]
 
 
-def _same_bits(weights: Weights, source: HostValue) -> bool:
-    stored = weights.snapshot.plain
-    assert isinstance(stored, HostValue)
-    bits = f"u{source.dtype.itemsize}"
-    return np.array_equal(
-        stored.array.view(bits), np.asarray(source.array, source.dtype).view(bits)
-    )
+def current() -> Trace | None:
+    found = executor.get()
+    return found if isinstance(found, Trace) else None
+
+
+def packed(x: Tensor) -> Tensor:
+    """What `pack` gives. A traced tensor stays one, since each call brings its values."""
+    if is_weights(x):
+        return x
+    return executor.get().copy(x) if x.storage.is_traced else frozen(x)

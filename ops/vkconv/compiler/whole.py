@@ -2,47 +2,39 @@
 
 from collections.abc import Sequence
 
-import vkrt
 from vkconv.compiler.explain import Explanation, explain
 from vkconv.compiler.placement import Placement
 from vkconv.compiler.replay import Arena, Replay
 from vkconv.core.context import Device
+from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import View
-from vkconv.core.weights import Operand
 
 _MOST_IDLE = 1 / 8  # Of the device's memory, that an arena keeps for plans that are not running.
-
-
-class Permuted(Tensor):
-    """A kept result as it lies in memory: its axis i is the result's axis `order[i]`."""
-
-    __slots__ = ("order",)
-
-    def __init__(self, device: Device, buffer: vkrt.Buffer, view: View) -> None:
-        self.order = view.order
-        super().__init__(device, buffer, view.transposed(self.order).shape, view.dtype)
 
 
 class Whole:
     def __init__(self, placement: Placement, arena: Arena) -> None:
         self._device, self._arena, self._replay = placement.device, arena, Replay(placement, arena)
-        self._results = [(value.view, value.view.is_dense()) for value in placement.results]
+        self._results = [
+            (View.dense(y.shape, y.dtype, y.view.order), y.view.is_dense())
+            for y in placement.results
+        ]
         self._port_bytes = placement.port_bytes
         idle = int(_MOST_IDLE * placement.device.info.memory)
         self._most_idle = max(idle, 2 * placement.arena_bytes)
         self.nbytes = placement.arena_bytes + placement.port_bytes
         """What a run takes beside the constants."""
 
-    def run(self, given: Sequence[Operand], room: int | None) -> list[Tensor]:
+    def run(self, given: Sequence[Tensor], room: int | None) -> list[Tensor]:
         device = self._reserved(room)
         buffers = self._replay.run([value.on(device) for value in given])
         return [
-            Tensor(device, buffer, y.shape, y.dtype) if in_c_order else Permuted(device, buffer, y)
+            Tensor(Storage(y.size, y.dtype, device, buffer), y, is_whole=in_c_order)
             for buffer, (y, in_c_order) in zip(buffers, self._results, strict=True)
         ]
 
-    def explain(self, given: Sequence[Operand], room: int | None, timed: bool) -> Explanation:
+    def explain(self, given: Sequence[Tensor], room: int | None, timed: bool) -> Explanation:
         if not timed:
             return explain(self._replay, None)
         device = self._reserved(room)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+Array: TypeAlias = NDArray[Any]
 Dtype: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
@@ -20,9 +21,6 @@ BOOL: Dtype = np.dtype(np.bool_)
 _TYPES = (FLOAT32, FLOAT16, INT64, INT32, INT8, UINT8, BOOL)
 DEVICE_TYPES = frozenset(_TYPES)
 """The element types that a device holds, each at its true size."""
-
-STORAGE = {dtype: dtype for dtype in _TYPES}
-ITEMSIZE = {dtype: dtype.itemsize for dtype in DEVICE_TYPES}
 
 
 class Type(NamedTuple):

@@ -3,19 +3,22 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vkconv.core import file_kinds
-from vkconv.core.tensor import HostValue
-from vkconv.core.weights import Quantized, Weights
+from vkconv.core.operands import operand
+from vkconv.core.storage import Snapshot, Storage
+from vkconv.core.weights import QUANTIZATIONS, Weights, from_blocks
 from vkrt import UnsupportedError
 
 
 def load_weights(path: str | os.PathLike[str]) -> dict[str, Weights]:
     """Every tensor of a safetensors or GGUF file, by name.
 
-    Q4_0 and Q8_0 stay quantized and float16 stays float16. Other real types become float32.
+    Q4_0 and Q8_0 stay quantized. The others get the types that `asarray` would give them.
     """
     with Path(path).open("rb") as file:
         head = file.read(file_kinds.HEAD)
@@ -23,17 +26,16 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, Weights]:
     if (kind := file_kinds.of(head)) and kind.for_weights:
         raise ValueError(f"{where} is {kind.name}. {kind.for_weights}")
     try:
-        found = dict(_gguf(Path(path), where) if is_gguf else _safetensors(Path(path), where))
+        return dict(_gguf(Path(path), where) if is_gguf else _safetensors(Path(path), where))
     except ImportError as error:
         raise ImportError(f"{where} needs a package. Run: pip install {error.name}") from None
     except (UnsupportedError, MemoryError):
         raise
     except Exception as error:  # The readers raise all kinds of errors on damaged files.
         raise ValueError(f"{where} is not a sound safetensors or GGUF file: {error}") from None
-    return {name: Weights(plain, name) for name, plain in found.items()}
 
 
-def _safetensors(path: Path, where: str) -> Iterator[tuple[str, HostValue | Quantized]]:
+def _safetensors(path: Path, where: str) -> Iterator[tuple[str, Weights]]:
     import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
     from safetensors import safe_open
 
@@ -44,14 +46,14 @@ def _safetensors(path: Path, where: str) -> Iterator[tuple[str, HostValue | Quan
                     f"{where} has tensors of type {kind} (as in {name!r}), which need "
                     "their scales. Use the model's float16 or bfloat16 weights"
                 )
-            yield name, HostValue(file.get_tensor(name), repr(name))
+            yield name, _named(file.get_tensor(name), name)
 
 
-def _gguf(path: Path, where: str) -> Iterator[tuple[str, HostValue | Quantized]]:
+def _gguf(path: Path, where: str) -> Iterator[tuple[str, Weights]]:
     import gguf
 
     reader = gguf.GGUFReader(path)
-    known = ("F16", "F32", "F64", "BF16", "I8", "I16", "I32", "I64", *Quantized.FORMATS)
+    known = ("F16", "F32", "F64", "BF16", "I8", "I16", "I32", "I64", *QUANTIZATIONS)
     refused = {
         t.tensor_type.name: t.name for t in reader.tensors if t.tensor_type.name not in known
     }
@@ -65,8 +67,16 @@ def _gguf(path: Path, where: str) -> Iterator[tuple[str, HostValue | Quantized]]
         kind, data = tensor.tensor_type.name, np.array(tensor.data)  # The file may change later.
         if data.dtype == np.uint8 and reader.byte_order != "I":
             raise UnsupportedError(f"{where} has {kind} tensors in the other byte order")
-        if kind in Quantized.FORMATS:
-            yield tensor.name, Quantized(data, kind, tuple(map(int, tensor.shape[::-1])))
+        if kind in QUANTIZATIONS:
+            yield (
+                tensor.name,
+                from_blocks(data, kind, tuple(map(int, tensor.shape[::-1])), tensor.name),
+            )
         else:
             values = gguf.dequantize(data, tensor.tensor_type) if kind == "BF16" else data
-            yield tensor.name, HostValue(values, repr(tensor.name))
+            yield tensor.name, _named(values, tensor.name)
+
+
+def _named(array: NDArray[Any], name: str) -> Weights:
+    dtype = operand(array, "load_weights", repr(name)).dtype
+    return Weights.of(Snapshot(Storage(array.size, dtype, None, array=array), name), array.shape)

@@ -1,16 +1,19 @@
 """Checks of the arguments that are not arrays. Each takes the op's name, for its message."""
 
+import functools
+import inspect
 import math
 import numbers
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from vkconv.core.dtypes import Shape
 
 PerAxis: TypeAlias = int | Sequence[int]
+_Result = TypeVar("_Result")
 
 AXIS_LIMIT = 1 << 30  # Shaders keep coordinates in signed 32-bit integers.
 
@@ -83,3 +86,20 @@ def budget(op: str, memory: object) -> int | None:
     if not 1 <= float(memory) < math.inf:
         raise ValueError(f"{op}: memory must be at least 1 byte, got {memory}")
     return int(float(memory))
+
+
+def axis_or_dim(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Let an op take NumPy's and PyTorch's keywords alike: `axis` or `dim`, and so on."""
+    own = inspect.signature(function).parameters
+    pairs = [("axis", "dim"), ("axes", "dims"), ("axis", "dims"), ("keepdims", "keepdim")]
+    aliases = {a: b for pair in pairs for a, b in (pair, pair[::-1]) if a not in own and b in own}
+
+    @functools.wraps(function)
+    def with_aliases(*args: Any, **kwargs: Any) -> _Result:
+        for alias in aliases.keys() & kwargs.keys():
+            if aliases[alias] in kwargs:
+                raise TypeError(f"{function.__name__}: give {aliases[alias]} or {alias}, not both")
+            kwargs[aliases[alias]] = kwargs.pop(alias)
+        return function(*args, **kwargs)
+
+    return with_aliases

@@ -1,130 +1,186 @@
-"""Tensors, and the host arrays that ops take in their place."""
+"""A tensor is storage and a view of it."""
 
+import functools
 import math
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import vkrt
+from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import FLOAT16, FLOAT32, STORAGE, Dtype, Shape
+from vkconv.core.dtypes import Dtype, Shape, Type, hollow
+from vkconv.core.methods import OPS, Methods
+from vkconv.core.storage import Storage
+from vkconv.core.view import View
 
 _DLPACK_HOST = (1, 0)
+_MOST_PRINTED = 1 << 20  # Elements that are downloaded to print a tensor's corners.
 
-OPERATORS: dict[str, Callable[..., "Tensor"]] = {}
-"""The ops behind a tensor's operators. functional/operators.py fills it in."""
-
-
-def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
-    sizes = wanted[0] if len(wanted) == 1 and isinstance(wanted[0], tuple | list) else wanted
-    count = math.prod(shape)
-    if wanted and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == count:
-        return tuple(sizes)
-    # An array with no memory behind it lends us NumPy's rules and messages.
-    hollow: Any = np.broadcast_to(False, count)
-    return tuple(hollow.reshape(*wanted).shape)
+dense = functools.lru_cache(4096)(View.dense)
 
 
-def _binary(name: str) -> Callable[[Any, Any], "Tensor"]:
-    return lambda self, other: OPERATORS[name](self, other)
+class Tensor(Methods):
+    """An array for a device, from `vkconv.asarray` or an op.
 
+    Only the members that docs/api.md lists are public.
+    """
 
-def _reflected(name: str) -> Callable[[Any, Any], "Tensor"]:
-    return lambda self, other: OPERATORS[name](other, self)
+    __slots__ = ("__weakref__", "is_weak", "is_whole", "is_writable", "storage", "view")
 
+    def __init__(
+        self, storage: Storage, view: View, is_writable: bool = True, is_whole: bool | None = None
+    ) -> None:
+        self.storage, self.view, self.is_writable = storage, view, is_writable
+        if is_whole is None:
+            is_whole = not view.offset and view.size == storage.size and view.is_dense()
+        self.is_whole = is_whole
+        """Whether it is all of its storage, in C order."""
+        self.is_weak = False
+        """Whether it is one of Python's numbers, which takes the type of what it meets."""
 
-class Arithmetic:
-    """The operators of tensors and weights. `==` and hashing go by identity."""
+    @staticmethod
+    def on_device(device: Device, buffer: vkrt.Buffer, view: View) -> "Tensor":
+        return Tensor(Storage(view.size, view.dtype, device, buffer), view)
 
-    __slots__ = ()
-    __array_priority__ = 100  # An array on the left leaves the work to us.
-
-    __add__, __radd__ = _binary("add"), _reflected("add")
-    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
-    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
-    __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
-    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
-    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
-    __lt__, __gt__ = _binary("less"), _reflected("less")
-    __le__, __ge__ = _binary("less_equal"), _reflected("less_equal")
-    __getitem__ = _binary("slice")
+    @staticmethod
+    def on_host(
+        array: NDArray[Any], dtype: Dtype | None = None, device: Device | None = None
+    ) -> "Tensor":
+        """It holds the array itself, and converts it to `dtype` when that is needed."""
+        view = dense(array.shape, dtype or array.dtype)
+        return Tensor(Storage(array.size, view.dtype, device, array=array), view, is_whole=True)
 
     @property
     def shape(self) -> Shape:
-        raise NotImplementedError
+        return self.view.shape
+
+    @property
+    def dtype(self) -> Dtype:
+        return self.view.dtype
+
+    @property
+    def type(self) -> Type:
+        return Type(self.view.shape, self.view.dtype, self.is_weak)
+
+    @property
+    def device(self) -> Device:
+        return self.storage.device or context.device()
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.view.shape)
 
-    def astype(self, dtype: DTypeLike) -> "Tensor":
-        """A copy in another type. Floats are cut toward zero, and integers wrap around."""
-        return OPERATORS["astype"](self, dtype)
+    @property
+    def size(self) -> int:
+        return self.view.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.view.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> "Tensor":  # noqa: N802 (NumPy's name)
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":  # noqa: N802 (NumPy's name)
+        return self.swapaxes(-2, -1)
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
+        """A view under another shape, or a copy if strides cannot express it. A size may be -1."""
+        result: Tensor = OPS["reshaped"](self, reshaped(self.view.shape, shape))
+        return result
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
+        """A view with the axes in this order, or else reversed."""
+        is_one_argument = len(axes) == 1 and not isinstance(axes[0], int)
+        result: Tensor = OPS["transposed"](self, axes[0] if is_one_argument else axes or None)
+        return result
+
+    def ravel(self) -> "Tensor":
+        """With one axis. It is a view if it can be."""
+        return self.reshape(self.size)
+
+    def flatten(self) -> "Tensor":
+        """A copy with one axis."""
+        return self.copy().ravel()
+
+    def fill(self, value: float) -> None:
+        self[...] = value
+
+    def to_device(self, device: int | str | Device) -> "Tensor":
+        """The tensor itself if it is there already, and otherwise a copy."""
+        result: Tensor = OPS["asarray"](self, device=device)
+        return result
+
+    @property
+    def host(self) -> NDArray[Any] | None:
+        """The values, if they are on the host. They may be the storage's own, so don't write."""
+        if (array := self.storage.host) is None:
+            return None
+        return self._viewed(array).astype(self.view.dtype, copy=False)
+
+    def on(self, device: Device) -> vkrt.Buffer:
+        """The values on a device in C order, for reading."""
+        if self.is_whole:
+            return self.storage.on(device)
+        if (array := self.storage.array) is not None:
+            return Tensor.on_host(self._viewed(array), self.dtype).on(device)
+        compact: Tensor = OPS["compacted"](self, device)
+        return compact.on(device)
+
+    def overlaps(self, other: "Tensor") -> bool:
+        """Whether the two have an element in common."""
+        own, others = self.storage, other.storage
+        if own.is_lent and others.is_lent:
+            return np.shares_memory(own.array, others.array)
+        if own is not others:
+            return False
+        memory = np.empty(own.size, bool)  # It is never touched.
+        return np.shares_memory(self._viewed(memory), Tensor._viewed(other, memory))
+
+    def numpy(self) -> NDArray[Any]:
+        """A host copy of the values. Waits for the work that computes them."""
+        if (array := self.host) is not None:
+            return array.copy()
+        if (snapshot := self.storage.snapshot) is not None and snapshot.quantization:
+            return self._viewed(snapshot.dequantized())
+        data = self.device.runtime.download(self.on(self.device))
+        return data.view(self.dtype).reshape(self.shape)
+
+    def item(self, *index: int) -> Any:
+        """Its one element, or the one at an index, as a Python number."""
+        return self.numpy().item(*index)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a tensor with no axes has no len()")
         return self.shape[0]
 
-    def __abs__(self) -> "Tensor":
-        return OPERATORS["abs"](self)
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
 
-    def __neg__(self) -> "Tensor":
-        return self * -1
-
-
-class Tensor(Arithmetic):
-    """An array on a device, in C order, from `vkconv.asarray` or an op.
-
-    Only the members that docs/api.md lists are public.
-    """
-
-    __slots__ = ("__weakref__", "_device", "_dtype", "_shape", "buffer")
-
-    def __init__(self, device: Device, buffer: vkrt.Buffer, shape: Shape, dtype: Dtype) -> None:
-        self._device = device
-        self.buffer = buffer
-        self._shape = shape
-        self._dtype = dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @property
-    def dtype(self) -> Dtype:
-        return self._dtype
-
-    @property
-    def device(self) -> Device:
-        return self._device
-
-    def numpy(self) -> NDArray[Any]:
-        """A host copy of the values. Waits for the work that computes them."""
-        stored = self._device.runtime.download(self.on(self._device)).view(STORAGE[self._dtype])
-        return stored.astype(self._dtype, copy=False).reshape(self._shape)
-
-    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
-        """The same memory under another shape. One size may be -1."""
-        return Tensor(self._device, self.buffer, reshaped(self._shape, shape), self._dtype)
-
-    def on(self, device: Device) -> vkrt.Buffer:
-        """The buffer, for reading."""
-        if self.buffer.unfinished:
-            raise vkrt.Error(
-                "this tensor has no values: the call that was writing it did not finish"
-            )
-        return self.buffer
+    def __contains__(self, value: object) -> bool:
+        return value in self.numpy()
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def item(self) -> Any:
-        """Its one element, as a Python number."""
-        return self.numpy().item()
+        if self.size != 1:
+            raise ValueError(
+                f"the truth value of a tensor with {self.size} elements is ambiguous. "
+                "Use .any() or .all()"
+            )
+        return bool(self.item())
 
     def __float__(self) -> float:
         return float(self.item())
@@ -132,10 +188,24 @@ class Tensor(Arithmetic):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"only an integer with no axes is an index, got {self.type[:2]}")
+        return operator.index(self.item())
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Tensor is on its device, so it cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: Any
+    ) -> Any:
+        """NumPy's functions give NumPy's results. Some would call our method of the same name."""
+        name = {"amax": "max", "amin": "min", "around": "round"}.get(own := function.__name__, own)
+        if args and args[0] is self and callable(getattr(Tensor, name, None)):
+            args = (self.numpy(), *args[1:])
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """A copy in host memory."""
@@ -147,90 +217,56 @@ class Tensor(Arithmetic):
         return _DLPACK_HOST
 
     def __repr__(self) -> str:
-        return f"<vkconv.Tensor {self._shape} {self._dtype} on {self._device.info.name}>"
+        about = f"shape={self.shape}, dtype={self.dtype}"
+        if self.storage.is_traced:
+            return f"Tensor(<traced>, {about})"
+        try:
+            values = self._printed(separator=", ", prefix="Tensor(")
+        except vkrt.Error:
+            values = "<unreadable>"
+        return f"Tensor({values}, {about}, device={self.device.info.name!r})"
+
+    def __str__(self) -> str:
+        return repr(self) if self.storage.is_traced else self._printed()
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.numpy(), format_spec) if format_spec else str(self)
 
     def __copy__(self, memo: object = None) -> "Tensor":
-        device = self._device
-        return Tensor(device, device.runtime.copy(self.on(device)), self._shape, self._dtype)
+        return self.copy()
 
     __deepcopy__ = __copy__
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Tensor cannot be pickled: pickle its .numpy() instead")
 
+    def _viewed(self, array: NDArray[Any]) -> NDArray[Any]:
+        """This view of the storage's elements."""
+        shape, strides, _, offset, *_ = self.view
+        if self.is_whole:
+            return array.reshape(shape)
+        if 0 in shape:
+            return np.empty(shape, array.dtype)
+        if not any(array.strides):  # One value stands for all, so a flat copy could be huge.
+            return np.broadcast_to(array.flat[0], shape)
+        data, size = np.ascontiguousarray(array).reshape(-1).view(np.uint8), array.itemsize
+        return np.ndarray(shape, array.dtype, data, offset * size, [n * size for n in strides])
 
-class OnHost(Tensor):
-    """The result of a tiled call. It is copied to its device for each op that reads it, and moves
-    there only if its memory is written or shared.
-    """
-
-    __slots__ = ("_own", "array")
-
-    def __init__(self, device: Device, array: NDArray[Any]) -> None:
-        self.array: NDArray[Any] | None = array
-        self._device, self._shape, self._dtype = device, array.shape, array.dtype
-
-    @property
-    def buffer(self) -> vkrt.Buffer:  # type: ignore[override]
-        if (array := self.array) is not None:
-            self._own, self.array = HostValue(array, "", self._dtype).on(self._device), None
-        return self._own
-
-    def on(self, device: Device) -> vkrt.Buffer:
-        if (array := self.array) is None:
-            return super().on(device)
-        return HostValue(array, "", self._dtype).on(device)
-
-    def numpy(self) -> NDArray[Any]:
-        return super().numpy() if self.array is None else self.array.copy()
+    def _printed(self, **options: Any) -> str:
+        if self.size <= _MOST_PRINTED:
+            return np.array2string(self.numpy(), **options)
+        corners, edge = self, np.get_printoptions()["edgeitems"]
+        for axis, size in enumerate(self.shape):
+            if size > 2 * edge + 1:  # NumPy prints "..." in the place of the middle element.
+                before = (slice(None),) * axis
+                ends = [corners[*before, : edge + 1], corners[*before, -edge:]]
+                corners = OPS["concat"](ends, axis)
+        return np.array2string(corners.numpy(), threshold=0, **options)
 
 
-def held_on_host(value: object) -> NDArray[Any] | None:
-    """The values themselves, which must not be changed, unless they are on a device."""
-    return value.array if isinstance(value, HostValue | OnHost) else None
-
-
-def is_pytorchs(value: object) -> bool:
-    """Nobody has such a tensor unless PyTorch is loaded, so this never loads it."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def host_array(value: Any) -> NDArray[Any]:
-    """NumPy itself refuses PyTorch's tensors that need a gradient, or have a type that it lacks."""
-    if not is_pytorchs(value):
-        return np.asarray(value)
-    is_foreign = value.is_floating_point() and value.itemsize < 4
-    widened = value.float() if is_foreign and str(value.dtype) != "torch.float16" else value
-    # `numpy` would forbid resizing the tensor ever after.
-    return np.from_dlpack(widened.detach().cpu().resolve_conj().resolve_neg())
-
-
-class HostValue:
-    """A host array that is known to hold real numbers. It offers an op what a tensor does.
-
-    Without a `dtype`, float16 stays float16 and every other type becomes float32.
-    """
-
-    __slots__ = ("array", "dtype", "shape")
-    device = None
-
-    def __init__(self, value: ArrayLike, name: str, dtype: Dtype | None = None) -> None:
-        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-            raise TypeError(f"{name} has masked values: give them one with .filled()")
-        try:
-            self.array = host_array(value)
-        except ValueError as error:
-            raise ValueError(f"{name} is not an array: {error}") from None
-        if self.array.dtype.kind != "f" and not np.can_cast(self.array.dtype, FLOAT32, "same_kind"):
-            got = self.array.dtype if isinstance(value, np.ndarray) else type(value).__name__
-            raise TypeError(f"{name} must be a tensor or an array of real numbers, got {got}")
-        self.shape: Shape = self.array.shape
-        self.dtype: Dtype = dtype or (FLOAT16 if self.array.dtype.type is np.float16 else FLOAT32)
-
-    def reshape(self, *shape: Any) -> "HostValue":
-        return HostValue(self.array.reshape(*shape), "an array", self.dtype)
-
-    def on(self, device: Device) -> vkrt.Buffer:
-        stored = STORAGE[self.dtype]
-        array = self.array if stored == self.dtype else self.array.astype(self.dtype, copy=False)
-        return device.runtime.upload(array, stored)
+def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
+    sizes = wanted[0] if len(wanted) == 1 and isinstance(wanted[0], tuple | list) else wanted
+    count = math.prod(shape)
+    if wanted and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == count:
+        return tuple(sizes)
+    return tuple(hollow((count,), bool).reshape(*wanted).shape)  # NumPy's rules and messages.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from vkconv.core.dtypes import ITEMSIZE, Dtype, Shape
+from vkconv.core.dtypes import Dtype, Shape
 
 Order: TypeAlias = tuple[int, ...]
 """The axes from the outermost in memory to the innermost. NHWC is (0, 2, 3, 1)."""
@@ -17,6 +17,11 @@ def c_order(rank: int) -> Order:
 def innermost(axis: int, rank: int) -> Order:
     """C order, but with one axis moved to the end."""
     return (*range(axis), *range(axis + 1, rank), axis)
+
+
+def inverse(order: Order) -> Order:
+    """The order that undoes this one."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 class View(NamedTuple):
@@ -46,7 +51,7 @@ class View(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return ITEMSIZE[self.dtype]
+        return self.dtype.itemsize
 
     @property
     def extent(self) -> int:

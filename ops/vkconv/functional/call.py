@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from vkconv.compiler.apply import apply, infer
 from vkconv.core import parsing
 from vkconv.core.cache import Cache
+from vkconv.core.operands import is_tensor, quantization
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Operand, quantization
 from vkconv.functional.operands import floats
 from vkconv.ir import activations
 from vkconv.ir.contraction import Epilogue, parse_precision
@@ -58,7 +58,7 @@ def convolve(
         given["bias"] = floats(bias, name, "bias")
     if residual is not None:
         given["residual"] = floats(residual, name, "residual")
-    if out is not None and not isinstance(out, Tensor):
+    if out is not None and not is_tensor(out):
         raise TypeError(f"{name}: out must be a vkconv.Tensor, got {type(out).__name__}")
     if (quantized := quantization(w)) and len(w.shape) == 2:  # Files hold these as (K, C).
         given["w"] = w.reshape(w.shape + (1,) * form.rank)
@@ -70,7 +70,7 @@ def convolve(
     return apply(name, op, given, out)
 
 
-def _without_overpadding(name: str, op: Conv, given: Mapping[str, Operand]) -> tuple[Conv, Operand]:
+def _without_overpadding(name: str, op: Conv, given: Mapping[str, Tensor]) -> tuple[Conv, Tensor]:
     """The convolution and its input, after an explicit pad of the axes that kernels cannot pad."""
     x, w = given["x"], given["w"]
     has_axes = len(x.shape) > op.rank and len(w.shape) == op.rank + 2

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, Dtype
+from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import operand
-from vkconv.functional.operands import converted, exactly, floats, together
+from vkconv.functional.operands import converted, floats, together
 from vkconv.ir.elementwise import OPERANDS, Call, Elementwise, call, steps_of
 
 
@@ -137,14 +137,61 @@ def maximum(a: ArrayLike, b: ArrayLike) -> Tensor:
 
 
 def equal(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """A bool for each pair. `==` compares two tensors by identity."""
-    given = [operand(each, "equal", "an operand") for each in (a, b)]
-    return function("equal", *map(exactly, given))
+    """A bool for each pair."""
+    return function("equal", a, b)
+
+
+def not_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("equal", equal(a, b), False)
+
+
+def less(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("less", a, b)
+
+
+def less_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("less_equal", a, b)
+
+
+def greater(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return less(b, a)
+
+
+def greater_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return less_equal(b, a)
+
+
+def add(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("add", a, b)
+
+
+def subtract(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("sub", a, b)
+
+
+def multiply(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("mul", a, b)
+
+
+def divide(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("div", a, b)
+
+
+def pow(a: ArrayLike, b: ArrayLike) -> Tensor:
+    return function("pow", a, b)
+
+
+def abs(x: ArrayLike) -> Tensor:
+    return function("abs", x)
+
+
+def negative(x: ArrayLike) -> Tensor:
+    return function("mul", x, -1)
 
 
 def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor:
     """a where the condition is not zero, and b elsewhere."""
-    chooser, branches = exactly(operand(condition, "where", "condition")), together("where", (a, b))
+    chooser, branches = operand(condition, "where", "condition"), together("where", (a, b))
     if chooser.dtype.kind == "f" and not any(each.dtype.kind == "f" for each in branches):
         chooser = converted(chooser, BOOL)
     given = dict(zip(OPERANDS, (chooser, *branches), strict=False))

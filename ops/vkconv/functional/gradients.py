@@ -10,7 +10,6 @@ from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import Shape, Type
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Operand
 from vkconv.functional.call import Form, Options, parse
 from vkconv.functional.operands import floats
 from vkconv.functional.shape import along
@@ -58,7 +57,7 @@ def _shape(op: str, name: str, size: Sequence[int]) -> Shape:
     return tuple([parsing.integer(op, name, each, 0) for each in size])
 
 
-def _convolution(form: Form, options: Options, x: Shape, w: Shape, dy: Operand) -> Conv:
+def _convolution(form: Form, options: Options, x: Shape, w: Shape, dy: Tensor) -> Conv:
     """The one whose result has dy's shape. That tells a transposed one's `output_padding`."""
     transposed = parsing.flag(form.name, "transposed", form.transposed)
     conv = parse(form._replace(transposed=transposed), options)
@@ -88,7 +87,7 @@ def _forward(conv: Conv) -> Conv:
     return replace(conv, transposed=False, padding=tuple(pads), output_padding=())
 
 
-def _reached(conv: Conv, dy: Operand, x: Shape, w: Shape) -> Operand:
+def _reached(conv: Conv, dy: Tensor, x: Shape, w: Shape) -> Tensor:
     """Without those outputs, where the forward convolution would take them for one more window."""
     spatial = conv.image(tuple(range(len(x))))
     axes = zip(spatial, conv.pads(x, w), conv.output_padding, conv.stride, strict=True)

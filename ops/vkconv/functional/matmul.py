@@ -1,15 +1,11 @@
 """Linear layers and matrix products."""
 
-from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
-from vkconv.compiler.trace import Traced
-from vkconv.core.dtypes import FLOAT32
+from vkconv.compiler.guards import check_range
+from vkconv.core.operands import operand, quantization
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import operand, quantization
 from vkconv.functional.operands import floats
 from vkconv.ir.matmul import Experts, Matmul
 
@@ -30,25 +26,16 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Te
 def linear_experts(x: ArrayLike, weights: ArrayLike, ids: ArrayLike) -> Tensor:
     """Each row of x (..., C) through its own experts, out of `weights` (E, K, C).
 
-    `ids` are host integers: (...) for one expert to a row, or (..., U) for several. The result
-    has their shape and then K.
+    `ids` are integers: (...) for one expert to a row, or (..., U) for several. The result has
+    their shape and then K.
     """
     op = "linear_experts"
     given = {"x": floats(x, op, "x"), "w": (w := floats(weights, op, "weights", True))}
-    experts = w.shape[0] if w.shape else 0
-
-    def check(values: NDArray[Any]) -> None:
-        if values.size and values.dtype.kind not in "iu":
-            raise TypeError(f"{op}: ids must be host integers, got {values.dtype}")
-        if (outside := values[(values < 0) | (values >= min(experts, 1 << 24))]).size:
-            raise ValueError(f"{op}: ids must be from 0 to {experts - 1}, got {outside[0]}")
-
-    if not isinstance(ids, Tensor):
-        check(np.asarray(ids))
-        ids = np.asarray(ids, FLOAT32)
-    elif not isinstance(ids, Traced) or not ids.trace.check_integers(ids, check):
-        raise TypeError(f"{op}: ids must be host integers, so that they can be checked; got {ids}")
-    given["ids"] = operand(ids, op, "ids")
+    chosen = operand(ids, op, "ids")
+    if chosen.size and chosen.dtype.kind not in "iu":
+        raise TypeError(f"{op}: ids must be integers, got {chosen.dtype}")
+    check_range(chosen, f"{op}: ids", 0, (len(w) if w.shape else 0) - 1, ValueError)
+    given["ids"] = floats(chosen, op, "ids")
     return apply(op, Experts(quantization=quantization(w)), given)
 
 

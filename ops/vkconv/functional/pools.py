@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from vkconv.core import parsing
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Operand
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import reduced
 from vkconv.functional.resample import resampled
@@ -126,7 +125,7 @@ def adaptive_max_pool3d(x: ArrayLike, output_size: OutputSize) -> Tensor:
 
 
 def pooled(
-    op: str, x: Operand, windows: list[dict[str, Any]], ceil_mode: bool, maximum: bool
+    op: str, x: Tensor, windows: list[dict[str, Any]], ceil_mode: bool, maximum: bool
 ) -> Tensor:
     """`windows` has the fields of a `Pooling` for each of the last axes."""
     first = len(x.shape) - len(windows)
@@ -139,7 +138,7 @@ def pooled(
     return by_rules(op, x, rules, maximum)
 
 
-def by_rules(op: str, x: Operand, rules: Mapping[int, Rule], maximum: bool) -> Tensor:
+def by_rules(op: str, x: Tensor, rules: Mapping[int, Rule], maximum: bool) -> Tensor:
     if all(map(_is_global, rules.values())):
         return reduced(op, x, "max" if maximum else "mean", tuple(rules), keepdims=True)
     return resampled(op, x, rules, maximum, -math.inf if maximum else 0)
@@ -186,7 +185,7 @@ def _adaptive(kind: str, rank: int, x: ArrayLike, output_size: OutputSize) -> Te
     return by_rules(op, source, rules, maximum=kind == "max")
 
 
-def _images(op: str, x: ArrayLike, rank: int) -> Operand:
+def _images(op: str, x: ArrayLike, rank: int) -> Tensor:
     source, axes = floats(x, op, "x"), ", ".join("DHW"[-rank:])
     if len(source.shape) - rank not in (1, 2) or 0 in source.shape[-rank:]:
         raise ValueError(

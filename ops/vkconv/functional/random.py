@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.dtypes import FLOAT32, INT32, INT64, Dtype
-from vkconv.core.tensor import HostValue, Tensor
+from vkconv.core.operands import constant
+from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
 from vkconv.ir.elementwise import call
 
@@ -18,7 +19,7 @@ def uniform(shape: Sequence[int], key: Any, first: int = 0) -> Tensor:
     """Multiples of 2⁻²⁴ below 1, from this place in the key's stream on."""
     count = math.prod(shape)
     places = np.arange(first, first + count, _ROW)[:, None], np.arange(min(count, _ROW))
-    rows, columns = (HostValue(each, "places", INT64) for each in places)
+    rows, columns = (constant(each, INT64) for each in places)
     bits = function("random_bits", rows, columns, key, dtype=INT32)
     return bits.reshape(math.prod(bits.shape))[:count].reshape(shape) * 2.0**-24
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, Dtype, Shape
+from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Operand, operand
 from vkconv.functional.elementwise import evaluate
 from vkconv.functional.operands import floats
 from vkconv.ir.elementwise import call
@@ -125,7 +125,7 @@ def batch_norm(
 
 
 def reduced(
-    op: str, x: Operand, kind: str, axes: Shape, keepdims: bool, dtype: Dtype | None = None
+    op: str, x: Tensor, kind: str, axes: Shape, keepdims: bool, dtype: Dtype | None = None
 ) -> Tensor:
     y = apply(op, Reduce(kind, tuple(sorted(axes)), dtype=dtype), {"x": x})
     return y if keepdims else y.reshape([n for axis, n in enumerate(y.shape) if axis not in axes])
@@ -133,12 +133,12 @@ def reduced(
 
 def normalized(
     op: str,
-    x: Operand,
+    x: Tensor,
     length: int,
     centred: bool,
     eps: float,
-    weight: Operand | None = None,
-    term: Operand | None = None,
+    weight: Tensor | None = None,
+    term: Tensor | None = None,
 ) -> Tensor:
     """x in rows of `length`, times `weight` plus `term`, which must broadcast to x."""
     named = {"x": x, "weight": weight, "term": term}
@@ -163,7 +163,7 @@ def _broadcasts(shape: Shape, to: Shape) -> bool:
     return len(shape) <= len(to) and all(own in (1, size) for own, size in pairs)
 
 
-def _by_channel(op: str, x: ArrayLike, **values: Any) -> tuple[Operand, list[Operand | None]]:
+def _by_channel(op: str, x: ArrayLike, **values: Any) -> tuple[Tensor, list[Tensor | None]]:
     source = floats(x, op, "x")
     if len(source.shape) < 2:
         raise ValueError(f"{op}: x must be (N, C, ...), got shape {source.shape}")
@@ -171,8 +171,8 @@ def _by_channel(op: str, x: ArrayLike, **values: Any) -> tuple[Operand, list[Ope
     return source, _shaped(op, (channels,), (channels, *[1] * len(image)), **values)
 
 
-def _shaped(op: str, wanted: Shape, used: Shape, **values: Any) -> list[Operand | None]:
-    found: list[Operand | None] = []
+def _shaped(op: str, wanted: Shape, used: Shape, **values: Any) -> list[Tensor | None]:
+    found: list[Tensor | None] = []
     for name, value in values.items():
         given = None if value is None else floats(value, op, name)
         if given is not None and given.shape != wanted:

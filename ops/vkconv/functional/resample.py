@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32
-from vkconv.core.tensor import HostValue, Tensor
-from vkconv.core.weights import Operand, operand
+from vkconv.core.operands import constant, operand
+from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.operands import floats
 from vkconv.functional.shape import along, concat, expand
@@ -94,14 +94,14 @@ def pad(
 
 
 def resampled(
-    op: str, x: Operand, rules: Mapping[int, Rule], maximum: bool = False, fill: float = 0.0
+    op: str, x: Tensor, rules: Mapping[int, Rule], maximum: bool = False, fill: float = 0.0
 ) -> Tensor:
     """x with a rule applied to each of some axes."""
     listed = tuple(map(rules.get, range(len(x.shape))))
     return apply(op, Resample(listed, maximum, fill), {"x": x})
 
 
-def sampled(x: Operand, grid: Operand, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+def sampled(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
     """PyTorch's `grid_sample`, with one of the modes of `Sample`."""
     halves = (np.array(x.shape[:1:-1], np.float32) - align_corners) / 2
     to_pixels = call("add", call("mul", call("add", "a", 1.0), "b"), 0.0 if align_corners else -0.5)
@@ -111,14 +111,14 @@ def sampled(x: Operand, grid: Operand, mode: str, padding_mode: str, align_corne
     return apply("grid_sample", op, {"x": x, "points": points})
 
 
-def _joined_with_padding(x: Operand, axis: int, rule: Padding, fill: float) -> Tensor:
+def _joined_with_padding(x: Tensor, axis: int, rule: Padding, fill: float) -> Tensor:
     """Integers are padded by slices and a concat, since float32 could not hold them."""
-    sides: list[list[Operand]] = []
+    sides: list[list[Tensor]] = []
     for outputs in (slice(rule.before), slice(rule.before + rule.size, None)):
         places = rule.table()["start"][outputs].tolist()
         if rule.mode == "constant":
             shape = (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
-            sides.append([expand(HostValue(fill, "pad: constant_values", x.dtype), shape)])
+            sides.append([expand(constant(fill, x.dtype), shape)])
         else:
             sides.append([along(x, axis, range(place, place + 1)) for place in places])
     return concat([*sides[0], x, *sides[1]], axis)

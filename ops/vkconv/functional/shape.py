@@ -1,4 +1,4 @@
-"""The shape ops. They follow NumPy, but outside a compiled function each result is a copy."""
+"""The shape ops. They follow NumPy, and give views where it does."""
 
 import itertools
 import math
@@ -8,23 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkconv.compiler.apply import apply
+from vkconv.compiler.apply import apply, executor, move
 from vkconv.core import parsing
 from vkconv.core.dtypes import Shape
+from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Operand, operand
-from vkconv.functional.operands import together
-from vkconv.ir.movement import Concat, Expand, Slice, Transpose
+from vkconv.functional.operands import owned, together
+from vkconv.ir.movement import Concat, Expand, Reshape, Slice, Transpose
 
 
 def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """x with its axes in this order, or else reversed."""
-    source = operand(x, "transpose", "x")
+    return transposed(owned(x, "transpose"), axes)
+
+
+def transposed(source: Tensor, axes: Sequence[int] | None) -> Tensor:
     rank = len(source.shape)
     order = parsing.axes("transpose", "axes", axes, rank)[:: -1 if axes is None else 1]
     if len(order) != rank:
         raise ValueError(f"transpose: axes must name all {rank} axes of x, got {axes!r}")
-    return apply("transpose", Transpose(order), {"x": source})
+    return move("transpose", Transpose(order), source)
 
 
 def concat(arrays: Sequence[Any], axis: int = 0) -> Tensor:
@@ -44,7 +47,7 @@ def stack(arrays: Sequence[ArrayLike], axis: int = 0) -> Tensor:
 
 def split(x: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """As `numpy.split`: x in so many equal parts along an axis, or cut at these indices."""
-    source = operand(x, "split", "x")
+    source = owned(x, "split")
     axis = parsing.axis("split", "axis", axis, len(source.shape))
     size, name, given = source.shape[axis], "indices_or_sections", np.asarray(indices_or_sections)
     if given.ndim:
@@ -67,48 +70,31 @@ def pixel_shuffle(x: ArrayLike, upscale_factor: int) -> Tensor:
         raise ValueError(f"pixel_shuffle: x must be (..., C·{r * r}, H, W), got {source.shape}")
     *batch, channels, h, w = source.shape
     blocks = source.reshape(math.prod(batch), channels // (r * r), r, r, h, w)
-    moved = apply("pixel_shuffle", Transpose((0, 1, 4, 2, 5, 3)), {"x": blocks})
-    return moved.reshape(*batch, channels // (r * r), h * r, w * r)
+    moved = move("pixel_shuffle", Transpose((0, 1, 4, 2, 5, 3)), blocks)
+    return executor.get().copy(moved).reshape(*batch, channels // (r * r), h * r, w * r)
 
 
-def sliced(source: Operand, index: Any) -> Tensor:
-    """`source[index]`, for integers, slices, None and an ellipsis."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    for item in items:
-        if isinstance(item, bool) or not isinstance(
-            item, int | np.integer | slice | None | type(...)
-        ):
-            raise TypeError(
-                f"a Tensor takes integers, slices, None and ... as an index, got {item!r}"
-            )
-    result = np.shape(np.broadcast_to(False, source.shape)[index])  # NumPy's rules and messages.
-    items = [item for item in items if item is not None] + [...] * (... not in items)
-    at = items.index(...)
-    items[at : at + 1] = [slice(None)] * (len(source.shape) + 1 - len(items))
-    ranges = [
-        range(size)[item if isinstance(item, slice) else slice(item, int(item) + 1 or None)]
-        for item, size in zip(items, source.shape, strict=True)
-    ]
-    return apply("slice", Slice(tuple(ranges)), {"x": source}).reshape(result)
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """x under a shape that is known to have its size."""
+    return x if shape == x.shape else move("reshape", Reshape(shape), x)
 
 
-def along(source: Operand, axis: int, places: range) -> Tensor:
+def along(x: Tensor, axis: int, places: range) -> Tensor:
     """A slice of one axis, at places that it is known to have."""
-    ranges = [places if each == axis else range(size) for each, size in enumerate(source.shape)]
-    return apply("slice", Slice(tuple(ranges)), {"x": source})
+    return move("slice", Slice.along(x.shape, axis, places), x)
 
 
-def expand(source: Operand, shape: Shape) -> Tensor:
-    """`source` broadcast to a shape that it is known to fit."""
-    return apply("expand", Expand(shape), {"x": source})
+def expand(x: Tensor, shape: Shape) -> Tensor:
+    """x broadcast to a shape that it is known to fit."""
+    return move("expand", Expand(shape), x)
 
 
-def _listed(op: str, arrays: Sequence[Any]) -> list[Operand]:
+def _listed(op: str, arrays: Sequence[Any]) -> list[Tensor]:
     if not isinstance(arrays, list | tuple) or not arrays:
         raise TypeError(f"{op}: expected a list of arrays, got {arrays!r:.60}")
     return together(op, arrays, "an array")
 
 
-def _joined(op: str, parts: list[Operand], axis: int) -> Tensor:
+def _joined(op: str, parts: list[Tensor], axis: int) -> Tensor:
     axis = parsing.axis(op, "axis", axis, len(parts[0].shape))
     return apply(op, Concat(axis), {f"x{i}": part for i, part in enumerate(parts)})

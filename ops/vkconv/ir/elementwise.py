@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from vkconv.core.dtypes import BOOL, FLOAT32, INT32, STORAGE, Dtype, Shape, Type
+from vkconv.core.dtypes import BOOL, FLOAT32, Dtype, Shape, Type
+from vkconv.core.operands import device_type
 from vkconv.ir.op import Axes, Op, Shapes, Types, broadcast_axes
 
 OPERANDS = ("a", "b", "c", "d")
@@ -108,15 +109,14 @@ def broadcast(shapes: list[Shape]) -> Shape:
 
 
 def promoted(types: Collection[Type]) -> Dtype:
-    """PyTorch's rule. Floats beat integers, and integers bools. Among those of the winning kind,
-    arrays beat operands with no axes, and those beat the host's numbers. Then the widest wins.
+    """NumPy's rule, with the nearest type that a device has. One thing differs: an array of floats
+    keeps its type beside an operand with no axes.
     """
     if len(dtypes := {each.dtype for each in types}) == 1:
         return dtypes.pop()
-
-    def rank(each: Type) -> tuple[bool, ...]:
-        return each.dtype.kind == "f", each.dtype != BOOL, each.shape != (), not each.weak
-
-    best = max(map(rank, types))
-    widest = np.result_type(*(each.dtype for each in types if rank(each) == best))
-    return widest if widest in STORAGE else INT32
+    if any(each.shape and each.dtype.kind == "f" for each in types):
+        types = [each for each in types if each.shape]
+    widest = np.result_type(
+        *[each.dtype.type().item() if each.weak else each.dtype for each in types]
+    )
+    return widest if widest in dtypes else device_type(widest)

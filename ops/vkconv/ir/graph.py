@@ -210,4 +210,4 @@ def _position(node: Node) -> float:
 
 def values_of(constant: Value) -> NDArray[Any]:
     assert constant.constant is not None
-    return constant.constant.__array__()
+    return constant.constant.numpy()

@@ -80,6 +80,10 @@ class Transpose(Movement):
 class Slice(Movement):
     ranges: tuple[range, ...]
 
+    @classmethod
+    def along(cls, shape: Shape, axis: int, places: range) -> "Slice":
+        return cls(tuple([places if at == axis else range(size) for at, size in enumerate(shape)]))
+
     def result_shape(self, shape: Shape) -> Shape:
         return tuple(map(len, self.ranges))
 
@@ -118,13 +122,6 @@ class Expand(Movement):
 
     def narrowed(self, axis: int, region: Region, shapes: Shapes) -> Op:
         return replace(self, shape=with_size(self.shape, axis, len(region.made)))
-
-
-@dataclass(frozen=True)
-class Spread(Expand):
-    """An expansion that stays a view even of a constant, since its values would be many."""
-
-    folds = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.context import Device
-from vkconv.core.tensor import Tensor, held_on_host
+from vkconv.core.operands import lent
+from vkconv.core.tensor import Tensor
 from vkconv.onnx.errors import InvalidArgument
 from vkconv.onnx.model import NodeArg
 from vkconv.onnx.values import OrtValue, dtype_of, moved
@@ -23,10 +24,11 @@ def checked(arg: NodeArg, value: Any, device: Device) -> Any:
 
 
 def owned(value: Any) -> Any:
-    """A result that the caller may change. An array could be a constant or an input."""
+    """A result that the caller may change: an array, or a tensor that a stage has made."""
     if isinstance(value, list):
         return [*map(owned, value)]
-    return value.copy() if isinstance(value, np.ndarray) else value
+    is_made = value is None or (value.storage.device is not None and value.storage.snapshot is None)
+    return value if is_made else value.numpy()
 
 
 def delivered(values: list[Any], taken: set[int]) -> list[Any]:
@@ -35,17 +37,19 @@ def delivered(values: list[Any], taken: set[int]) -> list[Any]:
     for value in values:
         if isinstance(value, list):
             found.append(delivered(value, taken))
-        elif (array := held_on_host(value)) is not None and id(array) not in taken:
-            taken.add(id(array))
-            found.append(array)
+        elif not isinstance(value, Tensor):
+            found.append(value)
+        elif value.is_whole and value.storage.array is not None and id(value.storage) not in taken:
+            taken.add(id(value.storage))
+            found.append(value.host)
         else:
-            found.append(value.numpy() if isinstance(value, Tensor) else value)
+            found.append(value.numpy())
     return found
 
 
 def _tensor(arg: NodeArg, value: Any, device: Device) -> Any:
     wanted = dtype_of(arg.element)
-    if (array := held_on_host(value)) is not None:
+    if isinstance(value, Tensor) and (array := value.host) is not None:
         value = array
     elif not isinstance(value, Tensor):
         value = np.asarray(value, wanted if isinstance(value, list) else None)
@@ -61,4 +65,4 @@ def _tensor(arg: NodeArg, value: Any, device: Device) -> Any:
         raise InvalidArgument(
             f"run: the input {arg.name!r} must have shape {arg.shape}, got {[*value.shape]}"
         )
-    return moved(value, device) if isinstance(value, Tensor) else value.astype(wanted, copy=False)
+    return moved(value, device) if isinstance(value, Tensor) else lent(value, wanted)

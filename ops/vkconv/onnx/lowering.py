@@ -1,22 +1,19 @@
 """Nodes as calls of their handlers. What does not depend on a tensor's values is folded."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vkconv.compiler.apply import tracer
-from vkconv.compiler.trace import Trace, Traced
-from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Weights
-from vkconv.functional import guards
-from vkconv.onnx import errors, foreign
+from vkconv.compiler import guards, host, trace
+from vkconv.core.operands import constant, is_tensor
+from vkconv.core.weights import from_array, frozen
+from vkconv.onnx import errors
 from vkconv.onnx.model import Model, Node, read_from_outside
-from vkconv.onnx.operands import typed
 from vkconv.onnx.registry import CONTEXT, OPERATORS, Operator
 from vkrt import UnsupportedError
 
@@ -45,20 +42,15 @@ class Call(NamedTuple):
 
 
 class Lowering:
-    """A value is a tensor, an array, a list of those, or None."""
+    """A value is a tensor, a list of those, or None."""
 
-    def __init__(self, constants: Mapping[str, NDArray[Any]]) -> None:
-        self.constants = constants
-        self._weights: dict[str, Weights] = {}  # Plans share these and their layouts.
-
-    def run(self, calls: Sequence[Call], values: dict[str, Any], checks: guards.Guards) -> None:
+    def run(self, calls: Sequence[Call], values: dict[str, Any]) -> None:
         """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
-        trace = tracer.get()
-        with guards.active(checks), np.errstate(all="ignore"):
+        own = trace.current()
+        with contextlib.nullcontext() if own else host.evaluating(), np.errstate(all="ignore"):
             for call in calls:
-                if isinstance(trace, Trace):
-                    trace.label = call.node.name
-                checks.node = str(call.node)
+                if own:
+                    own.label, guards.current.get().subject = call.node.name, str(call.node)
                 self._run(call, values)
 
     def _run(self, call: Call, values: dict[str, Any]) -> None:
@@ -81,44 +73,28 @@ class Lowering:
     def _results(self, call: Call, values: dict[str, Any]) -> Sequence[Any]:
         operator, inputs = call.operator, [*map(values.get, call.inputs)]
         blind = operator.blind or operator.describes
-        if tracer.get() is None:
-            inputs = [v if blind and i not in call.known else read(v) for i, v in enumerate(inputs)]
-        if blind:
-            made = call.handler(*inputs)
-            return made if isinstance(made, tuple) else (made,)
-        if foreign.needs_reference(call.node, inputs, call.opset):
-            return foreign.evaluated(call.node, inputs, call.opset)
-        tensors = [each for each in leaves(inputs) if isinstance(each, Tensor)]
-        for i, each in enumerate(inputs if tensors or operator.runs == "device" else ()):
-            if isinstance(each, np.ndarray) and i not in call.known:
-                inputs[i] = self._operand(call.inputs[i], each)
+        for at, value in enumerate(inputs):
+            if at in call.known or (operator.runs == "host" and not blind):
+                inputs[at] = read(value)
+            elif not blind and trace.current() is None:
+                inputs[at] = on_host(value)
         made = call.handler(*inputs)
-        return [_plain(r, not tensors) for r in (made if isinstance(made, tuple) else (made,))]
-
-    def _operand(self, name: str, array: NDArray[Any]) -> Weights:
-        if name not in self.constants:
-            trace = tracer.get()
-            return (
-                trace.captured(typed(array)) if isinstance(trace, Trace) else Weights(typed(array))
-            )
-        if name not in self._weights:
-            self._weights[name] = Weights(typed(array), name)
-        return self._weights[name]
+        return [*map(as_value, made if isinstance(made, tuple) else (made,))]
 
 
 def folded(model: Model) -> Model:
     """The model less the nodes that NumPy can work out before any input is known."""
-    constants, nodes, lowering = dict(model.constants), [], Lowering(model.constants)
+    constants, nodes = {name: from_array(array) for name, array in model.constants.items()}, []
     for node in model.nodes:
         on_host = OPERATORS[node.op].runs == "both" and not node.op.startswith("Reduce")
         if on_host and not node.conditions and all(name in constants for name in node.reads):
-            lowering.run(
-                [Call.of(node, model.opset)], constants, guards.Guards(errors.InvalidArgument)
-            )
+            Lowering().run([Call.of(node, model.opset)], constants)
         else:
             nodes.append(node)
     used = read_from_outside(nodes, [each.name for each in model.outputs])
-    return replace(model, nodes=nodes, constants={n: constants[n] for n in used if n in constants})
+    return replace(
+        model, nodes=nodes, constants={n: read(constants[n]) for n in used if n in constants}
+    )
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -130,20 +106,28 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def read(value: Any) -> Any:
-    """With arrays in the place of tensors."""
+    """With arrays in the place of tensors. They may be the tensors' own, so don't write."""
     if isinstance(value, list):
         return [*map(read, value)]
-    return value.numpy() if isinstance(value, Tensor) else value
+    if not is_tensor(value):
+        return value
+    if value.storage.is_traced:
+        raise UnsupportedError(f"it needs the values of a {value.shape} that is too large to fold")
+    return value.numpy() if (array := value.host) is None else array
+
+
+def on_host(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(on_host, value)]
+    return value if value is None or value.storage.host is not None else constant(value.numpy())
+
+
+def as_value(result: Any) -> Any:
+    """A handler may return arrays. They may be its inputs' own, so they are copied."""
+    if isinstance(result, list):
+        return [*map(as_value, result)]
+    return result if result is None or is_tensor(result) else frozen(constant(result))
 
 
 def _holds(condition: Any) -> bool:
     return bool(condition.item())
-
-
-def _plain(result: Any, of_constants: bool) -> Any:
-    """A handler's result as a value. What follows from constants is an array, if it has values."""
-    if isinstance(result, list):
-        return [_plain(item, of_constants) for item in result]
-    if result is None or isinstance(result, Traced if of_constants else Tensor):
-        return result
-    return np.asarray(result)

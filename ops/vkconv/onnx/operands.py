@@ -5,25 +5,17 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from vkconv.compiler.apply import tracer
-from vkconv.compiler.trace import Trace
-from vkconv.core.dtypes import STORAGE
-from vkconv.core.tensor import HostValue
-from vkconv.core.weights import Weights
-from vkconv.functional.operands import converted
+from vkconv.compiler import trace
+from vkconv.compiler.host import MAX_CONSTANT
+from vkconv.core.operands import constant, is_tensor
+from vkconv.core.tensor import Tensor
+from vkconv.functional import operands
 from vkconv.functional.shape import expand
 from vkrt import UnsupportedError
 
-MAX_CONSTANT = 1 << 30
-"""Bytes of one folded constant."""
-
 _Item = TypeVar("_Item")
-
-
-def on_host(*values: Any) -> bool:
-    return all(isinstance(value, np.ndarray) for value in values)
 
 
 def ints(value: Any) -> list[int]:
@@ -39,28 +31,13 @@ def check_size(shape: Sequence[int], itemsize: int) -> None:
         )
 
 
-def broadcast(function: Any, *arrays: Any) -> Any:
-    check_size(np.broadcast_shapes(*(a.shape for a in arrays)), max(a.itemsize for a in arrays))
-    return function(*arrays)
-
-
 def typed(value: Any, dtype: DTypeLike | None = None) -> Any:
-    """Host values as an operand that keeps their type. An operand stays as it is."""
-    if not isinstance(value, np.ndarray | np.generic | int | float | list):
-        return value
-    array = np.asarray(value, dtype)
-    if array.dtype not in STORAGE:
-        raise UnsupportedError(f"it runs on the device, which has no {array.dtype}")
-    return HostValue(array, "a constant", array.dtype)
+    """Host values as a tensor of their own type. A tensor stays as it is."""
+    return value if value is None or is_tensor(value) else constant(value, dtype)
 
 
 def as_type(x: Any, dtype: DTypeLike) -> Any:
-    return x if x.dtype == dtype else converted(typed(x), np.dtype(dtype))
-
-
-def values_of(value: Any) -> NDArray[Any] | None:
-    """Those of a constant, or None for a tensor."""
-    return np.asarray(value) if isinstance(value, np.ndarray | Weights) else None
+    return operands.as_type(typed(x), np.dtype(dtype))
 
 
 def filled(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Any:
@@ -74,9 +51,9 @@ def iota(size: int, trailing: int = 0, dtype: DTypeLike = np.int64) -> Any:
     return typed(np.arange(size, dtype=dtype).reshape(size, *[1] * trailing))
 
 
-def derived(name: str, make: Callable[[], _Item], *sources: Weights) -> _Item:
+def derived(name: str, make: Callable[[], _Item], *sources: Tensor) -> _Item:
     """What is worked out from constants, once for all plans."""
-    if not isinstance(trace := tracer.get(), Trace):
+    if (own := trace.current()) is None:
         return make()
-    key: Hashable = (name, *[(each.snapshot, each.shape) for each in sources])
-    return trace.graph.memo.get(key, make)
+    key: Hashable = (name, *[(own.constants.weights(x).snapshot, x.shape) for x in sources])
+    return own.graph.memo.get(key, make)

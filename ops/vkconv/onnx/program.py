@@ -5,20 +5,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from vkconv.compiler.compiled import Compiled, Settings, Sharing
+from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.explain import Explanation
+from vkconv.compiler.plans import Plans, Sharing
 from vkconv.core.context import Device
-from vkconv.core.dtypes import STORAGE
-from vkconv.core.tensor import OnHost, Tensor, held_on_host
-from vkconv.functional import guards
+from vkconv.core.dtypes import DEVICE_TYPES
+from vkconv.core.tensor import Tensor
+from vkconv.core.weights import from_array
 from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors, staging
 from vkconv.onnx.lowering import Call, Lowering, leaves, read
 from vkconv.onnx.model import Body, Model, Node, needed
-from vkconv.onnx.operands import typed
 from vkconv.onnx.operators.control import Subgraph
 
 
@@ -42,7 +41,8 @@ class Programs:
     """Those of one model. They share its weights and their memory."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.lowering, self.sharing = model, Lowering(model.constants), Sharing()
+        self.model, self.sharing = model, Sharing()
+        self.constants = {name: from_array(array, name) for name, array in model.constants.items()}
         self._by_outputs: dict[tuple[str, ...], Program] = {}
 
     def giving(self, outputs: tuple[str, ...]) -> "Program":
@@ -74,7 +74,9 @@ class Program:
         constants, self._outputs = owner.model.constants, interface.outputs
         steps = staging.steps(nodes, interface, constants)
         self._steps = [(_HostStep if step.on_host else _Stage)(owner, step) for step in steps]
-        self._constants = {name: constants[name] for name in self._outputs if name in constants}
+        self._constants = {
+            name: owner.constants[name] for name in self._outputs if name in constants
+        }
         last_use = {name: at for at, step in enumerate(steps) for name in step.inputs}
         self._spent = [
             [name for name in step.inputs if last_use[name] == at and name not in self._outputs]
@@ -102,8 +104,10 @@ class Program:
                 return None
             results = step.foresee(run, [values[name] for name in step.about.inputs])
             for name, result in zip(step.about.outputs, results, strict=True):
-                values[name] = _unwrapped(result)
-                if not isinstance(result, _Known):
+                values[name] = result
+                if isinstance(step, _Stage) and any(
+                    x.storage.snapshot is None for x in leaves(result)
+                ):
                     stand_ins.add(name)
         return [values[name] for name in self._outputs]
 
@@ -122,13 +126,13 @@ class Program:
 
 class _Step:
     def __init__(self, owner: Programs, about: staging.Step) -> None:
-        self.about, self._lowering = about, owner.lowering
+        self.about = about
         self._calls = [*map(owner.call_of, about.nodes)]
-        self._constants = {name: owner.model.constants[name] for name in about.constants}
+        self._constants = {name: owner.constants[name] for name in about.constants}
 
-    def evaluate(self, inputs: Sequence[Any], checks: guards.Guards) -> list[Any]:
+    def evaluate(self, inputs: Sequence[Any]) -> list[Any]:
         values = self._constants | dict(zip(self.about.inputs, inputs, strict=True))
-        self._lowering.run(self._calls, values, checks)
+        Lowering().run(self._calls, values)
         return [values[name] for name in self.about.outputs]
 
 
@@ -137,10 +141,10 @@ class _HostStep(_Step):
         if run.explained is not None:
             ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in self.about.nodes)
             run.explained.setdefault(self, f"On the host: {', '.join(ops)}.")
-        return self.evaluate(inputs, guards.Guards(errors.InvalidArgument))
+        return self.evaluate(inputs)
 
     def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
-        return [*map(_result, self(run, inputs))]
+        return self(run, inputs)
 
 
 @dataclass(frozen=True)
@@ -159,32 +163,33 @@ class _Stage(_Step):
     def __init__(self, owner: Programs, about: staging.Step) -> None:
         super().__init__(owner, about)
         self._is_known = [name in about.known for name in about.inputs]
-        self._compiled = Compiled(_traced, sharing=owner.sharing, name="run")
+        self._plans = Plans("run", owner.sharing)
 
     def __call__(self, run: Run, inputs: list[Any]) -> list[Any]:
         self.explain(run, inputs)
-        settings, arguments = self._call(run, inputs)
-        first, _ = self._compiled.run(settings, arguments, {})
-        results = guards.checked(first, self._compiled, settings, arguments, {})
+        try:
+            results: list[Any] = self._plans.start(self._call(run, inputs))()
+        except IndexError as error:
+            raise errors.InvalidArgument(str(error)) from None
+        except ArithmeticError as error:
+            raise errors.Fail(str(error)) from None
         # What waits for a later step is in no plan, so it would not count toward the budget.
-        return [_unwrapped(each if run.memory is None else _on_host(each)) for each in results]
+        return results if run.memory is None else _on_host(results)  # type: ignore[no-any-return]
 
     def explain(self, run: Run, inputs: list[Any]) -> None:
         if run.explained is not None and self not in run.explained:
-            run.explained[self] = self._compiled.explained(*self._call(run, inputs), {}, run.timed)
+            run.explained[self] = self._plans.explain(self._call(run, inputs), run.timed)
 
     def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
-        """Zeros stand in for the results that are not `_Known`."""
-        results, _ = self._compiled.foreseen(
-            *self._call(run._replace(precision="full"), inputs), {}
-        )
-        return [*results]
+        """Zeros stand in for the results that are not constants."""
+        return [*self._plans.foresee(self._call(run._replace(precision="full"), inputs))]
 
-    def _call(self, run: Run, inputs: list[Any]) -> tuple[Settings, tuple[Any, ...]]:
+    def _call(self, run: Run, inputs: list[Any]) -> FunctionCall:
         given = [*map(_argument, inputs, self._is_known)]
-        tensors = (x for x in leaves(given) if not isinstance(x, _Known))
-        settings = guards.for_arguments(Settings(run.device, run.precision, run.memory), tensors)
-        return settings, (self, given, run.precision == "half")
+        return FunctionCall(self._traced, (given,), Settings(run.device, run.precision, run.memory))
+
+    def _traced(self, inputs: list[Any]) -> list[Any]:
+        return self.evaluate([*map(_unwrapped, inputs)])
 
 
 def explanation(parts: Sequence[str]) -> Explanation:
@@ -200,35 +205,25 @@ def explanation(parts: Sequence[str]) -> Explanation:
     return Explanation.joined([*headed], stages)
 
 
-def _traced(stage: _Stage, inputs: list[Any], half: bool) -> tuple[list[Any], guards.Report]:
-    checks = guards.Guards(errors.InvalidArgument, watches_floats=half)
-    results = stage.evaluate([*map(_unwrapped, inputs)], checks)
-    report = checks.report(leaves(results))
-    return [*map(_result, results)], report
-
-
 def _argument(value: Any, is_known: bool) -> Any:
     if isinstance(value, list):
         return [_argument(item, is_known) for item in value]
-    if value is None or (isinstance(value, Tensor) and not is_known):
+    if value is None:
         return value
-    return _Known.of(read(value)) if is_known or value.dtype not in STORAGE else typed(value)
-
-
-def _result(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_result, value)]
-    return _Known((), value) if isinstance(value, np.ndarray) else value
+    if is_known or value.dtype not in DEVICE_TYPES:
+        return _Known.of(read(value))
+    return Tensor(value.storage, value.view)  # `Weights` would be a part of the signature.
 
 
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, list):
         return [*map(_unwrapped, value)]
-    return value.array if isinstance(value, _Known) else value
+    return from_array(value.array) if isinstance(value, _Known) else value
 
 
 def _on_host(value: Any) -> Any:
     if isinstance(value, list):
         return [*map(_on_host, value)]
-    on_device = isinstance(value, Tensor) and held_on_host(value) is None
-    return OnHost(value.device, value.numpy()) if on_device else value
+    if value is None or value.storage.host is not None:
+        return value
+    return Tensor.on_host(value.numpy(), device=value.device)

@@ -171,7 +171,7 @@ class InferenceSession:
     def foresee(self, input_feed: Mapping[str, Any]) -> list[Any] | None:
         """For the commands: zeros in the place of the outputs, or None if it would have to run."""
         with self._prepared(self._settings(None), None, input_feed) as (own, inputs):
-            return own.foresee(inputs)
+            return lowering.read(own.foresee(inputs))
 
     def end_profiling(self) -> str:
         """The name of the profile that it writes, if `enable_profiling` was set."""

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 from onnx import helper
 
-from vkconv.core.dtypes import STORAGE
+from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.onnx.model import Node, read_from_outside
 from vkconv.onnx.registry import OPERATORS
 
-_DEVICE_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in STORAGE}
+_ELEMENTS = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
 
 
 class Step(NamedTuple):
@@ -80,7 +80,9 @@ class _Placing:
         self._read = read
         self._foreign = {name for name, kind in interface.inputs.items() if _is_foreign(kind)}
         """The values of a type that the device lacks."""
-        self._foreign |= {name for name, array in constants.items() if array.dtype not in STORAGE}
+        self._foreign |= {
+            name for name, array in constants.items() if array.dtype not in DEVICE_TYPES
+        }
 
     def place(self, node: Node) -> None:
         operator, slots, needs = OPERATORS[node.op], self.slots, _needs_values(node)
@@ -149,7 +151,7 @@ def _looks_at(node: Node) -> Sequence[str]:
 
 
 def _is_foreign(element: int) -> bool:
-    return bool(element) and element not in _DEVICE_TYPES
+    return bool(element) and element not in _ELEMENTS
 
 
 def _next_host(slot: int) -> int:

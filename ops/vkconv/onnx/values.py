@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 
 from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import STORAGE, Dtype
+from vkconv.core.dtypes import DEVICE_TYPES, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.functional.creation import asarray
 from vkconv.onnx.errors import InvalidArgument
@@ -83,7 +83,7 @@ class OrtValue:
         return cls(np.from_dlpack(data))
 
     def numpy(self) -> Any:
-        return read(self.content)
+        return copied(self.content)
 
     def update_inplace(self, data: Any) -> None:
         """From an array or another `OrtValue` of the same shape and type."""
@@ -162,11 +162,18 @@ def at_pointer(device_type: str, element_type: Any, shape: Sequence[int], pointe
     return value
 
 
+def copied(value: Any) -> Any:
+    """With copies on the host in the place of tensors."""
+    if isinstance(value, list):
+        return [*map(copied, value)]
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
 def moved(value: Any, device: Device) -> Any:
     """On a device, if that has its type."""
     if isinstance(value, list):
         return [moved(item, device) for item in value]
-    if value is None or value.dtype not in STORAGE:
+    if value is None or value.dtype not in DEVICE_TYPES:
         return value
     return asarray(value, value.dtype, device)
 

@@ -11,7 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._inductor import list_options
 
-from vkconv.compiler.compiled import Sharing
+from vkconv.compiler.plans import Sharing
 from vkconv.core import context, parsing
 from vkconv.ir.contraction import parse_precision
 from vkconv.torch import decompositions, saved, support, transforms

@@ -1,30 +1,13 @@
 """What handlers need for their inputs, and for the constants that they make."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from vkconv.compiler.apply import apply, tracer
-from vkconv.compiler.trace import Trace
 from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.tensor import HostValue
-from vkconv.core.weights import Weights
+from vkconv.core.operands import constant
 from vkconv.functional.operands import converted
-from vkconv.functional.shape import transpose
+from vkconv.functional.shape import expand, transpose
 from vkconv.ir.elementwise import broadcast
-from vkconv.ir.movement import Expand, Spread
-
-_MOST_FOLDED = 1 << 16  # Elements of a constant that only repeats another.
-
-
-def constant(values: ArrayLike, dtype: Dtype) -> Weights:
-    trace = tracer.get()
-    assert isinstance(trace, Trace)
-    with np.errstate(over="ignore"):
-        return trace.captured(HostValue(np.asarray(values).astype(dtype), "a constant", dtype))
 
 
 def as_type(x: Any, dtype: Dtype) -> Any:
@@ -39,8 +22,7 @@ def expanded(x: Any, shape: Sequence[int]) -> Any:
         return x
     if broadcast([x.shape, shape]) != shape:
         raise ValueError(f"{x.shape} cannot be expanded to {shape}")
-    op = Expand(shape) if math.prod(shape) <= _MOST_FOLDED else Spread(shape)
-    return apply("expand", op, {"x": x})
+    return expand(x, shape)
 
 
 def filled(shape: Sequence[int], value: Any, dtype: Dtype) -> Any:

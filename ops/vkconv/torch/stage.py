@@ -5,18 +5,17 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import fx
 
-from vkconv.compiler.compiled import Compiled, Settings, Sharing
-from vkconv.compiler.whole import Permuted
+from vkconv.compiler.calls import FunctionCall, Settings
+from vkconv.compiler.plans import Plans, Sharing
 from vkconv.core.context import Device
 from vkconv.core.dtypes import INT64
-from vkconv.core.tensor import HostValue, OnHost, Tensor, held_on_host
-from vkconv.core.view import Order, c_order
-from vkconv.core.weights import Operand, Weights
-from vkconv.functional import guards
+from vkconv.core.operands import constant, is_weights
+from vkconv.core.tensor import Tensor
+from vkconv.core.view import Order, c_order, inverse
+from vkconv.core.weights import Weights
 from vkconv.functional.shape import transpose
 from vkconv.ir.contraction import Precision
 from vkconv.torch import transfer
@@ -24,7 +23,7 @@ from vkconv.torch.partition import Step
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.transfer import Held
 from vkconv.torch.translation import translate
-from vkconv.torch.types import inverse, memory_order
+from vkconv.torch.types import memory_order
 
 
 class Setup(NamedTuple):
@@ -63,22 +62,22 @@ class Stage:
         self._kept = [node for node in tensors if node not in for_host]
         self._returned = {n: memory_order(n.meta["val"]) for n in tensors if n in for_host}
         self._draws = sum([str(node.target) in RANDOM for node in step.nodes])
-        self._by_constants: dict[Hashable, tuple[Compiled, object]] = {}
+        self._by_constants: dict[Hashable, tuple[Plans, object]] = {}
 
-    def draw_keys(self) -> list[Operand]:
+    def draw_keys(self) -> list[Tensor]:
         """From PyTorch's generator, so that its seed decides them."""
         if not self._draws:
             return []
         keys = torch.randint(-(2**63), 2**63 - 1, (self._draws,), device="cpu")
-        return [HostValue(transfer.array_of(keys), "keys", INT64)]
+        return [constant(transfer.array_of(keys), INT64)]
 
-    def start(self, inputs: Sequence[Any], keys: list[Operand]) -> Callable[[], dict[fx.Node, Any]]:
+    def start(self, inputs: Sequence[Any], keys: list[Tensor]) -> Callable[[], dict[fx.Node, Any]]:
         """Each input is `Held` or a number. Returns what gives the results, which are so too."""
         arrays, signature, owners = [], list[Any](), []
         for each in inputs:
             if not isinstance(each, Held):
                 signature.append(_Number(each, repr(each)))
-            elif isinstance(each.operand, Weights):
+            elif is_weights(each.operand):
                 signature.append(each.operand)
                 owners.append(each.owner)
             else:
@@ -86,13 +85,9 @@ class Stage:
                 arrays.append(each.operand)
         device, _, precision, memory = self._setup
         settings = Settings(device, precision, memory, len(self._kept))
-        settings = guards.for_arguments(settings, arrays + keys)
-        compiled, arguments = (
-            self._compiled(owners),
-            (self, _Signature(tuple(signature)), arrays, keys),
-        )
-        first, _ = compiled.run(settings, arguments, {})
-        return lambda: self._results(*guards.checked(first, compiled, settings, arguments, {}))
+        call = FunctionCall(self.trace, (_Signature(tuple(signature)), arrays, keys), settings)
+        finish = self._compiled(owners).start(call)
+        return lambda: self._results(*finish())
 
     def trace(self, signature: _Signature, arrays: list[Tensor], keys: list[Tensor]) -> Any:
         given, values = iter(arrays), dict[fx.Node, Any]()
@@ -104,30 +99,29 @@ class Stage:
             else:
                 values[node] = _transposed(next(given), inverse(each))
         streams = (each[at] for each in keys for at in range(self._draws))
-        with guards.active(guards.Guards(IndexError, self._setup.precision == "half")) as checks:
-            for node in self._nodes:
-                values[node] = translate(node, values, streams)
+        for node in self._nodes:
+            values[node] = translate(node, values, streams)
         kept = [_tensor(values[node]) for node in self._kept]
         returned = [_tensor(_transposed(values[n], order)) for n, order in self._returned.items()]
         numbers = [values[node] for node in self._numbers]
-        return (kept, returned, numbers), checks.report(kept + returned)
+        return kept, returned, numbers
 
-    def _compiled(self, owners: list[object]) -> Compiled:
+    def _compiled(self, owners: list[object]) -> Plans:
         """The plans hold their constants, so they are dropped as soon as one of those is stale."""
         table, key = self._by_constants, tuple(map(id, owners))
         if (found := table.get(key)) is None:
             watchers = [weakref.ref(owner, lambda _: table.pop(key, None)) for owner in owners]
-            compiled = Compiled(Stage.trace, sharing=self._setup.sharing, name="torch.compile")
+            compiled = Plans("torch.compile", self._setup.sharing)
             found = table[key] = compiled, watchers
         return found[0]
 
     def _results(self, kept: list[Tensor], returned: list[Tensor], numbers: list[Any]) -> Any:
         results = dict(zip(self._numbers, numbers, strict=True))
         for node, tensor in zip(self._kept, kept, strict=True):
-            order = tensor.order if isinstance(tensor, Permuted) else c_order(tensor.ndim)
+            tensor = _transposed(tensor, order := tensor.view.order)
             # What waits for a later stage is in no plan, so it would not count toward a budget.
-            if self._setup.memory is not None and held_on_host(tensor) is None:
-                tensor = OnHost(tensor.device, tensor.numpy())
+            if self._setup.memory is not None and tensor.storage.host is None:
+                tensor = Tensor.on_host(tensor.numpy(), device=tensor.device)
             results[node] = Held(tensor, order)
         for (node, order), tensor in zip(self._returned.items(), returned, strict=True):
             results[node] = Held(tensor, order)
@@ -138,6 +132,6 @@ def _transposed(x: Any, order: Order) -> Any:
     return x if order == c_order(len(order)) else transpose(x, order)
 
 
-def _tensor(x: Operand) -> Operand:
+def _tensor(x: Tensor) -> Tensor:
     """A compiled function would return `Weights` as they are."""
-    return HostValue(np.asarray(x), "a result", x.dtype) if isinstance(x, Weights) else x
+    return Tensor(x.storage, x.view) if is_weights(x) else x

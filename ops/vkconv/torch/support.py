@@ -8,10 +8,10 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
+from vkconv.compiler import guards
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import INT64
-from vkconv.functional import guards
 from vkconv.ir.memo import Memo
 from vkconv.kernels.strided import MAX_AXES
 from vkconv.torch.operators import HANDLERS
@@ -90,7 +90,7 @@ def _rehearse(node: fx.Node, device: Device) -> None:
         return trace.argument(hints(value.shape), device_dtype(value.dtype))
 
     values = {each: stand_in(each.meta.get("val")) for each in node.all_input_nodes}
-    with trace.active(), guards.active(guards.Guards(IndexError)):
+    with guards.Guards(trace).active():
         result = translate(node, values, itertools.repeat(trace.argument((), INT64)))
     inferred = node.meta.get("val")
     if isinstance(result, list):

@@ -8,17 +8,17 @@ import torch
 from numpy.typing import NDArray
 
 from vkconv.core.context import Device
-from vkconv.core.dtypes import STORAGE, Shape
-from vkconv.core.tensor import HostValue, Tensor, held_on_host
-from vkconv.core.view import Order, c_order
-from vkconv.core.weights import Operand
-from vkconv.torch.types import device_dtype, inverse, memory_order
+from vkconv.core.dtypes import Shape
+from vkconv.core.operands import lent
+from vkconv.core.tensor import Tensor
+from vkconv.core.view import Order, c_order, inverse
+from vkconv.torch.types import device_dtype, memory_order
 
 
 class Held(NamedTuple):
     """A tensor that a stage can read."""
 
-    operand: Operand
+    operand: Tensor
     order: Order
     """The operand's axis i is the tensor's axis `order[i]`."""
     owner: object = None
@@ -34,9 +34,9 @@ def array_of(tensor: torch.Tensor) -> NDArray[Any]:
     return np.from_dlpack(tensor.detach().resolve_neg())
 
 
-def host_value(tensor: torch.Tensor) -> HostValue:
+def host_value(tensor: torch.Tensor) -> Tensor:
     values = array_of(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
-    return HostValue(values, "a tensor", device_dtype(tensor.dtype))
+    return lent(values, device_dtype(tensor.dtype))
 
 
 def on_host(tensor: torch.Tensor) -> Held:
@@ -49,33 +49,33 @@ def on_host(tensor: torch.Tensor) -> Held:
 
 def uploaded(tensor: torch.Tensor, device: Device) -> Held:
     source, order, _ = on_host(tensor)
-    return Held(Tensor(device, source.on(device), source.shape, source.dtype), order)
+    return Held(Tensor.on_device(device, source.on(device), source.view), order)
 
 
 def downloaded(wanted: Sequence[tuple[Held, torch.dtype, Order]]) -> list[torch.Tensor]:
     """New tensors of these types, in these orders. The device is waited for once."""
     there = [held.operand for held, _, _ in wanted if _is_on_a_device(held.operand)]
-    runtime = there[0].device.runtime if there else None  # type: ignore[union-attr]
-    fetched = iter(runtime.fetch([each.on(each.device) for each in there]) if runtime else ())  # type: ignore[arg-type]
+    runtime = there[0].device.runtime if there else None
+    fetched = iter(runtime.fetch([each.on(each.device) for each in there]) if runtime else ())
     found = []
     for held, dtype, order in wanted:
         source = held.operand
         if runtime and _is_on_a_device(source):
             buffer = next(fetched)
-            values = runtime.mapped(buffer).view(STORAGE[source.dtype]).reshape(source.shape)
+            values = runtime.mapped(buffer).view(source.dtype).reshape(source.shape)
         else:
-            values = np.asarray(source) if (own := held_on_host(source)) is None else own
+            values = source.host
         found.append(torch.empty_permuted(held.shape, order, dtype=dtype, device="cpu"))
         _fill(found[-1], values.transpose(inverse(held.order)))
     return found
 
 
-def _is_on_a_device(operand: Operand) -> bool:
-    return isinstance(operand, Tensor) and held_on_host(operand) is None
+def _is_on_a_device(operand: Tensor) -> bool:
+    return operand.storage.host is None
 
 
 def _fill(tensor: torch.Tensor, values: NDArray[Any]) -> None:
     if tensor.dtype == torch.bfloat16:
-        tensor.copy_(torch.from_numpy(values))
+        tensor.copy_(torch.tensor(values))
     else:  # PyTorch's threads would go on spinning, on cores that a CPU driver needs.
         np.copyto(array_of(tensor), values, "unsafe")

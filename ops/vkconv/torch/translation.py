@@ -7,11 +7,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from vkconv.compiler.apply import tracer
-from vkconv.compiler.trace import Trace
+from vkconv.compiler import guards, trace
 from vkconv.core.dtypes import INT32, INT64
 from vkconv.core.tensor import Tensor
-from vkconv.functional import guards
 from vkconv.functional.operands import converted
 from vkconv.torch import registry
 from vkconv.torch.operators import HANDLERS
@@ -39,9 +37,9 @@ def translate(node: fx.Node, values: Mapping[fx.Node, Any], keys: Iterator[Tenso
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     if not is_aten(node):
         return node.target(*args, **kwargs)
-    trace, token = tracer.get(), registry.current.set(registry.Call(node, keys))
-    assert isinstance(trace, Trace)
-    trace.label = guards.current.get().node = node.name
+    own, token = trace.current(), registry.current.set(registry.Call(node, keys))
+    assert own is not None
+    own.label = guards.current.get().subject = node.name
     try:
         positional, named = _bound(node.target, args, kwargs)
         return _typed(HANDLERS[str(node.target)](*positional, **named), node.meta.get("val"))

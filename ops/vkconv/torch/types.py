@@ -10,7 +10,7 @@ from vkconv.core.dtypes import Dtype, Shape
 from vkconv.core.view import Order
 
 DTYPES: dict[torch.dtype, Dtype] = {
-    **{getattr(torch, dtype.name): dtype for dtype in dtypes.STORAGE},
+    **{getattr(torch, dtype.name): dtype for dtype in dtypes.DEVICE_TYPES},
     torch.bfloat16: dtypes.FLOAT32,
 }
 
@@ -36,7 +36,3 @@ def memory_order(tensor: torch.Tensor) -> Order:
     if None in (*shape, *strides):
         return tuple(range(len(shape)))
     return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
-
-
-def inverse(order: Order) -> Order:
-    return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -14,7 +14,7 @@ import xxhash
 
 from vkconv.core.context import Device
 from vkconv.core.view import c_order
-from vkconv.core.weights import Weights, snapshot
+from vkconv.core.weights import Weights, frozen
 from vkconv.torch import transfer
 from vkconv.torch.transfer import Held
 from vkconv.torch.types import memory_order
@@ -48,7 +48,8 @@ class Mirror:
     def held(self, tensor: torch.Tensor, device: Device, may_be_constant: bool) -> Held:
         self._uses += may_be_constant
         if may_be_constant and (self._short_lives < _PATIENCE or self._uses > _SETTLED):
-            self._constant = self._constant or snapshot(transfer.host_value(tensor))
+            if self._constant is None:
+                self._constant = frozen(transfer.host_value(tensor))
             return Held(self._constant, c_order(tensor.dim()), self)
         self._argument = self._argument or transfer.uploaded(tensor, device)
         return self._argument

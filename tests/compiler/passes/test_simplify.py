@@ -13,6 +13,7 @@ X, W = (2, 8, 4, 6), normal(8, 8, 1, 1)
 
 def after(each, function, *shapes):
     graph = traced(function, *(shapes or [X]))
+    simplify.drop_dead_code(graph)
     each(graph)
     return graph
 

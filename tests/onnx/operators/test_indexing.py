@@ -103,7 +103,7 @@ def test_token_ids_are_no_part_of_a_plan(debug_log):
     assert np.array_equal(session.run(None, {"x1": 49 - ids})[0], table[49 - ids])
     assert "runs on" not in debug_log.text
     (stage,) = session._by_overrides[frozenset()].giving(("y0",))._steps
-    assert len(stage._compiled._plans.by_signature.values()) == 1
+    assert len(stage._plans._by_signature.values()) == 1
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

@@ -57,4 +57,4 @@ def absorb_add(graph: Graph, node: Node) -> Node | None:
 def _as_value(graph: Graph, argument: Argument) -> Value:
     if isinstance(argument, Value):
         return argument
-    return graph.constant(graph.memo.get(("constant", argument), lambda: pack(argument)))
+    return graph.constant(graph.memo.get(("constant", argument), lambda: pack(float(argument))))

@@ -53,7 +53,9 @@ class Chain:
             if link := self.link(node, axis):
                 related = [(value, axis) for value in node.outputs.values()]
                 related += [(node.inputs[role], own) for role, own in link.reads.items()]
-                first, *others = [self._family(each) for each in related if not each[0].constant]
+                first, *others = [
+                    self._family(each) for each in related if each[0].constant is None
+                ]
                 self._families |= {other: first for other in others if other != first}
 
     def _family(self, member: Hashable) -> Hashable:

@@ -16,8 +16,7 @@ from vkconv.compiler.tiling.stage import Stage
 from vkconv.compiler.tiling.statistics import Statistic
 from vkconv.compiler.tiling.tile import Places, Ports, Tile, box_of, is_whole, relative
 from vkconv.core.context import Device
-from vkconv.core.dtypes import STORAGE
-from vkconv.core.tensor import HostValue
+from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, c_order
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.memo import Memo
@@ -133,7 +132,7 @@ class Sweep:
             array = arrays[value][box_of(places)].transpose(
                 self._orders.get(value, c_order(len(places)))
             )
-            return HostValue(array, "a tile", value.dtype).on(device)
+            return Tensor.on_host(array, value.dtype).on(device)
 
         windows = [
             (node.inputs[role], tile.read(node, role)) for node, role in kind.ports.arguments
@@ -159,7 +158,7 @@ class Sweep:
             kind.ports.results, types, buffers, strict=True
         ):
             assert value.producer is not None
-            made = device.runtime.mapped(buffer).view(STORAGE[dtype]).reshape(shape)
+            made = device.runtime.mapped(buffer).view(dtype).reshape(shape)
             made = made.transpose(np.argsort(self._orders.get(value, c_order(len(shape)))))
             kept = tile.kept(value)
             parts[value] = made[box_of(relative(kept, tile.made(value.producer)))]

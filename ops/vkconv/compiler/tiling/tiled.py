@@ -1,28 +1,28 @@
 """A graph that runs in stages and tiles."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-import numpy as np
+from numpy.typing import NDArray
 
 from vkconv.compiler.explain import Explanation, explain
 from vkconv.compiler.replay import Arena
 from vkconv.compiler.tiling.sweep import Arrays, Sweep, on_host
 from vkconv.core.context import Device
-from vkconv.core.tensor import OnHost, Tensor, held_on_host
-from vkconv.core.weights import Operand
+from vkconv.core.tensor import Tensor
 from vkconv.ir.graph import Graph, Node, values_of
 
-Report: TypeAlias = Callable[[int, int], None]
+ProgressReport: TypeAlias = Callable[[int, int], None]
 """Called after each tile, with the number of those that are done and of all."""
 
-progress: ContextVar[Report | None] = ContextVar("progress", default=None)
+progress: ContextVar[ProgressReport | None] = ContextVar("progress", default=None)
 
 
 @contextlib.contextmanager
-def reporting(report: Report | None) -> Iterator[None]:
+def reporting(report: ProgressReport | None) -> Iterator[None]:
     token = progress.set(report)
     try:
         yield
@@ -33,15 +33,18 @@ def reporting(report: Report | None) -> Iterator[None]:
 class Tiled:
     def __init__(self, device: Device, graph: Graph, sweeps: list[Sweep], arena: Arena) -> None:
         self._device, self._graph, self._sweeps, self._arena = device, graph, sweeps, arena
+        weakref.finalize(self, graph.clear).atexit = False
         for sweep in sweeps:
             sweep.load(arena)
         self.nbytes = max([sweep.nbytes for sweep in sweeps], default=0)
         """What a run takes beside the constants."""
         ports = [kind.ports for sweep in sweeps for kind in sweep.kinds.values()]
         read = [node.inputs[role] for each in ports for node, role in each.arguments]
-        self._constants = {v: values_of(v) for v in {*read, *graph.results} if v.constant}
+        self._constants = {
+            v: values_of(v) for v in {*read, *graph.results} if v.constant is not None
+        }
 
-    def run(self, given: Sequence[Operand], room: int | None) -> list[Tensor]:
+    def run(self, given: Sequence[Tensor], room: int | None) -> list[Tensor]:
         graph, report = self._graph, progress.get()
         arrays: Arrays = self._constants | dict(
             zip(graph.arguments, map(_array, given), strict=True)
@@ -61,11 +64,13 @@ class Tiled:
         for at, value in enumerate(graph.results):
             shared = value.producer is None or value in graph.results[:at]
             results.append(
-                OnHost(self._device, arrays[value].astype(value.dtype, "C", copy=shared))
+                Tensor.on_host(
+                    arrays[value].astype(value.dtype, "C", copy=shared), None, self._device
+                )
             )
         return results
 
-    def explain(self, given: Sequence[Operand], room: int | None, timed: bool) -> Explanation:
+    def explain(self, given: Sequence[Tensor], room: int | None, timed: bool) -> Explanation:
         """Each stage with the plan of its most common tile, which `timed` runs on zeros."""
         nodes, parts, lines = self._graph.nodes(), [], []
         for number, sweep in enumerate(self._sweeps, 1):
@@ -90,8 +95,11 @@ class Tiled:
         return Explanation.joined(lines, parts)
 
 
-def _array(value: Operand) -> Any:
-    return np.asarray(value) if (array := held_on_host(value)) is None else array
+def _array(x: Tensor) -> NDArray[Any]:
+    """A float64 array is converted tile by tile."""
+    if x.is_whole and x.storage.array is not None:
+        return x.storage.array.reshape(x.shape)
+    return x.numpy() if (array := x.host) is None else array
 
 
 def _extra(flops: int, nodes: Sequence[Node]) -> str:

@@ -169,4 +169,6 @@ class Tiler:
 
 
 def _constant_bytes(values: Iterable[Value]) -> int:
-    return sum({id(w.snapshot): w.nbytes for v in values if (w := v.constant)}.values())
+    return sum(
+        {w.snapshot: w.snapshot.nbytes for v in values if (w := v.constant) is not None}.values()
+    )

@@ -9,46 +9,38 @@ import numpy as np
 from vkconv.core.tensor import Tensor
 from vkconv.functional import elementwise as ops
 from vkconv.ir.elementwise import call
-from vkconv.onnx.operands import broadcast, on_host, typed, values_of
+from vkconv.onnx.operands import typed
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError
 
 POINTWISE: dict[str, Any] = {"runs": "both", "never_shrinks": True}
 
 
-def either(function: str, host: Any, *values: Any) -> Any:
-    """A step's function on the device, or NumPy's on arrays. The result has the first's type."""
-    if on_host(*values):
-        return np.asarray(broadcast(host, *values), values[0].dtype)
-    return ops.function(function, *values)
+def either(function: str, *values: Any) -> Any:
+    return ops.function(function, *values, dtype=values[0].dtype)
 
 
-def _unary(function: str, host: Any) -> Callable[..., Any]:
-    return lambda X: either(function, host, X)
+def _unary(function: str) -> Callable[..., Any]:
+    return lambda X: either(function, X)
 
 
-def _variadic(function: str, host: Any) -> Callable[..., Any]:
-    return lambda *inputs: functools.reduce(functools.partial(either, function, host), inputs)
+def _variadic(function: str) -> Callable[..., Any]:
+    return lambda *inputs: functools.reduce(functools.partial(either, function), inputs)
 
 
 def _on_device(function: str) -> Callable[..., Any]:
     return lambda X: ops.function(function, X, dtype=X.dtype)
 
 
-_add = _variadic("add", np.add)
+_add = _variadic("add")
 operator("Add", "Sum", **POINTWISE)(_add)
-for _name, _host in {
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Max": np.maximum,
-    "Min": np.minimum,
-}.items():
-    operator(_name, **POINTWISE)(_variadic(_name.lower(), _host))
+for _name in ("Sub", "Mul", "Max", "Min"):
+    operator(_name, **POINTWISE)(_variadic(_name.lower()))
 for _name in (
     *("Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Log1p", "Expm1"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
 ):
-    operator(_name, **POINTWISE)(_unary(_name.lower(), getattr(np, _name.lower())))
+    operator(_name, **POINTWISE)(_unary(_name.lower()))
 for _name in ("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf"):
     operator(_name)(_on_device(_name.lower()))
 
@@ -56,23 +48,20 @@ for _name in ("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf"):
 @operator("Div", **POINTWISE)
 def div(A: Any, B: Any) -> Any:
     if A.dtype.kind == "f":
-        return either("div", np.divide, A, B)
-    return either("quotient", lambda a, b: (a - np.fmod(a, b)) // b, A, B)  # Toward zero.
+        return either("div", A, B)
+    return either("quotient", A, B)  # Toward zero.
 
 
 @operator("Mod", **POINTWISE)
 def mod(A: Any, B: Any, *, fmod: int = 0) -> Any:
-    return either("fmod", np.fmod, A, B) if fmod else either("mod", np.mod, A, B)
+    return either("fmod", A, B) if fmod else either("mod", A, B)
 
 
 @operator("Pow", **POINTWISE)
 def pow_(X: Any, Y: Any) -> Any:
-    if X.dtype.kind != "f" and (y := values_of(Y)) is not None and (y == abs(y) // 1).all():
-        Y = y.astype(np.int64) if on_host(X) else typed(y, np.int64)  # That keeps it exact.
-    if not on_host(X, Y):
-        return ops.function("pow", X, Y, dtype=X.dtype)
-    whole = "f" not in (X.dtype.kind, Y.dtype.kind) and (Y >= 0).all()
-    return np.asarray(broadcast(np.power if whole else np.float_power, X, Y), X.dtype)
+    if X.dtype.kind != "f" and (y := Y.host) is not None and (y == abs(y) // 1).all():
+        Y = typed(y, np.int64)  # That keeps it exact.
+    return ops.function("pow", X, Y, dtype=X.dtype)
 
 
 @operator("Neg", **POINTWISE)
@@ -92,8 +81,6 @@ def mean(*data: Any) -> Tensor:
 
 @operator("Clip", **POINTWISE)
 def clip(input: Any, min: Any = None, max: Any = None) -> Any:
-    if on_host(input, *(np.asarray(b) if isinstance(b, float | None) else b for b in (min, max))):
-        return np.asarray(np.clip(input, min, max), input.dtype)
     return ops.clip(input, min, max)
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from vkconv.core.dtypes import STORAGE
 from vkconv.onnx.model import Node
-from vkconv.onnx.operands import as_type, check_size, on_host
+from vkconv.onnx.operands import as_type
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 from vkrt import UnsupportedError
 
@@ -19,12 +18,9 @@ TYPES = [helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBH
 def cast(input: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
     dtype = helper.tensor_dtype_to_np_dtype(to)
-    if to not in TYPES or not (on_host(input) or dtype in STORAGE):
+    if to not in TYPES:
         raise UnsupportedError(f"it cannot cast to {dtype}")
-    if not on_host(input):
-        return as_type(input, dtype)
-    check_size(input.shape, dtype.itemsize)
-    return input.astype(dtype, copy=False)
+    return as_type(input, dtype)
 
 
 @operator("CastLike", runs="both", never_shrinks=True, known=("target_type",))

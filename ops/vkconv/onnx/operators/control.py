@@ -12,7 +12,7 @@ from vkconv.core import parsing
 from vkconv.functional import index
 from vkconv.onnx.lowering import read
 from vkconv.onnx.model import Body, NodeArg
-from vkconv.onnx.operands import on_host, typed
+from vkconv.onnx.operands import typed
 from vkconv.onnx.operators.sequences import concat_from_sequence
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError
@@ -41,7 +41,9 @@ def loop(M: Any = None, cond: Any = None, *values: Any, body: Subgraph) -> tuple
     for iteration in itertools.count() if M is None else range(M.item()):
         if not goes_on.item():
             break
-        goes_on, *results = body.run([np.array(iteration, np.int64), goes_on, *carried, *captures])
+        goes_on, *results = body.run(
+            [typed(iteration, np.int64), typed(goes_on), *carried, *captures]
+        )
         goes_on, carried = read(goes_on), results[: len(carried)]
         rows += [results[len(carried) :]] * (len(results) > len(carried))
     scanned = body.body.outputs[1 + len(carried) :]
@@ -86,7 +88,7 @@ def _paired(items: Sequence[Any], settings: Any) -> list[tuple[Any, int]]:
 
 def _item(x: Any, at: int, axis: int) -> Any:
     """A gather has one plan for all places, where a slice would have one for each."""
-    return np.asarray(np.take(x, at, axis)) if on_host(x) else index.take(x, typed(at), axis)
+    return index.take(x, typed(at), axis)
 
 
 def _stacked(items: list[Any], declared: NodeArg, axis: int = 0) -> Any:

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from vkconv.compiler import guards
+from vkconv.compiler.guards import check_indices
 from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
 from vkconv.core.tensor import Tensor
-from vkconv.functional import guards, index
+from vkconv.functional import index
 from vkconv.functional.elementwise import equal, function, where
-from vkconv.functional.guards import check_indices
 from vkconv.functional.reduce import reduced
-from vkconv.functional.shape import along, expand, sliced
+from vkconv.functional.shape import along, expand
+from vkconv.functional.subscripts import sliced
 from vkconv.ir.op import with_size
 from vkconv.onnx.model import Node
-from vkconv.onnx.operands import as_type, check_size, filled, iota, on_host, typed, values_of
+from vkconv.onnx.operands import as_type, check_size, filled, iota, typed
 from vkconv.onnx.operators import quantized
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
@@ -28,14 +30,11 @@ def gather(data: Any, indices: Any, *, axis: int = 0) -> Any:
     axis = parsing.axis("Gather", "axis", axis, len(data.shape))
     size, shape = data.shape[axis], (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
     check_indices(indices, size)
-    if on_host(data, indices):
-        check_size(shape, data.itemsize)
-        return np.take(data, indices, axis)
-    if (places := values_of(indices)) is not None and places.size:
+    if (places := indices.host) is not None and places.size:
         places = places.ravel() % size
         if (np.diff(places) == 1).all():
             return along(data, axis, range(places[0], places[-1] + 1)).reshape(shape)
-    if axis == 0 and quantized.is_table(data):
+    if axis == 0 and indices.host is None and quantized.is_table(data):
         return quantized.rows_of(data, indices)
     return index.take(data, indices, axis)
 
@@ -86,10 +85,10 @@ def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: str = "none"
 
 def _raveled(indices: Any, sizes: Shape) -> Any:
     """Coordinates along the last axis, as places in C order."""
-    known = values_of(indices)
+    known = indices.host
     coordinates = [(indices if known is None else known)[..., axis] for axis in range(len(sizes))]
     for coordinate, size in zip(coordinates, sizes, strict=True):
-        check_indices(coordinate, size)
+        check_indices(typed(coordinate), size)
     if known is not None:
         return typed(
             np.ravel_multi_index(coordinates, sizes, "wrap") if known.size else known[..., 0]
@@ -110,7 +109,7 @@ def tensor_scatter(
     starts = filled([len(update)], 0, INT64) if write_indices is None else write_indices
     places = starts.reshape(len(update), *ones) + iota(count, update.ndim - 1 - axis)
     if mode == "linear":
-        guards.current.get().bound(starts, "a write index", 0, size - count)
+        guards.check_range(starts, "a write index", 0, size - count)
     return index.put_along_axis(past_cache, function("mod", places, size), update, axis)
 
 
@@ -118,7 +117,7 @@ def tensor_scatter(
 def reverse_sequence(
     input: Any, sequence_lens: Any, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    guards.current.get().bound(sequence_lens, "a length", 0, input.shape[time_axis])
+    guards.check_range(sequence_lens, "a length", 0, input.shape[time_axis])
     times = iota(input.shape[time_axis], input.ndim - 1 - time_axis)
     lengths = sequence_lens.reshape(input.shape[batch_axis], *[1] * (input.ndim - 1 - batch_axis))
     mirrored = lengths - 1 - times
@@ -146,8 +145,6 @@ def one_hot(indices: Any, depth: Any, values: Any, *, axis: int = -1) -> Tensor:
 
 @operator("vkconv.Count", runs="both")
 def count_nonzero(x: Any) -> Any:
-    if on_host(x):
-        return np.int64(np.count_nonzero(x))
     return reduced("count", as_type(x, BOOL), "sum", tuple(range(x.ndim)), keepdims=False)
 
 
@@ -174,8 +171,6 @@ def _flat_nonzero(x: Any, count: int) -> Any:
 
 @operator("NonZero", runs="both", known=("count",))
 def non_zero(X: Any, count: Any) -> Any:
-    if on_host(X):
-        return np.array(np.nonzero(np.atleast_1d(X)), np.int64)
     if not count:
         return np.zeros((max(X.ndim, 1), 0), np.int64)
     places = _flat_nonzero(X, count.item()).reshape(1, count.item())
@@ -189,15 +184,13 @@ def non_zero(X: Any, count: Any) -> Any:
 @operator("Compress", runs="both", known=("count",))
 def compress(input: Any, condition: Any, count: Any, *, axis: int | None = None) -> Any:
     x = input.reshape(math.prod(input.shape)) if axis is None else input
-    known = values_of(condition)
-    if known is not None and on_host(x):
-        return np.compress(known, x, axis or 0)
+    known = condition.host
     axis = parsing.axis("Compress", "axis", axis or 0, x.ndim)
     places = (
         _flat_nonzero(condition, count.item()) if known is None else typed(np.flatnonzero(known))
     )
     if len(condition) > x.shape[axis] and count:
-        check_indices(places if known is None else np.flatnonzero(known), x.shape[axis])
+        check_indices(places, x.shape[axis])
     return index.take(x, places, axis)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from vkconv.functional import elementwise as ops
 from vkconv.ir.elementwise import call
-from vkconv.onnx.operands import broadcast, on_host
 from vkconv.onnx.operators.arithmetic import POINTWISE, either
 from vkconv.onnx.registry import operator
 
@@ -16,17 +15,13 @@ from vkconv.onnx.registry import operator
 def _comparison(function: str, swapped: bool) -> Callable[..., Any]:
     def handler(A: Any, B: Any) -> Any:
         pair = (B, A) if swapped else (A, B)
-        return (
-            broadcast(getattr(np, function), *pair)
-            if on_host(A, B)
-            else ops.function(function, *pair)
-        )
+        return ops.function(function, *pair)
 
     return handler
 
 
 def _bitwise(name: str) -> Callable[..., Any]:
-    return lambda A, B: either(f"bit_{name}", getattr(np, f"bitwise_{name}"), A, B)
+    return lambda A, B: either(f"bit_{name}", A, B)
 
 
 for _name, _function in {
@@ -43,26 +38,22 @@ for _name in ("And", "Or", "Xor"):
 
 @operator("Not", "BitwiseNot", **POINTWISE)
 def not_(X: Any) -> Any:
-    return ~X if on_host(X) else ops.function("bit_xor", X, True if X.dtype == bool else -1)
+    return ops.function("bit_xor", X, True if X.dtype == bool else -1)
 
 
 @operator("BitShift", choices={"direction": ("LEFT", "RIGHT")}, **POINTWISE)
 def bit_shift(X: Any, Y: Any, *, direction: str) -> Any:
     side = direction.lower()
-    return either(f"shift_{side}", getattr(np, f"{side}_shift"), X, Y)
+    return either(f"shift_{side}", X, Y)
 
 
 @operator("IsNaN", compares=True, **POINTWISE)
 def is_nan(X: Any) -> Any:
-    if on_host(X):
-        return np.isnan(X)
     return ops.evaluate("isnan", call("less", call("less_equal", "a", math.inf), 0.5), X)
 
 
 @operator("IsInf", compares=True, **POINTWISE)
 def is_inf(X: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
-    if on_host(X):
-        return np.isinf(X) & np.where(X < 0, bool(detect_negative), bool(detect_positive))
     if not detect_negative and not detect_positive:
         return np.zeros(X.shape, bool)
     value = call("abs", "a") if detect_negative and detect_positive else "a"
@@ -73,6 +64,4 @@ def is_inf(X: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any
 
 @operator("Where", **POINTWISE)
 def where(condition: Any, X: Any, Y: Any) -> Any:
-    if on_host(condition, X, Y):
-        return broadcast(np.where, condition, X, Y)
     return ops.where(condition, X, Y)

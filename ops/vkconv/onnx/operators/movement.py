@@ -9,7 +9,7 @@ import numpy as np
 from vkconv.core import parsing
 from vkconv.functional import shape as ops
 from vkconv.functional.resample import pad as padded
-from vkconv.onnx.operands import check_size, ints, on_host
+from vkconv.onnx.operands import check_size, ints, typed
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError
 
@@ -55,15 +55,12 @@ def unsqueeze(data: Any, axes: Any) -> Any:
 
 @operator("Transpose", **_MOVES)
 def transpose(data: Any, *, perm: Any = None) -> Any:
-    return np.transpose(data, perm) if on_host(data) else ops.transpose(data, perm)
+    return data.transpose(perm)
 
 
 @operator("Concat", **_MOVES)
 def concat(*inputs: Any, axis: int) -> Any:
-    if not on_host(*inputs):
-        return ops.concat(inputs, axis)
-    check_size([sum(array.size for array in inputs)], inputs[0].itemsize)
-    return np.concatenate(inputs, axis)
+    return ops.concat(inputs, axis)
 
 
 def _along(data: Any, slices: dict[int, slice]) -> Any:
@@ -102,10 +99,9 @@ def split_(
 @operator("Expand", known=("shape",), **_MOVES)
 def expand(input: Any, shape: Any) -> Any:
     full = np.broadcast_shapes(input.shape, tuple(ints(shape)))
-    if not on_host(input):
-        return ops.expand(input, full)
-    check_size(full, input.itemsize)
-    return np.broadcast_to(input, full)
+    if input.host is not None:
+        check_size(full, input.itemsize)
+    return ops.expand(input, full)
 
 
 @operator("Tile", known=("repeats",), **_MOVES)
@@ -157,11 +153,7 @@ def pad(
         if (cuts.sum(1) > data.shape).any():
             if mode != "constant" or (shape := pairs.sum(1) + data.shape).min() < 0:
                 raise ValueError(f"pads {ints(pads)} remove more than all of {data.shape}")
-            return expand(np.array(fill, data.dtype), shape)
+            return expand(typed(fill, data.dtype), shape)
         data = data[*(slice(a, n - b) for (a, b), n in zip(cuts, data.shape, strict=True))]
     pairs = np.maximum(pairs, 0)
-    if not on_host(data):
-        return padded(data, pairs, mode, constant_values=fill)
-    check_size(pairs.sum(1) + data.shape, data.itemsize)
-    settings: Any = {"constant_values": fill} if mode == "constant" else {"mode": mode}
-    return np.pad(data, pairs, **settings)
+    return padded(data, pairs, mode, constant_values=fill)

@@ -9,7 +9,6 @@ from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Weights
 from vkconv.functional import reduce as ops
 from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.reduce import normalized, reduced
@@ -68,7 +67,7 @@ def batch_normalization(
 @operator("InstanceNormalization")
 def instance_normalization(input: Any, scale: Any, B: Any, *, epsilon: float = 1e-5) -> Tensor:
     # Exporters write a group norm as this with ones and zeros, and then its real weight and bias.
-    if all(isinstance(w, Weights) and np.all(np.equal(w, n)) for w, n in ((scale, 1), (B, 0))):
+    if all(w.host is not None and np.all(w.host == n) for w, n in ((scale, 1), (B, 0))):
         scale = B = None
     return ops.group_norm(input, input.shape[1], scale, B, epsilon)
 

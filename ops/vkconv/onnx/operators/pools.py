@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from vkconv.compiler.guards import check_indices
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
 from vkconv.functional.elementwise import evaluate
-from vkconv.functional.guards import check_indices
 from vkconv.functional.operands import floats
 from vkconv.functional.pools import pooled
 from vkconv.functional.reduce import reduced

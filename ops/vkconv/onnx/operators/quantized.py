@@ -15,7 +15,7 @@ from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT8, INT32, UINT8, Dtype, Shape
 from vkconv.core.tensor import Tensor
-from vkconv.core.weights import Weights
+from vkconv.core.weights import from_array
 from vkconv.functional import index
 from vkconv.functional.call import Form, Options, parse
 from vkconv.functional.elementwise import evaluate, function
@@ -53,7 +53,7 @@ def is_table(x: Any) -> bool:
     return _is_stored_in_bytes(x) and math.prod(x.shape[1:]) % 4 == 0
 
 
-def rows_of(table: Weights, indices: Any) -> Any:
+def rows_of(table: Tensor, indices: Any) -> Any:
     words = index.take(_words(table).reshape(len(table), -1), indices, 0)
     shape = (*indices.shape, *table.shape[1:])
     return _widened(words, shape, table.dtype, typed(1, FLOAT32), typed(0, FLOAT32)).astype(
@@ -62,13 +62,13 @@ def rows_of(table: Weights, indices: Any) -> Any:
 
 
 def _is_stored_in_bytes(x: Any) -> bool:
-    return isinstance(x, Weights) and x.dtype in (INT8, UINT8) and x.ndim > 1 and 0 not in x.shape
+    return x.host is not None and x.dtype in (INT8, UINT8) and x.ndim > 1 and 0 not in x.shape
 
 
-def _words(x: Weights) -> Weights:
-    def packed() -> Weights:
+def _words(x: Tensor) -> Tensor:
+    def packed() -> Tensor:
         data = np.asarray(x).ravel()
-        return Weights(typed(np.pad(data, (0, -len(data) % 4)).view(INT32)))
+        return from_array(np.pad(data, (0, -len(data) % 4)).view(INT32))
 
     return derived("words", packed, x)
 
@@ -143,7 +143,7 @@ def _accumulated(
         dequantized(v, typed(1, FLOAT32), zero) for v, zero in ((x, x_zero), (w, w_zero))
     )
     mass = 255 * math.prod(w.shape[axis] for axis in axes)
-    if isinstance(w, Weights) and not isinstance(w_zero, Tensor):
+    if w.host is not None and (w_zero is None or w_zero.host is not None):
         zeros = [] if w_zero is None else [w_zero]
         mass = derived(f"mass {axes}", functools.partial(_mass, axes, w, *zeros), w, *zeros)
     if 255 * mass < _EXACT:
@@ -158,7 +158,7 @@ def _accumulated(
     return functools.reduce(Tensor.__add__, parts)
 
 
-def _mass(axes: Shape, w: Weights, zero: Any = 0) -> int:
+def _mass(axes: Shape, w: Tensor, zero: Any = 0) -> int:
     """The largest sum of the magnitudes of one output's weights."""
     return int(abs(np.asarray(w, np.int16) - np.asarray(zero, np.int16)).sum(axes).max(initial=0))
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from vkconv.compiler import guards
 from vkconv.compiler.apply import apply
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
-from vkconv.functional import guards
 from vkconv.functional.elementwise import where
 from vkconv.functional.matmul import linear
 from vkconv.functional.shape import concat, stack, transpose
@@ -111,7 +111,7 @@ def _operands(
 def _results(op: Recurrence, given: dict[str, Any], lengths: Any) -> list[Tensor]:
     times = len(given["x"])
     if lengths is not None:
-        guards.current.get().bound(lengths, "a length", 0, times)
+        guards.check_range(lengths, "a length", 0, times)
         given = given | {"lengths": lengths}
     states = apply(op.cell.partition("_")[0], op, given)
     in_time = [states[:: -1 if back else 1, at, :, 0] for at, back in enumerate(op.backward)]

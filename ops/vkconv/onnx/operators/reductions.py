@@ -15,7 +15,7 @@ from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import along, concat
 from vkconv.ir.elementwise import call
 from vkconv.ir.op import with_size
-from vkconv.onnx.operands import as_type, filled, ints, iota, on_host, typed
+from vkconv.onnx.operands import as_type, filled, ints, iota, typed
 from vkconv.onnx.registry import operator
 
 _Reduce = Callable[[Any, str], Tensor]
@@ -53,8 +53,6 @@ def _plain(kind: str, x: Any, axes: Shape) -> Any:
     if kind in ("max", "min", "mean") and not count:
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return np.full(shape, 0 if kind == "mean" else _ends(x.dtype)[kind == "min"], x.dtype)
-    if on_host(x) and x.dtype not in (np.float32, np.float16):
-        return np.asarray(getattr(np, kind)(x, axes, keepdims=True), x.dtype)
     if x.dtype.kind != "f" and kind == "mean":
         return ops.function("quotient", reduced("sum", x, "sum", axes, True), count, dtype=x.dtype)
     return reduced(kind, typed(x), kind, axes, True, x.dtype)

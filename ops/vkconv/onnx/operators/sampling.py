@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from vkconv.compiler import guards
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT32, INT64
 from vkconv.core.tensor import Tensor
-from vkconv.functional import guards
 from vkconv.functional.conv import conv1d
 from vkconv.functional.elementwise import evaluate, maximum
 from vkconv.functional.resample import sampled
@@ -56,12 +56,9 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    checks, shifted = (
-        guards.current.get(),
-        opset >= 16 and coordinate_transformation_mode == "half_pixel",
-    )
-    checks.bound(batch_indices, "a batch index", 0, len(X) - 1)
-    checks.watch(rois, "max")
+    shifted = opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    guards.check_range(batch_indices, "a batch index", 0, len(X) - 1)
+    guards.watch(rois)
     bins = parsing.per_axis("RoiAlign", "the output's size", [output_height, output_width], 2, 1)
     corners = as_type(rois, FLOAT32) * spatial_scale - 0.5 * shifted
     extents = corners[:, 2:] - corners[:, :2]
@@ -69,7 +66,7 @@ def roi_align(
     if not sampling_ratio:
         samples = call("clip", call("ceil", call("div", "a", "b")), 0.0, 2.0**30)
         counts = evaluate("samples", samples, extents, np.float32(bins[::-1]), dtype=INT32)  # type: ignore[arg-type]
-        checks.bound(counts, "the pixels on a side of a bin", 0, MOST_SAMPLES)
+        guards.check_range(counts, "the pixels on a side of a bin", 0, MOST_SAMPLES)
     given = {
         "x": X,
         "regions": concat([corners[:, :2], extents], 1),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vkconv.core import parsing
-from vkconv.onnx.operands import ints, on_host, typed
+from vkconv.onnx.operands import ints
 from vkconv.onnx.operators import movement
 from vkconv.onnx.registry import operator
 
@@ -72,7 +72,7 @@ def concat_from_sequence(input_sequence: list[Any], *, axis: int, new_axis: int 
     if not input_sequence:
         raise ValueError("the sequence is empty")
     parts = [movement.unsqueeze(part, axis) if new_axis else part for part in input_sequence]
-    return movement.concat(*(parts if on_host(*parts) else map(typed, parts)), axis=axis)
+    return movement.concat(*parts, axis=axis)
 
 
 @operator("Optional", runs="both", blind=True)

@@ -7,12 +7,13 @@ import numpy as np
 
 from vkconv.compiler.apply import apply
 from vkconv.core.dtypes import FLOAT32, INT32
+from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import reduce
 from vkconv.functional.elementwise import evaluate, exp, log, where
 from vkconv.ir.elementwise import call
 from vkconv.ir.matmul import Matmul
-from vkconv.torch.operands import constant, expanded, swapped
+from vkconv.torch.operands import expanded, swapped
 from vkconv.torch.registry import handles, require
 
 

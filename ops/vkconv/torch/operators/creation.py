@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.dtypes import FLOAT16
+from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import random
 from vkconv.ir.elementwise import call
-from vkconv.torch.operands import constant, filled
+from vkconv.torch.operands import filled
 from vkconv.torch.operators.elementwise import formula
 from vkconv.torch.registry import current, handles, result_dtype
 

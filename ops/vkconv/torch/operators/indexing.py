@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from vkconv.compiler import guards
 from vkconv.core.dtypes import BOOL, INT32, INT64
 from vkconv.core.tensor import Tensor
-from vkconv.functional import guards, index, shape
+from vkconv.core.view import inverse
+from vkconv.functional import index, shape
 from vkconv.functional.elementwise import function, where
 from vkconv.ir.elementwise import broadcast
 from vkconv.torch.operands import as_type, axis_of, expanded, filled
 from vkconv.torch.operators.movement import slice_, slice_scatter
 from vkconv.torch.registry import handles, require, result_dtype
-from vkconv.torch.types import inverse
 
 _REDUCTIONS = {  # With the values that they start from.
     "sum": ("sum", 0.0),
@@ -24,7 +25,7 @@ _REDUCTIONS = {  # With the values that they start from.
 
 
 def _check(indices: Any, size: int, from_the_end: bool = False) -> None:
-    guards.current.get().bound(indices, "an index", -size * from_the_end, size - 1)
+    guards.check_range(indices, "an index", -size * from_the_end, size - 1)
 
 
 def _with_an_axis(*operands: Any) -> list[Any]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.dtypes import BOOL, INT32
+from vkconv.core.operands import constant
 from vkconv.functional import index, shape
 from vkconv.functional.elementwise import where
 from vkconv.functional.resample import pad
 from vkconv.ir.op import with_size
-from vkconv.torch.operands import as_type, axis_of, constant, expanded, swapped
+from vkconv.torch.operands import as_type, axis_of, expanded, swapped
 from vkconv.torch.registry import handles, require, result_dtype
 
 

@@ -76,7 +76,7 @@ def var_mean(x: Any, dims: Dims, correction: float | None, keepdim: bool) -> lis
     axes = axes_of(x, dims)
     count, (mean, variance) = math.prod([x.shape[axis] for axis in axes]), moments(x, axes)
     if freedom_lost := 1 if correction is None else correction:
-        variance *= count / (count - freedom_lost) if count > freedom_lost else math.inf
+        variance = variance * (count / (count - freedom_lost) if count > freedom_lost else math.inf)
     size = mean.shape if keepdim else [n for axis, n in enumerate(x.shape) if axis not in axes]
     return [variance.reshape(size), mean.reshape(size)]
 

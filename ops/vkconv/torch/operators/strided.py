@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from vkconv.core.dtypes import INT32
-from vkconv.core.view import Order, View
+from vkconv.core.operands import constant
+from vkconv.core.view import Order, View, inverse
 from vkconv.functional import index
-from vkconv.torch.operands import as_type, constant
+from vkconv.torch.operands import as_type
 from vkconv.torch.operators.movement import permute
 from vkconv.torch.registry import current, handles, require
-from vkconv.torch.types import hint, hints, inverse, memory_order
+from vkconv.torch.types import hint, hints, memory_order
 
 
 @handles("as_strided")

@@ -1,0 +1,187 @@
+"""Checks of values, which a shader cannot report by itself.
+
+A guard holds a tensor's least and greatest value to a range. In a trace those two are further
+results of the plan, so the host can raise the error before anyone sees a wrong value.
+"""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkconv.compiler.apply import apply
+from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
+from vkconv.compiler.trace import Trace
+from vkconv.core.dtypes import FLOAT32, INT64, Dtype
+from vkconv.core.tensor import Tensor
+from vkconv.ir.elementwise import Elementwise, call, steps_of
+from vkconv.ir.graph import Value
+from vkconv.ir.movement import Concat, Reshape, Transpose
+from vkconv.ir.reduce import Reduce
+
+
+@dataclass(frozen=True)
+class Guard:
+    least: int
+    most: int
+    error: type[Exception]
+    message: str
+    """The value that is out of range takes the place of a final "{}"."""
+
+    def check(self, values: NDArray[Any]) -> None:
+        for value in (values.min(), values.max()) if values.size else ():
+            if not self.least <= int(value) <= self.most:
+                text = self.message.removesuffix("{}")
+                raise self.error(text if text == self.message else f"{text}{value}")
+
+
+class Report(NamedTuple):
+    """The results of a plan that its guards need."""
+
+    guards: tuple[Guard, ...]
+    extremes: Tensor | None
+    peaks: Tensor | None
+    """Of the floats that were watched. They are NaN if float16 has overflowed."""
+
+    def overflowed(self) -> bool:
+        return self.peaks is not None and not np.isfinite(self.peaks.numpy()).all()
+
+    def check(self) -> None:
+        if self.extremes is not None:
+            for guard, pair in zip(self.guards, self.extremes.numpy().reshape(-1, 2), strict=True):
+                guard.check(pair)
+
+
+class Guards:
+    """The guards of the function that is being traced."""
+
+    def __init__(self, trace: Trace, on_host: Sequence[bool] = ()) -> None:
+        """`on_host` says of each argument whether the host has its values on each call."""
+        self.subject = ""
+        """What a front end calls the node that is being traced. Messages start with it."""
+        self.of_arguments: list[tuple[int, Guard]] = []
+        """The host checks these before a run, with no work for the device."""
+        self.watched: list[Tensor] = []
+        """Floats in which an overflow's NaN could end unseen."""
+        self._trace = trace
+        pairs = zip(trace.graph.arguments, on_host, strict=False)
+        self._on_host = {value: at for at, (value, is_there) in enumerate(pairs) if is_there}
+        self._extremes: dict[tuple[Guard, Value], list[Tensor]] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator["Guards"]:
+        token = current.set(self)
+        try:
+            with self._trace.active():
+                yield self
+        finally:
+            current.reset(token)
+
+    def add(self, guard: Guard, x: Tensor) -> None:
+        if self.subject:
+            guard = replace(guard, message=f"{self.subject}: {guard.message}")
+        value = self._trace.value_of(x)
+        while value.producer and isinstance(value.producer.op, Reshape | Transpose):
+            value = value.producer.inputs["x"]
+        if value in self._on_host:
+            self.of_arguments.append((self._on_host[value], guard))
+        else:
+            self._extremes[guard, value] = _extremes(x)
+
+    def report(self, results: Sequence[Tensor] | None) -> Report:
+        """At "half", `results` are the function's. An overflow's NaN reaches them, or else ends
+        where floats give integers.
+        """
+        peaks = []
+        if results is not None:
+            ends = [node for node in self._trace.graph.nodes() if node.y.dtype.kind != "f"]
+            values = dict.fromkeys(v for node in ends for v in node.inputs.values() if v.producer)
+            inner = [*self.watched, *map(self._trace.tensor_of, values)]
+            for kind, tensors in (("max", inner), ("sum", results)):
+                floats = [x for x in tensors if x.dtype.kind == "f" and x.storage.is_traced]
+                peaks += [_over_all(kind, x, FLOAT32) for x in floats]
+        extremes = [each for pair in self._extremes.values() for each in pair]
+        guards = tuple([guard for guard, _ in self._extremes])
+        return Report(guards, _joined(extremes), _joined(peaks))
+
+
+current: ContextVar[Guards] = ContextVar("guards")
+
+
+def check(guard: Guard, x: Tensor) -> None:
+    """Hold the integers or bools of x to a guard: at once, or on each call if x is traced."""
+    if not x.size:
+        return
+    if x.storage.is_traced:
+        current.get().add(guard, x)
+    elif (values := x.host) is not None:
+        guard.check(values)
+    else:
+        guard.check(np.concatenate(_extremes(x)))
+
+
+def check_range(
+    x: Tensor, what: str, least: int, most: int, error: type[Exception] = IndexError
+) -> None:
+    check(Guard(least, most, error, f"{what} must be from {least} to {most}, got {{}}"), x)
+
+
+def check_indices(indices: Tensor, size: int, from_the_end: bool = True) -> None:
+    check_range(indices, "an index", -size if from_the_end else 0, size - 1)
+
+
+def require(condition: Tensor, error: type[Exception], message: str) -> None:
+    """Raise the error unless all of the bools hold."""
+    check(Guard(True, True, error, message), condition)
+
+
+def watch(x: Tensor) -> None:
+    """For an op that would hide a NaN in x. At "half", that NaN shows an overflow."""
+    if x.storage.is_traced:
+        current.get().watched.append(x)
+
+
+def rounding_for(arguments: Sequence[Tensor]) -> Rounding:
+    return Rounding(tuple([magnitude_of(_peak(x)) for x in arguments]))
+
+
+def warn_of_overflow(nodes: Sequence[str], peaks: Sequence[Tensor]) -> None:
+    for node, peak in zip(nodes, peaks, strict=True):
+        if FLOAT16_MAX < (largest := float(peak)) < math.inf:
+            warnings.warn(
+                f"the node {node!r} reaches {largest:.3g}, which overflows float16. This run was "
+                'repeated in float32. Use precision="full" or "fast" for this model',
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def _peak(x: Tensor) -> NDArray[Any] | float:
+    """Integers on a device are taken to suit float16. If they overflow, the call is repeated."""
+    if (array := x.host) is not None:
+        return array
+    if x.dtype.kind != "f" or not x.size:
+        return 1.0
+    magnitudes = apply("check", Elementwise(steps_of(call("abs", "a"))), {"a": x})
+    return float(_over_all("max", magnitudes, FLOAT32))
+
+
+def _over_all(kind: str, x: Tensor, dtype: Dtype) -> Tensor:
+    """One of `Reduce`'s kinds, with one axis and one element."""
+    return apply("check", Reduce(kind, tuple(range(x.ndim)), dtype=dtype), {"x": x}).reshape(1)
+
+
+def _extremes(x: Tensor) -> list[Tensor]:
+    return [_over_all("min", x, INT64), _over_all("max", x, INT64)]
+
+
+def _joined(parts: list[Tensor]) -> Tensor | None:
+    given = {f"x{at}": part for at, part in enumerate(parts)}
+    return apply("check", Concat(0), given) if parts else None

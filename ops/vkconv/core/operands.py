@@ -1,0 +1,136 @@
+"""How what a user passes becomes a tensor, and with which type."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from vkconv.core.dtypes import BOOL, DEVICE_TYPES, FLOAT32, INT32, INT64, Dtype
+from vkconv.core.tensor import Tensor
+
+Number: TypeAlias = bool | int | float
+
+_INT64_MAX = 2**63 - 1
+_NUMBERS: Mapping[type, Dtype] = {bool: BOOL, int: INT64, float: FLOAT32}
+# NumPy can convert these too, but they cannot change. A class has its instances' attributes.
+_IMMUTABLE = (int, float, str, bytes, type(None), np.generic, type)
+
+
+def operand(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Tensor:
+    """A tensor as it is, or one that borrows a host array for the time of a call.
+
+    So an op that could return a view of it takes `asarray` instead.
+    """
+    if isinstance(value, Tensor):
+        snapshot = value.storage.snapshot
+        if snapshot is not None and snapshot.quantization and not quantized:
+            raise TypeError(
+                f"{op}: {name} cannot be quantized; only the weights of linear, linear_experts and "
+                f"a 1×1 conv can. np.asarray gives the values of {value}"
+            )
+        return value
+    if dtype := _NUMBERS.get(type(value)):
+        return number(value, dtype)  # type: ignore[arg-type]
+    array = real_array(value, f"{op}: {name}")
+    if array.dtype.kind == "u" and array.itemsize == 8 and array.max(initial=0) > _INT64_MAX:
+        raise ValueError(f"{op}: {name} holds {array.max()}, which does not fit int64")
+    return lent(array, device_type(array.dtype))
+
+
+def lent(array: NDArray[Any], dtype: Dtype) -> Tensor:
+    tensor = Tensor.on_host(array, dtype)
+    tensor.storage.is_lent = True
+    return tensor
+
+
+def number(value: Number, dtype: Dtype) -> Tensor:
+    """One of Python's numbers. An integer that int64 cannot hold is taken as a float."""
+    if dtype == INT64 and not -_INT64_MAX - 1 <= value <= _INT64_MAX:
+        value, dtype = float(value), FLOAT32
+    tensor = Tensor.on_host(np.array(value), dtype)
+    tensor.is_weak = True
+    return tensor
+
+
+def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Host values of our own making, with exactly this type or else NumPy's."""
+    with np.errstate(over="ignore"):
+        array = np.asarray(values)
+        return Tensor.on_host(array if dtype is None else array.astype(dtype, copy=False))
+
+
+def device_type(dtype: Dtype) -> Dtype:
+    """Integers that a device lacks widen exactly. Floats that it lacks become float32."""
+    if (native := dtype.newbyteorder("=")) in DEVICE_TYPES:
+        return np.dtype(native.name)
+    if dtype.kind in "iu":
+        return INT32 if np.can_cast(dtype, INT32) else INT64
+    return FLOAT32
+
+
+def real_array(value: Any, name: str) -> NDArray[Any]:
+    """The value's own memory, where it has any."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked values: give them one with .filled()")
+    try:
+        array = _from_pytorch(value) if is_pytorchs(value) else np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind != "f" and not np.can_cast(array.dtype, FLOAT32, "same_kind"):
+        got = array.dtype if isinstance(value, np.ndarray) else type(value).__name__
+        raise TypeError(f"{name} must be a tensor or an array of real numbers, got {got}")
+    return array
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor)
+
+
+def is_array(value: object) -> bool:
+    """Whether it has values that NumPy can read, and that may differ from call to call."""
+    if isinstance(value, Tensor):
+        return not is_weights(value)
+    if isinstance(value, np.ndarray):
+        return True
+    if isinstance(value, (tuple, list, dict, *_IMMUTABLE)):
+        return False
+    for name in ("__array__", "__array_interface__", "__array_struct__"):
+        # The class goes first, since reading a property may copy all the values.
+        if hasattr(type(value), name) or getattr(value, name, None) is not None:
+            return True
+    try:
+        memoryview(value).release()  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
+
+
+def is_real(value: object) -> bool:
+    """Whether it may be an operand: a number, an array, or a list or tuple."""
+    return isinstance(value, int | float | np.number | np.bool_ | list | tuple | Tensor) or (
+        is_array(value)
+    )
+
+
+def is_weights(value: object) -> bool:
+    return isinstance(value, Tensor) and type(value) is not Tensor
+
+
+def is_pytorchs(value: object) -> bool:
+    """Nobody has such a tensor unless PyTorch is loaded, so this never loads it."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def quantization(x: Tensor) -> str | None:
+    """The GGUF type of quantized weights."""
+    return x.storage.snapshot.quantization if x.storage.snapshot else None
+
+
+def _from_pytorch(value: Any) -> NDArray[Any]:
+    """NumPy itself refuses PyTorch's tensors that need a gradient, or have a type that it lacks."""
+    is_foreign = value.is_floating_point() and value.itemsize < 4
+    widened = value.float() if is_foreign and str(value.dtype) != "torch.float16" else value
+    # `numpy` would forbid resizing the tensor ever after.
+    return np.from_dlpack(widened.detach().cpu().resolve_conj().resolve_neg())

@@ -1,0 +1,131 @@
+"""The elements behind tensors, and where they are: on a device, on the host or in a trace."""
+
+import logging
+from collections.abc import Hashable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import vkrt
+from vkconv.core.context import Device
+from vkconv.core.dtypes import Dtype
+
+log = logging.getLogger(__name__)
+
+_NO_VALUES = (
+    "a tensor has no values while vkconv.compile traces the function, nor if it was kept from "
+    "that. Use its shape and vkconv's ops, and read what the compiled function returns"
+)
+
+
+class Packer(Protocol):
+    """Turns plain weights into one layout. Packers with equal packings give equal results."""
+
+    @property
+    def packing(self) -> Hashable:
+        """Its `str` names the layout."""
+
+    def pack(self, plain: vkrt.Buffer) -> vkrt.Buffer: ...
+
+
+class Storage:
+    """A run of elements, which any number of tensors view.
+
+    At most one of `buffer`, `array` and `snapshot` is set. With none, the elements are a value of
+    the function that is being traced.
+    """
+
+    __slots__ = ("array", "buffer", "device", "dtype", "is_lent", "size", "snapshot", "version")
+
+    def __init__(
+        self,
+        size: int,
+        dtype: Dtype,
+        device: Device | None,
+        buffer: vkrt.Buffer | None = None,
+        array: NDArray[Any] | None = None,
+        snapshot: "Snapshot | None" = None,
+    ) -> None:
+        self.size, self.dtype = size, dtype
+        self.device = device
+        """None if the elements are on the host, and serve any device."""
+        self.buffer = buffer
+        self.array = array
+        """The elements in C order. Its strides may be any, and its type wider than `dtype`."""
+        self.snapshot = snapshot
+        self.is_lent = False
+        """Whether the array is the caller's, who may change it after the call."""
+        self.version = 0
+        """It counts the writes."""
+
+    @property
+    def is_traced(self) -> bool:
+        return self.buffer is None and self.array is None and self.snapshot is None
+
+    @property
+    def host(self) -> NDArray[Any] | None:
+        """The elements themselves, if they are on the host. They must not be changed."""
+        if self.snapshot is None:
+            return self.array
+        return None if self.snapshot.quantization else self.snapshot.plain.array
+
+    def on(self, device: Device, packer: Packer | None = None) -> vkrt.Buffer:
+        """The elements on a device, for reading. Only a snapshot keeps what it uploads or packs."""
+        if self.buffer is not None:
+            if self.buffer.unfinished:
+                raise vkrt.Error(
+                    "this tensor has no values: the call that was writing it did not finish"
+                )
+            return self.buffer
+        if self.snapshot is not None:
+            return self.snapshot.on(device, packer)
+        if self.array is None:
+            raise TypeError(_NO_VALUES)
+        return device.runtime.upload(self.array, self.dtype)
+
+    def for_writing(self, device: Device) -> vkrt.Buffer:
+        """Its own memory on the device, to which the elements move if they were elsewhere."""
+        if self.buffer is None:
+            shared = self.snapshot is not None
+            buffer = device.runtime.copy(self.on(device)) if shared else self.on(device)
+            self.device, self.buffer, self.array, self.snapshot = device, buffer, None, None
+        self.version += 1
+        return self.buffer
+
+
+class Snapshot:
+    """Elements that never change, with the layouts that kernels have asked of them."""
+
+    def __init__(self, plain: Storage, name: str = "", quantization: str | None = None) -> None:
+        """With `quantization`, the name of a GGUF type, `plain` holds the bytes of the blocks."""
+        self.plain, self.name, self.quantization = plain, name, quantization
+        self.as_floats: Snapshot | None = None
+        """Integers are converted once, for the ops that take floats."""
+        self._layouts: dict[tuple[Device, Hashable], vkrt.Buffer] = {}
+
+    @property
+    def nbytes(self) -> int:
+        """On a device, in the plain layout."""
+        return self.plain.size * self.plain.dtype.itemsize
+
+    def on(self, device: Device, packer: Packer | None = None) -> vkrt.Buffer:
+        key = device, packer.packing if packer else None
+        if (buffer := self._layouts.get(key)) is not None:
+            return buffer
+        buffer = self.plain.on(device)
+        if packer:
+            buffer = packer.pack(buffer)
+            log.debug("packed the weights %r as %s", self.name, packer.packing)
+        return self._layouts.setdefault(key, buffer)
+
+    def unload(self, device: Device) -> None:
+        self._layouts = {key: each for key, each in self._layouts.items() if key[0] is not device}
+
+    def dequantized(self) -> NDArray[np.float32]:
+        import gguf  # Only `load_weights` reads such blocks, and it has needed the package.
+
+        assert self.quantization is not None
+        assert self.plain.array is not None
+        kind = gguf.GGMLQuantizationType[self.quantization]
+        return np.asarray(gguf.dequantize(self.plain.array.view(np.uint8), kind))
