@@ -44,13 +44,11 @@ def _from_the_start(
     return original(x, axis, places.index_select(0, indices).view(indices.shape), source, **options)
 
 
-DECOMPOSITIONS = {
-    op: functools.partial(checked, decomposition_table[op])
-    for op, checked in {
-        aten.binary_cross_entropy.default: _binary_cross_entropy,
-        aten.max_unpool2d.default: _max_unpool,
-        aten.max_unpool3d.default: _max_unpool,
-        aten.index_add.default: _from_the_start,
-        aten.index_copy.default: _from_the_start,
-    }.items()
+_CHECKED: dict[object, Callable[..., Tensor]] = {
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
+    aten.max_unpool2d.default: _max_unpool,
+    aten.max_unpool3d.default: _max_unpool,
+    aten.index_add.default: _from_the_start,
+    aten.index_copy.default: _from_the_start,
 }
+DECOMPOSITIONS = {op: functools.partial(f, decomposition_table[op]) for op, f in _CHECKED.items()}

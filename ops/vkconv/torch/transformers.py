@@ -40,7 +40,7 @@ def multi_head_attention(
     return y, shares.mean(1) if average_weights else shares
 
 
-def encoder_layer(x: Tensor, width: int, heads: int, *rest: object, **masking: Any) -> Tensor:
+def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any, **masking: Any) -> Tensor:
     projections, (use_gelu, norm_first, eps) = rest[:4], rest[4:7]
     first_norm, second_norm, widen, narrow = (rest[at : at + 2] for at in (7, 9, 11, 13))
     masking |= zip(("mask", "mask_type"), rest[15:], strict=False)
