@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import vkconv
-from vkconv.kernels.schedule import Program, Schedule, shader
+from vkconv.kernels.schedule import PreparedSchedule, Schedule, shader
 from vkconv.measure import timing
 from vkrt import Dispatch, Span
 
@@ -32,7 +32,7 @@ def measure(device: vkconv.Device) -> dict[str, float]:
             grid=(workgroups, 1, 1),
             work=0,
         )
-        program = Program(device.runtime, Schedule([dispatch]))
+        program = PreparedSchedule(device.runtime, Schedule([dispatch]))
         timer = timing.on_device(device, lambda: program.run(buffers))
         return min(timer() for _ in range(5)) or math.inf
 

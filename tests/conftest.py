@@ -119,7 +119,7 @@ def open_device(tmp_path, monkeypatch):
     def open_one(*, guarded=False, staging=None, disable=(), force=(), runtime=None, **changes):
         instance = context._context.instance()
         info = dataclasses.replace(instance.devices[index], **changes)
-        kind = runtime or (GuardedRuntime if guarded else vkrt.Device)
+        kind = runtime or (GuardedRuntime if guarded else vkrt.Runtime)
         opened.append(kind(instance.physical[index], info, tmp_path, staging))
         switches = Switches(frozenset(disable), frozenset(force))
         device = vkconv.Device(opened[-1], switches, tmp_path)

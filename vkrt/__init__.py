@@ -1,7 +1,7 @@
 """The Vulkan compute runtime under vkconv. It knows no op, and it is not public API."""
 
 from vkrt.commands import Recording
-from vkrt.device import Device, Stats
+from vkrt.device import Runtime, Stats
 from vkrt.dispatch import Dispatch, Span, Transfer
 from vkrt.errors import (
     DeviceLostError,
@@ -14,11 +14,10 @@ from vkrt.errors import (
 from vkrt.info import DeviceInfo
 from vkrt.instance import Instance
 from vkrt.memory import Buffer
-from vkrt.pipelines import Runnable, Step
+from vkrt.pipelines import PreparedDispatch, Runnable
 
 __all__ = [
     "Buffer",
-    "Device",
     "DeviceInfo",
     "DeviceLostError",
     "Dispatch",
@@ -27,11 +26,12 @@ __all__ = [
     "NoDeviceError",
     "OutOfMemoryError",
     "PipelineError",
+    "PreparedDispatch",
     "Recording",
     "Runnable",
+    "Runtime",
     "Span",
     "Stats",
-    "Step",
     "Transfer",
     "UnsupportedError",
 ]

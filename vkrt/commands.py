@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.dispatch import Access, Hazards
-from vkrt.pipelines import PUSH_BYTES, Runnable, Step
+from vkrt.pipelines import PUSH_BYTES, PreparedDispatch, Runnable
 
 # Vulkan's own numbers, since `lib` is None on a system without a loader.
 _COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000  # Pipeline stages.
@@ -46,7 +46,7 @@ class Recording:
     def __init__(self, handle: CData, steps: Sequence[Runnable], buffers: object) -> None:
         self.handle = handle
         """A pointer to a secondary command buffer."""
-        self.dispatches = sum(isinstance(step, Step) for step in steps)
+        self.dispatches = sum(isinstance(step, PreparedDispatch) for step in steps)
         self.work = sum(step.work for step in steps)
         self.stages = (0, 0)
         """The pipeline stages before its first barrier, and after its last."""

@@ -21,7 +21,7 @@ from vkrt.errors import DeviceLostError, Error, ExitingError, UnsupportedError, 
 from vkrt.info import DeviceInfo
 from vkrt.memory import Buffer
 from vkrt.physical import PhysicalDevice
-from vkrt.pipelines import Pipelines, Runnable, Step
+from vkrt.pipelines import Pipelines, PreparedDispatch, Runnable
 from vkrt.queue import Queue
 
 _STAGING_BYTES = 16 << 20  # Larger transfers go in pieces.
@@ -44,12 +44,12 @@ class Stats:
 
 
 def _locked(
-    method: Callable[Concatenate["Device", _P], _T],
-) -> Callable[Concatenate["Device", _P], _T]:
+    method: Callable[Concatenate["Runtime", _P], _T],
+) -> Callable[Concatenate["Runtime", _P], _T]:
     """Run a method under the device's lock. Once the device has a fault, raise that instead."""
 
     @functools.wraps(method)
-    def locked(self: "Device", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def locked(self: "Runtime", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         # The lock's own `with` is atomic. One written in Python could be interrupted halfway.
         with self._lock:
             if self._fault is not None:
@@ -63,7 +63,7 @@ def _locked(
     return locked
 
 
-class Device:
+class Runtime:
     """With `staging`, transfers go through host buffers; without, device memory is mapped.
 
     The default is staging on discrete GPUs only.
@@ -164,7 +164,7 @@ class Device:
             self.queue.copy(source, 0, target, 0, source.size)
         return target
 
-    def prepare(self, dispatch: Dispatch) -> Step:
+    def prepare(self, dispatch: Dispatch) -> PreparedDispatch:
         """Build the dispatch's pipeline, unless that has been done."""
         if any(n > limit for n, limit in zip(dispatch.grid, self.info.max_workgroups, strict=True)):
             raise UnsupportedError(

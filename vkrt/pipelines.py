@@ -23,7 +23,7 @@ PUSH_BYTES = 128  # All that Vulkan guarantees.
 _CACHE_MAGIC = b"vkconv pipeline cache 1\n"
 
 
-class Step(NamedTuple):
+class PreparedDispatch(NamedTuple):
     """A dispatch made ready for one device. All that it still lacks is buffers."""
 
     dispatch: Dispatch
@@ -32,13 +32,13 @@ class Step(NamedTuple):
     bindings: tuple[Binding, ...]
     work: float
 
-    def moved(self, places: Places) -> "Step":
+    def moved(self, places: Places) -> "PreparedDispatch":
         """The same step, with each operand at an offset in another."""
         bindings = moved(self.bindings, places)
-        return Step(self.dispatch, self.pipeline, self.push, bindings, self.work)
+        return PreparedDispatch(self.dispatch, self.pipeline, self.push, bindings, self.work)
 
 
-Runnable: TypeAlias = Step | Transfer
+Runnable: TypeAlias = PreparedDispatch | Transfer
 
 
 class Pipelines:
@@ -79,7 +79,7 @@ class Pipelines:
     def __len__(self) -> int:
         return len(self._ready)
 
-    def prepare(self, dispatch: Dispatch, flags: int = 0) -> Step:
+    def prepare(self, dispatch: Dispatch, flags: int = 0) -> PreparedDispatch:
         constants = frozenset(dispatch.constants.items())
         key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
         if (handle := self._ready.get(key)) is None:
@@ -106,7 +106,7 @@ class Pipelines:
                 for name, (operand, start, size) in spans.items()
             ]
         )
-        return Step(dispatch, handle, bytes(push), bindings, dispatch.work)
+        return PreparedDispatch(dispatch, handle, bytes(push), bindings, dispatch.work)
 
     def stop(self) -> None:
         """Wait for the builds in other threads, allow no more, and save the cache."""

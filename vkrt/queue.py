@@ -14,7 +14,7 @@ from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.commands import Command, Copy, Encoder, Launch, Recording
 from vkrt.memory import Buffer
-from vkrt.pipelines import Runnable, Step
+from vkrt.pipelines import PreparedDispatch, Runnable
 
 _MAX_COMMANDS = 128  # In one batch.
 _MAX_IN_FLIGHT = 3  # Batches. This bounds what an exit has to wait for.
@@ -76,7 +76,7 @@ class Queue:
         for binding in step.bindings:
             buffers[binding[0]].lease.ticket = ticket
         self._batch.append(_bound(step, buffers))
-        self.dispatches += isinstance(step, Step)
+        self.dispatches += isinstance(step, PreparedDispatch)
 
     def record(self, steps: Sequence[Runnable], buffers: Mapping[str, Buffer]) -> Recording:
         """Only the device may read these buffers from now on, since their tickets stand still."""
@@ -194,7 +194,7 @@ def _copy(source: Buffer, start: int, target: Buffer, offset: int, size: int) ->
 
 
 def _bound(step: Runnable, buffers: Mapping[str, Buffer]) -> Launch | Copy:
-    if not isinstance(step, Step):
+    if not isinstance(step, PreparedDispatch):
         (source, start, end, *_), (target, offset, *_) = step.bindings
         return _copy(buffers[source], start, buffers[target], offset, end - start)
     push, accesses = bytearray(step.push), []

@@ -32,7 +32,7 @@ class Module:
     """Push constants: name to offset and format."""
 
 
-class Instruction(NamedTuple):
+class SpirvInstruction(NamedTuple):
     opcode: int
     operands: tuple[int, ...]
     end: int
@@ -84,16 +84,16 @@ def load(path: Path) -> Module:
     return Module(code, constants, arguments)
 
 
-def instructions(code: bytes) -> Iterator[Instruction]:
+def instructions(code: bytes) -> Iterator[SpirvInstruction]:
     words = memoryview(code).cast("I")
     at = HEADER_BYTES // 4
     while at < len(words):
         end = at + (words[at] >> 16)
-        yield Instruction(words[at] & 0xFFFF, tuple(words[at + 1 : end]), 4 * end)
+        yield SpirvInstruction(words[at] & 0xFFFF, tuple(words[at + 1 : end]), 4 * end)
         at = end
 
 
-def declarations(code: bytes) -> Iterator[Instruction]:
+def declarations(code: bytes) -> Iterator[SpirvInstruction]:
     """The instructions that come before the first function."""
     return itertools.takewhile(lambda each: each.opcode != _FUNCTION, instructions(code))
 

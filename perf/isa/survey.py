@@ -20,7 +20,7 @@ from vkconv.core import settings
 from vkconv.core.weights import from_blocks
 from vkconv.measure import op_checks
 from vkrt.binding import CData, lib
-from vkrt.pipelines import Step
+from vkrt.pipelines import PreparedDispatch
 
 _SYNTAX = {"radv": listing.AMD, "NVK": listing.NVIDIA, "Intel": listing.INTEL}
 
@@ -57,13 +57,13 @@ def survey(card: str, counted: Sequence[ConvCall], everything: bool) -> Survey:
     return Survey(multiplies, list(surveyor.built.values()))
 
 
-class _Probe(vkrt.Device):
+class _Probe(vkrt.Runtime):
     """A runtime that asks the compiler to keep its findings, and spares itself the uploads."""
 
     capture: int
-    prepared: list[Step]
+    prepared: list[PreparedDispatch]
 
-    def prepare(self, dispatch: vkrt.Dispatch) -> Step:
+    def prepare(self, dispatch: vkrt.Dispatch) -> PreparedDispatch:
         self.prepared.append(self.pipelines.prepare(dispatch, self.capture))
         return self.prepared[-1]
 

@@ -7,9 +7,9 @@ import vkconv
 from tests.support.values import assert_close, normal
 from vkconv.ir.activations import Activation
 from vkconv.kernels.matmul import finish
-from vkconv.kernels.matmul.epilogue import Epilogue
-from vkconv.kernels.matmul.problem import Problem, Slice
-from vkconv.kernels.schedule import Program, Schedule
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.problem import ChannelSlice, Problem
+from vkconv.kernels.schedule import PreparedSchedule, Schedule
 
 pytestmark = pytest.mark.kernels
 
@@ -26,9 +26,9 @@ def test_splits_are_added_into_a_slice_of_channels(open_device, last, splits, ch
         image=(1, 1, pixels),
         output=(1, 1, pixels),
         y_channels_last=last,
-        epilogue=Epilogue(4, 4, Activation("relu")),
-        y_slice=Slice(channels + 4),
-        residual_slice=Slice(channels + 8),
+        epilogue=KernelEpilogue(4, 4, Activation("relu")),
+        y_slice=ChannelSlice(channels + 4),
+        residual_slice=ChannelSlice(channels + 8),
     )
     sums, bias = normal(2, splits * channels, pixels), normal(channels)
     y, residual = normal(2, channels + 4, pixels), normal(2, channels + 8, pixels)
@@ -36,7 +36,7 @@ def test_splits_are_added_into_a_slice_of_channels(open_device, last, splits, ch
     arrays = {name: each.mT if last else each for name, each in images.items()} | {"bias": bias}
     buffers = {name: device.runtime.upload(each, "f4") for name, each in arrays.items()}
     schedule = Schedule([*finish.dispatches(problem, splits, device.info)])
-    Program(device.runtime, schedule).run(buffers)
+    PreparedSchedule(device.runtime, schedule).run(buffers)
 
     total = sums.reshape(2, splits, channels, pixels).sum(1, float)
     y[:, :channels] = np.maximum(total + bias[:, None] + residual[:, :channels], 0)

@@ -86,7 +86,7 @@ def with_bug(open_device, tmp_path):
     def open_one(*edit):
         root = emulation.edited(tmp_path, edit)
 
-        class EditedRuntime(vkrt.Device):
+        class EditedRuntime(vkrt.Runtime):
             def prepare(self, dispatch):
                 return super().prepare(
                     dispatch._replace(shader=root / "spv" / dispatch.shader.name)

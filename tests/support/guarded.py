@@ -14,7 +14,7 @@ POISON = 0xFF  # A NaN in float32 and in float16.
 BAND = 4096
 
 
-class GuardedRuntime(vkrt.Device):
+class GuardedRuntime(vkrt.Runtime):
     def allocate(self, size):
         buffer = super().allocate(size)
         self.put(buffer, np.full(size, POISON, np.uint8))

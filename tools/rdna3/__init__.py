@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tools.rdna3.counts import Counts
 from tools.rdna3.errors import ExecutionError, OutOfRangeError, RaceError, UnknownInstructionError
-from tools.rdna3.layer import Layer, Observer, is_on_shim
+from tools.rdna3.layer import InterpreterLayer, Observer, is_on_shim
 
 __all__ = [
     "Counts",
@@ -21,11 +21,11 @@ __all__ = [
 
 
 @functools.cache
-def installed() -> Layer:
+def installed() -> InterpreterLayer:
     """The process's layer. The first call installs it, and must come before any device opens."""
     if not is_on_shim():
         raise RuntimeError("this needs navi31's shim. Start it with `python -m tools.rdna3`")
-    layer = Layer()
+    layer = InterpreterLayer()
     layer.install()
     return layer
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tools.rdna3 import program
 from tools.rdna3.floats import Array
-from tools.rdna3.kernel import Kernel
-from tools.rdna3.program import Block
+from tools.rdna3.kernel import MachineKernel
+from tools.rdna3.program import BasicBlock
 from tools.rdna3.spaces import Use
 from tools.rdna3.traffic import Cost, Traffic
 from vkrt import Dispatch
@@ -66,7 +66,7 @@ class Counts:
         return _of_kind(self.opcodes, "load") / self.waves
 
 
-def count(dispatch: Dispatch, kernel: Kernel, visits: Array, traffic: Traffic) -> Counts:
+def count(dispatch: Dispatch, kernel: MachineKernel, visits: Array, traffic: Traffic) -> Counts:
     """`visits` has how many times a wave ran each of the kernel's blocks."""
     blocks = program.blocks(kernel.code)
     runs = [_Runs(block, times) for block, times in zip(blocks, visits.tolist(), strict=True)]
@@ -110,7 +110,7 @@ def row(counts: Counts) -> str:
 
 
 class _Runs(NamedTuple):
-    block: Block
+    block: BasicBlock
     times: int
 
 
@@ -140,7 +140,7 @@ def _main_loop(runs: Sequence[_Runs]) -> Sequence[_Runs]:
     return []
 
 
-def _loops(blocks: Sequence[Block]) -> Iterable[tuple[int, int]]:
+def _loops(blocks: Sequence[BasicBlock]) -> Iterable[tuple[int, int]]:
     """Each loop's first and last block. RADV keeps them together, and ends in a branch back."""
     lasts = {}
     for index, block in enumerate(blocks):

@@ -9,8 +9,8 @@ from tools.rdna3 import floats, program
 from tools.rdna3.decode import EXEC
 from tools.rdna3.errors import ExecutionError
 from tools.rdna3.floats import Array
-from tools.rdna3.kernel import Input, Kernel
-from tools.rdna3.program import Block
+from tools.rdna3.kernel import Input, MachineKernel
+from tools.rdna3.program import BasicBlock
 from tools.rdna3.spaces import POISON, GlobalMemory, Range, Use
 from tools.rdna3.traffic import Traffic
 from tools.rdna3.waves import Waves
@@ -21,15 +21,15 @@ _LANES_AT_ONCE = 1 << 14  # Enough to hide Python's cost, and few enough for the
 _PUSH_CONSTANTS_ADDRESS = 0xFFFF8000_00001000
 
 
-class Launch(NamedTuple):
-    kernel: Kernel
+class KernelLaunch(NamedTuple):
+    kernel: MachineKernel
     push: bytes
     grid: tuple[int, int, int]
     ranges: Sequence[Range]
 
 
 def execute(
-    launch: Launch, workgroups: Array, inexact_seed: int | None, traffic: Traffic | None
+    launch: KernelLaunch, workgroups: Array, inexact_seed: int | None, traffic: Traffic | None
 ) -> Array:
     """Run the workgroups with these numbers. Returns how many times a wave ran each block."""
     kernel, blocks = launch.kernel, program.blocks(launch.kernel.code)
@@ -49,7 +49,7 @@ def execute(
     return visits
 
 
-def _start(waves: Waves, launch: Launch, workgroups: Array) -> None:
+def _start(waves: Waves, launch: KernelLaunch, workgroups: Array) -> None:
     kernel = launch.kernel
     wave = np.arange(waves.count)[:, None] % kernel.waves
     ids = np.unravel_index(workgroups.repeat(kernel.waves)[:, None], launch.grid, order="F")
@@ -68,7 +68,7 @@ def _start(waves: Waves, launch: Launch, workgroups: Array) -> None:
     waves.set_mask(EXEC, invocation < kernel.invocations)
 
 
-def _run(waves: Waves, blocks: list[Block], waves_in_workgroup: int, visits: Array) -> None:
+def _run(waves: Waves, blocks: list[BasicBlock], waves_in_workgroup: int, visits: Array) -> None:
     """The waves at the earliest block run first, so that those that parted meet again."""
     ended = len(blocks)
     next_block = np.zeros((waves.count, 1), int)
@@ -94,7 +94,7 @@ def _run(waves: Waves, blocks: list[Block], waves_in_workgroup: int, visits: Arr
     waves.shared.synchronize(np.ones(waves.count // waves_in_workgroup, bool))
 
 
-def _run_block(waves: Waves, block: Block) -> None:
+def _run_block(waves: Waves, block: BasicBlock) -> None:
     for address, name, action in block.actions:
         try:
             action(waves)

@@ -18,7 +18,7 @@ class Input(enum.Enum):
     WAVE_ID = enum.auto()
 
 
-class Kernel(NamedTuple):
+class MachineKernel(NamedTuple):
     code: bytes
     constant_data: bytes
     wave_size: int

@@ -24,7 +24,7 @@ from tools.rdna3 import counts, execute, program, radv
 from tools.rdna3.counts import Counts
 from tools.rdna3.errors import ExecutionError
 from tools.rdna3.floats import Array
-from tools.rdna3.kernel import Kernel
+from tools.rdna3.kernel import MachineKernel
 from tools.rdna3.spaces import Range, Use
 from tools.rdna3.traffic import Traffic
 from vkrt import binding as vk
@@ -42,11 +42,11 @@ def is_on_shim() -> bool:
 
 
 @dataclass
-class _Pipeline:
+class _InterpretedPipeline:
     dispatch: vkrt.Dispatch
     """The first that was prepared with it."""
     layout: CData
-    kernel: Kernel | None = None
+    kernel: MachineKernel | None = None
 
 
 class Observer(NamedTuple):
@@ -56,7 +56,7 @@ class Observer(NamedTuple):
 
 
 @dataclass
-class Layer:
+class InterpreterLayer:
     inexact_seed: int | None = None
     """If not None, the approximated functions are as wrong as the hardware's may be."""
     observer: Observer | None = None
@@ -65,17 +65,17 @@ class Layer:
     """Whether an instruction has run whose result depends on `inexact_seed`."""
 
     def __post_init__(self) -> None:
-        self._queues: dict[int, radv.Queue] = {}
-        self._pipelines: dict[int, _Pipeline] = {}
+        self._queues: dict[int, radv.RadvQueue] = {}
+        self._pipelines: dict[int, _InterpretedPipeline] = {}
         self._recorded: dict[int, Sequence[commands.Command]] = {}
         self._memory: dict[int, Array] = {}
-        self._devices: weakref.WeakSet[vkrt.Device] = weakref.WeakSet()
+        self._devices: weakref.WeakSet[vkrt.Runtime] = weakref.WeakSet()
         self._discarded = Path(os.devnull).open("wb")  # noqa: SIM115
 
     def install(self) -> None:
         os.environ["RADV_DEBUG"] = ",".join(filter(None, [os.getenv("RADV_DEBUG"), "dumpibs"]))
         _wrap(vk, "call", self._call)
-        _wrap(vkrt.Device, "__init__", self._open_device)
+        _wrap(vkrt.Runtime, "__init__", self._open_device)
         _wrap(memory.Block, "open", self._open_block)
         _wrap(memory.Block, "close", self._close_block)
         _wrap(pipelines.Pipelines, "prepare", self._prepare)
@@ -87,7 +87,7 @@ class Layer:
             with contextlib.suppress(vkrt.Error):  # It has been closed.
                 device.synchronize()
 
-    def _open_device(self, original: Any, device: vkrt.Device, *args: Any, **options: Any) -> None:
+    def _open_device(self, original: Any, device: vkrt.Runtime, *args: Any, **options: Any) -> None:
         original(device, *args, **options)
         self._devices.add(device)
 
@@ -105,11 +105,13 @@ class Layer:
 
     def _prepare(
         self, original: Any, owner: pipelines.Pipelines, dispatch: vkrt.Dispatch, flags: int = 0
-    ) -> pipelines.Step:
+    ) -> pipelines.PreparedDispatch:
         flags |= lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
         flags |= lib.VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR
-        step: pipelines.Step = original(owner, dispatch, flags)
-        self._pipelines.setdefault(_key(step.pipeline), _Pipeline(dispatch, owner.layout))
+        step: pipelines.PreparedDispatch = original(owner, dispatch, flags)
+        self._pipelines.setdefault(
+            _key(step.pipeline), _InterpretedPipeline(dispatch, owner.layout)
+        )
         return step
 
     def _encode(
@@ -129,7 +131,7 @@ class Layer:
         if name == "vkCreateInstance":
             executable.load_functions(args[2][0])
         elif name == "vkGetDeviceQueue":
-            self._queues[_key(args[3][0])] = radv.Queue(args[0], args[1], args[3][0])
+            self._queues[_key(args[3][0])] = radv.RadvQueue(args[0], args[1], args[3][0])
         elif name == "vkDestroyPipeline":
             self._pipelines.pop(_key(args[1]), None)
         return result
@@ -141,7 +143,7 @@ class Layer:
             else:
                 yield command
 
-    def _execute(self, command: commands.Command, queue: radv.Queue) -> None:
+    def _execute(self, command: commands.Command, queue: radv.RadvQueue) -> None:
         if isinstance(command, commands.Copy):
             source, target = map(self._range, command.accesses)
             target.data[:] = source.data
@@ -156,7 +158,9 @@ class Layer:
                 error.add_note(f"in {dispatch.shader.stem}, with {dict(dispatch.constants)}")
                 raise
 
-    def _launch(self, command: commands.Launch, dispatch: vkrt.Dispatch, kernel: Kernel) -> None:
+    def _launch(
+        self, command: commands.Launch, dispatch: vkrt.Dispatch, kernel: MachineKernel
+    ) -> None:
         workgroups = np.arange(math.prod(command.grid))
         if not workgroups.size:
             return
@@ -171,7 +175,7 @@ class Layer:
             ranges.append(self._range((buffer, start & ~3, end + -end % 4, False), uses))
             if is_written:
                 ranges.append(self._range(access, Use.STORE))
-        launch = execute.Launch(kernel, command.push, command.grid, ranges)
+        launch = execute.KernelLaunch(kernel, command.push, command.grid, ranges)
         visits = execute.execute(launch, workgroups, self.inexact_seed, observer and traffic)
         self.shaders_run.add(dispatch.shader.stem)
         visited = itertools.compress(program.blocks(kernel.code), visits)

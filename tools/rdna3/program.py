@@ -47,7 +47,7 @@ class Statement(NamedTuple):
     """None if the instruction has no effect, or only ends its block."""
 
 
-class Block(NamedTuple):
+class BasicBlock(NamedTuple):
     """Only its first instruction is a branch's target, and only its last can branch or wait."""
 
     instructions: list[Instruction]
@@ -62,7 +62,7 @@ class Block(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def blocks(code: bytes) -> list[Block]:
+def blocks(code: bytes) -> list[BasicBlock]:
     statements, targets, address = {}, {}, 0
     starts = {0, len(code)}
     while address < len(code):
@@ -79,7 +79,7 @@ def blocks(code: bytes) -> list[Block]:
         own = [(at, *statements[at]) for at in range(start, end, 4) if at in statements]
         actions = [(at, instruction.name, action) for at, instruction, action in own if action]
         target = edges.index(targets[end]) if end in targets else None
-        found.append(Block([instruction for _, instruction, _ in own], actions, target))
+        found.append(BasicBlock([instruction for _, instruction, _ in own], actions, target))
     return found
 
 

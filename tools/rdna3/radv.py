@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 
 from perf.isa import executable
 from tools.rdna3.errors import ExecutionError
-from tools.rdna3.kernel import Input, Kernel
+from tools.rdna3.kernel import Input, MachineKernel
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.pipelines import PUSH_BYTES
@@ -32,13 +32,13 @@ _printing = threading.Lock()
 _call = vk.call  # From before the layer or a test wraps it: they must not see the marked dispatch.
 
 
-class Queue(NamedTuple):
+class RadvQueue(NamedTuple):
     device: CData
     family: int
     handle: CData
 
 
-def kernel(queue: Queue, pipeline: CData, layout: CData) -> Kernel:
+def kernel(queue: RadvQueue, pipeline: CData, layout: CData) -> MachineKernel:
     """The pipeline must have been built with its statistics and its listing captured."""
     statistics = executable.statistics(queue.device, pipeline)
     listing = executable.assembly(queue.device, pipeline)
@@ -53,7 +53,7 @@ def kernel(queue: Queue, pipeline: CData, layout: CData) -> Kernel:
     inputs += [(Input.WORKGROUP_ID, axis) for axis in range(3) if resources >> (7 + axis) & 1]
     if resources >> 10 & 1:
         inputs.append((Input.WAVE_ID, 0))
-    return Kernel(
+    return MachineKernel(
         code=code,
         constant_data=_bytes(" ".join(re.findall(r"^\[\d+\] (.*)", listing, re.MULTILINE))),
         wave_size=32 if registers["DISPATCH_INITIATOR"] >> 15 & 1 else 64,
@@ -102,7 +102,7 @@ def _user_input(value: int | None) -> tuple[Input, int]:
     return _MARKS.get(value, (Input.PUSH_CONSTANTS_ADDRESS, 0))
 
 
-def _registers(queue: Queue, pipeline: CData, layout: CData) -> dict[str, int]:
+def _registers(queue: RadvQueue, pipeline: CData, layout: CData) -> dict[str, int]:
     with tempfile.TemporaryFile() as file:
         with printing_to(file):
             _submit_marked(queue, pipeline, layout)
@@ -113,7 +113,7 @@ def _registers(queue: Queue, pipeline: CData, layout: CData) -> dict[str, int]:
     return {name: int(value, 16) for value, name in written}
 
 
-def _submit_marked(queue: Queue, pipeline: CData, layout: CData) -> None:
+def _submit_marked(queue: RadvQueue, pipeline: CData, layout: CData) -> None:
     about_pool = vk.struct("VkCommandPoolCreateInfo", queueFamilyIndex=queue.family)
     pool = vk.create("VkCommandPool", queue.device, about_pool)
     about = vk.struct("VkCommandBufferAllocateInfo", commandPool=pool, commandBufferCount=1)

@@ -8,7 +8,7 @@ import numpy as np
 from tools.rdna3 import floats
 from tools.rdna3.decode import EXEC, NULL
 from tools.rdna3.floats import Array
-from tools.rdna3.kernel import Kernel
+from tools.rdna3.kernel import MachineKernel
 from tools.rdna3.spaces import POISON, GlobalMemory, ScratchMemory, SharedMemory
 from tools.rdna3.traffic import Traffic
 
@@ -25,7 +25,7 @@ class Waves:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: MachineKernel,
         workgroups: int,
         memory: GlobalMemory,
         traffic: Traffic | None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vkconv.compiler import arena
 from vkconv.compiler.replay import Replay
-from vkrt import Step
+from vkrt import PreparedDispatch
 
 
 class Explanation(str):
@@ -36,7 +36,7 @@ def explain(replay: Replay, seconds: Sequence[float] | None) -> Explanation:
     table = Table(*columns, *["ms", "GB/s"] * (seconds is not None), box=None)
     for index, layer in enumerate(replay.layers):
         cells = [" ".join(layer.label.split()) or str(index), " + ".join(layer.names), layer.kernel]
-        dispatches = sum(isinstance(step, Step) for step in layer.steps)
+        dispatches = sum(isinstance(step, PreparedDispatch) for step in layer.steps)
         cells += [str(dispatches), f"{layer.shape} {layer.dtype}"]
         cells.append(f"{layer.workspace_bytes / 2**20:.2f}" if layer.workspace_bytes else "")
         if seconds is not None:

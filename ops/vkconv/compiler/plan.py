@@ -15,7 +15,7 @@ from vkconv.kernels.conv import records
 from vkconv.kernels.lower import lower
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import Packing, Program
+from vkconv.kernels.schedule import Packing, PreparedSchedule
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ class Packer:
         self._device, self.packing = device, packing
 
     @functools.cached_property
-    def program(self) -> Program:
-        return Program(self._device.runtime, self.packing.schedule(self._device.info))
+    def program(self) -> PreparedSchedule:
+        return PreparedSchedule(self._device.runtime, self.packing.schedule(self._device.info))
 
     @classmethod
     def of(cls, device: Device, packing: Packing) -> "Packer":
@@ -50,7 +50,7 @@ class Packer:
 class Plan:
     """Its sizes are known at once. Its pipelines take long, so they wait for `build`."""
 
-    program: Program
+    program: PreparedSchedule
 
     def __init__(self, device: Device, op: Op, views: Mapping[str, View], attempt: int = 0) -> None:
         lowered = lower(op, views, target_of(device), attempt)
@@ -63,7 +63,7 @@ class Plan:
         self.is_small = sum([t.nbytes for t in self.schedule.tables.values()]) <= _MAX_TABLES
 
     def build(self, device: Device) -> None:
-        self.program = Program(device.runtime, self.schedule)
+        self.program = PreparedSchedule(device.runtime, self.schedule)
         self.is_built = all(packer.program for packer in self.packers.values())
 
 

@@ -33,7 +33,7 @@ class Device:
     Only the members that docs/api.md lists are public.
     """
 
-    def __init__(self, runtime: vkrt.Device, switches: settings.Switches, cache_dir: Path) -> None:
+    def __init__(self, runtime: vkrt.Runtime, switches: settings.Switches, cache_dir: Path) -> None:
         self.runtime = runtime
         self.switches = switches
         self.cache_dir = cache_dir
@@ -116,7 +116,7 @@ class _Context:
             instance = self.instance()
             if index not in self.opened:
                 switches, cache_dir = settings.switches(), settings.cache_dir()
-                runtime = vkrt.Device(instance.physical[index], instance.devices[index], cache_dir)
+                runtime = vkrt.Runtime(instance.physical[index], instance.devices[index], cache_dir)
                 self.opened[index] = Device(runtime, switches, cache_dir)
                 log.debug("opened %s", runtime.info)
             return self.opened[index]

@@ -24,7 +24,7 @@ class Packed(NamedTuple):
     packing: Packing
 
 
-class Builder:
+class ScheduleBuilder:
     def __init__(self, target: Target, attempt: int = 0, workspaces: str = "workspace") -> None:
         """A schedule that will be added to another's needs another name for its `workspaces`."""
         self._workspaces = workspaces

@@ -20,7 +20,7 @@ from vkconv.ir import (
     sample,
 )
 from vkconv.ir.op import Op
-from vkconv.kernels.builder import Builder, Packed
+from vkconv.kernels.builder import Packed, ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies
 from vkconv.kernels.elementwise import dequantize
@@ -37,7 +37,7 @@ from vkconv.kernels.resample import sample as samples
 from vkconv.kernels.resample import window
 from vkconv.kernels.schedule import Schedule
 
-_KERNELS: dict[type, Callable[[Builder, Any, Mapping[str, View]], str | convs.Choice]] = {
+_KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | convs.Choice]] = {
     conv.Conv: convs.lower,
     gradient.WeightGradient: gradients.lower,
     matmul.Matmul: matmuls.lower,
@@ -75,7 +75,7 @@ class Lowered(NamedTuple):
 
 
 def lower(op: Op, views: Mapping[str, View], target: Target, attempt: int = 0) -> Lowered:
-    builder = Builder(target, attempt)
+    builder = ScheduleBuilder(target, attempt)
     named = {role: view._replace(operand=role) for role, view in views.items()}
     with contextlib.ExitStack() as results:
         for role in ("y", "sum"):

@@ -8,7 +8,7 @@ from vkconv.kernels.conv.records import Records
 from vkrt import DeviceInfo
 
 
-class Tile(NamedTuple):
+class GemmTile(NamedTuple):
     """A block of the implicit GEMM in channels, pixels and reduction steps, and a register tile."""
 
     k: int
@@ -24,34 +24,34 @@ class Tile(NamedTuple):
 
 # Up to 128 invocations and 12 KiB, which every device has.
 SMALL_TILES = (
-    Tile(64, 64, 16, 8, 4),
-    Tile(32, 128, 8, 8, 4),
-    Tile(32, 32, 16, 4, 4),
-    Tile(16, 128, 8, 4, 4),
-    Tile(8, 128, 8, 4, 4),
+    GemmTile(64, 64, 16, 8, 4),
+    GemmTile(32, 128, 8, 8, 4),
+    GemmTile(32, 32, 16, 4, 4),
+    GemmTile(16, 128, 8, 4, 4),
+    GemmTile(8, 128, 8, 4, 4),
 )
 # With 64 accumulators to an invocation, these need 128 registers.
 ALL_TILES = (
-    Tile(128, 128, 16, 8, 8),
-    Tile(64, 128, 8, 8, 8),
-    Tile(128, 64, 8, 8, 8),
-    Tile(96, 64, 16, 12, 4),  # For multiples of 96 channels.
-    Tile(128, 32, 16, 8, 4),  # For short images, such as 197 rows.
+    GemmTile(128, 128, 16, 8, 8),
+    GemmTile(64, 128, 8, 8, 8),
+    GemmTile(128, 64, 8, 8, 8),
+    GemmTile(96, 64, 16, 12, 4),  # For multiples of 96 channels.
+    GemmTile(128, 32, 16, 8, 4),  # For short images, such as 197 rows.
     *SMALL_TILES,
 )
 # At its units' own width, a lane of Intel's has 128 registers, and an accumulator takes two. So
 # these have few accumulators, and so many invocations that each fetches little.
 INTEL_TILES = (
-    Tile(128, 64, 16, 8, 4),
-    Tile(64, 128, 16, 8, 4),
-    Tile(64, 64, 8, 8, 4),
-    Tile(32, 64, 16, 4, 4),
-    Tile(32, 32, 16, 4, 4),
-    Tile(16, 64, 8, 4, 4),
-    Tile(8, 64, 4, 4, 4),
+    GemmTile(128, 64, 16, 8, 4),
+    GemmTile(64, 128, 16, 8, 4),
+    GemmTile(64, 64, 8, 8, 4),
+    GemmTile(32, 64, 16, 4, 4),
+    GemmTile(32, 32, 16, 4, 4),
+    GemmTile(16, 64, 8, 4, 4),
+    GemmTile(8, 64, 4, 4, 4),
 )
 # A core from Xe-HPG on holds two workgroups of 512 invocations.
-LARGE_INTEL_TILES = (Tile(128, 128, 16, 8, 4), *INTEL_TILES)
+LARGE_INTEL_TILES = (GemmTile(128, 128, 16, 8, 4), *INTEL_TILES)
 
 
 class RegisterCosts(NamedTuple):
@@ -79,7 +79,7 @@ class Policy:
     """Whether convolutions are faster that way, if the channels come in whole vectors."""
     direct: str = "gemm"
     """The kernel for ordinary layers."""
-    tiles: tuple[Tile, ...] = SMALL_TILES
+    tiles: tuple[GemmTile, ...] = SMALL_TILES
     banks: int = 32
     """Shared-memory banks to pad for; 0 for no padding."""
     shared: int = 16 << 10

@@ -114,10 +114,10 @@ class Packing(Hashable, Protocol):
     def schedule(self, info: vkrt.DeviceInfo) -> Schedule: ...
 
 
-class Program:
+class PreparedSchedule:
     """A schedule with its pipelines built."""
 
-    def __init__(self, runtime: vkrt.Device, schedule: Schedule) -> None:
+    def __init__(self, runtime: vkrt.Runtime, schedule: Schedule) -> None:
         self._runtime = runtime
         self.workspaces, self.tables = schedule.workspaces, schedule.tables
         self.steps: list[vkrt.Runnable] = [

@@ -43,7 +43,7 @@ def problem_of(
     if gradient == "input":
         op = gradients.reversed_conv(op, case.x, case.w)
         views |= {"x": views["y"], "y": views["x"]}
-    problem = lower.problem_of(op, views, dict.fromkeys("xy", lower.Layout(channels_last)))
+    problem = lower.problem_of(op, views, dict.fromkeys("xy", lower.ImageLayout(channels_last)))
     return problem._replace(gradient=gradient == "weight")
 
 

@@ -12,13 +12,13 @@ from vkconv.compiler.plan import Packer
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Shape, Type
 from vkconv.core.view import View
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import schedule
 from vkconv.kernels.matmul.base import Config
-from vkconv.kernels.matmul.epilogue import Epilogue
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import Program
+from vkconv.kernels.schedule import PreparedSchedule
 from vkconv.reference import bounds
 
 _MOST_UNMIXED_FLOPS = 50e6
@@ -28,12 +28,12 @@ class ConfigPlan:
     """The pipelines of one config, whatever the policy would choose."""
 
     def __init__(self, device: Device, problem: Problem, config: Config) -> None:
-        builder, (role, result) = Builder(Target(device.info)), result_of(problem)
+        builder, (role, result) = ScheduleBuilder(Target(device.info)), result_of(problem)
         with builder.storable(View.dense(*result[:2])._replace(operand=role)) as stored:
             storing = problem._replace(**{f"{role}_size": stored.itemsize})  # type: ignore[arg-type]
             builder.add(schedule(storing, config, device.info).on(**{role: stored}))
         self.config = config
-        self.program = Program(device.runtime, builder.schedule)
+        self.program = PreparedSchedule(device.runtime, builder.schedule)
         packing = config.packing(problem)
         self.packer = Packer.of(device, packing) if packing else None
 
@@ -56,7 +56,7 @@ class Trial:
     def __init__(self, device: Device, problem: Problem, fused: bool = False) -> None:
         """With `fused`, a convolution has a bias and a residual, and otherwise no epilogue."""
         self.device, fused = device, fused and not problem.gradient
-        epilogue = Epilogue(problem.w_size, problem.y_size) if fused else Epilogue()
+        epilogue = KernelEpilogue(problem.w_size, problem.y_size) if fused else KernelEpilogue()
         self.problem = p = problem.bare._replace(epilogue=epilogue)
         for size in (p.x_count * p.x_size, p.y_count * p.y_size):
             device.runtime.allocate(size)  # Refuses what cannot fit, before the host makes it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, ranked
 from vkconv.kernels.matmul.divide import Shape, max_reduction
-from vkconv.kernels.matmul.packing import Layout, Rearrangement
+from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -25,7 +25,7 @@ class Depthwise(RegisterTiled):
 
     algorithm = "depthwise"
 
-    def shape(self, layout: Layout) -> Shape:
+    def shape(self, layout: WeightLayout) -> Shape:
         return Shape(self.grid, self.work, k_block=_MAX_CHANNELS)
 
     def grid(self, subproblem: Subproblem) -> Triple:
@@ -51,10 +51,10 @@ class Depthwise(RegisterTiled):
         return total
 
     def packing(self, problem: Problem) -> Packing:
-        packing = Rearrangement.of(problem, Layout(self.block_k))
+        packing = Rearrangement.of(problem, WeightLayout(self.block_k))
         return packing._replace(shape=(1, problem.c, problem.groups * problem.k))
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         channels, c = len(subproblem.y_channels), len(subproblem.c)
         joined = subproblem._replace(groups=range(1), k=range(channels), shape=(1, c, channels))
         spills = self.lanes > 1 and self.thread_k * self.width(subproblem) > _MOST_UNROLLED

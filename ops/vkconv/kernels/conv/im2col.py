@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import direct, finish, phases
 from vkconv.kernels.matmul.base import Config, Direct, pointwise
 from vkconv.kernels.matmul.divide import Shape, divide
-from vkconv.kernels.matmul.packing import Layout, Rearrangement
+from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Axis, Image, Subproblem
 from vkconv.kernels.policy import Target
@@ -60,7 +60,7 @@ class Im2col(Config):
         workspaces = {"patches": max(map(patches.nbytes, bands), default=0)}
         return finish.unreached(problem, subproblems, info) + Schedule(dispatches, workspaces)
 
-    def _layout(self, problem: Problem) -> Layout:
+    def _layout(self, problem: Problem) -> WeightLayout:
         return self.multiply.layout(problem._replace(x_channels_last=False))
 
 
@@ -83,7 +83,7 @@ class _Patches:
     a pixel's elements are neighbours. For the others, those of one reduction index are.
     """
 
-    layout: Layout
+    layout: WeightLayout
 
     @property
     def reduction_last(self) -> bool:

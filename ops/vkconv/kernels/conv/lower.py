@@ -8,12 +8,12 @@ from vkconv.core.dtypes import Shape
 from vkconv.core.view import Order, View, c_order, innermost
 from vkconv.ir.conv import Conv
 from vkconv.ir.matmul import Matmul
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.select import select
 from vkconv.kernels.matmul import finish, matvec
 from vkconv.kernels.matmul.base import Config
-from vkconv.kernels.matmul.epilogue import Epilogue
-from vkconv.kernels.matmul.problem import Problem, Slice, Triple
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.problem import ChannelSlice, Problem, Triple
 from vkconv.kernels.schedule import Schedule
 from vkrt import DeviceInfo, UnsupportedError
 
@@ -25,21 +25,21 @@ class Choice(NamedTuple):
     config: Config
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     """A dense tensor, with its channels first or last, of which an operand is some channels."""
 
     channels_last: bool
-    slice: Slice = Slice()
+    slice: ChannelSlice = ChannelSlice()
 
     def order(self, rank: int) -> Order:
         return innermost(1, rank) if self.channels_last else c_order(rank)
 
 
-def layout_of(view: View, *channels_last: bool) -> Layout | None:
+def layout_of(view: View, *channels_last: bool) -> ImageLayout | None:
     """The first of these layouts in which a view of (N, C, ...) can be read as it lies."""
     (n, c, *image), (n_stride, c_stride, *strides) = view.shape, view.strides
     if not n * c:
-        return Layout(channels_last[0])
+        return ImageLayout(channels_last[0])
     for last in channels_last:
         steps = [stride for stride in strides if stride]
         plane = math.prod(image)
@@ -50,11 +50,11 @@ def layout_of(view: View, *channels_last: bool) -> Layout | None:
             stride *= size
         outer = pitch * plane * (n > 1), (1 if last else plane) * (c > 1)
         if pitch >= c and (n_stride, c_stride) == outer and strides == expected[::-1]:
-            return Layout(last, Slice(pitch * (pitch > c), math.gcd(view.offset, 8)))
+            return ImageLayout(last, ChannelSlice(pitch * (pitch > c), math.gcd(view.offset, 8)))
     return None
 
 
-def lower(builder: Builder, op: Conv, views: Mapping[str, View]) -> Choice | str:
+def lower(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> Choice | str:
     assert not op.overpadded_axes(views["x"].shape, views["w"].shape)
     if op.quantization or _is_matvec(op, views):
         return _as_matvec(builder, op, views)
@@ -63,7 +63,7 @@ def lower(builder: Builder, op: Conv, views: Mapping[str, View]) -> Choice | str
 
 
 def convolve(
-    builder: Builder, op: Conv, views: Mapping[str, View], w_strides: Triple | None = None
+    builder: ScheduleBuilder, op: Conv, views: Mapping[str, View], w_strides: Triple | None = None
 ) -> Choice:
     """x, y and the residual are (N, C, ...), whatever `op.channels_last` says."""
     given, either = dict(views), (op.channels_last, not op.channels_last)
@@ -71,7 +71,7 @@ def convolve(
     layouts = {"x": readable(builder, given, "x", *either)}
     y = given["y"]
     own = layout_of(y, *either)
-    layouts["y"] = own or Layout(y.strides[1] == 1)
+    layouts["y"] = own or ImageLayout(y.strides[1] == 1)
     if "residual" in given:
         layouts["residual"] = readable(builder, given, "residual", layouts["y"].channels_last)
     with builder.writing(y, layouts["y"].order(len(y.shape)), direct=own is not None) as result:
@@ -90,7 +90,7 @@ def convolve(
 def problem_of(
     op: Conv,
     views: Mapping[str, View],
-    layouts: Mapping[str, Layout],
+    layouts: Mapping[str, ImageLayout],
     w_strides: Triple | None = None,
 ) -> Problem:
     x, w, y = views["x"], views["w"], views["y"]
@@ -116,10 +116,10 @@ def problem_of(
         w_size=w.itemsize,
         y_size=y.itemsize,
         precision=op.precision,
-        epilogue=Epilogue.of(op, views),
+        epilogue=KernelEpilogue.of(op, views),
         x_slice=layouts["x"].slice,
         y_slice=layouts["y"].slice,
-        residual_slice=layouts["residual"].slice if "residual" in layouts else Slice(),
+        residual_slice=layouts["residual"].slice if "residual" in layouts else ChannelSlice(),
         w_strides=w_strides,
         scaled="scale" in views,
     )
@@ -137,7 +137,7 @@ def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
     return summing + finishing.renamed(**{finish.SUMS: "accumulators"})
 
 
-def chosen(builder: Builder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:
+def chosen(builder: ScheduleBuilder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:
     """The best config that can be scheduled, and that the driver has not refused."""
     refusal, refused = "no config fits this device", builder.attempt
     for config in select(problem, builder.target, algorithm):
@@ -152,13 +152,15 @@ def chosen(builder: Builder, problem: Problem, algorithm: str) -> tuple[Config, 
     raise UnsupportedError(refusal)
 
 
-def readable(builder: Builder, views: dict[str, View], role: str, *channels_last: bool) -> Layout:
+def readable(
+    builder: ScheduleBuilder, views: dict[str, View], role: str, *channels_last: bool
+) -> ImageLayout:
     """An operand's layout. If it has none of these, a copy that does takes its place."""
     view = views[role]
     if layout := layout_of(view, *channels_last):
         return layout
     nearest = view.strides[1] == 1
-    layout = Layout(nearest if nearest in channels_last else channels_last[0])
+    layout = ImageLayout(nearest if nearest in channels_last else channels_last[0])
     views[role] = builder.copied(view, layout.order(len(view.shape)))
     return layout
 
@@ -179,7 +181,7 @@ def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
     return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])
 
 
-def _as_matvec(builder: Builder, op: Conv, views: Mapping[str, View]) -> str:
+def _as_matvec(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> str:
     w, y = views["w"], views["y"]
     matrix = w._replace(shape=w.shape[:2], strides=w.strides[:2])
     pixels = 1 if op.channels_last else math.prod(op.image(y.shape))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct, ranked
 from vkconv.kernels.matmul.divide import Shape
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -36,7 +36,7 @@ _STAGE_COST = 60
 _TILE_COST = 150
 
 
-class _Stage(NamedTuple):
+class _StencilStage(NamedTuple):
     """The part of the reduction whose inputs are in shared memory at once."""
 
     c: int
@@ -65,10 +65,10 @@ class Stencil(Direct):
         in_registers = _thread_k(problem.k) * self.thread_p <= _ACCUMULATORS
         return in_registers and all(self._most_s(part) > 0 for part in phases.subproblems(problem))
 
-    def layout(self, problem: Problem) -> Layout:
-        return Layout(_thread_k(problem.k))
+    def layout(self, problem: Problem) -> WeightLayout:
+        return WeightLayout(_thread_k(problem.k))
 
-    def shape(self, layout: Layout) -> Shape:
+    def shape(self, layout: WeightLayout) -> Shape:
         return super().shape(layout)._replace(tile=(self.tile_h, self._tile_w))
 
     def grid(self, subproblem: Subproblem) -> Triple:
@@ -97,7 +97,7 @@ class Stencil(Direct):
             total += max(per_core, BUSY_INVOCATIONS) * self._invocation_cost(part)
         return total
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         stage, (_, rows, columns) = self._stage(subproblem), subproblem.axes
         weights = layout.block * rows.taps * columns.taps
         one_step = stage.r == rows.taps and stage.s == self._step_s(subproblem) == columns.taps
@@ -171,7 +171,7 @@ class Stencil(Direct):
         stays_aligned = columns.taps < 2 * step or step % 4 == 0
         return 4 if in_planes and whole_rows and zeros and aligned and stays_aligned else 1
 
-    def _stage(self, subproblem: Subproblem) -> _Stage:
+    def _stage(self, subproblem: Subproblem) -> _StencilStage:
         """The largest that fits."""
         (_, rows, columns), step = subproblem.axes, self._step_s(subproblem)
         steps, rest = divmod(columns.taps, step)
@@ -183,7 +183,7 @@ class Stencil(Direct):
         r = even_part(rows.taps, (self._floats // pitch - height) // rows.dilation + 1)
         plane = (height + (r - 1) * rows.dilation) * pitch
         c = even_part(len(subproblem.c), min(self._floats // plane, _MOST_C))
-        return _Stage(c, r, s, pitch, c * plane)
+        return _StencilStage(c, r, s, pitch, c * plane)
 
     def _stages(self, subproblem: Subproblem) -> int:
         (depth, rows, columns), stage = subproblem.axes, self._stage(subproblem)

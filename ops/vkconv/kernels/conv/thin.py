@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
 from vkconv.kernels.matmul.divide import Shape, max_reduction
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -28,10 +28,10 @@ class Thin(RegisterTiled):
     def __str__(self) -> str:
         return f"thin {self.thread_p} on {self.across} lanes"
 
-    def layout(self, problem: Problem) -> Layout:
-        return Layout(1, chunk=problem.c)
+    def layout(self, problem: Problem) -> WeightLayout:
+        return WeightLayout(1, chunk=problem.c)
 
-    def shape(self, layout: Layout) -> Shape:
+    def shape(self, layout: WeightLayout) -> Shape:
         return super().shape(layout)._replace(k_block=MOST_K)
 
     def most_step_s(self, subproblem: Subproblem) -> int:
@@ -51,7 +51,7 @@ class Thin(RegisterTiled):
             total += max(per_core, BUSY_INVOCATIONS) * self._invocation_cost(part)
         return total
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         constants = self._constants(subproblem, self.block_k) | {
             "STEP_R": 1,
             "OPTIONAL_X_VECTOR_WIDTH": 4 if subproblem.x_vector_width(4) == 4 else 1,

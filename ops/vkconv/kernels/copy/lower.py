@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from vkconv.core.view import View
 from vkconv.ir.movement import Concat, Movement, Reshape
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 
 
-def movement(builder: Builder, op: Movement, views: Mapping[str, View]) -> str:
+def movement(builder: ScheduleBuilder, op: Movement, views: Mapping[str, View]) -> str:
     x, y = views["x"], views["y"]
     if (moved := op.view(x)) is not None:
         builder.move(moved, y)
@@ -20,7 +20,7 @@ def movement(builder: Builder, op: Movement, views: Mapping[str, View]) -> str:
     return "copy"
 
 
-def concat(builder: Builder, op: Concat, views: Mapping[str, View]) -> str:
+def concat(builder: ScheduleBuilder, op: Concat, views: Mapping[str, View]) -> str:
     parts = {role: view for role, view in views.items() if role != "y"}
     places = op.parts(views["y"], [part.shape for part in parts.values()])
     for (role, part), place in zip(parts.items(), places, strict=True):

@@ -6,7 +6,7 @@ from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.quantized import Dequantize
 from vkconv.kernels import split, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise import chain
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, round_up, shader
@@ -17,7 +17,7 @@ _WORDS = 23
 _WORK = 5 * BYTE_COST
 
 
-def lower(builder: Builder, op: Dequantize, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Dequantize, views: Mapping[str, View]) -> str:
     if views["x"].itemsize == 1:
         formula = call("mul", call("sub", "a", "b"), "c")
         evaluate(builder, formula, views["y"], views["x"], views["zero"], views["scale"])

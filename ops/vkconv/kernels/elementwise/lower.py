@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from vkconv.core.view import View
 from vkconv.ir.elementwise import COPY, OPERANDS, Call, Elementwise, steps_of
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise import chain
 
 
-def lower(builder: Builder, op: Elementwise, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Elementwise, views: Mapping[str, View]) -> str:
     y = views["y"]
     if op.steps == COPY.steps:
         builder.copy(views["a"], y)
@@ -23,7 +23,7 @@ def lower(builder: Builder, op: Elementwise, views: Mapping[str, View]) -> str:
     return "chain"
 
 
-def evaluate(builder: Builder, formula: Call, y: View, *operands: View) -> View:
+def evaluate(builder: ScheduleBuilder, formula: Call, y: View, *operands: View) -> View:
     """For a kernel that is made of several passes. It returns y."""
     views = dict(zip(OPERANDS, operands, strict=False)) | {"y": y}
     lower(builder, Elementwise(steps_of(formula)), views)

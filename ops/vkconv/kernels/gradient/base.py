@@ -15,7 +15,7 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import View
 from vkconv.ir.elementwise import call
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.matmul import finish, phases, split_k
 from vkconv.kernels.matmul.base import Config
@@ -64,7 +64,7 @@ class GradientConfig(Config):
     @abstractmethod
     def dispatch(self, part: Subproblem, splits: Splits, sums: Span) -> Dispatch: ...
 
-    def whole(self, builder: Builder, problem: Problem) -> Subproblem:
+    def whole(self, builder: ScheduleBuilder, problem: Problem) -> Subproblem:
         """The problem on operands that the kernel can read, which may be copies."""
         return phases.subproblems(problem)[0]
 
@@ -82,7 +82,7 @@ class GradientConfig(Config):
         return split_k.adding_cost(self.splits(part).number, self.sums(part).size, self.target)
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
-        builder = Builder(self.target, workspaces="sums")
+        builder = ScheduleBuilder(self.target, workspaces="sums")
         whole = self.whole(builder, problem)
         size, strides = self.sums(whole)
         if 4 * size > SPAN_LIMIT // 2:
@@ -112,7 +112,9 @@ class GradientConfig(Config):
             )
         return cut_pixels(part, max(reach, count))
 
-    def _add_parts(self, builder: Builder, parts: Sequence[Subproblem], total: View) -> None:
+    def _add_parts(
+        self, builder: ScheduleBuilder, parts: Sequence[Subproblem], total: View
+    ) -> None:
         pixel = (1, 1, 1)  # To the pass that adds them, the sums are the channels of one pixel.
         sums = Problem(batch=1, c=1, k=total.size, image=pixel, output=pixel, y_channels_last=True)
 

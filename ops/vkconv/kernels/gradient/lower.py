@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from vkconv.core.view import View
 from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.reduce import Reduce
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.reduce import reduce
 
 
-def lower(builder: Builder, op: WeightGradient, views: Mapping[str, View]) -> convs.Choice | str:
+def lower(
+    builder: ScheduleBuilder, op: WeightGradient, views: Mapping[str, View]
+) -> convs.Choice | str:
     conv, w = op.conv, views["y"]
     if not views["dy"].size:  # Each weight is an empty sum.
         nothing = View.dense((0, *w.shape), views["dy"].dtype)._replace(operand="dy")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vkconv.core.view import View
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.gradient.base import GradientConfig, Splits, Sums
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
@@ -62,7 +62,7 @@ class RegisterGradient(GradientConfig):
         tiles = self._tiles(whole) * self.lanes / target.cores
         return tiles * (steps * step + storing) + self.adding_cost(whole)
 
-    def whole(self, builder: Builder, problem: Problem) -> Subproblem:
+    def whole(self, builder: ScheduleBuilder, problem: Problem) -> Subproblem:
         whole = super().whole(builder, problem)
         y = _channels_last(builder, whole.y, problem.batch, problem.groups * problem.k)
         if not self.depthwise:
@@ -175,7 +175,7 @@ class RegisterKernel:
             yield from ((k, target.policy.accumulators, 4) for k in (4, 2, 1))
 
 
-def _channels_last(builder: Builder, image: Image, batch: int, channels: int) -> Image:
+def _channels_last(builder: ScheduleBuilder, image: Image, batch: int, channels: int) -> Image:
     """The operand, or else a copy of it, in which neighbouring lanes read neighbours."""
     if image.channels_last:
         return image

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from vkconv.core.view import View
 from vkconv.ir.index import Gather
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.schedule import BYTE_COST, shader_storing
 
 
-def lower(builder: Builder, op: Gather, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Gather, views: Mapping[str, View]) -> str:
     x, y = builder.forward(views["x"], op.axis), views["y"]
     lines, stride = Lines({**views, "x": x}, y.shape, op.axis, "x"), x.strides[op.axis]
     in_vectors = x.dtype.kind == "f" and stride % 4 == 0 and not lines.walk.strides["indices"][0]

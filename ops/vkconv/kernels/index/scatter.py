@@ -14,7 +14,7 @@ from vkconv.core.view import View, innermost
 from vkconv.ir.index import Scatter
 from vkconv.ir.op import with_size
 from vkconv.kernels import enums, serial, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.index import top_k
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.policy import Target
@@ -29,7 +29,7 @@ _WORK = 32 * BYTE_COST  # Of one update.
 _WAITING = 8  # Invocations for each lane, with which a GPU hides the wait for memory.
 
 
-def lower(builder: Builder, op: Scatter, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Scatter, views: Mapping[str, View]) -> str:
     y = views["y"]
     with builder.writing_plain(y) if y.dtype == FLOAT16 else nullcontext(y) as result:
         builder.move(views["x"], result)
@@ -38,7 +38,7 @@ def lower(builder: Builder, op: Scatter, views: Mapping[str, View]) -> str:
     return "scatter"
 
 
-def _update(builder: Builder, op: Scatter, views: Mapping[str, View], y: View) -> None:
+def _update(builder: ScheduleBuilder, op: Scatter, views: Mapping[str, View], y: View) -> None:
     axis, shape = op.axis, views["updates"].shape
     given = {r: builder.forward(views[r], axis).expanded(shape) for r in ("indices", "updates")}
     y = y.sliced([*map(range, with_size(shape, axis, y.shape[axis]))])
@@ -47,7 +47,9 @@ def _update(builder: Builder, op: Scatter, views: Mapping[str, View], y: View) -
         return
     for part in _parts(given, axis, _MOST_SORTED):
         if _sorting_pays(builder.target, part["indices"], axis):
-            own = Builder(builder.target, workspaces="sorting")  # All parts share the memory.
+            own = ScheduleBuilder(
+                builder.target, workspaces="sorting"
+            )  # All parts share the memory.
             _sorted(own, op, part["indices"], part["updates"], y)
             builder.add(own.schedule)
             continue
@@ -63,7 +65,12 @@ def _parts(views: Mapping[str, View], axis: int, most: int) -> Iterator[dict[str
 
 
 def _launch(
-    builder: Builder, op: Scatter, lines: Lines, given: Mapping[str, View], y: View, steps: int
+    builder: ScheduleBuilder,
+    op: Scatter,
+    lines: Lines,
+    given: Mapping[str, View],
+    y: View,
+    steps: int,
 ) -> None:
     constants = {"COMBINES": bool(op.reduction), "KIND": enums.reduction(op.reduction or "sum")}
     arguments = {f"{role}_stride": view.strides[op.axis] for role, view in given.items()}
@@ -91,7 +98,7 @@ def _sorting_pays(target: Target, indices: View, axis: int) -> bool:
     return accesses < _WAITING * serial.lanes(target.info)
 
 
-def _sorted(builder: Builder, op: Scatter, indices: View, updates: View, y: View) -> None:
+def _sorted(builder: ScheduleBuilder, op: Scatter, indices: View, updates: View, y: View) -> None:
     axis, shape, length = op.axis, updates.shape, updates.shape[op.axis]
     entries = top_k.by_place(builder, _distinct(indices, axis), axis, y.shape[axis])
     blocks = with_size(shape, axis, length // _BLOCK)

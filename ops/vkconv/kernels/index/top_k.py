@@ -7,7 +7,7 @@ from vkconv.core.dtypes import INT64
 from vkconv.core.view import View, innermost
 from vkconv.ir.index import TopK
 from vkconv.kernels import split, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
@@ -15,7 +15,7 @@ _INVOCATIONS = 128
 _ENTRY_BYTES = 16
 
 
-class _Rows(NamedTuple):
+class _SortedRows(NamedTuple):
     operand: str
     itemsize: int
     entries: int
@@ -26,12 +26,12 @@ class _Rows(NamedTuple):
         return split.span(self.operand, box, (1, self.entries), self.itemsize, self.offset)
 
 
-def lower(builder: Builder, op: TopK, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: TopK, views: Mapping[str, View]) -> str:
     _sort(builder, op, views["x"], views["y"])
     return "merge"
 
 
-def by_place(builder: Builder, indices: View, axis: int, size: int) -> View:
+def by_place(builder: ScheduleBuilder, indices: View, axis: int, size: int) -> View:
     """The indices into an axis of this size, sorted by the places that they name. Equal ones keep
     their order. A result has the index's position in its low word, and the place in its high one.
     """
@@ -40,7 +40,7 @@ def by_place(builder: Builder, indices: View, axis: int, size: int) -> View:
     return entries
 
 
-def _sort(builder: Builder, op: TopK, x: View, result: View, size: int = 0) -> None:
+def _sort(builder: ScheduleBuilder, op: TopK, x: View, result: View, size: int = 0) -> None:
     order = innermost(op.axis, len(x.shape))
     x = builder.dense(x, order)
     length = x.shape[op.axis]
@@ -50,9 +50,11 @@ def _sort(builder: Builder, op: TopK, x: View, result: View, size: int = 0) -> N
     entries = [_entries(length, 2 << index, op.k) for index in range(passes - 1)]
     between = [builder.reserve(rows * count * _ENTRY_BYTES) for count in entries[:2]]
     with builder.writing(result, order) as y:
-        states = [_Rows(x.operand, x.itemsize, length, x.offset)]
-        states += [_Rows(between[at % 2], _ENTRY_BYTES, count) for at, count in enumerate(entries)]
-        states.append(_Rows(y.operand, y.itemsize, op.k, y.offset))
+        states = [_SortedRows(x.operand, x.itemsize, length, x.offset)]
+        states += [
+            _SortedRows(between[at % 2], _ENTRY_BYTES, count) for at, count in enumerate(entries)
+        ]
+        states.append(_SortedRows(y.operand, y.itemsize, op.k, y.offset))
         for at in range(passes):
             constants = {"X_ELEMENT": strided.ELEMENTS[x.dtype], "LARGEST": op.largest}
             constants |= {"FIRST_PASS": at == 0, "LAST_PASS": at == passes - 1}
@@ -72,8 +74,8 @@ def _pass(
     constants: Mapping[str, int],
     sizes: dict[str, int],
     rows: int,
-    x: _Rows,
-    y: _Rows,
+    x: _SortedRows,
+    y: _SortedRows,
 ) -> Iterator[Dispatch]:
     work = BYTE_COST * _ENTRY_BYTES * (2 + min(sizes["run"], sizes["k"]).bit_length())
     for box in split.boxes((x.entries, rows), split.most(info, _INVOCATIONS, work)):

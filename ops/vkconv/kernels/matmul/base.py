@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from vkconv.kernels.matmul import finish, phases
 from vkconv.kernels.matmul.divide import Shape, divide
-from vkconv.kernels.matmul.packing import Layout, Rearrangement
+from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -73,7 +73,7 @@ class Direct(Config):
     """A config whose every dispatch computes one subproblem, straight from x."""
 
     @abstractmethod
-    def layout(self, problem: Problem) -> Layout:
+    def layout(self, problem: Problem) -> WeightLayout:
         """The layout of the weights."""
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Direct(Config):
     def work(self, subproblem: Subproblem) -> float: ...
 
     @abstractmethod
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch: ...
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch: ...
 
     def swaps_grid(self, subproblem: Subproblem) -> bool:
         """Whether the grid is launched with its channels on x, so that the workgroups that read the
@@ -94,7 +94,7 @@ class Direct(Config):
     def x_span(self, subproblem: Subproblem) -> Span:
         return subproblem.x_span()
 
-    def shape(self, layout: Layout) -> Shape:
+    def shape(self, layout: WeightLayout) -> Shape:
         return Shape(self.grid, self.work, k_block=layout.block, chunk=layout.chunk)
 
     def packing(self, problem: Problem) -> Packing:
@@ -114,7 +114,7 @@ class Direct(Config):
     def _dispatch(
         self,
         subproblem: Subproblem,
-        layout: Layout,
+        layout: WeightLayout,
         shader: Path,
         constants: Mapping[str, float],
         *,

@@ -9,7 +9,7 @@ from typing import ClassVar, TypeVar
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct
 from vkconv.kernels.matmul.divide import Shape
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -62,7 +62,7 @@ class Blocked(Direct):
     @abstractmethod
     def shared_bytes(self, problem: Problem) -> int: ...
 
-    def shape(self, layout: Layout) -> Shape:
+    def shape(self, layout: WeightLayout) -> Shape:
         return Shape(self.grid, self.work, k_block=4, chunk=layout.chunk)
 
     def grid(self, subproblem: Subproblem) -> Triple:
@@ -114,7 +114,7 @@ class Blocked(Direct):
         }
 
     def _constants(
-        self, subproblem: Subproblem, layout: Layout, x_vector_width: int
+        self, subproblem: Subproblem, layout: WeightLayout, x_vector_width: int
     ) -> dict[str, float]:
         # A partial sum in y must be added to only once, so there blocks cannot overlap.
         may_overlap = subproblem.opens and subproblem.pixels >= self.block_p

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul.base import ranked
 from vkconv.kernels.matmul.block import fitting
 from vkconv.kernels.matmul.half_tiles import VECTOR_BYTES, HalfTiled
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -87,7 +87,7 @@ class Coopmat(HalfTiled):
             | {"NARROW_READS": self.narrow_reads, "OPTIONAL_EXIT_AT_TOP": self.exit_at_top}
         )
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         assert subproblem.y.channels_last == self.pixels_first
         run = subproblem.y_run(VECTOR_BYTES // subproblem.y.itemsize, across_rows=True)
         constants = self._tile_constants(subproblem, layout) | {

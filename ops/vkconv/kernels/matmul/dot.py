@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vkconv.kernels.matmul import quads
 from vkconv.kernels.matmul.half_tiles import VECTOR_BYTES, HalfTiled
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -27,7 +27,7 @@ class Dot(quads.InQuads, HalfTiled):
     def shared_bytes(self, problem: Problem) -> int:
         return VECTOR_BYTES * self.tile_vectors
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         return self._dispatch(
             subproblem,
             layout,

@@ -12,7 +12,7 @@ _TABLE_SIZE = 12
 """The `bias_size` of a table that has a float32 bias, scale and slope for each channel."""
 
 
-class Epilogue(NamedTuple):
+class KernelEpilogue(NamedTuple):
     """The sizes are bytes per element, or 0 for no such operand."""
 
     bias_size: int = 0
@@ -23,7 +23,7 @@ class Epilogue(NamedTuple):
     """Whether the residual is added before the activation, or after the gain, or multiplies."""
 
     @classmethod
-    def of(cls, op: Contraction, views: Mapping[str, View]) -> "Epilogue":
+    def of(cls, op: Contraction, views: Mapping[str, View]) -> "KernelEpilogue":
         bias, residual = (views[r].itemsize if r in views else 0 for r in ("bias", "residual"))
         activation, gain, order, table = op.epilogue
         return cls(_TABLE_SIZE if table else bias, residual, activation, gain, order)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import dot, quads
 from vkconv.kernels.matmul.base import ranked
 from vkconv.kernels.matmul.block import fitting
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
-from vkconv.kernels.policy import Target, Tile
+from vkconv.kernels.policy import GemmTile, Target
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div, round_up, shader
 from vkrt import Dispatch
 
@@ -42,12 +42,12 @@ class Gemm(quads.InQuads):
             return math.gcd(problem.c, self.block_t // self._teams, 4)
         return 1
 
-    def layout(self, problem: Problem) -> Layout:
+    def layout(self, problem: Problem) -> WeightLayout:
         # One block of all channels serves every tile. A chunk of 16 keeps each step within one tap,
         # which all lanes decode at once. A subproblem cannot be cut finer than a chunk.
         plane_bytes = math.prod(problem.image) * problem.x_size
         in_reach = problem.x_channels_last or 32 * plane_bytes < SPAN_LIMIT
-        return Layout(round_up(problem.k, 4), math.gcd(problem.c, 16) if in_reach else 1)
+        return WeightLayout(round_up(problem.k, 4), math.gcd(problem.c, 16) if in_reach else 1)
 
     def shared_bytes(self, problem: Problem) -> int:
         tiles = 4 * self.block_t * (self.block_k + self.block_p)
@@ -56,7 +56,7 @@ class Gemm(quads.InQuads):
     def multiplying_constants(self) -> dict[str, float]:
         return super().multiplying_constants() | {"UNROLL": self.unroll}
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         x_vector_width = self._x_vector_width(subproblem, layout)
         shuffle = self.collectives and subproblem.taps > 1  # A 1×1 filter has nothing to decode.
         half = self.float16 and 2 in (subproblem.x.itemsize, subproblem.y.itemsize)
@@ -85,12 +85,12 @@ class Gemm(quads.InQuads):
         """Only with channels last do neighbouring invocations write different rows of the tile."""
         return max(1, self.banks // 4 // self._teams) if self.banks and channels_last else 0
 
-    def _x_vector_width(self, subproblem: Subproblem, layout: Layout) -> int:
+    def _x_vector_width(self, subproblem: Subproblem, layout: WeightLayout) -> int:
         if subproblem.x.channels_last:
             return subproblem.x_vector_width(math.gcd(4, self.block_t // self._teams, layout.chunk))
         return 4 if subproblem.x_vector_width(4) == 4 else 1
 
-    def _x_pixels(self, subproblem: Subproblem, layout: Layout) -> int:
+    def _x_pixels(self, subproblem: Subproblem, layout: WeightLayout) -> int:
         """The pixels that an invocation gathers. Where each index of a step has to be decoded, four
         of them share that work.
         """
@@ -120,7 +120,7 @@ def _is_plain(problem: Problem) -> bool:
     return problem.c % 16 == 0 and problem.padding_mode == "zeros"
 
 
-def _configure(tile: Tile, problem: Problem, target: Target) -> Gemm:
+def _configure(tile: GemmTile, problem: Problem, target: Target) -> Gemm:
     sums = tile.thread_k * tile.thread_p
     own_unroll = unroll(sums, tile.t, _is_plain(problem), target)
     collectives = target.collectives and target.info.can_pin(target.subgroup, tile.invocations)

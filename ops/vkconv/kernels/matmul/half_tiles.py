@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from vkconv.kernels.matmul.block import Blocked
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.schedule import SPAN_LIMIT, round_up
@@ -23,13 +23,13 @@ class HalfTiled(Blocked):
     operand_size = 2
     rounds = True
 
-    def layout(self, problem: Problem) -> Layout:
+    def layout(self, problem: Problem) -> WeightLayout:
         # A chunk is a whole cache line of a pixel or, with channels first, a step's planes. A
         # subproblem has at least one chunk, so that of a huge image is short.
         plane_bytes = math.prod(problem.image) * problem.x_size
         longest = 64 if problem.x_channels_last else 32 if 64 * plane_bytes < SPAN_LIMIT else 8
         chunk = math.gcd(round_up(problem.c, self.vector), longest)
-        return Layout(round_up(problem.k, 4), chunk, self.operand_size, self.vector)
+        return WeightLayout(round_up(problem.k, 4), chunk, self.operand_size, self.vector)
 
     def usual_vector_width(self, problem: Problem) -> int:
         return math.gcd(problem.c, VECTOR_BYTES // problem.x_size) if problem.x_channels_last else 1
@@ -44,7 +44,7 @@ class HalfTiled(Blocked):
         span, beyond = subproblem.x_span(), -len(subproblem.c) % _x_vector_width(subproblem)
         return Span(span.operand, span.offset, span.size + beyond * subproblem.x.itemsize)
 
-    def _tile_constants(self, subproblem: Subproblem, layout: Layout) -> dict[str, float]:
+    def _tile_constants(self, subproblem: Subproblem, layout: WeightLayout) -> dict[str, float]:
         return self._constants(subproblem, layout, _x_vector_width(subproblem)) | {
             "RAGGED_C": len(subproblem.c) % self.vector != 0,
             "MOST_C": min(len(subproblem.c), self.vector),

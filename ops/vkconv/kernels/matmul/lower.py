@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vkconv.core.view import View
 from vkconv.ir.conv import Conv
 from vkconv.ir.matmul import Experts, Matmul
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import Choice, convolve, layout_of
 from vkconv.kernels.matmul import matvec
 
@@ -57,7 +57,7 @@ class _Product(NamedTuple):
         return sum(copied) + filters * (packing + (self.filters() is None))
 
 
-def lower(builder: Builder, op: Matmul, views: Mapping[str, View]) -> Choice | str:
+def lower(builder: ScheduleBuilder, op: Matmul, views: Mapping[str, View]) -> Choice | str:
     x, w, y = views["x"], views["w"], views["y"]
     if isinstance(op, Experts):
         ids = views["ids"].shape
@@ -79,7 +79,7 @@ def lower(builder: Builder, op: Matmul, views: Mapping[str, View]) -> Choice | s
 
 
 def _as_convolution(
-    builder: Builder, op: Matmul, product: _Product, bias: dict[str, View]
+    builder: ScheduleBuilder, op: Matmul, product: _Product, bias: dict[str, View]
 ) -> Choice:
     groups, views, y = product.groups, product.as_images(), product.images["y"]
     rank = len(y.shape)

@@ -13,8 +13,8 @@ from vkconv.core.view import View
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.matmul import MAX_COLUMNS
 from vkconv.kernels import enums, split, strided
-from vkconv.kernels.builder import Builder
-from vkconv.kernels.matmul.epilogue import Epilogue
+from vkconv.kernels.builder import ScheduleBuilder
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, round_up, shader
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
@@ -89,7 +89,7 @@ class Matrices:
         )
 
 
-class _Config(NamedTuple):
+class _MatvecConfig(NamedTuple):
     matrices: Matrices
     interleaved: bool
     slices: int
@@ -112,7 +112,11 @@ class Rows(NamedTuple):
 
 
 def lower(
-    builder: Builder, op: Contraction, views: Mapping[str, View], rows: Rows, transposed: bool
+    builder: ScheduleBuilder,
+    op: Contraction,
+    views: Mapping[str, View],
+    rows: Rows,
+    transposed: bool,
 ) -> str:
     """The weights are K×C, or C×K if `transposed`, and perhaps a stack of such."""
     given = {role: builder.dense(view) for role, view in views.items() if role != "y"}
@@ -135,12 +139,12 @@ def lower(
         builder.pack(config.matrices, *weights)
     with builder.writing(views["y"]) as y:
         given["y"] = y
-        dispatches = _dispatches(config, rows, Epilogue.of(op, given), given, builder.info)
+        dispatches = _dispatches(config, rows, KernelEpilogue.of(op, given), given, builder.info)
         builder.add(Schedule([*dispatches]).on(**given))
     return str(config)
 
 
-def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -> _Config:
+def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -> _MatvecConfig:
     tile = 1 if rows.picks else min(8, 1 << (rows.images * rows.pixels - 1).bit_length())
     if target.policy.serial:
         lanes = interleaved and target.lanes > 1
@@ -149,11 +153,15 @@ def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -
         lanes, block, slices = False, 16, 8
     else:
         lanes, block, slices = False, 4, 32
-    return _Config(replace(matrices, block=block), interleaved, slices, tile, lanes)
+    return _MatvecConfig(replace(matrices, block=block), interleaved, slices, tile, lanes)
 
 
 def _dispatches(
-    config: _Config, rows: Rows, epilogue: Epilogue, views: Mapping[str, View], info: DeviceInfo
+    config: _MatvecConfig,
+    rows: Rows,
+    epilogue: KernelEpilogue,
+    views: Mapping[str, View],
+    info: DeviceInfo,
 ) -> Iterator[Dispatch]:
     sizes = {role: view.itemsize for role, view in views.items()}
     matrices, share, pixels = config.matrices, rows.picks or 1, rows.pixels

@@ -15,7 +15,7 @@ _TAPS, _CHANNELS = 32, 8
 _MAX_ELEMENTS = 1 << 24  # In one dispatch.
 
 
-class Layout(NamedTuple):
+class WeightLayout(NamedTuple):
     """[phase][group][k / block][index / vector][k % block][index % vector].
 
     Reduction indices go (c / chunk, tap, c % chunk). Zeros fill the output channels up to whole
@@ -58,7 +58,7 @@ class Layout(NamedTuple):
 class Rearrangement(NamedTuple):
     """A packing that only moves weights."""
 
-    layout: Layout
+    layout: WeightLayout
     shape: Triple
     """Groups, and input and output channels of a group."""
     filter: Triple
@@ -73,7 +73,7 @@ class Rearrangement(NamedTuple):
     """Whether the operand "scale" has a float32 factor for each input channel."""
 
     @classmethod
-    def of(cls, problem: Problem, layout: Layout, plain: str = "plain") -> "Rearrangement":
+    def of(cls, problem: Problem, layout: WeightLayout, plain: str = "plain") -> "Rearrangement":
         shape = (problem.groups, problem.c, problem.k)
         used = tuple(phases.filters(problem))
         (_, c, k), taps = shape, problem.taps

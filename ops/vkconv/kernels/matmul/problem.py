@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from vkconv.ir.contraction import Precision
-from vkconv.kernels.matmul.epilogue import Epilogue
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
 
 Triple: TypeAlias = tuple[int, int, int]
 """Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
 
 
-class Slice(NamedTuple):
+class ChannelSlice(NamedTuple):
     """How an operand lies in a tensor that has more channels. The default is a whole tensor."""
 
     pitch: int = 0
@@ -47,10 +47,10 @@ class Problem(NamedTuple):
     """Whether it is the gradient of the weights that is wanted. y then has that of the outputs."""
     repacks: bool = False
     """Whether the weights can change, so that each call packs them."""
-    epilogue: Epilogue = Epilogue()
-    x_slice: Slice = Slice()
-    y_slice: Slice = Slice()
-    residual_slice: Slice = Slice()
+    epilogue: KernelEpilogue = KernelEpilogue()
+    x_slice: ChannelSlice = ChannelSlice()
+    y_slice: ChannelSlice = ChannelSlice()
+    residual_slice: ChannelSlice = ChannelSlice()
     w_strides: Triple | None = None
     """From group to group, along K and along C, if the plain weights are not dense."""
     scaled: bool = False
@@ -64,8 +64,10 @@ class Problem(NamedTuple):
     @property
     def accumulating(self) -> "Problem":
         """With no epilogue, and a dense float32 result that a later pass finishes."""
-        whole = Slice()
-        return self._replace(y_size=4, epilogue=Epilogue(), y_slice=whole, residual_slice=whole)
+        whole = ChannelSlice()
+        return self._replace(
+            y_size=4, epilogue=KernelEpilogue(), y_slice=whole, residual_slice=whole
+        )
 
     @property
     def taps(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkconv.kernels.matmul.block import Blocked
-from vkconv.kernels.policy import Target, Tile
+from vkconv.kernels.policy import GemmTile, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class InQuads(Blocked):
         return {**super().multiplying_constants(), **own}
 
 
-def fields(tile: Tile, target: Target, must_pin: bool = False) -> dict[str, Any]:
+def fields(tile: GemmTile, target: Target, must_pin: bool = False) -> dict[str, Any]:
     """Those of `InQuads` for a tile on a device."""
     size = target.subgroup
     pins = target.info.can_pin(size, tile.invocations) and (

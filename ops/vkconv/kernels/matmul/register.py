@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import ranked
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -77,7 +77,7 @@ class Register(RegisterTiled):
         per_core = ceil_div(math.prod(self.grid(subproblem)), target.cores) * self.invocations
         return tile * (per_core if target.policy.serial else max(per_core, 256))
 
-    def dispatch(self, subproblem: Subproblem, layout: Layout) -> Dispatch:
+    def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         step_c, step_r = self.steps(subproblem)
         steps = {"STEP_C": step_c, "STEP_R": step_r, "RAGGED": len(subproblem.c) % step_c != 0}
         return self._dispatch(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul.base import Direct
-from vkconv.kernels.matmul.packing import Layout
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.schedule import ceil_div, even_part
@@ -38,8 +38,8 @@ class RegisterTiled(Direct):
     def subgroup_size(self) -> int:
         return self.lanes if self.lanes > 1 else 0
 
-    def layout(self, problem: Problem) -> Layout:
-        return Layout(self.block_k)
+    def layout(self, problem: Problem) -> WeightLayout:
+        return WeightLayout(self.block_k)
 
     def width(self, subproblem: Subproblem) -> int:
         """The pixels of a tile."""

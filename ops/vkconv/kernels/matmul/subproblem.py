@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from vkconv.core.parsing import AXIS_LIMIT
 from vkconv.kernels import enums
-from vkconv.kernels.matmul.epilogue import Epilogue
+from vkconv.kernels.matmul.epilogue import KernelEpilogue
 from vkconv.kernels.matmul.problem import Triple
 from vkconv.kernels.schedule import BYTE_COST
 from vkrt import Span
@@ -109,7 +109,7 @@ class Subproblem(NamedTuple):
     """Groups, and input and output channels of a group, in the whole problem."""
     filter_length: int
     padding_mode: str = "zeros"
-    epilogue: Epilogue = Epilogue()
+    epilogue: KernelEpilogue = KernelEpilogue()
     residual_channels: int = 0
     """Of the tensor that the residual lies in. In all else, that is laid out like y."""
     length_before: int = 0
@@ -270,7 +270,7 @@ class Subproblem(NamedTuple):
 
     def ending(self, vector_width: int) -> tuple[dict[str, float], dict[str, Span]]:
         """The constants of epilogue.glsl, and the spans that it reads."""
-        epilogue = self.epilogue if self.closes else Epilogue()
+        epilogue = self.epilogue if self.closes else KernelEpilogue()
         constants, reads = epilogue.constants(vector_width, accumulates=not self.opens), {}
         if size := epilogue.bias_size:
             reads["bias"] = Span("bias", self.y_channels.start * size, len(self.y_channels) * size)

@@ -6,7 +6,7 @@ from vkconv.core.view import View
 from vkconv.ir.activations import IDENTITY
 from vkconv.ir.recurrent import GATES, Recurrence
 from vkconv.kernels import enums, serial, split
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
 from vkrt import Dispatch, Span, UnsupportedError
@@ -15,7 +15,7 @@ _INVOCATIONS = 64
 _MOST_UNITS = 16384
 
 
-def lower(builder: Builder, op: Recurrence, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -> str:
     times, *states = views["y"].shape
     if states[-1] > _MOST_UNITS:
         raise UnsupportedError(f"a layer can have {_MOST_UNITS:,} units, got {states[-1]:,}")
@@ -24,7 +24,7 @@ def lower(builder: Builder, op: Recurrence, views: Mapping[str, View]) -> str:
         for role, view in views.items()
         if role != "y"
     }
-    previous, launch = reads.pop("initial"), _Step(builder.target, op, views)
+    previous, launch = reads.pop("initial"), _CellStep(builder.target, op, views)
     gated = span_of(builder.workspace(tuple(states))) if op.cell == "gru_after_reset" else None
     with builder.writing(views["y"]) as y:
         for step in range(times):
@@ -41,7 +41,7 @@ def lower(builder: Builder, op: Recurrence, views: Mapping[str, View]) -> str:
     return "cell"
 
 
-class _Step:
+class _CellStep:
     def __init__(self, target: Target, op: Recurrence, views: Mapping[str, View]) -> None:
         _, directions, batch, _, units = views["y"].shape
         self._lanes = lanes = target.lanes if units >= target.lanes else 1

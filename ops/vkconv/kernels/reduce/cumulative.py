@@ -7,7 +7,7 @@ from vkconv.core.view import View
 from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Cumulative, Reduce
 from vkconv.kernels import enums, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.reduce import reduce
 from vkconv.kernels.schedule import BYTE_COST, shader_storing
@@ -16,7 +16,7 @@ _WHOLE, _SEGMENT = 4096, 256
 """A longer line goes in segments, each of which starts from the total of those before it."""
 
 
-def lower(builder: Builder, op: Cumulative, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Cumulative, views: Mapping[str, View]) -> str:
     x, y, axis = builder.forward(views["x"], op.axis), views["y"], op.axis
     if (length := x.shape[axis]) <= _WHOLE:
         _in_order(builder, op.kind, axis, x=x, y=y)
@@ -47,7 +47,7 @@ def lower(builder: Builder, op: Cumulative, views: Mapping[str, View]) -> str:
     return "cumulative"
 
 
-def _in_order(builder: Builder, kind: str, axis: int, **views: View) -> None:
+def _in_order(builder: ScheduleBuilder, kind: str, axis: int, **views: View) -> None:
     x, y = views["x"], views["y"]
     steps = x.shape[axis]
     builder.launch(

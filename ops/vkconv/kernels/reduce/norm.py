@@ -9,7 +9,7 @@ from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.reduce import ADDENDS, Moments, Norm
 from vkconv.kernels import enums, split, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.policy import Target
 from vkconv.kernels.reduce.reduce import reduced
@@ -23,7 +23,7 @@ _RESULTS = ("y", "sum")
 _ROLES = (*ADDENDS, "weight", "term", *_RESULTS)
 
 
-def lower(builder: Builder, op: Norm, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Norm, views: Mapping[str, View]) -> str:
     shape = views["y"].shape
     axes = op.rows(shape)
     assert axes is not None
@@ -45,7 +45,7 @@ def lower(builder: Builder, op: Norm, views: Mapping[str, View]) -> str:
     return "norm"
 
 
-def moments(builder: Builder, op: Moments, views: Mapping[str, View]) -> str:
+def moments(builder: ScheduleBuilder, op: Moments, views: Mapping[str, View]) -> str:
     x = builder.plain(views["x"], views["x"].order)
     builder.copy(mean := reduced(builder, "mean", x, op.axes), views["y"])
     deviation = call("sub", "a", "b")
@@ -101,7 +101,9 @@ def _dispatches(op: Norm, walk: Walk, target: Target) -> Iterator[Dispatch]:
         )
 
 
-def _by_definition(builder: Builder, op: Norm, views: Mapping[str, View], first: int) -> None:
+def _by_definition(
+    builder: ScheduleBuilder, op: Norm, views: Mapping[str, View], first: int
+) -> None:
     """For rows that are too long for one team. Those start at the axis `first`."""
     x, y = views["x"], views["y"]
     axes = tuple(range(first, len(y.shape)))

@@ -9,7 +9,7 @@ from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View
 from vkconv.ir.reduce import Reduce
 from vkconv.kernels import enums, serial, split, strided
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.reduce.teams import Teams, vector_widths
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch, Span, UnsupportedError
@@ -40,7 +40,7 @@ class _Flat(NamedTuple):
         )
 
 
-class _Stage(NamedTuple):
+class _ReductionStage(NamedTuple):
     """From x[outer][length][inner] to y[outer][segments][inner]."""
 
     outer: int
@@ -75,7 +75,7 @@ class _Stage(NamedTuple):
         }
 
 
-def lower(builder: Builder, op: Reduce, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Reduce, views: Mapping[str, View]) -> str:
     """Each run of axes that are neighbours in memory is one pass."""
     x, y = views["x"], views["y"]
     exact = y.dtype.kind != "f"
@@ -94,13 +94,15 @@ def lower(builder: Builder, op: Reduce, views: Mapping[str, View]) -> str:
             reduced = (
                 builder.workspace((outer, inner), y.dtype if exact else FLOAT32) if left else result
             )
-            stage = _Stage(outer, length, inner, length or 1, _Flat.of(x), _Flat.of(reduced))
+            stage = _ReductionStage(
+                outer, length, inner, length or 1, _Flat.of(x), _Flat.of(reduced)
+            )
             _reduce(builder, op.kind, stage, exact)
             x = reduced
     return "search" if exact else "reduce"
 
 
-def _reduce(builder: Builder, kind: str, stage: _Stage, exact: bool) -> None:
+def _reduce(builder: ScheduleBuilder, kind: str, stage: _ReductionStage, exact: bool) -> None:
     size = _STATE_BYTES if exact else 4
     reach = SPAN_LIMIT // (2 * size) // stage.inner
     if reach < 2:
@@ -119,7 +121,9 @@ def _reduce(builder: Builder, kind: str, stage: _Stage, exact: bool) -> None:
     )
 
 
-def _floats(builder: Builder, kind: int, stage: _Stage, divisor: int = 1) -> Iterator[Dispatch]:
+def _floats(
+    builder: ScheduleBuilder, kind: int, stage: _ReductionStage, divisor: int = 1
+) -> Iterator[Dispatch]:
     x, y = stage.x, stage.y
     offsets = (x.offset, y.offset * (stage.inner > 1))
     along, across = vector_widths(math.gcd(stage.length, stage.segment), stage.inner, *offsets)
@@ -141,7 +145,7 @@ def _floats(builder: Builder, kind: int, stage: _Stage, divisor: int = 1) -> Ite
         )
 
 
-def _exact(builder: Builder, kind: int, stage: _Stage) -> Iterator[Dispatch]:
+def _exact(builder: ScheduleBuilder, kind: int, stage: _ReductionStage) -> Iterator[Dispatch]:
     x, y, invocations = stage.x, stage.y, 64
     constants = {"KIND": kind, "X_ELEMENT": x.element or 0, "Y_ELEMENT": y.element or 0}
     constants |= {"FIRST_STAGE": x.element is not None, "LAST_STAGE": y.element is not None}
@@ -160,7 +164,7 @@ def _exact(builder: Builder, kind: int, stage: _Stage) -> Iterator[Dispatch]:
         )
 
 
-def reduced(builder: Builder, kind: str, x: View, axes: tuple[int, ...]) -> View:
+def reduced(builder: ScheduleBuilder, kind: str, x: View, axes: tuple[int, ...]) -> View:
     """For a kernel that is made of several passes: a float32 workspace with the result."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     y = builder.workspace(shape, FLOAT32, x.order)

@@ -7,7 +7,7 @@ from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.reduce import Softmax
 from vkconv.kernels import split
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.policy import Target
 from vkconv.kernels.reduce.reduce import reduced
@@ -16,7 +16,7 @@ from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, shader
 from vkrt import Dispatch
 
 
-def lower(builder: Builder, op: Softmax, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Softmax, views: Mapping[str, View]) -> str:
     x, y = views["x"], views["y"]
     order = x.order if x.is_dense(x.order) else y.order
     length = x.shape[op.axis]
@@ -67,7 +67,7 @@ def _dispatches(op: Softmax, x: View, y: View, inner: int, target: Target) -> It
         )
 
 
-def _by_definition(builder: Builder, op: Softmax, x: View, y: View) -> None:
+def _by_definition(builder: ScheduleBuilder, op: Softmax, x: View, y: View) -> None:
     """For rows that are too long for one team."""
     top, below = reduced(builder, "max", x, (op.axis,)), call("sub", "a", "b")
     weights = evaluate(builder, call("exp", below), builder.workspace(x.shape), x, top)

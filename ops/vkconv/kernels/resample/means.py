@@ -13,7 +13,7 @@ from vkconv.core.view import View
 from vkconv.ir.elementwise import call
 from vkconv.ir.op import with_size
 from vkconv.ir.resample import Rule
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 
 
@@ -61,7 +61,7 @@ def divisors(table: NDArray[Any]) -> NDArray[np.float32]:
     return np.rint(1 / table["first_weight"])  # type: ignore[no-any-return]
 
 
-def divide(builder: Builder, rules: Mapping[int, Rule], sums: View, y: View) -> None:
+def divide(builder: ScheduleBuilder, rules: Mapping[int, Rule], sums: View, y: View) -> None:
     """For windows that were summed in several passes."""
     factors, ones = [], (1,) * len(y.shape)
     for axis, rule in rules.items():

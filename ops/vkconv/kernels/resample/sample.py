@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from vkconv.core.view import View
 from vkconv.ir.sample import MOST_SAMPLES, TAPS, RoiAlign, Sample
 from vkconv.kernels import enums, serial, split
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
 from vkrt import DeviceInfo, Dispatch
 
@@ -15,7 +15,7 @@ _CHANNELS = 8
 _PADDING = {"zeros": "zeros", "edge": "replicate", "reflect": "reflect", "symmetric": "reflect"}
 
 
-def lower(builder: Builder, op: Sample, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Sample, views: Mapping[str, View]) -> str:
     x, points = builder.plain(views["x"], views["x"].order), builder.plain(views["points"])
     with builder.writing_plain(views["y"]) as y:
         for image in range(x.shape[0]):
@@ -52,7 +52,7 @@ def _of_image(info: DeviceInfo, op: Sample, x: View, points: View, y: View) -> I
         )
 
 
-def roi_align(builder: Builder, op: RoiAlign, views: Mapping[str, View]) -> str:
+def roi_align(builder: ScheduleBuilder, op: RoiAlign, views: Mapping[str, View]) -> str:
     x = builder.plain(views["x"], views["x"].order)
     reads = {"x": x, "regions": builder.plain(views["regions"])}
     reads["images"] = builder.dense(views["images"])

@@ -12,7 +12,7 @@ from vkconv.core.view import Order, View, c_order
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adjoint, Resample, Rule
 from vkconv.kernels import enums, serial, split
-from vkconv.kernels.builder import Builder
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.resample import means
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch, Span, UnsupportedError
@@ -25,7 +25,7 @@ _JOINT_TAPS = 64  # Larger windows are cheaper an axis at a time.
 _INVOCATIONS = 128
 
 
-class _Axis(NamedTuple):
+class _WindowAxis(NamedTuple):
     outputs: int = 1
     x_stride: int = 0
     y_stride: int = 0
@@ -42,7 +42,7 @@ class _Pass(NamedTuple):
     divides: bool = False
 
 
-def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
+def lower(builder: ScheduleBuilder, op: Resample, views: Mapping[str, View]) -> str:
     x, y = views["x"], views["y"]
     about = _Pass("peak" if op.maximum else "weighted_sum", op.fill)
     rules = {axis: rule for axis, rule in enumerate(op.rules) if rule}
@@ -57,7 +57,9 @@ def lower(builder: Builder, op: Resample, views: Mapping[str, View]) -> str:
     return "window"
 
 
-def _in_passes(builder: Builder, about: _Pass, every: Mapping[int, Rule], x: View, y: View) -> None:
+def _in_passes(
+    builder: ScheduleBuilder, about: _Pass, every: Mapping[int, Rule], x: View, y: View
+) -> None:
     """In as few passes as pays, with float32 between them."""
     order, waiting = y.order, [*every.items()]
     while waiting:
@@ -73,17 +75,17 @@ def _in_passes(builder: Builder, about: _Pass, every: Mapping[int, Rule], x: Vie
         x = result
 
 
-def find_peaks(builder: Builder, op: FindPeaks, views: Mapping[str, View]) -> str:
+def find_peaks(builder: ScheduleBuilder, op: FindPeaks, views: Mapping[str, View]) -> str:
     return _in_one_pass(builder, "find_peaks", op.rules, views)
 
 
-def to_peaks(builder: Builder, op: ToPeaks, views: Mapping[str, View]) -> str:
+def to_peaks(builder: ScheduleBuilder, op: ToPeaks, views: Mapping[str, View]) -> str:
     rules = [rule and Adjoint.of(rule) for rule in op.rules]
     return _in_one_pass(builder, "to_peaks", rules, views)
 
 
 def _in_one_pass(
-    builder: Builder, kind: str, listed: Sequence[Rule | None], views: Mapping[str, View]
+    builder: ScheduleBuilder, kind: str, listed: Sequence[Rule | None], views: Mapping[str, View]
 ) -> str:
     rules = {axis: rule for axis, rule in enumerate(listed) if rule}
     x, y = views["x"], views["y"]
@@ -100,11 +102,11 @@ def _in_one_pass(
 
 def _axes(
     x: View, y: View, order: Order, rules: Mapping[int, Rule], place_strides: Mapping[int, int] = {}
-) -> list[_Axis]:
+) -> list[_WindowAxis]:
     """The innermost first. Neighbours without a rule merge where x and y let them."""
-    axes: list[_Axis] = []
+    axes: list[_WindowAxis] = []
     for axis in reversed(order):
-        own = _Axis(
+        own = _WindowAxis(
             y.shape[axis],
             x.strides[axis],
             y.strides[axis],
@@ -113,9 +115,9 @@ def _axes(
         )
         if own.outputs == 1 and own.rule is None:
             continue
-        size, x_stride, y_stride, rule, _ = axes[-1] if axes else _Axis()
+        size, x_stride, y_stride, rule, _ = axes[-1] if axes else _WindowAxis()
         if axes and not (rule or own.rule) and own[1:3] == (size * x_stride, size * y_stride):
-            axes[-1] = _Axis(size * own.outputs, x_stride, y_stride)
+            axes[-1] = _WindowAxis(size * own.outputs, x_stride, y_stride)
         else:
             axes.append(own)
     return axes
@@ -133,14 +135,14 @@ def _count_axes(x: View, order: Order, rules: Mapping[int, Rule]) -> int:
 
 
 def _pass(
-    builder: Builder, about: _Pass, x: View, y: View, axes: list[_Axis]
+    builder: ScheduleBuilder, about: _Pass, x: View, y: View, axes: list[_WindowAxis]
 ) -> Iterator[Dispatch]:
     used, lanes = len(axes), builder.target.lanes
     if axes[0][1:4] != (1, 1, None) or axes[0].outputs % lanes or not x.size:
         lanes = 1
     elif lanes > 1:
-        axes = [_Axis(axes[0].outputs // lanes, lanes, lanes), *axes[1:]]
-    sizes, strides, y_strides, rules, _ = zip(*axes, *[_Axis()] * (_AXES - used), strict=True)
+        axes = [_WindowAxis(axes[0].outputs // lanes, lanes, lanes), *axes[1:]]
+    sizes, strides, y_strides, rules, _ = zip(*axes, *[_WindowAxis()] * (_AXES - used), strict=True)
     tables = {i: rule.table() for i, rule in enumerate(rules) if rule}
     taps = [max(1, int(tables[i]["taps"].max())) if i in tables else 0 for i in range(_AXES)]
     if (window := math.prod(filter(None, taps))) > MAX_TAPS:
@@ -223,7 +225,7 @@ def _pass(
         )
 
 
-def _give_places(table: NDArray[Any], axis: _Axis, kind: str) -> None:
+def _give_places(table: NDArray[Any], axis: _WindowAxis, kind: str) -> None:
     """For the weights: the place of the first tap and the step to the next, or the output's own."""
     assert axis.rule is not None
     first = table["start"] if kind == "find_peaks" else np.arange(len(table))
