@@ -12,10 +12,10 @@ from vkconv.core.dtypes import BOOL, Dtype
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import converted, floats, together
-from vkconv.ir.elementwise import OPERANDS, Call, Elementwise, call, steps_of
+from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, steps_of
 
 
-def evaluate(op: str, formula: Call, *values: Any, dtype: Dtype | None = None) -> Tensor:
+def evaluate(op: str, formula: Formula, *values: Any, dtype: Dtype | None = None) -> Tensor:
     """A formula of the operands a, b, c and d."""
     given = dict(zip(OPERANDS, together(op, values), strict=False))
     return apply(op, Elementwise(steps_of(formula), dtype=dtype), given)

@@ -25,37 +25,37 @@ EXACT = (
 """The functions that keep integers integers. The others take them as float32."""
 
 
-class Step(NamedTuple):
+class ChainInstruction(NamedTuple):
     function: str
     arguments: tuple[str | float, ...]
     """Each is a number, or names an operand or an earlier step's result."""
 
-    def renamed(self, names: Mapping[str, str | float]) -> "Step":
+    def renamed(self, names: Mapping[str, str | float]) -> "ChainInstruction":
         arguments = [names.get(a, a) if isinstance(a, str) else a for a in self.arguments]
-        return Step(self.function, tuple(arguments))
+        return ChainInstruction(self.function, tuple(arguments))
 
 
-class Call(NamedTuple):
+class Formula(NamedTuple):
     """A step whose arguments may be calls too: the convenient way to write a short formula."""
 
     function: str
     arguments: tuple["Expression", ...]
 
 
-Expression: TypeAlias = Call | str | float
+Expression: TypeAlias = Formula | str | float
 
 
-def call(function: str, *arguments: Expression) -> Call:
-    return Call(function, arguments)
+def call(function: str, *arguments: Expression) -> Formula:
+    return Formula(function, arguments)
 
 
-def steps_of(formula: Call) -> tuple[Step, ...]:
-    steps: dict[Step, str] = {}
+def steps_of(formula: Formula) -> tuple[ChainInstruction, ...]:
+    steps: dict[ChainInstruction, str] = {}
 
     def name(part: Expression) -> str | float:
-        if not isinstance(part, Call):
+        if not isinstance(part, Formula):
             return part
-        step = Step(part.function, tuple(map(name, part.arguments)))
+        step = ChainInstruction(part.function, tuple(map(name, part.arguments)))
         return steps.setdefault(step, f"t{len(steps)}")
 
     name(formula)
@@ -66,7 +66,7 @@ def steps_of(formula: Call) -> tuple[Step, ...]:
 class Elementwise(Op):
     """A straight-line program on up to four operands. Each step rounds to float32."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ChainInstruction, ...]
 
     @property
     def numbers(self) -> list[float]:
@@ -93,7 +93,7 @@ class Elementwise(Op):
         return dtype if exact or dtype.kind == "f" else FLOAT32
 
 
-COPY = Elementwise((Step("identity", ("a",)),))
+COPY = Elementwise((ChainInstruction("identity", ("a",)),))
 
 
 def broadcast(shapes: list[Shape]) -> Shape:

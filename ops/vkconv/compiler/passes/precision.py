@@ -18,7 +18,7 @@ from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
-from vkconv.ir.elementwise import COMPARISONS, RESULTS, Elementwise, Step
+from vkconv.ir.elementwise import COMPARISONS, RESULTS, ChainInstruction, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.reduce import Norm, Reduce, Softmax
@@ -101,7 +101,10 @@ def _halved(w: Value) -> Weights:
 
 
 def _probe(graph: Graph, values: list[Value]) -> None:
-    peaks, magnitude = dict[float, tuple[str, Value]](), Elementwise((Step("abs", ("a",)),))
+    peaks, magnitude = (
+        dict[float, tuple[str, Value]](),
+        Elementwise((ChainInstruction("abs", ("a",)),)),
+    )
     for value in values:
         assert value.producer is not None
         # The probe comes straight after the value, which then lives no longer than it did.

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from vkconv.compiler.passes.matching import Argument, single_call
 from vkconv.core.dtypes import FLOAT32
-from vkconv.ir.elementwise import Elementwise, Step
+from vkconv.ir.elementwise import ChainInstruction, Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.reduce import Norm, Reduce, Softmax
 
@@ -63,7 +63,9 @@ def recognize(graph: Graph, node: Node) -> Node | None:
             softmax = Softmax(found["axis"], name == "log_softmax", dtype=dtype)
             fused = graph.fuse([node], softmax, {"x": x})
         elif "axes" not in found:
-            fused = graph.fuse([node], Elementwise((Step(name, ("a",)),), dtype=dtype), {"a": x})
+            fused = graph.fuse(
+                [node], Elementwise((ChainInstruction(name, ("a",)),), dtype=dtype), {"a": x}
+            )
         else:
             length = math.prod([x.shape[axis] for axis in found["axes"]])
             norm = Norm(length, name == "layer_norm", found["eps"], dtype=dtype)

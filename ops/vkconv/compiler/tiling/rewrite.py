@@ -6,7 +6,7 @@ from typing import Any
 
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.ir.conv import Conv, Pads
-from vkconv.ir.elementwise import OPERANDS, Call, Elementwise, call, steps_of
+from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, steps_of
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Concat, Expand, Reshape, Slice
 from vkconv.ir.op import Op
@@ -110,7 +110,7 @@ class _Rewriter:
         return mean, variance
 
     def _formula(
-        self, formula: Call, *operands: Value, dtype: Any = FLOAT32, like: Op | None = None
+        self, formula: Formula, *operands: Value, dtype: Any = FLOAT32, like: Op | None = None
     ) -> Value:
         traps = like is not None and like.traps_overflow
         op = Elementwise(steps_of(formula), dtype=dtype, traps_overflow=traps)

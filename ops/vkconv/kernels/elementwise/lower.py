@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from vkconv.core.view import View
-from vkconv.ir.elementwise import COPY, OPERANDS, Call, Elementwise, steps_of
+from vkconv.ir.elementwise import COPY, OPERANDS, Elementwise, Formula, steps_of
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise import chain
 
@@ -23,7 +23,7 @@ def lower(builder: ScheduleBuilder, op: Elementwise, views: Mapping[str, View]) 
     return "chain"
 
 
-def evaluate(builder: ScheduleBuilder, formula: Call, y: View, *operands: View) -> View:
+def evaluate(builder: ScheduleBuilder, formula: Formula, y: View, *operands: View) -> View:
     """For a kernel that is made of several passes. It returns y."""
     views = dict(zip(OPERANDS, operands, strict=False)) | {"y": y}
     lower(builder, Elementwise(steps_of(formula)), views)

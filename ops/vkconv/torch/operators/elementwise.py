@@ -9,7 +9,7 @@ import torch
 from vkconv.core.dtypes import BOOL
 from vkconv.core.tensor import Tensor
 from vkconv.functional import elementwise
-from vkconv.ir.elementwise import Call, call
+from vkconv.ir.elementwise import Formula, call
 from vkconv.torch.operands import as_type
 from vkconv.torch.registry import current, handles, result_dtype
 from vkconv.torch.types import device_dtype
@@ -38,7 +38,7 @@ _IN_COMMON_TYPE = {
 _NARROW = (torch.uint8, torch.int8, torch.int32, torch.float16, torch.bfloat16)
 
 
-def _logarithm(base: float) -> Call:
+def _logarithm(base: float) -> Formula:
     """A power of the base gives a whole number, which a floor can rely on."""
     near = call("mul", call("log", "a"), 1 / math.log(base))
     whole = call("round", near)
@@ -63,7 +63,7 @@ def function(name: str, *operands: Any) -> Tensor:
     return elementwise.function(name, *operands, dtype=result_dtype())
 
 
-def formula(expression: Call, *operands: Any) -> Tensor:
+def formula(expression: Formula, *operands: Any) -> Tensor:
     """In floating point."""
     return elementwise.evaluate(expression.function, expression, *operands, dtype=result_dtype())
 

@@ -8,7 +8,7 @@ from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.functional import reduce
 from vkconv.functional.elementwise import evaluate
-from vkconv.ir.elementwise import Call, call
+from vkconv.ir.elementwise import Formula, call
 from vkconv.torch.operands import filled
 from vkconv.torch.operators.elementwise import formula
 from vkconv.torch.operators.reductions import moments
@@ -17,7 +17,7 @@ from vkconv.torch.registry import handles
 _DEVIATION = call("sub", "a", "b")
 
 
-def _wide(expression: Call, *operands: Any) -> Tensor:
+def _wide(expression: Formula, *operands: Any) -> Tensor:
     return evaluate("norm", expression, *operands, dtype=FLOAT32)
 
 
