@@ -1,5 +1,6 @@
 """Ordinary files are read with all their bits, and damaged ones are refused."""
 
+import contextlib
 import struct
 from pathlib import Path
 
@@ -44,6 +45,11 @@ def twelve_bit_tiff():
     return Path("x.tif").read_bytes()
 
 
+def tiff_with_a_bad_tag():
+    data = tiff(DEEP, extratags=[(65000, "H", 1, 7)], byteorder="<")
+    return data.replace(struct.pack("<2H", 65000, 3), struct.pack("<2H", 65000, 99))
+
+
 PLANAR = {"photometric": "rgb", "planarconfig": "separate"}
 PALETTE = np.arange(256, dtype=np.uint16) * np.uint16([[257], [100], [3]])
 EXACT = {
@@ -62,6 +68,7 @@ EXACT = {
     ),
     "PFM": (lambda: b"PF\n9 6\n-1.0\n" + DEEP[::-1].astype("<f4").tobytes(), DEEP),
     "12-bit TIFF": (twelve_bit_tiff, TWELVE[..., :1] / 4095),
+    "a bad private tag": (tiff_with_a_bad_tag, DEEP / 65535),
     "LZMA": (lambda: tiff(DEEP, compression="lzma"), DEEP / 65535),
     "LZW": (lambda: tiff(DEEP, compression="lzw", predictor=True), DEEP / 65535),
     "Zstandard": (
@@ -162,6 +169,16 @@ def test_negative_a_and_b_of_lab():
 def _cut_pages():
     data = tiff(np.zeros((5, 30, 30), np.uint8), compression="zlib")
     return data[: len(data) // 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"tile": (16, 16)}])
+def test_a_tiff_that_is_cut_anywhere_is_refused_or_whole(options):
+    stack = np.stack([DEEP, DEEP[::-1]])
+    data = tiff(stack, rowsperstrip=2, **options)
+    for end in range(8, len(data), 23):
+        Path("x.tif").write_bytes(data[:end])
+        with contextlib.suppress(FileError):
+            assert np.array_equal([p.load().samples for p in reading.pages(Path("x.tif"))], stack)
 
 
 def _cut_animation():

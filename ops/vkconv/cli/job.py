@@ -43,12 +43,10 @@ class FileJob:
             pages = opened = reading.pages(path)
             fits = [self.framing.fit(page.size) for page in opened]
         # Where it matters, the results' files are settled before the work is done.
-        destinations = None
+        destinations = []
         if self.skips or self.output.format:
             destinations = self._destinations(path, fits[0].preview, len(pages))
-        if self.skips and (
-            result := self.output.finished(path, [*filter(None, destinations or ())])
-        ):
+        if self.skips and (result := self.output.finished(path, [*filter(None, destinations)])):
             common.say(f"{path}: skipped, since {result} exists")
             return
         for note in dict.fromkeys(fit.note for fit in fits if fit.note):
@@ -64,7 +62,7 @@ class FileJob:
             destinations = destinations or self._destinations(path, groups[0], len(pages))
             pairs = zip(zip(*groups, strict=True), destinations, strict=True)
             frames.append([self._kept(parts, to, fit, source) for parts, to in pairs])
-        for destination, kept in zip(destinations or (), zip(*frames, strict=True), strict=True):
+        for destination, kept in zip(destinations, zip(*frames, strict=True), strict=True):
             if destination:
                 self._write(path, destination, kept)
         if self.names and not any(self._classes(path, result) for result in groups[0]):

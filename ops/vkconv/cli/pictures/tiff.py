@@ -3,6 +3,7 @@
 import functools
 import io
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
@@ -26,7 +27,7 @@ from vkconv.cli.pictures.picture import (
 )
 
 if TYPE_CHECKING:
-    from tifffile import TiffPage
+    from tifffile import TiffFile, TiffPage
 
 SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 
@@ -40,9 +41,11 @@ def pages(data: bytes) -> list[Page]:
     """Thumbnails, the smaller levels of a pyramid and masks are no pages of their own."""
     import tifffile
 
-    logging.getLogger("tifffile").addFilter(_raise_errors)
+    logging.getLogger("tifffile").disabled = True  # It would print the faults of tags.
     file = tifffile.TiffFile(io.BytesIO(data))
     stored = [page.aspage() for page in file.pages]
+    if not _is_whole(data, file, stored):
+        raise ValueError("it is damaged or cut short")
     if (count := (file.imagej_metadata or {}).get("images", 0)) > len(stored):
         raise ValueError(f"it lists only {len(stored)} of its {count} pages. Save it as BigTIFF")
     if stored and _DNG_VERSION in stored[0].tags:
@@ -88,11 +91,14 @@ def write(file: BinaryIO, pictures: Sequence[Picture]) -> None:
             )
 
 
-def _raise_errors(record: logging.LogRecord) -> bool:
-    """tifffile only logs that a file is damaged, and then leaves out pages or pixels."""
-    if record.levelno >= logging.ERROR:
-        raise ValueError(record.getMessage())
-    return False
+def _is_whole(data: bytes, file: "TiffFile", stored: Sequence["TiffPage"]) -> bool:
+    """tifffile leaves out the pages that it cannot find, and fills in the pixels."""
+    link = data[file.pages.next_page_offset :][: file.tiff.offsetsize]
+    return not any(link) and all(
+        len(page.dataoffsets) >= math.prod(page.chunked)
+        and max(page.dataoffsets, default=0) <= len(data)
+        for page in stored
+    )
 
 
 def _load(data: bytes, page: "TiffPage", plane: int) -> Picture:
