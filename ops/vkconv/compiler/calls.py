@@ -8,6 +8,7 @@ import numpy as np
 from vkconv.compiler import guards, tree
 from vkconv.compiler.apply import common_device, move, write
 from vkconv.compiler.captures import Captures
+from vkconv.compiler.guards import Guard, GuardReport
 from vkconv.compiler.passes import Rounding
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
@@ -103,12 +104,13 @@ class Recorded(NamedTuple):
     """What tracing has found out, other than the graph."""
 
     outline: Hashable
-    """Of the function's results, the values that it writes, and the guards' report."""
+    """The outline of the function's results, the values that it writes, and the guards' report."""
     constants: list[Weights | None]
     """For each tensor among those, its values if they are known, and otherwise None."""
     writes: list[tuple[int, list[Movement]]]
     """For each value that is written, the argument and the way to its view of that."""
-    guards: list[tuple[int, guards.Guard]]
+    guards: list[tuple[int, Guard]]
+    """Each with the place of the host argument that it checks."""
     captures: Captures
 
     def check_arguments(self, own: BoundCall) -> None:
@@ -117,7 +119,7 @@ class Recorded(NamedTuple):
 
     def rebuilt(
         self, computed: Sequence[Tensor], device: Device
-    ) -> tuple[Any, list[Tensor], guards.Report]:
+    ) -> tuple[Any, list[Tensor], GuardReport]:
         made = iter(computed)
         tensors = [next(made) if w is None else _until_written(w, device) for w in self.constants]
         results, writes, report = tree.rebuild(self.outline, iter(tensors))

@@ -30,7 +30,7 @@ _Getter = Callable[[Any, Any], Any]
 _Path = tuple[Hashable, ...]
 
 
-class _Link(NamedTuple):
+class _Reference(NamedTuple):
     """One step from an object that was found to another."""
 
     path: _Path
@@ -52,21 +52,25 @@ class _ArrayState(NamedTuple):
 class Captures:
     def __init__(self, roots: tuple[object, ...]) -> None:
         """Make it before the function is traced. `roots` has it, and its other arguments."""
-        self._before = {link.path: link.state for link in _links(roots)}
-        self._links: list[tuple[int, _Getter, Any, Any]] = []
+        self._before = {reference.path: reference.state for reference in _references(roots)}
+        self._references: list[tuple[int, _Getter, Any, Any]] = []
         self._storages: dict[Storage, Hashable] = {}
 
     def settle(self, roots: tuple[object, ...], captured: dict[Storage, Hashable]) -> None:
         """Call it after the tracing, whose own changes, as to a counter, are left unwatched."""
         places: dict[_Path, int] = {(): 0}
-        for path, get, key, state in (links := _links(roots)):
+        for path, get, key, state in (references := _references(roots)):
             if path[:-1] in places and _is_same(self._before.get(path, ()), state):
-                self._links.append((places[path[:-1]], get, key, state))
-                places[path] = len(self._links)
+                self._references.append((places[path[:-1]], get, key, state))
+                places[path] = len(self._references)
         self._before = {}
-        digests = {state.digest for *_, state in self._links if type(state) is _ArrayState}
+        digests = {state.digest for *_, state in self._references if type(state) is _ArrayState}
         # The function may have kept a constant that it made, which its caller can now write to.
-        kept = [link.state.storage for link in links if type(link.state) is _TensorState]
+        kept = [
+            reference.state.storage
+            for reference in references
+            if type(reference.state) is _TensorState
+        ]
         captured |= {each: state_of(each) for each in kept if each.snapshot is not None}
         _drop_temporaries([storage for storage in captured if storage.is_lent])
         self._storages = {
@@ -78,7 +82,7 @@ class Captures:
     def hold(self, roots: tuple[object, ...]) -> bool:
         found: list[object] = [roots]
         try:
-            for parent, get, key, state in self._links:
+            for parent, get, key, state in self._references:
                 found.append(value := get(found[parent], key))
                 if value is not state and not _is_same(_state(value), state):
                     return False
@@ -124,14 +128,14 @@ def _is_same(first: Any, second: Any) -> bool:
     )
 
 
-def _links(roots: tuple[object, ...]) -> list[_Link]:
+def _references(roots: tuple[object, ...]) -> list[_Reference]:
     """Parents come first. The code that is found adds names, so it searches until none is new."""
     names: set[str] = set()
     while True:
         count = len(names)
         found = list(_followed(roots, (), names, set()))
         if len(names) == count:
-            return [_Link(path, get, key, _state(value)) for path, get, key, value in found]
+            return [_Reference(path, get, key, _state(value)) for path, get, key, value in found]
 
 
 def _followed(

@@ -24,7 +24,7 @@ class Compiled:
         """`writes` names parameters. A method's instance is in `first`."""
         functools.update_wrapper(self, function, updated=())
         self.function, self.settings, self.writes, self.first = function, settings, writes, first
-        self._name = getattr(function, "__name__", "a compiled function")
+        self._name: str = getattr(function, "__name__", "a compiled function")
         self._plans = plans or Plans(self._name)
         self._of_instances: dict[int, Plans] = {}
         self._parameters = inspect.signature(function) if writes else None

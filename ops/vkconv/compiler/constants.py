@@ -1,15 +1,14 @@
 """A trace's constants. The plans of one function share them, and fold each op on them once."""
 
 from collections.abc import Container, Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from vkconv.compiler import host
 from vkconv.compiler.apply import run
 from vkconv.core.context import Device
+from vkconv.core.dtypes import Array
 from vkconv.core.storage import Snapshot, Storage
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, from_array, frozen
@@ -79,7 +78,7 @@ def state_of(storage: Storage) -> Hashable:
     return digest(storage.array) if storage.is_lent else (storage, storage.version)
 
 
-def digest(array: NDArray[Any] | None) -> Hashable:
+def digest(array: Array | None) -> Hashable:
     assert array is not None
     if array.size <= _FEW:
         return array.shape, array.dtype, array.tobytes()

@@ -18,7 +18,7 @@ class Explanation(str):
 
     @classmethod
     def joined(cls, lines: Sequence[str], parts: Sequence["Explanation"]) -> "Explanation":
-        """Of plans that take turns in one arena."""
+        """One text for several plans that take turns in one arena."""
         whole = cls("\n".join(lines))
         whole.arena_bytes = max([part.arena_bytes for part in parts], default=0)
         whole.alive_bytes = max([part.alive_bytes for part in parts], default=0)
@@ -28,6 +28,11 @@ class Explanation(str):
         return str(self)
 
 
+def printable(text: str) -> str:
+    """Names from files must not reach a terminal as control codes."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def explain(replay: Replay, seconds: Sequence[float] | None) -> Explanation:
     from rich.console import Console  # Importing it takes a while, and few programs explain.
     from rich.table import Table
@@ -35,7 +40,11 @@ def explain(replay: Replay, seconds: Sequence[float] | None) -> Explanation:
     columns = ["step", "ops", "kernel", "dispatches", "result", "workspace MiB"]
     table = Table(*columns, *["ms", "GB/s"] * (seconds is not None), box=None)
     for index, layer in enumerate(replay.layers):
-        cells = [" ".join(layer.label.split()) or str(index), " + ".join(layer.names), layer.kernel]
+        cells = [
+            printable(" ".join(layer.label.split())) or str(index),
+            " + ".join(layer.names),
+            layer.kernel,
+        ]
         dispatches = sum(isinstance(step, PreparedDispatch) for step in layer.steps)
         cells += [str(dispatches), f"{layer.shape} {layer.dtype}"]
         cells.append(f"{layer.workspace_bytes / 2**20:.2f}" if layer.workspace_bytes else "")

@@ -17,12 +17,14 @@ from vkrt import OutOfMemoryError
 Runnable: TypeAlias = Whole | Tiled
 
 MAX_VALUE = 1 << 40
-"""Bytes of a value that exists only in tiles. More would take days to compute."""
+"""The most bytes of a value that exists only in tiles. More would take days to compute."""
 
 _ROOMY = 8  # If all of a graph's values and constants fit so many times, its plan will.
 _FOR_TILES = {"discrete": 0.8}
 _FOR_TILES_IF_SHARED = 0.4
-"""Of what is free. On most devices the values between stages take from the same memory."""
+"""The share of the free memory that tiles take. On most devices the values between stages take
+from the same memory.
+"""
 
 
 class Budget(NamedTuple):
@@ -57,8 +59,10 @@ def fitted(name: str, device: Device, graph: Graph, arena: Arena, budget: Budget
             return Tiled(device, tiler.graph, sweeps, arena)
     if arena.constants:  # Plans for other shapes may have packed the weights in other ways.
         arena.clear()
+        tiler.graph.clear()
         return fitted(name, device, graph, arena, budget)
     least = tiler.least()
+    tiler.graph.clear()
     enough = least.total
     if (whole := _placed_within(device, graph, arena, enough)) is not None:
         enough = _needs(whole, arena)
@@ -80,7 +84,7 @@ def _placed_within(device: Device, graph: Graph, arena: Arena, budget: float) ->
 
 
 def _needs(whole: Placement, arena: Arena) -> int:
-    """With the constants of all the plans that share the arena."""
+    """The bytes that it needs, with the constants of all the plans that share the arena."""
     running = whole.arena_bytes + whole.port_bytes
     return arena.constant_bytes([whole]) + max(running, whole.packing_bytes)
 

@@ -10,15 +10,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vkconv.compiler.apply import apply
 from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
 from vkconv.compiler.trace import Trace
-from vkconv.core.dtypes import FLOAT32, INT64, Dtype
+from vkconv.core.dtypes import FLOAT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.ir.elementwise import Elementwise, call, steps_of
 from vkconv.ir.graph import Value
@@ -34,20 +33,20 @@ class Guard:
     message: str
     """The value that is out of range takes the place of a final "{}"."""
 
-    def check(self, values: NDArray[Any]) -> None:
+    def check(self, values: Array) -> None:
         for value in (values.min(), values.max()) if values.size else ():
             if not self.least <= int(value) <= self.most:
                 text = self.message.removesuffix("{}")
                 raise self.error(text if text == self.message else f"{text}{value}")
 
 
-class Report(NamedTuple):
+class GuardReport(NamedTuple):
     """The results of a plan that its guards need."""
 
     guards: tuple[Guard, ...]
     extremes: Tensor | None
     peaks: Tensor | None
-    """Of the floats that were watched. They are NaN if float16 has overflowed."""
+    """A sum or a maximum of each watched value. One is NaN if float16 has overflowed."""
 
     def overflowed(self) -> bool:
         return self.peaks is not None and not np.isfinite(self.peaks.numpy()).all()
@@ -94,7 +93,7 @@ class Guards:
         else:
             self._extremes[guard, value] = _extremes(x)
 
-    def report(self, results: Sequence[Tensor] | None) -> Report:
+    def report(self, results: Sequence[Tensor] | None) -> GuardReport:
         """At "half", `results` are the function's. An overflow's NaN reaches them, or else ends
         where floats give integers.
         """
@@ -108,7 +107,7 @@ class Guards:
                 peaks += [_over_all(kind, x, FLOAT32) for x in floats]
         extremes = [each for pair in self._extremes.values() for each in pair]
         guards = tuple([guard for guard, _ in self._extremes])
-        return Report(guards, _joined(extremes), _joined(peaks))
+        return GuardReport(guards, _joined(extremes), _joined(peaks))
 
 
 current: ContextVar[Guards] = ContextVar("guards")
@@ -163,7 +162,7 @@ def warn_of_overflow(nodes: Sequence[str], peaks: Sequence[Tensor]) -> None:
             return
 
 
-def _peak(x: Tensor) -> NDArray[Any] | float:
+def _peak(x: Tensor) -> Array | float:
     """Integers on a device are taken to suit float16. If they overflow, the call is repeated."""
     if (array := x.host) is not None:
         return array

@@ -32,7 +32,7 @@ class Placement:
         self.port_bytes = sum([value.type.nbytes for value in (*self.arguments, *self.results)])
         ports = {*self.arguments, *(value.base or value for value in self.results)}
         self.lifetimes = _lifetimes(self.nodes, ports)
-        """Of the values in the arena."""
+        """The lifetime of each value in the arena."""
 
         # Planning for a value that cannot fit could take hours, even if it is only a view.
         used = [v for node in self.nodes for v in (node.y, *node.inputs.values()) if v.producer]
@@ -44,14 +44,14 @@ class Placement:
         self.place([_plan(device, node, keeps_layouts) for node in self.nodes])
 
     def place(self, plans: list[Plan]) -> None:
-        """With these plans for its nodes. A workspace goes by its node and its name."""
+        """Lay out the memory for these plans. A workspace's key is its node and its name."""
         self.plans, lifetimes = plans, dict(self.lifetimes)
         self.constants: dict[Hashable, int] = {}
         """The bytes of the weights, in each layout, and of the tables."""
         self.tables: dict[Hashable, int] = {}
-        """The bytes of those that each run brings."""
+        """The bytes of the tables that each run brings."""
         self.packing_bytes = 0
-        """Of the largest plain weights that are on the device while they are packed."""
+        """The bytes of the largest plain weights, which are on the device while they are packed."""
         for at, (node, plan) in enumerate(zip(self.nodes, plans, strict=True)):
             for name, size in plan.schedule.workspaces.items():
                 lifetimes[node, name] = Lifetime(size, at, at)
@@ -70,7 +70,7 @@ class Placement:
 
 
 def key_of(weights: Weights, packer: Packer | None) -> Hashable:
-    """It does not keep the weights alive."""
+    """The key of one layout of the weights. It does not keep them alive."""
     return id(weights.snapshot), packer and packer.packing
 
 

@@ -23,7 +23,7 @@ from vkconv.ir import memo
 
 # For each function. The plan that was used longest ago goes first.
 MAX_PLANS = 128
-_MAX_SHARE = 1 / 8  # Of the device's memory.
+_MAX_SHARE = 1 / 8  # The share of the device's memory that their own weights may hold.
 
 
 class _Planned(NamedTuple):

@@ -1,5 +1,6 @@
 """A placed graph with its pipelines built, its constants loaded and its commands recorded."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -10,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import vkrt
 from vkconv.compiler import arena
@@ -18,7 +18,7 @@ from vkconv.compiler.placement import ALIGNED, Placement, key_of
 from vkconv.compiler.plan import Plan, built, watched
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Dtype, Shape
+from vkconv.core.dtypes import Array, Dtype, Shape
 from vkconv.core.storage import Snapshot
 
 _BUILDERS = 8
@@ -34,11 +34,11 @@ class Layer(NamedTuple):
     dtype: Dtype
     workspace_bytes: int
     moved_bytes: int
-    """Its operands and results."""
+    """The bytes of its operands and results."""
     steps: Sequence[vkrt.Runnable]
 
 
-class _Recorded(NamedTuple):
+class _Commands(NamedTuple):
     buffers: dict[str, vkrt.Buffer]
     commands: list[vkrt.Runnable | vkrt.Recording]
 
@@ -55,10 +55,10 @@ class Arena:
         self.nbytes = 0
         self.blocks: dict[str, vkrt.Buffer] = {}
         self.lock = threading.RLock()
-        self.recorded = weakref.WeakKeyDictionary["Replay", _Recorded]()
+        self.recorded = weakref.WeakKeyDictionary["Replay", _Commands]()
         """The plans that have been recorded on the present blocks."""
         self.constants = weakref.WeakValueDictionary[Hashable, vkrt.Buffer]()
-        """Those that the plans have loaded."""
+        """The weights and tables that the plans have loaded."""
         self.snapshots = weakref.WeakSet[Snapshot]()
         self.caches = weakref.WeakSet[Cache[Any]]()
         """Where the plans are kept."""
@@ -75,7 +75,7 @@ class Arena:
             self._runtime.synchronize()
 
     def reserve(self, least: int, most: float = math.inf) -> None:
-        """If that takes new blocks, the plans record again."""
+        """Hold between so many bytes. If that takes new blocks, the plans record again."""
         with self.lock:
             if least <= self.nbytes <= max(least, most):
                 return
@@ -91,7 +91,7 @@ class Arena:
             self.nbytes, self.blocks = least, blocks
 
     def constant_bytes(self, placements: Iterable[Placement] = ()) -> int:
-        """With those that these plans would add."""
+        """The bytes of the constants that are loaded, and of any that these plans would add."""
         sizes = {key: size for each in placements for key, size in each.constants.items()}
         with self.lock:
             return sum((sizes | {name: b.size for name, b in self.constants.items()}).values())
@@ -109,7 +109,7 @@ class Replay:
         self._runtime, self._arena = device.runtime, shared
         self.arena_bytes, self.lifetimes = placement.arena_bytes, [*placement.lifetimes.values()]
         self._constants: dict[str, vkrt.Buffer] = {}
-        self._tables: dict[str, NDArray[Any]] = {}
+        self._tables: dict[str, Array] = {}
         results = [value.base or value for value in placement.results]
         per_call = {value: f"call {i}" for i, value in enumerate([*placement.arguments, *results])}
         self._arguments = {per_call[value]: value.type.nbytes for value in placement.arguments}
@@ -178,7 +178,7 @@ class Replay:
         self._constants[name := f"constant {buffer.address}"] = buffer
         return name, 0
 
-    def _bind(self, arguments: Sequence[vkrt.Buffer]) -> _Recorded:
+    def _bind(self, arguments: Sequence[vkrt.Buffer]) -> _Commands:
         with self._arena.lock:
             recorded = self._arena.recorded.get(self) or self._record()
         buffers = recorded.buffers.copy()
@@ -187,9 +187,9 @@ class Replay:
             buffers[name] = self._runtime.upload(data, np.uint8)
         for name, size in self._results.items():
             buffers[name] = self._runtime.allocate(size)
-        return _Recorded(buffers, recorded.commands)
+        return _Commands(buffers, recorded.commands)
 
-    def _record(self) -> _Recorded:
+    def _record(self) -> _Commands:
         self._arena.reserve(self.arena_bytes)
         buffers = self._constants | self._arena.blocks
         commands: list[vkrt.Runnable | vkrt.Recording] = []
@@ -199,7 +199,7 @@ class Replay:
         ):
             steps = list(run)
             commands += self._runtime.record(steps, buffers) if fixed else steps
-        return self._arena.recorded.setdefault(self, _Recorded(buffers, commands))
+        return self._arena.recorded.setdefault(self, _Commands(buffers, commands))
 
 
 def _built(placement: Placement) -> list[Plan]:
@@ -217,6 +217,9 @@ def _built(placement: Placement) -> list[Plan]:
     while len(pipelines) < enough and (plan := next(left, None)):
         build(plan)
     if len(done) < len(waiting):
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _BUILDERS)) as pool:
-            list(pool.map(build, left))
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _BUILDERS))
+        with contextlib.suppress(RuntimeError), threads:  # No thread starts once Python is ending.
+            list(threads.map(build, left))
+    for plan in waiting.keys() - done.keys():
+        build(plan)
     return [watched(device, done.get(plan, plan)) for plan in placement.plans]

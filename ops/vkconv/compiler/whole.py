@@ -10,7 +10,8 @@ from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import View
 
-_MOST_IDLE = 1 / 8  # Of the device's memory, that an arena keeps for plans that are not running.
+_MOST_IDLE = 1 / 8
+"""The share of the device's memory that an arena may keep for plans that are not running."""
 
 
 class Whole:

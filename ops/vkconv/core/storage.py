@@ -19,7 +19,7 @@ _NO_VALUES = (
 )
 
 
-class Packer(Protocol):
+class Packs(Protocol):
     """Turns plain weights into one layout. Packers with equal packings give equal results."""
 
     @property
@@ -70,7 +70,7 @@ class Storage:
             return self.array
         return None if self.snapshot.quantization else self.snapshot.plain.array
 
-    def on(self, device: Device, packer: Packer | None = None) -> vkrt.Buffer:
+    def on(self, device: Device, packer: Packs | None = None) -> vkrt.Buffer:
         """The elements on a device, for reading. Only a snapshot keeps what it uploads or packs."""
         if self.buffer is not None:
             if self.buffer.unfinished:
@@ -109,7 +109,7 @@ class Snapshot:
         """On a device, in the plain layout."""
         return self.plain.size * self.plain.dtype.itemsize
 
-    def on(self, device: Device, packer: Packer | None = None) -> vkrt.Buffer:
+    def on(self, device: Device, packer: Packs | None = None) -> vkrt.Buffer:
         key = device, packer.packing if packer else None
         if (buffer := self._layouts.get(key)) is not None:
             return buffer

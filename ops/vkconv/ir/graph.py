@@ -13,7 +13,7 @@ from vkconv.ir.op import Op, Shapes
 
 
 class Value:
-    """Written once. The passes that choose layouts and make views set `view` and `base`."""
+    """A value is written once. The passes that choose layouts and make views set `view` and `base`."""
 
     __slots__ = ("base", "constant", "dtype", "is_result", "producer", "readers", "shape", "view")
 
@@ -52,7 +52,7 @@ class Node:
     ) -> None:
         self.op, self.inputs, self.outputs, self.y = op, inputs, outputs, outputs["y"]
         self.names = names
-        """Those of the user's ops that it stands for."""
+        """The names of the user's ops that it stands for."""
         self.label = label
         """Its name in a model."""
         self.position = position
@@ -80,7 +80,7 @@ class Graph:
         return node in self._nodes
 
     def nodes(self) -> list[Node]:
-        """In an order in which they can run. The list is a copy."""
+        """The nodes, in an order in which they can run. The list is a copy."""
         return sorted(self._nodes, key=_position)
 
     def argument(self, shape: Shape, dtype: Dtype) -> Value:

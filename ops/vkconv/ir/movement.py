@@ -126,7 +126,7 @@ class Expand(Movement):
 
 @dataclass(frozen=True)
 class Concat(Op):
-    """Of its operands in their order."""
+    """Its operands, joined in their order."""
 
     axis: int
     in_place: frozenset[str] = frozenset()

@@ -8,10 +8,10 @@ from typing import ClassVar, NamedTuple, TypeAlias
 from vkconv.core.dtypes import Dtype, Shape, Type
 
 Types: TypeAlias = Mapping[str, Type]
-"""By role. The main operand is "x", and the main result "y"."""
+"""Types by role. The main operand is "x", and the main result "y"."""
 
 Shapes: TypeAlias = Mapping[str, Shape]
-"""Of the operands and of "y"."""
+"""The shapes of the operands and of "y"."""
 
 Axes: TypeAlias = dict[str, int]
 """An axis of each of some operands."""
@@ -22,7 +22,7 @@ class Region(NamedTuple):
 
     made: range
     reads: Mapping[str, range] = {}
-    """Of the operands' axes that go with it. One that is left out is read at the same places."""
+    """The places that it reads of each operand. One that is left out is read at the same places."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class Op:
         return True
 
     def flops(self, shapes: Shapes) -> int:
-        """Those of its products, by the definition. Other ops cost only what they move."""
+        """The FLOPs of its products, by the definition. Other ops cost only what they move."""
         return 0
 
 

@@ -103,7 +103,7 @@ def _built_on_arguments(graph: Graph, nodes: list[Node]) -> set[Value]:
 
 
 def _of_conv(node: Node, value: Value, target: Target) -> Wish:
-    """For an image that a convolution or its weight gradient reads or writes."""
+    """The wish for an image that a convolution or its weight gradient reads or writes."""
     op, other = (node.op.conv, "dy") if isinstance(node.op, WeightGradient) else (node.op, "w")
     assert isinstance(op, Conv)
     rank = len(value.shape)

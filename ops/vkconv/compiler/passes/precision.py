@@ -37,7 +37,7 @@ class Rounding(NamedTuple):
     """What "half" has to know of a call."""
 
     magnitudes: tuple[float, ...]
-    """Of the arguments, from `magnitude_of`."""
+    """The magnitude of each argument, from `magnitude_of`."""
     probing: bool = False
     """Whether to leave all in float32, and report the peak of each value that would be rounded."""
 
@@ -101,10 +101,8 @@ def _halved(w: Value) -> Weights:
 
 
 def _probe(graph: Graph, values: list[Value]) -> None:
-    peaks, magnitude = (
-        dict[float, tuple[str, Value]](),
-        Elementwise((ChainInstruction("abs", ("a",)),)),
-    )
+    peaks: dict[float, tuple[str, Value]] = {}
+    magnitude = Elementwise((ChainInstruction("abs", ("a",)),))
     for value in values:
         assert value.producer is not None
         # The probe comes straight after the value, which then lives no longer than it did.
@@ -176,7 +174,7 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
     if isinstance(op, Norm):
         weighted = _largest(_scaled(1, sizes.get("weight", 1)), sizes.get("term", 0))
         addends = [size for role, size in sizes.items() if role.startswith("x")]
-        return _largest(weighted, *addends * op.keeps_sum)
+        return _largest(weighted, *addends) if op.keeps_sum else weighted
     if isinstance(op, Concat):  # Each part has to fit, the small ones too.
         return max([size for size in sizes.values() if not _fits(size)], default=1)
     if isinstance(op, Softmax):
@@ -206,7 +204,7 @@ def _of_step(function: str, sizes: list[float]) -> float:
 
 
 def _size(graph: Graph, value: Value, magnitudes: dict[Value, float]) -> float:
-    """A constant's is its peak, even if that is in range."""
+    """A value's magnitude. A constant's is its peak, even if that is in range."""
     if value.constant is None:
         return magnitudes[value]
     return graph.memo.get(("peak", value.constant.snapshot), lambda: _peak(values_of(value)))

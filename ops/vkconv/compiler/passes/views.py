@@ -72,7 +72,7 @@ def _write_through(graph: Graph, node: Node) -> None:
 
 
 def _strides(part: Value, y: Value, axis: int) -> tuple[int, ...]:
-    """Those of a part, with its base's along the joined axis, where it may have size 1."""
+    """A part's strides, but its base's along the joined axis, where the part may have size 1."""
     assert part.base is not None
     along = part.base.view.strides[axis] * (y.shape[axis] > 1)
     return (*part.view.strides[:axis], along, *part.view.strides[axis + 1 :])

@@ -28,7 +28,7 @@ class Link(NamedTuple):
 
 class Band(NamedTuple):
     regions: dict[Node, Region]
-    """Of the nodes that run. What they make beyond what is needed may be wrong."""
+    """The region of each node that runs. What it makes beyond what is needed may be wrong."""
     kept: dict[Value, range]
     """The band's own places of the stage's results."""
 
@@ -46,7 +46,7 @@ class Direction:
         """The statistics to which each band adds, with their operand's axis."""
         self._lengths = {value: self._length(value) for value in results}
         self.size = max(self._lengths.values())
-        """Of its longest result. Steps are in these places."""
+        """The length of its longest result. Steps count places of that result."""
         self._runs = [*_runs([node for node in nodes if node in links], links)]
         self._undivided = [node for node in nodes if node not in links and node not in gathered]
 
@@ -60,7 +60,7 @@ class Direction:
         return math.lcm(*(each.denominator for each in scales if each.numerator == 1))
 
     def step(self, count: int) -> int:
-        """For about so many bands."""
+        """The step that gives about so many bands."""
         step = -(-self.size // count)
         return step if step < self.period else -(-step // self.period) * self.period
 
@@ -100,7 +100,7 @@ class Direction:
         return Band(regions, kept)
 
     def axis(self, node: Node) -> int | None:
-        """Of its results."""
+        """The axis of the node's results that is divided."""
         return link.axis if (link := self.links.get(node)) else None
 
     def axis_read(self, node: Node, role: str) -> int | None:
@@ -117,7 +117,7 @@ class Direction:
         return op.narrowed(link.axis, region, link.shapes) if link else op
 
     def signature(self, band: Band) -> Hashable:
-        """Bands with the same one differ only in where they are, and so can share their plans."""
+        """Bands with equal signatures differ only in where they are, and so can share their plans."""
         found: list[Hashable] = [*band.kept]
         windows: dict[Hashable, int] = {}
         for node, region in band.regions.items():

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.compiler.tiling.direction import Direction
-from vkconv.compiler.tiling.stage import Stage
+from vkconv.compiler.tiling.stage import TileStage
 from vkconv.ir.graph import Node, Value
 from vkconv.ir.movement import Concat, Movement, Reshape, Transpose
 from vkconv.kernels.schedule import BYTE_COST
 from vkrt import DeviceInfo
 
 _MOST_TILES, _MOST_BANDS = 1 << 14, 1 << 10
-"""Of one stage, and of one of its directions."""
+"""The most tiles in one stage, and the most bands in one of its directions."""
 
 _MOST_SMALL_TILES, _SMALL = 1 << 10, 1 << 20  # Bytes. Such tiles cost mostly their launches.
 _MOST_DIRECTIONS, _MOST_OPTIONS = 4, 8192
@@ -27,7 +27,7 @@ Floats = NDArray[np.float64]
 
 
 class Costs(NamedTuple):
-    """In FLOPs. Copies go on beside the arithmetic, so they count for less than they take."""
+    """Costs in FLOPs. Copies go on beside the arithmetic, so they count for less than they take."""
 
     copied_byte: float
     launch: float
@@ -39,7 +39,7 @@ _OTHER_COSTS = Costs(100, 1e7)
 
 class Option(NamedTuple):
     counts: dict[int, int]
-    """Of bands, by the direction's place in `Stage.directions`."""
+    """The number of bands, by the direction's place in `TileStage.directions`."""
     nbytes: float
     cost: float
     redone: float
@@ -59,7 +59,9 @@ class _Items(NamedTuple):
 
 
 class Estimate:
-    def __init__(self, stage: Stage, info: DeviceInfo, known: dict[Hashable, list[Option]]) -> None:
+    def __init__(
+        self, stage: TileStage, info: DeviceInfo, known: dict[Hashable, list[Option]]
+    ) -> None:
         """`known` has the options of other stages by their signatures. Networks repeat blocks."""
         self.stage, self._info, self._known = stage, info, known
         self._costs = _COSTS.get(info.kind, _OTHER_COSTS)
@@ -125,7 +127,7 @@ class Estimate:
             largest = items.nbytes * (np.arange(len(smallest)) == sizes)
             allowed &= _totals(largest, held) <= self._info.max_allocation
 
-        # Of equals, the outer directions are divided, since rows then stay long.
+        # Where costs are equal, the outer directions are divided, since rows then stay long.
         (places,) = allowed.nonzero()
         places = places[np.lexsort((-places, cost[places].astype(np.float32)))]
         least = np.minimum.accumulate(np.append(np.inf, nbytes[places]))
@@ -179,7 +181,9 @@ class Estimate:
             isinstance(node.op, Concat) and not link.keeps_places
             for node, link in direction.links.items()
         )
-        probes = [starts[len(starts) // 2], *[starts[0], starts[-1]] * uneven]
+        probes = [starts[len(starts) // 2]]
+        if uneven:
+            probes += starts[0], starts[-1]
         shares = np.max([self._shares(direction, start, step) for start in probes], 0)
         halos = np.maximum(shares - step / direction.size, 0)
         return np.where(shares == _UNDIVIDED, _UNDIVIDED, halos)

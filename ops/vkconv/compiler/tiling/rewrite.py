@@ -51,13 +51,13 @@ class _Rewriter:
             mean, variance = self._of_groups(mean, variance, (*outer, inner[0]))
         square = "a" if op.centred else call("muladd", "b", "b", "a")
         weight = [node.inputs["weight"]] if "weight" in node.inputs else []
-        given = [variance, *[mean] * (not op.centred), *weight]
+        given = [variance, *weight] if op.centred else [variance, mean, *weight]
         spread = call("sqrt", call("add", square, op.eps))
         scale = self._formula(
             call("div", OPERANDS[len(given) - 1] if weight else 1.0, spread), *given
         )
 
-        operands = [x, scale, *[mean] * op.centred]
+        operands = [x, scale, mean] if op.centred else [x, scale]
         formula = call("mul", call("sub", "a", "c") if op.centred else "a", "b")
         if "term" in node.inputs:
             formula = call("add", formula, OPERANDS[len(operands)])

@@ -6,12 +6,12 @@ depth and are computed by several tiles.
 
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from vkconv.compiler.tiling.estimate import Estimate, Option
-from vkconv.compiler.tiling.stage import Chain, Stage
+from vkconv.compiler.tiling.stage import NodeOrder, TileStage
 from vkconv.compiler.tiling.statistics import is_statistic
 from vkconv.ir.graph import Node
 from vkrt import DeviceInfo
@@ -22,7 +22,7 @@ _WASTEFUL = 0.15  # A stage that redoes more of its work is worth cutting at wor
 
 
 class Search:
-    def __init__(self, chain: Chain, info: DeviceInfo) -> None:
+    def __init__(self, chain: NodeOrder, info: DeviceInfo) -> None:
         self._chain, self._info = chain, info
         self._estimates: dict[tuple[int, int], Estimate] = {}
         self._options: dict[Hashable, list[Option]] = {}
@@ -42,17 +42,15 @@ class Search:
             option = None if estimate in too_large else estimate.cheapest(room)
             return option.cost if option else math.inf
 
-        def refined(start: int, end: int) -> list[int]:
+        def is_good(start: int, end: int) -> bool:
             option = self.estimate(start, end).cheapest(room)
-            good = option and option.redone <= _WASTEFUL and cost(start, end) < math.inf
-            if good or end - start == 1:
-                return [end]
-            middle = self._narrowest(start + 1, end)
-            return refined(start, middle) + refined(middle, end)
+            return option is not None and option.redone <= _WASTEFUL and cost(start, end) < math.inf
 
         if room <= 0:
             return None
-        cuts = [0, *(at for pair in itertools.pairwise(self._cuts()) for at in refined(*pair))]
+        cuts = [0]
+        for start, end in itertools.pairwise(self._cuts()):
+            cuts += self._refined(start, end, is_good)
         totals, before = [0.0], [0]
         for at, end in enumerate(cuts[1:], 1):
             last = before[-1]
@@ -72,7 +70,7 @@ class Search:
 
     def estimate(self, start: int, end: int) -> Estimate:
         if (start, end) not in self._estimates:
-            stage = Stage(self._chain, start, end)
+            stage = TileStage(self._chain, start, end)
             self._estimates[start, end] = Estimate(stage, self._info, self._options)
         return self._estimates[start, end]
 
@@ -80,6 +78,13 @@ class Search:
         start, end = estimate.stage.start, estimate.stage.end
         middle = self._narrowest(start + 1, end)
         return self.estimate(start, middle), self.estimate(middle, end)
+
+    def _refined(self, start: int, end: int, is_good: Callable[[int, int], bool]) -> list[int]:
+        """The ends of the parts into which a stage is halved, until each is good."""
+        if is_good(start, end) or end - start == 1:
+            return [end]
+        middle = self._narrowest(start + 1, end)
+        return self._refined(start, middle, is_good) + self._refined(middle, end, is_good)
 
     def _cuts(self) -> list[int]:
         """Where less is alive than just before and after, and where a statistic is complete."""

@@ -10,7 +10,7 @@ from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.op import Shapes
 
 
-class Chain:
+class NodeOrder:
     """A graph's nodes in their order, with what all of its possible stages need to know."""
 
     def __init__(self, graph: Graph) -> None:
@@ -67,8 +67,8 @@ class Chain:
         return member
 
 
-class Stage:
-    def __init__(self, chain: Chain, start: int, end: int) -> None:
+class TileStage:
+    def __init__(self, chain: NodeOrder, start: int, end: int) -> None:
         self.chain, self.start, self.end = chain, start, end
         self.nodes = chain.nodes[start:end]
         made = [value for node in self.nodes for value in node.outputs.values()]
@@ -87,7 +87,7 @@ class Stage:
         return [direction for direction in found if direction.size > 1]
 
     def signature(self) -> Hashable:
-        """Stages with the same one are divided alike."""
+        """Stages with equal signatures are divided alike."""
         numbers: dict[Value, int] = {}
         wiring = [
             (numbers.setdefault(value, len(numbers)), value.constant is None, value.dtype)

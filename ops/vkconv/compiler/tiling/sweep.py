@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import vkrt
 from vkconv.compiler.placement import Placement
 from vkconv.compiler.replay import Arena, Replay
-from vkconv.compiler.tiling.stage import Stage
+from vkconv.compiler.tiling.stage import TileStage
 from vkconv.compiler.tiling.statistics import Statistic
 from vkconv.compiler.tiling.tile import Places, Ports, Tile, box_of, is_whole, relative
 from vkconv.core.context import Device
@@ -24,7 +24,7 @@ from vkconv.ir.memo import Memo
 Arrays = dict[Value, NDArray[Any]]
 
 
-class Kind(NamedTuple):
+class TilePlan(NamedTuple):
     """The plan of all the tiles that differ only in where they are."""
 
     placement: Placement
@@ -32,12 +32,12 @@ class Kind(NamedTuple):
     flops: int
     varying_bytes: int
     fixed_bytes: int
-    """Those of the arguments that are the same for all tiles."""
+    """The bytes of the arguments that are the same for all tiles."""
 
 
 class Sweep:
     def __init__(
-        self, stage: Stage, counts: Mapping[int, int], orders: Mapping[Value, Order]
+        self, stage: TileStage, counts: Mapping[int, int], orders: Mapping[Value, Order]
     ) -> None:
         self.stage, self._orders = stage, orders
         self._directions = [stage.directions[at] for at in counts]
@@ -54,7 +54,7 @@ class Sweep:
             tile = Tile(self._directions, [band for _, band in combination])
             if any(map(tile.keeps, stage.results)):
                 self.tiles.append((tuple([number for number, _ in combination]), tile))
-        self.kinds: dict[Hashable, Kind] = {}
+        self.kinds: dict[Hashable, TilePlan] = {}
         self.replays: dict[Hashable, Replay] = {}
 
     def plan(self, memo: Memo, place: Callable[[Graph], Placement], room: float) -> None:
@@ -73,7 +73,7 @@ class Sweep:
 
     @property
     def port_bytes(self) -> int:
-        """Of the arguments and results. Two tiles are on the device at a time."""
+        """The bytes of the arguments and results. Two tiles are on the device at a time."""
         varying = max([kind.varying_bytes for kind in self.kinds.values()], default=0)
         fixed = max([kind.fixed_bytes for kind in self.kinds.values()], default=0)
         return fixed + varying * min(len(self.tiles), 2)
@@ -94,7 +94,7 @@ class Sweep:
             if value not in arrays and value.producer not in gathered:
                 arrays[value] = on_host(value, self._orders.get(value))
         fixed: dict[Value, vkrt.Buffer] = {}
-        running: list[tuple[Kind, Tile, list[vkrt.Buffer]]] = []
+        running: list[tuple[TilePlan, Tile, list[vkrt.Buffer]]] = []
         for key, tile in self.tiles:
             kind = self.kinds[key]
             results = self.replays[key].run(self._arguments(device, kind, tile, arrays, fixed))
@@ -108,7 +108,7 @@ class Sweep:
             arrays |= statistic.results()
         yield
 
-    def _kind(self, tile: Tile, graph: Graph, place: Callable[[Graph], Placement]) -> Kind:
+    def _kind(self, tile: Tile, graph: Graph, place: Callable[[Graph], Placement]) -> TilePlan:
         ports = tile.graph(self.stage, self._orders, graph)
         flops = sum([node.op.flops(node.shapes()) for node in graph.nodes()])
         varying, fixed = sum([value.type.nbytes for value in graph.results]), 0
@@ -118,12 +118,12 @@ class Sweep:
             else:
                 varying += argument.type.nbytes
         placement = place(graph)
-        return Kind(placement, ports, flops, varying + sum(placement.tables.values()), fixed)
+        return TilePlan(placement, ports, flops, varying + sum(placement.tables.values()), fixed)
 
     def _arguments(
         self,
         device: Device,
-        kind: Kind,
+        kind: TilePlan,
         tile: Tile,
         arrays: Arrays,
         fixed: dict[Value, vkrt.Buffer],
@@ -146,7 +146,7 @@ class Sweep:
     def _store(
         self,
         device: Device,
-        kind: Kind,
+        kind: TilePlan,
         tile: Tile,
         buffers: list[vkrt.Buffer],
         arrays: Arrays,

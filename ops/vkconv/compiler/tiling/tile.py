@@ -7,7 +7,7 @@ import numpy as np
 
 from vkconv.compiler.tiling import statistics
 from vkconv.compiler.tiling.direction import Band, Direction
-from vkconv.compiler.tiling.stage import Stage
+from vkconv.compiler.tiling.stage import TileStage
 from vkconv.compiler.tiling.statistics import Box
 from vkconv.core.dtypes import Type
 from vkconv.core.view import Order, c_order
@@ -42,7 +42,7 @@ class Tile:
         reads = [d.read(node, role, band.regions[node]) for d, band in self._pairs]
         return _places(node.inputs[role], reads)
 
-    def graph(self, stage: Stage, orders: Mapping[Value, Order], graph: Graph) -> "Ports":
+    def graph(self, stage: TileStage, orders: Mapping[Value, Order], graph: Graph) -> "Ports":
         """Fill an empty graph. `orders` says how the values between stages lie on the host."""
         values: dict[Value, Value] = {}
         windows: dict[tuple[Value, Places], Value] = {}

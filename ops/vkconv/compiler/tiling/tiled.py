@@ -4,14 +4,13 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeAlias
-
-from numpy.typing import NDArray
+from typing import TypeAlias
 
 from vkconv.compiler.explain import Explanation, explain
 from vkconv.compiler.replay import Arena
 from vkconv.compiler.tiling.sweep import Arrays, Sweep, on_host
 from vkconv.core.context import Device
+from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.ir.graph import Graph, Node, values_of
 
@@ -95,7 +94,7 @@ class Tiled:
         return Explanation.joined(lines, parts)
 
 
-def _array(x: Tensor) -> NDArray[Any]:
+def _array(x: Tensor) -> Array:
     """A float64 array is converted tile by tile."""
     if x.is_whole and x.storage.array is not None:
         return x.storage.array.reshape(x.shape)

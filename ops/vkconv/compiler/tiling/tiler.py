@@ -13,7 +13,7 @@ from vkconv.compiler.replay import Arena
 from vkconv.compiler.tiling.estimate import Estimate, Option
 from vkconv.compiler.tiling.rewrite import make_divisible
 from vkconv.compiler.tiling.search import Search
-from vkconv.compiler.tiling.stage import Chain
+from vkconv.compiler.tiling.stage import NodeOrder
 from vkconv.compiler.tiling.sweep import Sweep
 from vkconv.core.context import Device
 from vkconv.core.view import Order
@@ -22,10 +22,10 @@ from vkconv.ir.graph import Graph, Node, Value
 from vkrt import OutOfMemoryError
 
 _MOST_PACKED = 1 / 2
-"""Of the budget. If packed weights and tables take more, they are made anew for each tile."""
+"""If packed weights and tables take more of the budget, they are made anew for each tile."""
 
 _SEARCHES = 3  # After so many, a stage that does not fit is halved.
-_TRIES = 6  # Of one stage's options, before its finest.
+_TRIES = 6  # So many of a stage's options are tried, and then its finest.
 
 
 class Least(NamedTuple):
@@ -56,18 +56,18 @@ class Tiler:
         self._target = target_of(device)
         make_divisible(graph)
         self._orders = self._orders_on_host()
-        self._search = Search(Chain(graph), device.info)
+        self._search = Search(NodeOrder(graph), device.info)
         self._sweeps: dict[tuple[object, ...], Sweep] = {}
 
     def within(self, budget: int) -> list[Sweep] | None:
-        """It allocates nothing."""
+        """The stages and tiles that fit the budget, if any do. It allocates nothing."""
         for frugal in (False, True):
             if (sweeps := self._fitted(budget, frugal)) is not None:
                 return sweeps
         return None
 
     def least(self) -> Least:
-        """With all the constants it always does. It may without those that tiles take in parts."""
+        """The least budget. It counts the constants that tiles take in parts only if it has to."""
         needs, constants, whole = dict[Hashable, _Finest](), list[Value](), list[Value]()
         for at, node in enumerate(self.graph.nodes()):
             values = *node.inputs.values(), *node.outputs.values()
@@ -164,6 +164,7 @@ class Tiler:
         """A value between stages lies as it would in the untiled plan."""
         copy, values = self.graph.copy()
         choose_layouts(copy, self._target)
+        copy.clear()
         inner = [value for value in values if value.producer and not value.is_result]
         return {value: values[value].view.order for value in inner}
 
