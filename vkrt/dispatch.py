@@ -22,9 +22,11 @@ class Dispatch(NamedTuple):
 
     shader: Path
     constants: Mapping[str, float]
-    """All that the shader has. One whose name starts with OPTIONAL_ may keep its default."""
+    """All the shader's specialization constants. One whose name starts with OPTIONAL_ may keep its
+    default.
+    """
     invocations: int
-    """In a workgroup. Shaders take this as the constant with id 0."""
+    """The invocations in a workgroup. Shaders take this as the constant with id 0."""
     arguments: Mapping[str, float | Sequence[int]]
     reads: Mapping[str, Span]
     writes: Mapping[str, Span]

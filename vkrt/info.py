@@ -31,7 +31,9 @@ class DeviceInfo:
 
     # The rest serves kernel choice, and is not public.
     generation: str = "unknown"
-    """Finer than the architecture, such as "rdna3". It gives the peak rates."""
+    """The chip's generation, such as "rdna3", which is finer than the architecture. It gives the
+    peak rates.
+    """
     max_subgroups: int = 0
     """Subgroups that a workgroup can have when their size is pinned; 0 if it cannot be."""
     shuffle: bool = False

@@ -139,10 +139,12 @@ def _create_info(validate: bool) -> CData:
         "VkExtensionProperties", "vkEnumerateInstanceExtensionProperties", ffi.NULL
     )
     portable = any(vk.text(extension.extensionName) == _PORTABILITY for extension in offered)
-    extensions = [_PORTABILITY] * portable + ["VK_EXT_debug_utils"] * validate
+    extensions = [_PORTABILITY] if portable else []
+    if validate:
+        extensions.append("VK_EXT_debug_utils")
     return vk.struct(
         "VkInstanceCreateInfo",
-        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * portable,
+        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
         pApplicationInfo=vk.struct(
             "VkApplicationInfo", pEngineName="vkconv", apiVersion=VULKAN_1_3
         ),

@@ -6,9 +6,9 @@ from typing import NamedTuple
 class Peaks(NamedTuple):
     cores: int
     tflops: float
-    """In float32."""
+    """The peak TFLOP/s in float32."""
     gigabytes: float
-    """Moved to or from memory in a second."""
+    """The gigabytes moved to or from memory in a second."""
 
 
 _DISCRETE = {

@@ -27,7 +27,8 @@ _CORE_COUNTS = (
 )
 
 # The features that are switched on wherever they exist.
-_FIRST_FEATURES = ("shaderInt64",)  # Of Vulkan 1.0. The rest: struct, its extension, its members.
+# Vulkan 1.0's. Each of the others is a struct, its extension and its members.
+_FIRST_FEATURES = ("shaderInt64",)
 _FEATURES = (
     ("Vulkan11Features", None, ("storageBuffer16BitAccess",)),
     (
@@ -175,9 +176,7 @@ class PhysicalDevice:
 
     def open(self) -> CData:
         """Create a logical device with one compute queue."""
-        extensions = ["VK_KHR_portability_subset"] * (
-            "VK_KHR_portability_subset" in self.extensions
-        )
+        extensions = [*self.extensions & {"VK_KHR_portability_subset"}]
         features = []
         for name, extension, members in _FEATURES:
             if present := dict.fromkeys(self.features.intersection(members), True):

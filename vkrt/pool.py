@@ -53,7 +53,7 @@ class Pool:
         self.bytes_in_use = self.peak_bytes = 0
         self.bytes_in_flight = 0  # Dropped, but still touched by unfinished work.
         self._blocks: list[Block] = []
-        self._holes: dict[Block, Holes] = {}  # Of the blocks that are open.
+        self._holes: dict[Block, Holes] = {}  # For each block that is open.
         self._held: set[Lease] = set()
         self._dropped: deque[Lease] = deque()
         self._in_flight: list[tuple[int, int, Lease]] = []  # A heap, by ticket.

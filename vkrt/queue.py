@@ -16,7 +16,7 @@ from vkrt.commands import Command, Copy, Encoder, Launch, Recording
 from vkrt.memory import Buffer
 from vkrt.pipelines import PreparedDispatch, Runnable
 
-_MAX_COMMANDS = 128  # In one batch.
+_MAX_COMMANDS = 128  # The most in one batch.
 _MAX_IN_FLIGHT = 3  # Batches. This bounds what an exit has to wait for.
 _EARLY_SHARE = 1 / 256  # A batch with this much of the budget is worth starting at once.
 _WAIT_NANOSECONDS = 50_000_000  # Waiting in slices lets Python see Ctrl-C.
@@ -24,7 +24,7 @@ _write_address = struct.Struct("Q").pack_into
 
 
 class Queue:
-    """The caller holds the device's lock."""
+    """A device's queue and its next batch. The caller holds the device's lock."""
 
     def __init__(self, device: CData, family: int, layout: CData, budget: float) -> None:
         self.budget = budget
@@ -79,7 +79,9 @@ class Queue:
         self.dispatches += isinstance(step, PreparedDispatch)
 
     def record(self, steps: Sequence[Runnable], buffers: Mapping[str, Buffer]) -> Recording:
-        """Only the device may read these buffers from now on, since their tickets stand still."""
+        """Record steps for replay. From now on the host may not read these buffers, since a replay
+        does not update their tickets.
+        """
         while self._dropped:
             if unused := self._recorded.pop(self._dropped.popleft(), None):
                 vk.call("vkFreeCommandBuffers", self._device, self._pool, 1, unused)

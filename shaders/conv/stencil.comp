@@ -29,7 +29,7 @@ layout(constant_id = 45) const uint STAGE_R = 1;
 layout(constant_id = 46) const uint STAGE_S = 1;
 layout(constant_id = 47) const uint STEP_R = 1;  // The same in one step of the main loop.
 layout(constant_id = 48) const uint STEP_S = 1;
-layout(constant_id = 49) const uint PITCH = 64;  // Of the inputs' rows in shared memory.
+layout(constant_id = 49) const uint PITCH = 64;  // The floats from row to row of the inputs in shared memory.
 layout(constant_id = 50) const uint X_VECTOR_WIDTH = 1;  // 4 only if whole rows of aligned vectors may be read.
 layout(constant_id = 51) const uint LEAD = 0;    // Columns ahead of the first input, which align its vector.
 
@@ -37,7 +37,7 @@ const uint TILE_W = ACROSS * THREAD_P, INVOCATIONS = ACROSS * TILE_H;
 const uint PLANE = ((TILE_H - 1) * STRIDE_H + (STAGE_R - 1) * DILATION_H + 1) * PITCH;
 const uint INPUTS = STAGE_C * PLANE, OUTPUTS = THREAD_K * TILE_H * TILE_W;
 
-// The taps that fill no step are the rest of their row, and belong to its last stage.
+// A row's remaining taps, which fill no step, belong to its last stage.
 const uint STEPPED_S = S / STEP_S * STEP_S;
 const uint S_STAGES = (STEPPED_S + STAGE_S - 1) / STAGE_S, R_STAGES = (R + STAGE_R - 1) / STAGE_R;
 
@@ -84,7 +84,7 @@ void share_inputs(uint first_c, uvec3 first_tap) {
 
 // ---- The products.
 
-// So many taps of STEP_R rows. `first_input` is in the tile, and `first_index` in the reduction.
+// Multiplies some taps of STEP_R rows. `first_input` is in the tile, and `first_index` in the reduction.
 void multiply_step(uint first_input, uint first_index, uint taps) {
     const uint block = gl_WorkGroupID.z * gl_NumWorkGroups.y + gl_WorkGroupID.y;
     const Address weights = advance(w, 4 * (block * w_stride + first_index * THREAD_K));

@@ -29,8 +29,8 @@ layout(constant_id = 42) const bool CHANNELS_FIRST = false;  // Whether the grid
 layout(constant_id = 43) const uint ACROSS = 1;
 layout(constant_id = 45) const bool TILES_FIRST = false;
 layout(constant_id = 44) const bool TRANSPOSED = false;  // Whether w is [c][k], and its taps are flipped.
-layout(constant_id = 46) const float SCALE = 1;  // Of the weights or the inputs: a power of 2.
-layout(constant_id = 47) const bool EXCHANGE = false;  // Only if ACROSS is 1.
+layout(constant_id = 46) const float SCALE = 1;  // A power of 2 that multiplies the weights or the inputs.
+layout(constant_id = 47) const bool EXCHANGE = false;  // Whether columns pass through shared memory. ACROSS must be 1.
 
 const uint SIDE = M + 2;
 

@@ -23,15 +23,15 @@ layout(constant_id = 7) const uint FORM_A = 0;
 layout(constant_id = 8) const uint FORM_Y = 0;
 layout(constant_id = 4) const uint A_AXIS = 1;
 layout(constant_id = 5) const uint TILE = 32;
-layout(constant_id = 6) const uint LINES = 4;  // Of a tile, that the workgroup moves at once.
+layout(constant_id = 6) const uint LINES = 4;  // The lines of a tile that the workgroup moves at once.
 
 // The padding spreads a column over all banks. Mesa would remove it from an array of arrays.
 const uint PITCH = TILE + 1;
 shared float tile[TILE * PITCH];
 
-uvec2 corner;  // Of the tile, on axis 0 and on A_AXIS.
+uvec2 corner;  // The tile's corner, on axis 0 and on A_AXIS.
 
-// Past an edge it moves to the last element, so that no load is in a branch.
+// Returns whether the place exists. Past an edge it takes the last element, so that no load is in a branch.
 bool move_to(uvec2 in_tile) {
     const uvec2 wanted = corner + in_tile, place = min(wanted, uvec2(words[0], words[A_AXIS]) - 1);
     places[0] = place.x, places[A_AXIS] = place.y;

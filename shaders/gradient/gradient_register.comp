@@ -32,7 +32,7 @@ const uint BLOCK_K = THREAD_K * LANES, ROW_TILES = (S + STEP_S - 1) / STEP_S, TA
 uint first_k, first_c, filter_row, first_s, group, split;
 float accumulators[THREAD_K * THREAD_C * STEP_S];
 
-// The last digit of a number, which it loses.
+// Removes the last digit from a number, and returns it.
 uint take_digit(inout uint number, uint base) {
     const uint digit = number % base;
     number /= base;

@@ -11,7 +11,7 @@
 
 layout(push_constant) uniform Arguments {
     Address x, indices, y;
-    uint size, stride;  // Of the axis in x.
+    uint size, stride;  // The axis's size and stride in x.
     uint words[24];
 };
 

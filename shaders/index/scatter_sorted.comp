@@ -29,7 +29,7 @@ layout(constant_id = 4) const uint FORM_UPDATES = 0;
 layout(constant_id = 5) const uint FORM_TOTALS = 0;
 layout(constant_id = 6) const uint FORM_Y = 0;
 layout(constant_id = 7) const uint KIND = 0;
-layout(constant_id = 8) const uint AXIS = 0;  // Of the box. Entries and totals are neighbours along it.
+layout(constant_id = 8) const uint AXIS = 0;  // The box's axis along which entries and totals are neighbours.
 layout(constant_id = 9) const uint BLOCK = 1;
 
 const bool OF_BLOCKS = FORM_TOTALS == UNUSED;

@@ -11,11 +11,11 @@ layout(constant_id = 42) const uint BLOCK_T = 32;
 layout(constant_id = 44) const uint X_VECTOR_WIDTH = 1;  // Neighbours in x that one load reads.
 layout(constant_id = 45) const uint STAGES = 1;  // Copies of the tiles in shared memory: 1 or 2.
 layout(constant_id = 46) const uint INVOCATIONS = 64;
-layout(constant_id = 38) const bool ONE_BAND = false;  // Then the grid has its x and y swapped.
+layout(constant_id = 38) const bool ONE_BAND = false;  // With one band, the grid has its x and y swapped.
 layout(constant_id = 39) const bool WHOLE_BLOCKS = false;  // Whether no block passes the last output.
-layout(constant_id = 79) const bool OPTIONAL_EXIT_AT_TOP = false;  // Of the main loop: see Coopmat.
+layout(constant_id = 79) const bool OPTIONAL_EXIT_AT_TOP = false;  // Whether the main loop tests at its top: see Coopmat.
 
-uint first_k, first_pixel;  // Of the block.
+uint first_k, first_pixel;  // The block's first channel and pixel.
 
 // Workgroups start in the order of the grid. Here that order passes through a band of channel
 // blocks before it moves to the next pixels, so all but one of the band find their x in L2.

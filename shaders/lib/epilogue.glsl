@@ -54,7 +54,7 @@ vec4 finished(vec4 accumulators, Channels own, vec4 other) {
     return values;
 }
 
-// From an index into y.
+// The residual's index, given that of y.
 uint residual_index(uint index) {
     if (Y_PITCH == 0) return index;
     const uint unit = Y_CHANNELS_LAST ? 1 : y_plane();

@@ -30,7 +30,7 @@ uint across();
 
 uint own_slot() { return gl_LocalInvocationID.x / across() % SLOTS; }
 
-// Within the block. A small block has fewer bundles than there are teams.
+// A bundle's index within the block. A small block has fewer bundles than there are teams.
 uint own_bundle(uint i) {
     return gl_LocalInvocationID.x % across() + gl_LocalInvocationID.x / (across() * SLOTS) * across() + i * TEAMS;
 }
@@ -39,13 +39,13 @@ bool has_bundle(uint i, uint bundles) { return bundles % TEAMS == 0 || own_bundl
 struct Bundle {
     uint offset;  // In bytes.
     uint last;    // The last of its channels at which a load can start.
-    ivec3 place;  // Of its tap in the first window.
+    ivec3 place;  // Where its tap lies in the first window.
 };
 
 Bundle bundles_y[Y_LOADS], bundles_x[X_LOADS];
 uvec4 pixels[SLOT], step_ahead;
 uvec2 offsets[SLOT];
-int pixels_left;  // In the split, from the slot's first on.
+int pixels_left;  // The split's pixels from the slot's first on.
 
 // The bytes from the first pixel to another, in y and in x. This is linear in the pixel.
 uvec2 distance_to(uvec4 pixel) {

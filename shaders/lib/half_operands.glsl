@@ -10,7 +10,7 @@
 // multiple of 8.
 
 layout(constant_id = 70) const bool RAGGED_C = false;  // Whether 8 fails to divide C.
-layout(constant_id = 71) const uint MOST_C = 8;        // In a vector. Below 8 only if C is.
+layout(constant_id = 71) const uint MOST_C = 8;        // The most channels in a vector: 8, unless C is less.
 
 uint padded_length() { return (RAGGED_C ? (C + 7) / 8 * 8 : C) * TAPS; }
 

@@ -8,7 +8,7 @@
 
 layout(constant_id = 72) const uint OPTIONAL_LEAST_SHARED = 0;  // Vectors that the includer needs afterwards.
 
-const uint VECTORS = BLOCK_T / 8;  // In a row.
+const uint VECTORS = BLOCK_T / 8;  // The vectors in a row.
 const uint W_TILE = BLOCK_K * VECTORS + BLOCK_K / SKEW_ROWS, X_TILE = BLOCK_P * VECTORS + BLOCK_P / SKEW_ROWS;
 const uint ALL_TILES = STAGES * (W_TILE + X_TILE);
 

@@ -4,7 +4,7 @@
 layout(constant_id = 43) const uint CHUNK = 1;  // Reduction indices go (c / CHUNK, t, r, s, c % CHUNK).
 layout(constant_id = 48) const bool RAGGED_STEP = false;  // Whether the last step lacks some indices.
 layout(constant_id = 49) const bool FLAT = false;  // Whether pixel i of y comes from pixel i of x alone.
-layout(constant_id = 47) const bool ONE_ROW = false;  // With FLAT: of all pixels, or else of each image's.
+layout(constant_id = 47) const bool ONE_ROW = false;  // With FLAT: whether all pixels make one row, or each image's do.
 
 // With FLAT a block lies in at most two rows, so one division serves the whole workgroup.
 uvec4 pixel_at(uint index) {

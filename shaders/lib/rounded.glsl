@@ -4,7 +4,7 @@
 // is not 1. Here the driver's result is only a guess, which its remainder corrects. The remainder is an
 // integer, so it needs no fused multiply-add, and it is small, so 32 bits of each product are enough.
 
-// A CPU driver's own are rounded already, and three times as fast. vkrt/pipelines.py sets this.
+// A CPU driver's own results are rounded already, and three times as fast. vkrt/pipelines.py sets this.
 layout(constant_id = 98) const bool OPTIONAL_ON_CPU = false;
 
 const int UNIT = 1 << 23;  // 1, as a whole significand.
@@ -17,11 +17,11 @@ bool is_normal(float v) { return uint(exponent_of(v) + 126) < 254; }
 // v with an exponent of 0. A zero, an infinity and a NaN stay as they are.
 float significand(float v) { return is_normal(v) ? intBitsToFloat(floatBitsToInt(v) - exponent_of(v) * UNIT) : v; }
 
-// Between floats from 1 to 2 and whole significands.
+// Conversions between floats from 1 to 2 and whole significands.
 int to_units(float v) { return floatBitsToInt(clamp(v, 1, 2)) - 126 * UNIT; }
 float from_units(int units) { return intBitsToFloat(units + 126 * UNIT); }
 
-// The whole number nearest to a small rest · inverse, or a neighbour of it.
+// The whole number nearest to remainder · inverse, or a neighbour of it. The remainder is small.
 int steps_for(int rest, float inverse) { return floatBitsToInt(fma(float(rest), inverse, 1.5 * UNIT)) - 0x4B400000; }
 
 precise float divide(float a, float b) {

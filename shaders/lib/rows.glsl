@@ -6,7 +6,7 @@ layout(constant_id = 44) const uint HEAD = 0;      // A step's first and last co
 layout(constant_id = 45) const uint TAIL = 0;      // can fall outside x.
 layout(constant_id = 48) const uint OPTIONAL_X_VECTOR_WIDTH = 1;  // 4 if x has aligned quads of channels.
 
-uvec4 tile;  // The first of those pixels.
+uvec4 tile;  // The first of the THREAD_P pixels.
 
 // Tap s of pixel p is in this column of a step. Loads of the same column merge into one.
 int column_of(uint p, uint s) { return int(p) * STRIDE_W + int(s) * DILATION_W; }

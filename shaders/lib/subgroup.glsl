@@ -1,6 +1,6 @@
 // The subgroup operations of the GPU kernels, whose workgroups are made of full subgroups.
 //
-// The tests replace this file to vector subgroups wider than lavapipe's (tests/shaders/). So all
+// The tests replace this file to run subgroups wider than lavapipe's (tests/shaders/). So all
 // invocations of a workgroup must reach each shuffle and each barrier together.
 
 #extension GL_KHR_shader_subgroup_basic : require

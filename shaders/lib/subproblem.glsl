@@ -11,7 +11,7 @@
 
 layout(push_constant) uniform Arguments {
     Address x, w, y, bias, residual;
-    float alpha, beta;  // Of the activation.
+    float alpha, beta;  // The activation's parameters.
     ivec3 x_size;  // The whole tensors, which give the strides.
     uint x_channels;
     uvec3 y_size;
@@ -22,7 +22,7 @@ layout(push_constant) uniform Arguments {
     uint x_skip;   // The index, within a plane, of the element that `x` points at.
     uint C, K;
     uint w_stride;  // Elements from one row or block of the packed weights to the next.
-    float gain;     // Of the epilogue.
+    float gain;     // The epilogue's factor.
 } arguments;
 
 // lavapipe reads a push constant again, behind a test of its bounds, in each turn of a loop. So all
@@ -57,7 +57,8 @@ layout(constant_id = 18) const bool X_CHANNELS_LAST = false;
 layout(constant_id = 19) const bool Y_CHANNELS_LAST = false;
 layout(constant_id = 20) const bool X_HALF = false;
 layout(constant_id = 21) const bool Y_HALF = false;
-layout(constant_id = 22) const bool OPTIONAL_ONE_ADDRESS = false;  // For all lanes: see Target.one_address.
+// Whether all lanes share a base address: see Target.one_address.
+layout(constant_id = 22) const bool OPTIONAL_ONE_ADDRESS = false;
 
 const uint TAPS = T * R * S, X_BYTES = X_HALF ? 2 : 4;
 

@@ -17,7 +17,7 @@ layout(push_constant) uniform Arguments {
     uint plane;          // With channels first, the dispatch's vectors in one channel.
     uint splits, split_stride;
     uint x_pitch, y_pitch, residual_pitch;  // From line to line.
-    float alpha, beta, gain;                // Of the epilogue.
+    float alpha, beta, gain;                // The epilogue's numbers.
 };
 
 layout(constant_id = 1) const uint VECTOR_WIDTH = 1;

@@ -9,7 +9,7 @@
 layout(local_size_x_id = 0) in;
 
 layout(push_constant) uniform Arguments {
-    uvec3 first;  // Of the grid.
+    uvec3 first;  // The workgroup at which the grid starts.
     uint K, C, k_stride, c_stride, plain_bytes, packed_bytes;
     Address plain, packed;
 };

@@ -21,17 +21,17 @@ layout(local_size_x_id = 0) in;
 
 layout(push_constant) uniform Arguments {
     Address x, w, up, ids, y, bias, residual;
-    uvec2 first;  // Of the grid.
+    uvec2 first;  // The workgroup at which the grid starts.
     uint rows, pixels, picks, experts;
     uint K, C, k_stride, c_stride, matrix_bytes;
-    float alpha, beta, gain;  // Of the epilogue.
+    float alpha, beta, gain;  // The epilogue's numbers.
 };
 
 layout(constant_id = 4) const bool INTERLEAVED = true;
 layout(constant_id = 5) const bool LANES = false;
 layout(constant_id = 6) const uint SLICES = 1;
 layout(constant_id = 7) const uint ROWS = 1;
-layout(constant_id = 8) const bool PIXELS = false;  // Whether an image has several.
+layout(constant_id = 8) const bool PIXELS = false;  // Whether an image has several pixels.
 layout(constant_id = 9) const bool RAGGED = false;  // Whether 32 fails to divide C.
 layout(constant_id = 10) const bool EXPERTS = false;
 layout(constant_id = 11) const bool GATED = false;

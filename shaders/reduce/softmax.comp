@@ -27,7 +27,7 @@ uint first;  // The row's first vector.
 uint index_of(uint at) { return (first + (ACROSS ? at * inner : at)) * VECTOR_WIDTH; }
 vec4 values_at(uint at) { return load_vector(x, index_of(at), VECTOR_WIDTH, X_HALF); }
 
-// The top itself has a weight of exactly 1, and a NaN stays.
+// The maximum itself has a weight of exactly 1, and a NaN stays.
 precise vec4 weights_of(vec4 below_top) { return mix(below_top + 1, exp(below_top), lessThan(below_top, vec4(0))); }
 
 void main() {
@@ -38,7 +38,7 @@ void main() {
     FOR_OWN(0, row_length) top = combine(top, values_at(at), MAXIMUM);
     top = combine_team(top, MAXIMUM);
 
-    // For a logarithm, the 1 that the top adds stays out of the sum, to keep a result near 0 exact.
+    // For a logarithm, the 1 that the maximum adds stays out of the sum, to keep a result near 0 exact.
     Total weights = NOTHING;
     precise vec4 tops = vec4(0);
     FOR_OWN(0, row_length) {
@@ -53,7 +53,7 @@ void main() {
         rest += combine_team(tops, SUM) - 1;
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) rest[e] = isnan(rest[e]) ? rest[e] : log1p(rest[e]);
     }
-    vec4 share = vec4(0);  // Of a weight of 1.
+    vec4 share = vec4(0);  // The share that a weight of 1 gets.
     [[unroll]] for (uint e = 0; e < ROWS; e++) share[e] = divide(1, rest[e]);
     if (!ACROSS) share = share.xxxx;
 

@@ -9,11 +9,11 @@
 #include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
-    uvec4 sizes, strides;  // Of x: width, height, channels and images.
+    uvec4 sizes, strides;  // x's width, height, channels and images.
     uvec2 bins;
     Address x, regions, images, y;
     uint count, first;
-    uint samples, most_samples;  // Of a bin on each axis. 0 means one for each of its pixels.
+    uint samples, most_samples;  // A bin's samples on each axis. 0 means one for each of its pixels.
 };
 
 layout(local_size_x_id = 0) in;

@@ -8,7 +8,7 @@
 #include "memory.glsl"
 
 layout(push_constant) uniform Arguments {
-    uvec4 sizes, strides;  // Of x. The last of each is that of the channels.
+    uvec4 sizes, strides;  // x's spatial axes, and last its channels.
     Address x, points, y;
     uint count, width, y_stride;  // The invocations in all and for each group of channels.
 };
@@ -17,8 +17,8 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint RANK = 2;
 layout(constant_id = 2) const uint TAPS = 2;  // On each axis: nearest, linear or, with 4, cubic.
 layout(constant_id = 3) const uint PADDING = 0;
-layout(constant_id = 4) const bool REPEATS_EDGE = false;  // Whether a reflection does.
-layout(constant_id = 5) const uint CHANNELS = 1;  // Of an invocation.
+layout(constant_id = 4) const bool REPEATS_EDGE = false;  // Whether a reflection repeats the edge.
+layout(constant_id = 5) const uint CHANNELS = 1;  // An invocation's channels.
 
 const uint OUTSIDE = 0x40000000;  // No index is so large, and three of these do not overflow.
 

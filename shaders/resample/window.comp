@@ -43,7 +43,7 @@ const bool POOLS_MAX = KIND == PEAK || KIND == FIND_PEAKS;
 
 layout(push_constant) uniform Arguments {
     uvec4 sizes, firsts;  // The box of outputs. With a table, `firsts` counts from the table's start.
-    uvec4 strides, steps;  // In x: of an axis, and from one tap to the next.
+    uvec4 strides, steps;  // The strides of x, and the distance in x from one tap to the next.
     uvec4 y_strides;
     Address x, y, tables, places;
     uint count, x_skip;  // The invocations, and the element that `x` points at.

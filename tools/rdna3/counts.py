@@ -22,11 +22,11 @@ _KINDS = {**_MULTIPLIES, "vector": r"v_", "load": r"(global|buffer)_load_"}
 @dataclass(frozen=True)
 class Counts:
     dispatch: Dispatch
-    """With the arguments and the spans of the first dispatch that had its pipeline."""
+    """The dispatch, but with the arguments and the spans of the first one that had its pipeline."""
     wave_size: int
     vector_registers: int
     waves: int
-    """That ran. With a sample of the workgroups, every count is the sample's."""
+    """The waves that ran. With a sample of the workgroups, every count is the sample's."""
     instructions: int
     loop_instructions: int
     opcodes: Counter[str]
@@ -57,7 +57,7 @@ class Counts:
 
     @property
     def fma_share(self) -> float:
-        """Among the main loop's vector operations."""
+        """The share of multiply-adds among the main loop's vector operations."""
         return self.loop_fmas / max(self.loop_vector_operations, 1)
 
     @property
@@ -134,7 +134,7 @@ def _main_loop(runs: Sequence[_Runs]) -> Sequence[_Runs]:
     counted = [(loop, _opcodes(loop)) for loop in loops]
     for kind in _MULTIPLIES:
         if most := max((_of_kind(opcodes, kind) for _, opcodes in counted), default=0):
-            # Of nested loops with the same products, the innermost that also loads their operands.
+            # Among nested loops with the same products, take the innermost that loads operands.
             fitting = [each for each in counted if _of_kind(each[1], kind) == most]
             return min(fitting, key=lambda each: (not _of_kind(each[1], "load"), len(each[0])))[0]
     return []

@@ -31,9 +31,9 @@ _MODIFIERS = frozenset(
 @dataclass
 class Instruction:
     name: str
-    """Without the encoding's suffix, such as `v_add_f32`."""
+    """The name without the encoding's suffix, such as `v_add_f32`."""
     encoding: str
-    """Without the variant's suffix, such as `VOP3`."""
+    """The encoding without the variant's suffix, such as `VOP3`."""
     size: int
     fields: dict[str, int]
     types: dict[str, str]

@@ -26,7 +26,7 @@ class MachineKernel(NamedTuple):
     vector_registers: int
     shared_bytes: int
     scratch_bytes: int
-    """For a wave."""
+    """The scratch memory of one wave."""
     float_mode: int
     inputs: tuple[tuple[Input, int], ...]
     """For the first scalar registers, what each holds, with the index of the word or the axis."""
@@ -37,5 +37,5 @@ class MachineKernel(NamedTuple):
 
     @property
     def waves(self) -> int:
-        """In a workgroup."""
+        """The number of waves in a workgroup."""
         return -(-self.invocations // self.wave_size)

@@ -44,7 +44,7 @@ def is_on_shim() -> bool:
 @dataclass
 class _InterpretedPipeline:
     dispatch: vkrt.Dispatch
-    """The first that was prepared with it."""
+    """The first dispatch that was prepared with this pipeline."""
     layout: CData
     kernel: MachineKernel | None = None
 
@@ -92,7 +92,9 @@ class InterpreterLayer:
         self._devices.add(device)
 
     def _open_block(self, original: Any, block: memory.Block, kind: Any, mapped: bool) -> None:
-        """The shim has 4 GiB to give, and takes nothing back. So it gives each block a token."""
+        """The shim has 4 GiB to give, and takes nothing back. So each block gets only a token
+        allocation from it.
+        """
         size, block.size = block.size, memory.ALIGNMENT
         original(block, kind, False)
         host = np.frombuffer(mmap.mmap(-1, memory.padded(size)), np.uint8)

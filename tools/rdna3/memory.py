@@ -149,7 +149,7 @@ def _turns(indices: Array) -> list[Array]:
 
 
 def _locators(instruction: Instruction) -> list[_Locator]:
-    """One for each address of the instruction."""
+    """A locator for each address of the instruction."""
     fields = instruction.fields
     if instruction.encoding == "GLOBAL":
         base, lane = fields["saddr"], V0 + fields["addr"]
@@ -215,7 +215,9 @@ def _shared(register: int, offset: int) -> _Locator:
 
 
 def _scalar_load(instruction: Instruction) -> Action:
-    """It runs even if no lane is enabled, and ignores the two lowest bits of its address."""
+    """A scalar load runs even if no lane is enabled, and ignores the two lowest bits of its
+    address.
+    """
     if instruction.operation not in ("load", "buffer_load"):
         raise instruction.unknown()
     fields, (_, size) = instruction.fields, _type(instruction)

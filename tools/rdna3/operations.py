@@ -32,7 +32,7 @@ def shift_right(values: Array, count: Array) -> Array:
 
 
 def bit_field(values: Array, offset: Array, size: Array) -> Array:
-    """Extended with its sign, if the values have one."""
+    """A field of bits, sign-extended if the values are signed."""
     spare = (width(values) - np.minimum(size, width(values))).astype(values.dtype)
     return np.where(size == 0, 0, shift_right(values, offset) << spare >> spare)
 

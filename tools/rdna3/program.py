@@ -52,7 +52,7 @@ class BasicBlock(NamedTuple):
 
     instructions: list[Instruction]
     actions: list[tuple[int, str, Action]]
-    """Each with its address and its name."""
+    """The block's actions, each with its instruction's address and name."""
     target: int | None
     """The index of the block to which the last instruction can branch."""
 

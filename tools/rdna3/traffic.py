@@ -9,7 +9,7 @@ from tools.rdna3.floats import Array
 from tools.rdna3.spaces import Use
 
 LINE_BYTES = 128
-BANKS = 32  # Of four bytes each.
+BANKS = 32  # Each bank is four bytes wide.
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Cost:
 
     @property
     def ratio(self) -> float:
-        """It is 1 where there was no access."""
+        """The actual cost as a multiple of the least. It is 1 where there was no access."""
         return self.actual / self.least if self.least else 1.0
 
 

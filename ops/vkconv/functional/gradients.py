@@ -58,7 +58,9 @@ def _shape(op: str, name: str, size: Sequence[int]) -> Shape:
 
 
 def _convolution(form: Form, options: Options, x: Shape, w: Shape, dy: Tensor) -> Conv:
-    """The one whose result has dy's shape. That tells a transposed one's `output_padding`."""
+    """The convolution whose result has dy's shape. That shape decides a transposed one's
+    `output_padding`.
+    """
     transposed = parsing.flag(form.name, "transposed", form.transposed)
     conv = parse(form._replace(transposed=transposed), options)
 
@@ -80,7 +82,9 @@ def _convolution(form: Form, options: Options, x: Shape, w: Shape, dy: Tensor) -
 
 
 def _forward(conv: Conv) -> Conv:
-    """Outputs of a transposed convolution that lie past its last tap have no part in a gradient."""
+    """The forward convolution that gives a transposed one's input gradient. Outputs past the last
+    tap have no part in it.
+    """
     assert not isinstance(conv.padding, str)
     axes = zip(conv.padding, conv.output_padding, strict=True)
     pads = [(before, max(after - extra, 0)) for (before, after), extra in axes]
@@ -88,7 +92,9 @@ def _forward(conv: Conv) -> Conv:
 
 
 def _reached(conv: Conv, dy: Tensor, x: Shape, w: Shape) -> Tensor:
-    """Without those outputs, where the forward convolution would take them for one more window."""
+    """dy without the outputs past the last tap, where the forward convolution would take them for
+    one more window.
+    """
     spatial = conv.image(tuple(range(len(x))))
     axes = zip(spatial, conv.pads(x, w), conv.output_padding, conv.stride, strict=True)
     for axis, (_, after), extra, stride in axes:

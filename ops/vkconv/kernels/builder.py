@@ -26,7 +26,9 @@ class Packed(NamedTuple):
 
 class ScheduleBuilder:
     def __init__(self, target: Target, attempt: int = 0, workspaces: str = "workspace") -> None:
-        """A schedule that will be added to another's needs another name for its `workspaces`."""
+        """`workspaces` starts the workspaces' names. A schedule that will be added to another one
+        needs a prefix of its own.
+        """
         self._workspaces = workspaces
         self.target, self.info = target, target.info
         self.attempt = attempt
@@ -41,7 +43,7 @@ class ScheduleBuilder:
         self.schedule += schedule
 
     def reserve(self, nbytes: int) -> str:
-        """The name of a new workspace."""
+        """Adds a workspace, and returns its name."""
         name = f"{self._workspaces} {len(self.schedule.workspaces)}"
         self.schedule.workspaces[name] = nbytes
         return name
@@ -84,11 +86,11 @@ class ScheduleBuilder:
         return dense
 
     def dense(self, x: View, order: Order | None = None) -> View:
-        """x, or else a copy of it that is dense in this order."""
+        """Returns x if it is dense in this order, or else a copy that is."""
         return x if x.is_dense(order) else self.copied(x, order)
 
     def plain(self, x: View, order: Order | None = None) -> View:
-        """x, or else a copy of it that is dense float32."""
+        """Returns x if it is dense float32, or else a copy that is."""
         if x.dtype == FLOAT32:
             return self.dense(x, order)
         self.copy(x, wide := self.workspace(x.shape, FLOAT32, order))
@@ -96,19 +98,23 @@ class ScheduleBuilder:
 
     @contextlib.contextmanager
     def writing_plain(self, y: View) -> Iterator[View]:
-        """y if it is float32 in C order, or else such a workspace that is copied to it."""
+        """Yields y if it is float32 in C order, or else such a workspace, which is then copied to
+        y.
+        """
         plain = y if y.dtype == FLOAT32 and y.is_dense() else self.workspace(y.shape)
         yield plain
         if plain is not y:
             self.copy(plain, y)
 
     def forward(self, x: View, axis: int) -> View:
-        """x, or else a copy of it that does not go backward along this axis."""
+        """Returns x, or a copy of it if its stride on this axis is negative."""
         return x if x.strides[axis] >= 0 else self.copied(x)
 
     @contextlib.contextmanager
     def writing(self, y: View, order: Order | None = None, direct: bool = False) -> Iterator[View]:
-        """y if it is dense in this order or `direct`, or else a workspace that is copied to it."""
+        """Yields y if it is dense in this order or `direct`, or else a dense workspace, which is
+        then copied to y.
+        """
         dense = y if direct or y.is_dense(order) else self.workspace(y.shape, y.dtype, order)
         yield dense
         if dense is not y:
@@ -116,9 +122,9 @@ class ScheduleBuilder:
 
     @contextlib.contextmanager
     def storable(self, y: View) -> Iterator[View]:
-        """y if every kernel can write it, or else a workspace that is copied to it.
+        """Yields y if every kernel can write it, or else a workspace, which is then copied to y.
 
-        Only the chain writes backward along an axis, or float16 without 16-bit stores.
+        Only the chain writes with a negative stride, or float16 without 16-bit stores.
         """
         direct = can_store(y.dtype, self.info) and min(y.strides, default=0) >= 0
         result = y if direct else self.workspace(y.shape, y.dtype, y.order)
@@ -127,7 +133,7 @@ class ScheduleBuilder:
             self.copy(result, y)
 
     def pack(self, packing: Packing, *plain: View, scale: View | None = None) -> list[View]:
-        """Where the packed weights will be. Only constant ones are packed ahead of time."""
+        """The views of the packed weights. Only constant weights are packed ahead of time."""
         if scale is None and all(view.constant for view in plain):
             self.packed = Packed(tuple([view.operand for view in plain]), packing)
             return list(plain)

@@ -14,9 +14,10 @@ _INVOCATIONS = 128
 
 
 class Lines:
-    """The operands in `along` are reached anywhere on the axis, where they must not go backward.
+    """The lines of some operands along one axis.
 
-    All are broadcast to `shape`, those by their first place.
+    A kernel may reach the operands in `along` anywhere on the axis, where their strides must not be
+    negative. Their first places, and the other operands, are broadcast to `shape`.
     """
 
     def __init__(self, views: Mapping[str, View], shape: Shape, axis: int, *along: str) -> None:

@@ -68,10 +68,12 @@ _TRAP = {"OPTIONAL_TRAPS_OVERFLOW": True}
 class Lowered(NamedTuple):
     kernel: str
     schedule: Schedule
-    """On the op's operands and results, by role."""
+    """Its operands are named by the roles of the op's operands and results."""
     packed: Packed | None
     problem: Problem | None
-    """Where a config was chosen: what for. A later attempt then gives the next best."""
+    """The problem that the config was chosen for, if this op has one. A later attempt then gives
+    the next best config.
+    """
 
 
 def lower(op: Op, views: Mapping[str, View], target: Target, attempt: int = 0) -> Lowered:

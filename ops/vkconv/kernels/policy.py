@@ -59,10 +59,10 @@ class RegisterCosts(NamedTuple):
 
     input: float = 6
     planar_input: float = 6
-    """With channels first."""
+    """The cost of an input with channels first."""
     weight: float = 1
     carry: float = 0
-    """Of an accumulator, from one step of the loop to the next."""
+    """The cost of carrying an accumulator from one step of the loop to the next."""
     store: float = 8
     step: float = 10
 
@@ -73,10 +73,10 @@ class Policy:
     """Whether the row comes from timings of vkconv, and not from public reports on other code."""
     serial: bool = False
     """Whether a core runs a workgroup's invocations one after another, as a CPU does. Barriers are
-    then dear, a launch is cheap, and there is no latency to hide.
+    then costly, a launch is cheap, and there is no latency to hide.
     """
     channels_last: bool = True
-    """Whether convolutions are faster that way, if the channels come in whole vectors."""
+    """Whether convolutions are faster with channels last, if the channels come in whole vectors."""
     direct: str = "gemm"
     """The kernel for ordinary layers."""
     tiles: tuple[GemmTile, ...] = SMALL_TILES
@@ -100,20 +100,22 @@ class Policy:
     accumulators: int = 32
     """The most accumulators that an invocation of `register` holds."""
     step: int = 64
-    """The multiply-adds that it should do in one step of its loop."""
+    """The multiply-adds that an invocation of `register` should do in one step of its loop."""
     wide_pixels: int = 7
     """The pixels that an invocation of `depthwise` holds under a wide filter."""
     register_costs: RegisterCosts = RegisterCosts()
     team_invocations: int = 256
     """The largest workgroup of a norm or a reduction that leaves an invocation enough registers."""
     team_lanes: int = 32
-    """Their subgroup size, given a choice. RDNA's shuffles across 64 take several instructions."""
+    """The subgroup size of norms and reductions, given a choice. RDNA's shuffles across 64 lanes
+    take several instructions.
+    """
     divergent_addresses: int = 0
     """The subgroup size at which the driver crashes on a base address that differs among lanes."""
     byte_cost: float = 16
-    """Assumed if the chip's peak rates are not known. Kernels read `Target.byte_cost`."""
+    """The cost of moving a byte if the chip's peak rates are unknown: see `Target.byte_cost`."""
     cores: int = 16
-    """Assumed if the device does not say."""
+    """The core count to assume if the device reports none."""
 
 
 _DESKTOP = Policy(tiles=ALL_TILES, shared=32 << 10, unroll=16, subgroup=32, team_invocations=512)

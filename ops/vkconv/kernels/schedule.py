@@ -41,7 +41,7 @@ def shader_storing(stem: str, y: View, info: vkrt.DeviceInfo) -> Path:
 
 
 def span_of(view: View) -> vkrt.Span:
-    """All of a view that goes backward on no axis, for a kernel that may reach any of it."""
+    """The bytes of a whole view with no negative stride, for a kernel that may reach any of it."""
     if (size := view.extent * view.itemsize) > SPAN_LIMIT:
         raise vkrt.UnsupportedError(f"an operand can have {SPAN_LIMIT:,} bytes, and has {size:,}")
     return vkrt.Span(view.operand, view.offset * view.itemsize, size)
@@ -66,7 +66,7 @@ class Schedule:
     workspaces: dict[str, int] = field(default_factory=dict)
     """Operands that live only while the schedule runs, and their bytes."""
     tables: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
-    """Operands that the host has worked out."""
+    """Operands whose values the host has computed."""
     transfers: list[vkrt.Transfer] = field(default_factory=list)
     """Plain copies, which come before the dispatches."""
 

@@ -2,12 +2,12 @@
 
 from vkrt import DeviceInfo
 
-_GPU_LANES = 128  # Of a core: the most that any has.
+_GPU_LANES = 128  # The most lanes that any GPU has in one core.
 _USUAL_CORES = 12
 
 
 def lanes(info: DeviceInfo) -> int:
-    """The invocations that share the device's speed."""
+    """The number of invocations that the device runs at the same time."""
     return (info.cores or _USUAL_CORES) * (info.subgroup_size if info.kind == "cpu" else _GPU_LANES)
 
 

@@ -28,7 +28,9 @@ def split(work: _Work, *rules: Callable[[_Work], Sequence[_Work]]) -> Iterator[_
 
 
 def cuts(length: int, count: int, multiple: int = 1) -> list[slice]:
-    """About `count` parts that start at multiples, or none if a length cannot be cut so."""
+    """Cuts a length into about `count` parts that start at multiples. The list is empty if that is
+    not possible.
+    """
     step = round_up(ceil_div(length, count), multiple)
     if step >= length:
         return []
@@ -66,7 +68,9 @@ def outermost(box: Box) -> int:
 
 
 def past_the_grid(info: DeviceInfo) -> Callable[[Box], int | None]:
-    """A `too_wide` for boxes of workgroups."""
+    """Returns a `too_wide` rule for `boxes`, which keeps a box of workgroups within the grid's
+    limits.
+    """
 
     def too_wide(box: Box) -> int | None:
         axes = enumerate(zip(box, info.max_workgroups, strict=False))
@@ -76,7 +80,7 @@ def past_the_grid(info: DeviceInfo) -> Callable[[Box], int | None]:
 
 
 def most(info: DeviceInfo, per_workgroup: int, work_each: float) -> int:
-    """The outputs that fit one dispatch's grid and work budget."""
+    """The most outputs that fit one dispatch's grid and work budget."""
     grid = min(info.max_workgroups[0] * per_workgroup, _MOST_INVOCATIONS)
     return max(per_workgroup, min(grid, int(info.work_budget / work_each)))
 
@@ -86,7 +90,7 @@ def strides(sizes: Sequence[int]) -> list[int]:
 
 
 def span(operand: str, box: Box, steps: Sequence[int], itemsize: int, first: int = 0) -> Span:
-    """From the lowest element of a strided view that the box holds to the highest."""
+    """The bytes from the lowest element of a strided view that the box holds to the highest."""
     low = high = first
     for places, step in zip(box, steps, strict=True):
         start, end = places[0] * step, places[-1] * step

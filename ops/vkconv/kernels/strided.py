@@ -34,8 +34,8 @@ class Walk(NamedTuple):
 
     @classmethod
     def over(cls, views: Mapping[str, View], *groups: Iterable[int]) -> "Walk":
-        """Along these axes of views that have one shape. Within a group, neighbouring axes merge
-        where every operand lets them.
+        """A walk along these groups of axes, over views that all have one shape. Within a group,
+        neighbouring axes merge where every operand's strides allow it.
         """
         shape = next(iter(views.values())).shape
         columns = list(zip(*[view.strides for view in views.values()], strict=True))
@@ -69,7 +69,9 @@ class Walk(NamedTuple):
         return 1 if self.sizes[0] % 4 else 4
 
     def with_first_axis_of(self, least: int) -> "Walk":
-        """With the innermost axis that has so many places, if there is one, moved to the front."""
+        """The same walk, with the innermost axis of at least this size moved to the front, if there
+        is one.
+        """
         if not (first := next((axis for axis, n in enumerate(self.sizes) if n >= least), 0)):
             return self
         order = [first, *(axis for axis in range(len(self.sizes)) if axis != first)]
@@ -77,7 +79,9 @@ class Walk(NamedTuple):
         return Walk(self.views, [self.sizes[axis] for axis in order], strides)
 
     def encode(self, box: split.Box) -> Encoding:
-        """Operands with the same strides share their words."""
+        """The push constants and the forms for a box. Operands with the same strides share their
+        words.
+        """
         words, forms = [*map(len, box)], {}
         sizes, starts = words.copy(), dict[tuple[int, ...], int]()
         for role, strides in self.strides.items():
@@ -85,7 +89,8 @@ class Walk(NamedTuple):
             for axis, stride in enumerate(strides):
                 if stride and sizes[axis] > 1:
                     access = _DENSE if stride == dense else _STRIDED if stride > 0 else _REVERSED
-                    own += [abs(stride)] * (access != _DENSE)
+                    if access != _DENSE:
+                        own.append(abs(stride))
                     form, dense = form | access << 2 * axis, abs(stride) * sizes[axis]
             if own and (key := (form, *own)) not in starts:
                 starts[key] = len(words)
@@ -110,7 +115,7 @@ class Walk(NamedTuple):
 
 
 def filled(words: list[int], count: int, last: Iterable[int] = ()) -> list[int]:
-    """A shader's `count` words, with `last` going backward from the end."""
+    """Pads `words` with zeros to `count`, and puts `last` at the end in reverse order."""
     end = [*last][::-1]
     if len(words) + len(end) > count:
         raise UnsupportedError("its operands have too many different strides")

@@ -23,7 +23,7 @@ class Entrant:
 
     plan: ConfigPlan
     peak_bytes: int
-    """The output and the workspaces."""
+    """The bytes of the output and the workspaces."""
     error: float
     timer: timing.Timer
 

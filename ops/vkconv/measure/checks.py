@@ -68,7 +68,8 @@ class Check:
         return self.expected(arrays).error(result(arrays))
 
     def run(self, arrays: dict[str, Any], **more: Any) -> vkconv.Tensor:
-        op = getattr(vkconv, f"conv{'_transpose' * self.transposed}{len(self.w) - 2}d")
+        kind = "conv_transpose" if self.transposed else "conv"
+        op = getattr(vkconv, f"{kind}{len(self.w) - 2}d")
         result: vkconv.Tensor = op(**arrays, **self.options, **more)
         return result
 
@@ -78,8 +79,10 @@ class Check:
 
 
 def uneven(image: NDArray[Any], channels_last: bool) -> NDArray[Any]:
-    """With a third of its pixels zero, and a few very large. A kernel that lets a pixel into a
-    window that does not hold it, even as a rounding error, then leaves its bounds.
+    """The image with a third of its pixels zero, and a few very large.
+
+    A kernel that lets a pixel into a window that does not hold it, even as a rounding error, then
+    leaves its bounds.
     """
     planar = np.moveaxis(image, -1, 1) if channels_last else image
     large = 2.0 ** (5 if image.dtype == np.float16 else 40)
@@ -187,7 +190,7 @@ class Verdict(NamedTuple):
 
     def __str__(self) -> str:
         text = self.finding if isinstance(self.finding, str) else f"{self.finding:.1e}"
-        return text + " FAILED" * (not self.passed)
+        return text if self.passed else f"{text} FAILED"
 
 
 def judge(measure: Callable[[], tuple[float, float]]) -> Verdict:
@@ -202,7 +205,7 @@ def judge(measure: Callable[[], tuple[float, float]]) -> Verdict:
 
 
 def verdicts(device: vkconv.Device, check: Check) -> dict[str, Verdict]:
-    """Those of the algorithms that apply to the problem on this device."""
+    """The verdict of each algorithm that applies to the problem on this device."""
 
     def measure(algorithm: str) -> tuple[float, float]:
         return check.error(algorithm, device), check.tolerance

@@ -14,7 +14,7 @@ from vkconv.measure import benchmark, checks
 from vkconv.measure.suites import Case
 from vkconv.measure.trial import ConfigPlan, Trial
 
-# Each brings out the configs that the ones before it cannot have.
+# Each layer reaches configs that the layers before it cannot have.
 _LAYERS = (
     Case("just past the largest tiles", (2, 40, 9, 8), (136, 40, 3, 3), 1, 1),
     Case("too few channels for matrix units", (2, 12, 9, 8), (40, 12, 3, 3), 1, 1),

@@ -46,7 +46,7 @@ class Gradients:
 
 
 def verdicts(device: vkconv.Device, check: Check, of: str) -> dict[str, Verdict]:
-    """Those of the algorithms that apply to the problem on this device. See `Check.error`."""
+    """The verdict of each algorithm that applies on this device. See `Check.error`."""
     usual, hard, found = Gradients(check), Gradients(check, uneven=True), {}
     results = []  # They are kept, so that no algorithm finds another's result in its memory.
 

@@ -19,7 +19,7 @@ from vkconv.reference import ops as reference_ops
 class Example:
     name: str
     definition: Callable[..., Any]
-    """Of a module of ops, and then of the arguments and the constants."""
+    """A function that takes a module of ops, and then the arguments and the constants."""
     arguments: tuple[Shape, ...]
     constants: tuple[Shape, ...] = ()
     is_product: bool = False
@@ -30,7 +30,7 @@ class Example:
         return [np.asarray(normal(shape), dtype) for shape in self.arguments + self.constants]
 
     def on(self, device: vkconv.Device, dtype: str, fused: bool) -> Callable[[], Any]:
-        """A compiled call of it."""
+        """Returns a function that runs the example, compiled."""
         twin = device.with_feature("fusion", fused)
         arrays, count = self.arrays(dtype), len(self.arguments)
         arguments = [vkconv.asarray(array, device=twin) for array in arrays[:count]]
@@ -39,7 +39,7 @@ class Example:
         return lambda: compiled(*arguments)
 
     def error(self, result: Any, dtype: str) -> float:
-        """From the float64 reference."""
+        """The result's distance from the float64 reference."""
         arrays = [array.astype(float) for array in self.arrays(dtype)]
         exact = self.definition(reference_ops, *arrays)
         if self.is_product:
@@ -50,7 +50,7 @@ class Example:
 
 
 def _of(name: str, *shapes: Shape, **options: Any) -> Example:
-    """One op on these arguments."""
+    """An example of one op on these arguments."""
     label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
     return Example(label, lambda ops, *arrays: getattr(ops, name)(*arrays, **options), shapes)
 

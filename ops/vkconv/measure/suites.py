@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 CPU_FLOPS = 1.5e9
-"""The largest layers of a network that are timed on a CPU driver."""
+"""The most FLOPs of a network's layer that is timed on a CPU driver."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Case:
 def _layer(
     net: str, size: int, c: int, k: int, taps: int, stride: int = 1, n: int = 1, groups: int = 1
 ) -> Case:
-    name = (
-        f"{net} {c}>{k} {taps}x{taps}"
-        + ("dw" if groups == c else f" g{groups}") * (groups > 1)
-        + f"/{stride}" * (stride > 1)
-        + f" @{size}"
-    )
+    name = f"{net} {c}>{k} {taps}x{taps}"
+    if groups > 1:
+        name += "dw" if groups == c else f" g{groups}"
+    if stride > 1:
+        name += f"/{stride}"
+    name += f" @{size}"
     return Case(name, (n, c, size, size), (k, c // groups, taps, taps), stride, taps // 2, groups)
 
 

@@ -17,7 +17,7 @@ _SHORT_SECONDS = 0.2
 
 
 def on_host(call: Callable[[], object]) -> Timer:
-    """By the wall clock. The call has to wait for its own result."""
+    """A timer that uses the wall clock. The call has to wait for its own result."""
 
     def once() -> float:
         start = time.perf_counter()
@@ -34,7 +34,9 @@ def on_host(call: Callable[[], object]) -> Timer:
 
 
 def on_device(device: Device, record: Callable[[], object]) -> Timer:
-    """By the device's timestamps. Calls must write the same output, or they may overlap."""
+    """A timer that uses the device's timestamps. Calls must write the same output, or they may
+    overlap.
+    """
     record()
     once = device.runtime.time(record)
     repeats = max(1, min(_MAX_REPEATS, int(_SAMPLE_SECONDS / max(once, 1e-6))))

@@ -119,7 +119,7 @@ class Trial:
         return self.problem.precision == "half" and plan.config.rounds
 
     def _compared(self, result: NDArray[Any]) -> Any:
-        """In the form of the reference."""
+        """The result in the form of the reference."""
         p = self.problem
         return self._mixed(result.reshape(p.groups, p.k, -1)) if p.gradient else self._rows(result)
 
@@ -130,7 +130,7 @@ class Trial:
         return np.einsum("...km,k->...m", rows, self._mix)[..., None, :]
 
     def _rows(self, y: NDArray[Any]) -> Any:
-        """Mixed, from (N, groups, K, pixels)."""
+        """y as (N, groups, K, pixels), with its channels mixed."""
         p = self.problem
         if p.y_channels_last:
             return self._mixed(np.moveaxis(y.reshape(p.batch, -1, p.groups, p.k), 1, -1))

@@ -20,7 +20,8 @@ from vkconv.measure.trial import ConfigPlan, Trial
 
 log = logging.getLogger(__name__)
 
-_SEARCH_SHARE = 0.8  # Of a problem's time. The rest goes to a run-off among the fastest.
+# The search's share of a problem's time. The rest goes to a run-off among the fastest.
+_SEARCH_SHARE = 0.8
 _FINALISTS = 3
 _HOPELESS = 2.5  # A kernel whose most promising config is this much slower gets no other try.
 _CLEAR_WIN = 0.97  # Noise must not displace the policy's choice.

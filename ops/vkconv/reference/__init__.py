@@ -89,8 +89,10 @@ def gradients(
     transposed: bool = False,
     channels_last: bool = False,
 ) -> tuple[Array, Array]:
-    """Those of a convolution's input and weight. Each tap joins two sets of places: all of one
-    tensor, the *narrow* one, and a window of the *wide* one with its padding.
+    """The gradients of a convolution's input and weight.
+
+    Each tap joins two sets of places: all of one tensor, the *narrow* one, and a window of the
+    *wide* one with its padding.
     """
     x, w, dy = (np.asarray(each, np.float64) for each in (x, weight, grad_output))
     x, dy = (np.moveaxis(each, -1, 1) if channels_last else each for each in (x, dy))

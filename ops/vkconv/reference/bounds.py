@@ -53,7 +53,8 @@ def of_sums(
     """`magnitudes` are the same sums over the terms' absolute values. The result is stored as
     `dtype`. With `rounded`, both factors of a term may have been rounded to float16.
     """
-    bounds = ((4 + 2 * math.sqrt(terms)) * _EPSILON + 2 * _HALF_EPSILON * rounded) * magnitudes
+    of_factors = 2 * _HALF_EPSILON if rounded else 0
+    bounds = ((4 + 2 * math.sqrt(terms)) * _EPSILON + of_factors) * magnitudes
     with np.errstate(invalid="ignore"):
         values = reference.activate(sums, activation)
         if activation:

@@ -42,7 +42,9 @@ def fold_resamples(graph: Graph) -> None:
 
 
 def _spatial_rules(conv: Conv, resample: Resample) -> tuple[Any, ...] | None:
-    """None if it changes another axis too, or the convolution cannot take it."""
+    """The rules of the spatial axes, or None if there is a rule on another axis or the convolution
+    cannot take any.
+    """
     rules: Any = resample.rules
     spatial = conv.image(rules)
     others = sum(map(bool, rules)) - sum(map(bool, spatial))
@@ -76,11 +78,12 @@ def _pad_into_conv(
 def _pad_into_pool(
     graph: Graph, node: Node, pad: Resample, x: Value
 ) -> tuple[Resample, dict[str, Value]] | None:
-    """A mean takes zeros. A maximum takes what can never win."""
+    """A mean can take a pad of zeros, and a maximum one of a value that never wins."""
     pool = node.op
     assert isinstance(pool, Resample)
     rectified = (made := single_call(x.producer)) is not None and made[0] in ("relu", "relu6")
-    neutral = (-math.inf, *[0.0] * rectified) if pool.maximum else (0.0,)
+    never_winning = (-math.inf, 0.0) if rectified else (-math.inf,)
+    neutral = never_winning if pool.maximum else (0.0,)
     rules = list(pool.rules)
     for axis, (padding, rule) in enumerate(zip(pad.rules, pool.rules, strict=True)):
         if rule and (not isinstance(rule, Pooling) or rule.before or rule.after):
@@ -128,10 +131,11 @@ def _upsampling_into_conv(
 
 
 def _repeats(rule: Resizing | None) -> int:
-    """How often it gives each input, or 0 if it does anything else."""
+    """How often the rule repeats each input, or 0 if it does anything else."""
     if rule is None:
         return 1
     factor, rest = divmod(rule.outputs, rule.size)
     if rest or not rule.rounding or factor > 2 or rule.crop != (0, 1):
         return 0
-    return factor * np.array_equal(rule.table()["start"], np.arange(rule.outputs) // factor)
+    is_repetition = np.array_equal(rule.table()["start"], np.arange(rule.outputs) // factor)
+    return factor if is_repetition else 0

@@ -15,13 +15,13 @@ from vkconv.kernels.schedule import SPAN_LIMIT, Packing, ceil_div, shader
 from vkrt import Dispatch
 
 _MAX_CHANNELS = 65535
-_WIDE_FILTER = 9  # Taps in a row, from which only a wide tile uses each input often enough.
+_WIDE_FILTER = 9  # From this many taps in a row on, only a wide tile reuses each input enough.
 _MOST_UNROLLED = 16  # Vectors of outputs. With more, a CPU does better a filter row at a time.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Depthwise(RegisterTiled):
-    """It treats the groups as the channels of one group, and never cuts them."""
+    """A config that treats the groups as the channels of one group, and never cuts them."""
 
     algorithm = "depthwise"
 
@@ -90,7 +90,9 @@ def _step_c(subproblem: Subproblem) -> int:
 
 
 def _has_small_groups(problem: Problem, target: Target) -> bool:
-    """As in ResNeXt. Neighbouring invocations then read neighbouring groups."""
+    """Whether the groups are small, as in ResNeXt. Neighbouring invocations then read neighbouring
+    groups.
+    """
     in_quads = problem.c in (4, 8) and problem.k in (4, 8) and problem.x_channels_last
     return in_quads and problem.groups >= 4 and not target.policy.serial
 

@@ -17,7 +17,7 @@ _STENCIL_MARGIN = 1.75
 
 
 def configs(problem: Problem, target: Target) -> list[Direct]:
-    """Those of the best kernel, if any of them suits the problem."""
+    """The configs of the best of these kernels, if any of them suits the problem."""
     has_shared_memory = target.policy.direct == "gemm"
     by_groups = depthwise.suits(problem, target)
     if by_groups and problem.x_channels_last and problem.groups >= 4:
@@ -30,7 +30,9 @@ def configs(problem: Problem, target: Target) -> list[Direct]:
 
 
 def _staging_pays(problem: Problem, target: Target, by_groups: bool) -> bool:
-    """The kernels are compared on a batch that fills the device, where only their work counts."""
+    """Whether the stencil beats a register tile. They are compared on a batch that fills the
+    device, where only their work counts.
+    """
     filled = problem._replace(batch=64 * target.cores)
     rival = (depthwise if by_groups else register).configs(filled, target)[0]
     most = _STENCIL_MARGIN * rival.cost(filled, target)
@@ -38,8 +40,8 @@ def _staging_pays(problem: Problem, target: Target, by_groups: bool) -> bool:
 
 
 def _is_stencil(problem: Problem) -> bool:
-    """With a large filter a few more channels are fine, unless `gemm` or `coopmat` could read
-    the inputs in vectors.
+    """Whether the problem suits the stencil. With a large filter a few more channels are fine,
+    unless `gemm` or `coopmat` could read the inputs in vectors.
     """
     plane = math.prod((problem.image if problem.transposed else problem.output)[1:])
     windows_overlap = problem.taps > math.prod(problem.stride)

@@ -79,8 +79,10 @@ def _product(problem: Problem, vector: int) -> Problem:
 
 @dataclass(frozen=True)
 class _Patches:
-    """The patch matrix for weights in a layout. If its kernel loads vectors along the reduction,
-    a pixel's elements are neighbours. For the others, those of one reduction index are.
+    """The patch matrix that suits a layout of the weights.
+
+    If the kernel loads vectors along the reduction, a pixel's elements are contiguous. Otherwise
+    the elements of one reduction index are.
     """
 
     layout: WeightLayout

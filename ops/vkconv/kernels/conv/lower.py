@@ -36,7 +36,7 @@ class ImageLayout(NamedTuple):
 
 
 def layout_of(view: View, *channels_last: bool) -> ImageLayout | None:
-    """The first of these layouts in which a view of (N, C, ...) can be read as it lies."""
+    """The first of these layouts in which a view of (N, C, ...) can be read without a copy."""
     (n, c, *image), (n_stride, c_stride, *strides) = view.shape, view.strides
     if not n * c:
         return ImageLayout(channels_last[0])
@@ -46,11 +46,14 @@ def layout_of(view: View, *channels_last: bool) -> ImageLayout | None:
         pitch = steps[-1] if last and steps else n_stride // plane if n > 1 else c
         expected, stride = [], pitch if last else 1
         for size in reversed(image):
-            expected.append(stride * (size > 1))
+            expected.append(stride if size > 1 else 0)
             stride *= size
-        outer = pitch * plane * (n > 1), (1 if last else plane) * (c > 1)
+        per_channel = 1 if last else plane
+        outer = pitch * plane if n > 1 else 0, per_channel if c > 1 else 0
         if pitch >= c and (n_stride, c_stride) == outer and strides == expected[::-1]:
-            return ImageLayout(last, ChannelSlice(pitch * (pitch > c), math.gcd(view.offset, 8)))
+            return ImageLayout(
+                last, ChannelSlice(pitch if pitch > c else 0, math.gcd(view.offset, 8))
+            )
     return None
 
 

@@ -19,7 +19,7 @@ class Gain(enum.Enum):
 
 
 def gain(op: Conv, channels: int, dtypes: tuple[Dtype, ...], target: Target) -> Gain:
-    """For an x or a y with so many channels. `dtypes` are those of x and w."""
+    """The gain for an x or a y with this many channels. `dtypes` are the types of x and w."""
     policy, info = target.policy, target.info
     if op.quantization or channels < VECTOR:
         return Gain.NONE

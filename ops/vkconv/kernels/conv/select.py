@@ -56,8 +56,8 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
 
 
 def _tuned(problem: Problem, target: Target) -> str | None:
-    """Without a record of its own, a problem that gets a direct kernel takes the record of another
-    precision that has the same direct kernels.
+    """The name of the tuned config. A problem that has no record and gets a direct kernel takes the
+    record of another precision with the same direct kernels.
     """
     if (records := target.records) is None:
         return None

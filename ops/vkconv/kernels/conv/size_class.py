@@ -11,7 +11,7 @@ from vkconv.kernels.matmul.problem import RANKED_BY, Problem
 
 _EXACT = 32
 _PATCH_ROWS = {side * side + class_token for side in (7, 14, 16, 24) for class_token in (0, 1)}
-_MOST_ELEMENTS = 1 << 26  # Nearer the limits, a config can depend on the very size.
+_MOST_ELEMENTS = 1 << 26  # Nearer the limits, a config can depend on the exact size.
 
 
 def size_class(problem: Problem) -> Problem:
@@ -31,10 +31,11 @@ def size_class(problem: Problem) -> Problem:
 
 @functools.lru_cache(4096)
 def _typical(size: int) -> int:
-    """A size that networks are designed for stands for itself: one that is small, 2ⁿ or 7 · 2ⁿ,
-    or a vision transformer's rows.
+    """The size that represents this one's class.
 
-    Each other has one from the middle of its octave, which like most of them fills no tile evenly.
+    A size that networks are designed for represents itself: a small one, 2ⁿ, 7 · 2ⁿ or a vision
+    transformer's rows. Any other gets a size from the middle of its octave, which fills no tile
+    evenly, as most sizes don't.
     """
     octave = 1 << max(0, (size // 7).bit_length() - 1)
     is_designed = size <= _EXACT or size in (7 * octave, 8 * octave) or size in _PATCH_ROWS

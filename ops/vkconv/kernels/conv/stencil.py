@@ -20,18 +20,18 @@ _TILES = (
     *((8, 7, 16), (4, 7, 16), (2, 7, 16), (8, 5, 16), (4, 5, 16), (4, 15, 32)),
     *((64, 5, 1), (64, 15, 1)),
 )
-_SHARED_FLOATS = 4096  # Every device has them.
-_MOST_LOADS = 64  # Of an invocation in a stage. That keeps its loops within divide.py's bound.
+_SHARED_FLOATS = 4096  # Every device has this much shared memory.
+_MOST_LOADS = 64  # An invocation's loads in one stage. It keeps the loops within divide.py's bound.
 _MOST_K = 4
-_MOST_C = 8  # In a stage. Their loads are in flight together.
+_MOST_C = 8  # The channels in one stage, whose loads are in flight together.
 _ACCUMULATORS = 20
-_STEP_WEIGHTS = 32  # AMD's scalar registers hold them.
+_STEP_WEIGHTS = 32  # As many weights as AMD's scalar registers hold.
 _UNROLLED_WEIGHTS = 50  # A filter with no more than these takes one step.
 
 # Costs in multiply-adds.
-_MOVE_COST = 6  # Of taking an input or an output through shared memory.
-_PLACE_COST = 18  # Of finding where it lies. A stage's channels share that.
-_READ_COST = 3  # Of a float in shared memory, or of a weight.
+_MOVE_COST = 6  # Moving an input or an output through shared memory.
+_PLACE_COST = 18  # Finding an element's address, which a stage's channels share.
+_READ_COST = 3  # Reading a weight, or a float in shared memory.
 _STAGE_COST = 60
 _TILE_COST = 150
 
@@ -43,7 +43,7 @@ class _StencilStage(NamedTuple):
     r: int
     s: int
     pitch: int
-    """Of the inputs' rows."""
+    """The floats from one row of the inputs to the next."""
     floats: int
 
 
@@ -85,12 +85,15 @@ class Stencil(Direct):
         fetched = 0.0
         for part in phases.subproblems(problem):
             stage, stages = self._stage(part), self._stages(part) * math.prod(self.grid(part))
-            row = stage.pitch * part.x.itemsize + LINE_BYTES  # And the rest of its end lines.
+            # With the unused parts of its end lines.
+            row = stage.pitch * part.x.itemsize + LINE_BYTES
             fetched += stages * stage.floats / stage.pitch * row
         return self.instruction_cost(problem, target) + L2_BYTE_COST * fetched / target.cores
 
     def instruction_cost(self, problem: Problem, target: Target) -> float:
-        """The cost without the lines that it reads, as a register tile counts its own."""
+        """The cost without the cache lines that it reads, which compares with a register tile's
+        cost.
+        """
         total = 0.0
         for part in phases.subproblems(problem):
             per_core = ceil_div(math.prod(self.grid(part)), target.cores) * self._invocations
@@ -158,7 +161,7 @@ class Stencil(Direct):
     def _step_s(self, subproblem: Subproblem) -> int:
         taps, fitting = subproblem.axes[2].taps, self._most_s(subproblem)
         most = self._most(_STEP_WEIGHTS) // _thread_k(subproblem.shape[2])
-        # A row's last stage has both a step and the rest, which is shorter.
+        # A row's last stage holds a whole step and the remaining taps, which are fewer.
         return even_part(taps, most if taps <= fitting else min(most, ceil_div(fitting, 2)))
 
     def _x_vector_width(self, subproblem: Subproblem) -> int:
@@ -172,7 +175,7 @@ class Stencil(Direct):
         return 4 if in_planes and whole_rows and zeros and aligned and stays_aligned else 1
 
     def _stage(self, subproblem: Subproblem) -> _StencilStage:
-        """The largest that fits."""
+        """The largest stage that fits in shared memory."""
         (_, rows, columns), step = subproblem.axes, self._step_s(subproblem)
         steps, rest = divmod(columns.taps, step)
         s = step * even_part(steps, (self._most_s(subproblem) - rest) // step)

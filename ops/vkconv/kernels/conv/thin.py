@@ -87,7 +87,9 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def configs(problem: Problem, target: Target) -> list[Thin]:
-    """The most lanes that have channels to read come first, since they read the longest lines."""
+    """The configs with the most lanes that have channels to read come first, since they read the
+    longest runs of memory.
+    """
     enough = [across for across in (16, 8, 4) if across == 4 or 2 * across < problem.c]
     return [
         Thin(lanes=1, thread_k=problem.k, thread_p=8, across=across, one_address=target.one_address)

@@ -30,7 +30,7 @@ _MAX_CHANNELS = 2048  # Rounding errors grow with C, and the packed weights with
 _INVOCATIONS = 64
 _REPACKING = 4  # What a byte of transformed weights costs, in bytes that are moved in order.
 
-# What a byte costs a CPU, beside one of the scattered tiles in its cache.
+# What a byte costs a CPU, relative to a byte of the scattered tiles in its cache.
 _CPU_STREAMING = 0.1  # Weights are read in order.
 _CPU_MISSING = 10  # A tile takes a few bytes from each of many planes, which are not in the cache.
 _CPU_CACHE = 32 << 20
@@ -81,7 +81,7 @@ class Transformed:
 @dataclass(frozen=True)
 class Winograd(Config):
     side: int
-    """Of a tile of outputs."""
+    """The side of a tile of outputs."""
     lanes: int
     on_gpu: bool
     workspace: int
@@ -106,11 +106,14 @@ class Winograd(Config):
         return self.on_gpu and self._traffic(problem) * target.byte_cost > problem.flops / 2
 
     def _traffic(self, problem: Problem) -> float:
-        """In bytes. x and y count too: a direct kernel multiplies while it waits for them."""
+        """The bytes that it moves. x and y count too, since a direct kernel multiplies while it
+        waits for them.
+        """
         product = self._whole_product(problem)
         weights = product.x_size * product.w_count * (1 if self.on_gpu else _CPU_STREAMING)
-        # New weights are transformed, written, read and packed, where a direct kernel packs only 9.
-        weights += problem.repacks * _REPACKING * (4 * product.groups - 18) * problem.c * problem.k
+        if problem.repacks:
+            # They are transformed, written, read and packed. A direct kernel packs only the 9 taps.
+            weights += _REPACKING * (4 * product.groups - 18) * problem.c * problem.k
         return _image_traffic(problem, self.on_gpu) + 2 * _workspace(product) + weights
 
     def _whole_product(self, problem: Problem) -> Problem:
@@ -235,7 +238,10 @@ def configs(problem: Problem, target: Target) -> list[Winograd]:
 
 def _candidates(problem: Problem, target: Target) -> Iterator[Winograd]:
     on_gpu, workspace = not target.policy.serial, _most_workspace(problem, target)
-    for side, half in [(4, False), (2, False)] + [(2, True)] * (problem.precision == "half"):
+    forms = [(4, False), (2, False)]
+    if problem.precision == "half":
+        forms.append((2, True))
+    for side, half in forms:
         tiles = _tiles(phases.whole(problem), side)
         product = _product(problem, side, tiles, target.lanes, on_gpu, half)
         multiplying = direct.configs(product, target)
@@ -254,9 +260,9 @@ def _most_workspace(problem: Problem, target: Target) -> int:
 
 def _image_traffic(problem: Problem, on_gpu: bool) -> float:
     x, y = problem.x_size * problem.x_count, problem.y_size * problem.y_count
-    planar = x * (not problem.x_channels_last) + y * (not problem.y_channels_last)
+    planar = (0 if problem.x_channels_last else x) + (0 if problem.y_channels_last else y)
     misses = not on_gpu and planar > _CPU_CACHE * problem.batch
-    return x + y + misses * _CPU_MISSING * planar
+    return x + y + (_CPU_MISSING * planar if misses else 0)
 
 
 def _tiles(subproblem: Subproblem, side: int) -> int:

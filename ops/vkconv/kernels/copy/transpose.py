@@ -15,8 +15,9 @@ _WORDS = 22
 
 
 def turning_axis(walk: Walk, target: Target) -> int:
-    """The axis of the source's neighbours in memory, if tiles of it and axis 0 are worth turning,
-    or else 0. Along a short axis, neighbours share cache lines as it is.
+    """The axis on which the source is contiguous, or 0 if transposing tiles does not pay.
+
+    It does not pay along a short axis, where neighbours share cache lines anyway.
     """
     axis = next((axis for axis, step in enumerate(walk.strides["a"]) if abs(step) == 1), 0)
     floats = all(view.dtype.kind == "f" for view in walk.views.values())

@@ -18,7 +18,7 @@ _REGISTERS = {name: index for index, name in enumerate((*OPERANDS, *RESULTS))}
 
 
 def walk_of(views: Mapping[str, View]) -> Walk:
-    """In the order of y's memory."""
+    """A walk over all the operands, in the order of y's memory."""
     y = views["y"]
     return Walk.over({role: view.expanded(y.shape) for role, view in views.items()}, y.order[::-1])
 
@@ -70,17 +70,21 @@ def dispatches(op: Elementwise, walk: Walk, target: Target) -> Iterator[Dispatch
             writes=writes,
             grid=(ceil_div(invocations, _INVOCATIONS), 1, 1),
             work=work * count,
-            subgroup_size=lanes * on_lanes,
+            subgroup_size=lanes if on_lanes else 0,
         )
 
 
 def _vectors_per_step(vectors: int, whole_vectors: int) -> int:
-    """The vectors in a step that cover an axis soonest. A step costs about two more."""
+    """The number of vectors in a step that covers an axis soonest. A step's overhead is that of
+    about two vectors.
+    """
     return min(range(min(whole_vectors, 4), 0, -1), key=lambda n: ceil_div(vectors, n) * (n + 2))
 
 
 def _program(op: Elementwise) -> dict[str, float]:
-    """Each number has a register of its own, so the pipeline does not depend on their values."""
+    """The constants that hold the program. Each number has a register of its own, so the pipeline
+    does not depend on the numbers' values.
+    """
     of_numbers, codes = itertools.count(len(_REGISTERS)), [0] * MAX_STEPS
     for index, (function, arguments) in enumerate(op.steps):
         registers = [_REGISTERS[a] if isinstance(a, str) else next(of_numbers) for a in arguments]

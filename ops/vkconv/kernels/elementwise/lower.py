@@ -24,7 +24,7 @@ def lower(builder: ScheduleBuilder, op: Elementwise, views: Mapping[str, View]) 
 
 
 def evaluate(builder: ScheduleBuilder, formula: Formula, y: View, *operands: View) -> View:
-    """For a kernel that is made of several passes. It returns y."""
+    """Computes a formula into y, and returns y. Kernels that are made of several passes use it."""
     views = dict(zip(OPERANDS, operands, strict=False)) | {"y": y}
     lower(builder, Elementwise(steps_of(formula)), views)
     return y

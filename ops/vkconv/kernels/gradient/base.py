@@ -89,7 +89,7 @@ class GradientConfig(Config):
             raise UnsupportedError(f"one layer's gradient can take {SPAN_LIMIT // 2:,} bytes")
         shape = (problem.groups, problem.k, problem.c, problem.taps)
         w = View.dense(shape, np.dtype(f"f{problem.w_size}"))._replace(operand="w")
-        kept = tuple([stride * (n > 1) for stride, n in zip(strides, shape, strict=True)])
+        kept = tuple([stride if n > 1 else 0 for stride, n in zip(strides, shape, strict=True)])
         in_place = w == View(shape, kept, FLOAT32, 0, "w") and size == math.prod(shape)
         total = View.dense((1, size), FLOAT32)
         total = total._replace(operand="w" if in_place else builder.reserve(4 * size))

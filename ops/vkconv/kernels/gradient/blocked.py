@@ -140,7 +140,9 @@ class CoopmatKernel(GemmKernel):
 
 
 def _stepped(config: Blocked, problem: Problem, target: Target) -> Blocked:
-    """With channels first, a step has a whole line of each channel, if there is room for it."""
+    """The config with its step chosen. With channels first, a step has a whole cache line of each
+    channel, if there is room for it.
+    """
     rows, longer = config.block_k + config.block_p, LINE_BYTES // config.operand_size
 
     def stage_bytes(step: int) -> int:
@@ -155,7 +157,9 @@ def _stepped(config: Blocked, problem: Problem, target: Target) -> Blocked:
 
 
 def _product(problem: Problem, bundle: int) -> Problem:
-    """Its channels are last if whole bundles can be loaded, which leaves registers for sums."""
+    """The matrix product with the gradient's sizes. Its channels are last if whole bundles can be
+    loaded, which leaves registers for the sums.
+    """
     columns = (1, 1, round_up(problem.c, bundle) * problem.taps)
     sizes = (problem.c, problem.k, *problem.x_slice, *problem.y_slice)
     last = problem.x_channels_last and problem.y_channels_last

@@ -15,13 +15,14 @@ KERNELS: dict[str, Kernel] = {
 
 
 def configs(problem: Problem, target: Target) -> list[Config]:
-    """Those of the best kernel, and then those of the others to fall back on."""
+    """The configs of the best kernel, and then those of the others as fallbacks."""
     columns, policy = problem.c * problem.taps, target.policy
     is_thin = problem.k <= 4 or (problem.groups > 1 and problem.k * columns < 256)
-    names = ["depthwise"] * (problem.groups > 1 and problem.k < 8)
+    names = ["depthwise"] if problem.groups > 1 and problem.k < 8 else []
     last = problem.x_channels_last and problem.y_channels_last
     has_registers = not policy.copies_accumulators or (last and problem.c % 8 == problem.k % 8 == 0)
-    names += ["coopmat"] * (policy.matrices and has_registers and problem.k >= 16 and columns >= 16)
+    if policy.matrices and has_registers and problem.k >= 16 and columns >= 16:
+        names.append("coopmat")
     if policy.direct == "register" or is_thin:
         names += ["register"] if policy.serial else ["register", "gemm"]
     else:

@@ -35,7 +35,9 @@ class RegisterGradient(GradientConfig):
     lanes: int
     thread_k: int
     accumulators: int
-    """At most. The input channels of a tile take what its taps and output channels leave."""
+    """The most accumulators. A tile gets as many input channels as its taps and output channels
+    leave room for.
+    """
     thread_p: int
     """The most pixels in a step."""
     depthwise: bool
@@ -46,7 +48,7 @@ class RegisterGradient(GradientConfig):
 
     def __str__(self) -> str:
         tile = f"{self.lanes * self.thread_k}x{self.accumulators // self.thread_k}"
-        lanes = f" on {self.lanes} lanes" * (self.lanes > 1)
+        lanes = f" on {self.lanes} lanes" if self.lanes > 1 else ""
         return f"gradient {self.algorithm} {tile} step {self.thread_p}{lanes}"
 
     def cost(self, problem: Problem, target: Target) -> float:
@@ -104,7 +106,7 @@ class RegisterGradient(GradientConfig):
             "STEP_S": taps,
             "HEAD": min(axis.before, reach),
             "TAIL": min(axis.after, reach),
-            "MULTIPLIER": len(part.k) * self.depthwise,
+            "MULTIPLIER": len(part.k) if self.depthwise else 0,
             "GROUPS": groups,
             "RAGGED_K": k % (self.lanes * self.thread_k) != 0,
             "RAGGED_P": part.extent[2] % width != 0,
@@ -121,21 +123,21 @@ class RegisterGradient(GradientConfig):
             writes={"w": sums},
             grid=(ceil_div(workgroups, rows), rows, 1),
             work=self.work(part),
-            subgroup_size=self.lanes * (self.lanes > 1),
+            subgroup_size=self.lanes if self.lanes > 1 else 0,
         )
 
     def _groups(self, part: Subproblem) -> tuple[int, int]:
-        """With the output channels of each, as the shader sees them."""
+        """The groups and the output channels of each, as the shader sees them."""
         return (1, len(part.y_channels)) if self.depthwise else (len(part.groups), len(part.k))
 
     def _tile(self, part: Subproblem) -> tuple[int, int, int]:
-        """Output channels, input channels and taps."""
+        """A tile's output channels, input channels and taps."""
         room, row = self.accumulators // self.thread_k, part.axes[2].taps
         taps = even_part(row, min(room, _MOST_STEP_S))
         return self.thread_k, even_part(len(part.c), room // taps), taps
 
     def _tiles(self, part: Subproblem) -> int:
-        """In one split."""
+        """The number of tiles in one split."""
         (groups, k), (_, c, taps) = self._groups(part), self._tile(part)
         blocks = ceil_div(k, self.lanes * self.thread_k) * ceil_div(len(part.c), c)
         row = part.axes[2].taps
@@ -176,7 +178,9 @@ class RegisterKernel:
 
 
 def _channels_last(builder: ScheduleBuilder, image: Image, batch: int, channels: int) -> Image:
-    """The operand, or else a copy of it, in which neighbouring lanes read neighbours."""
+    """Returns the operand if its channels are last, or else such a copy, so that neighbouring lanes
+    read neighbours.
+    """
     if image.channels_last:
         return image
     if (plane := math.prod(image.size)) == 1 or image.channels == 1:

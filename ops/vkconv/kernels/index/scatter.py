@@ -21,11 +21,13 @@ from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, shader_storing
 
 _MOST_STEPS = 1024
-"""Of an invocation. More updates than this that only replace go side by side, in any order."""
+"""The most updates that one invocation applies. More updates than this that only replace are
+applied in parallel, in any order.
+"""
 
-_MOST_SORTED = 1 << 20  # Of a line at a time. Sorting takes 40 bytes for each.
+_MOST_SORTED = 1 << 20  # The most updates of a line in one sort, which takes 40 bytes for each.
 _BLOCK = 512
-_WORK = 32 * BYTE_COST  # Of one update.
+_WORK = 32 * BYTE_COST  # The work of one update.
 _WAITING = 8  # Invocations for each lane, with which a GPU hides the wait for memory.
 
 
@@ -80,7 +82,7 @@ def _launch(
 
 
 def _distinct(indices: View, axis: int) -> View:
-    """One of each line that broadcasting repeats."""
+    """The indices without the lines that broadcasting repeats."""
     axes = enumerate(zip(indices.shape, indices.strides, strict=True))
     return indices.sliced([range(n if stride or at == axis else 1) for at, (n, stride) in axes])
 

@@ -64,7 +64,7 @@ def _sort(builder: ScheduleBuilder, op: TopK, x: View, result: View, size: int =
 
 
 def _entries(length: int, run: int, k: int) -> int:
-    """What is left of a row, once each run has kept its best k."""
+    """The number of entries left in a row, once each run has kept its best k."""
     whole, rest = divmod(length, run)
     return whole * min(run, k) + min(rest, k)
 

@@ -15,10 +15,10 @@ from vkconv.kernels.schedule import Packing, Schedule
 from vkrt import DeviceInfo, Dispatch, Span
 
 BUSY_INVOCATIONS = 384
-"""What a GPU's core needs at once to hide its latencies."""
+"""The invocations that a GPU's core needs at once to hide its latencies."""
 
 LINE_BYTES = 128
-"""Of a line in a GPU's caches."""
+"""The bytes of a line in a GPU's caches."""
 
 L2_BYTE_COST = 5
 """Desktop GPUs do 3 to 8 multiply-adds in the time that their L2 cache gives a byte."""
@@ -47,7 +47,7 @@ class Config(ABC):
 
     @abstractmethod
     def packing(self, problem: Problem) -> Packing | None:
-        """How it wants the weights, if it reads them."""
+        """The packing of the weights, or None if it reads no weights."""
 
     @abstractmethod
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:

@@ -16,14 +16,14 @@ from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, round_up
 
 # Costs in multiply-adds.
-_BARRIER_COST = 24  # To each invocation.
-_GATHER_COST = 6  # Of finding and masking one load of x.
+_BARRIER_COST = 24  # A barrier, for each invocation.
+_GATHER_COST = 6  # Finding and masking one load of x.
 
 # A grid with fewer blocks than there are cores has to promise this much more than one that is full.
 _IDLE_CORE_PENALTY = 1.25
 _PARTIAL_LINE_PENALTY = 1.25
 
-_BAND = 8  # As block.glsl has it.
+_BAND = 8  # The same as BAND in block.glsl.
 _LEAST_GRID_LIMIT = 65535
 
 
@@ -78,7 +78,9 @@ class Blocked(Direct):
         return 2 * math.prod(self.grid(subproblem)) * block + subproblem.traffic
 
     def cost(self, problem: Problem, target: Target) -> float:
-        """Padding counts as work. The busiest core sets its time, but all cores share the L2."""
+        """Padding counts as work. The busiest core sets the time of the arithmetic, but all cores
+        share the L2 cache.
+        """
         k, p = self.block_k, self.block_p
         own = k * p * self.multiply_cost + _GATHER_COST * p / self.usual_vector_width(problem)
         own += 2 / self.stages * _BARRIER_COST * self.invocations / self.block_t
@@ -99,7 +101,7 @@ class Blocked(Direct):
         return round_up(round_up(len(subproblem.c), self.vector) * subproblem.taps, self.block_t)
 
     def multiplying_constants(self) -> dict[str, float]:
-        """Those of the main loop and its products, which a weight gradient has too."""
+        """The constants of the main loop and its products, which a weight gradient has too."""
         return {
             "BLOCK_K": self.block_k,
             "BLOCK_P": self.block_p,
@@ -133,7 +135,7 @@ BlockedT = TypeVar("BlockedT", bound=Blocked)
 
 
 def fitting(configs: Iterable[BlockedT], problem: Problem, target: Target) -> Iterator[BlockedT]:
-    """Those that the device can run, each with two stages where the policy has room for them."""
+    """The configs that the device can run, with two stages where the policy has room for them."""
     info = target.info
     for config in configs:
         doubled = replace(config, stages=2)

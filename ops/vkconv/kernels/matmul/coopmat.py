@@ -15,8 +15,8 @@ from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, shader
 from vkrt import Dispatch
 
-# Subgroups in a workgroup, then matrices in a subgroup, each as channels × pixels. The 3 serves
-# multiples of 96 channels, and the 7 planes of 7 · 2ⁿ and a vision transformer's 197 rows.
+# Subgroups in a workgroup, then matrices in a subgroup, each as channels × pixels. Three matrices
+# suit multiples of 96 channels. Seven suit planes of 7 · 2ⁿ and a vision transformer's 197 rows.
 _ARRANGEMENTS = (
     ((2, 2), (4, 4)),
     ((2, 4), (4, 2)),
@@ -58,7 +58,7 @@ _LINE = 32  # Neighbours in y that a subgroup stores together: 64 bytes of float
 @dataclass(frozen=True, kw_only=True)
 class Coopmat(HalfTiled):
     matrix: Triple
-    """M, N and the reduction."""
+    """The sizes of a matrix product: M, N and the reduction."""
     pixels_first: bool
     """Whether M runs over the pixels. N runs along whichever axis is contiguous in y."""
     narrow_reads: bool
@@ -121,7 +121,7 @@ class Coopmat(HalfTiled):
 
     @property
     def _columns(self) -> tuple[int, int]:
-        """Of a subgroup and of the block, along N."""
+        """The sizes along N of a subgroup's tile and of the block."""
         if self.pixels_first:
             return self.subgroup_k, self.block_k
         return self.subgroup_p, self.block_p
@@ -152,7 +152,7 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
     if not problem.x_channels_last:  # Each element of x is fetched into a register of its own.
         most = min(most, _PLANAR_ACCUMULATORS)
     shapes = [shape for shape in info.matrix_shapes if set(shape) <= {8, 16, 32, 64}]
-    # Of the device's shapes, the largest does the most for each load.
+    # The device's largest shape does the most work for each load.
     largest = sorted(shapes, key=lambda shape: (shape[1], shape[0], shape[2]))[-1:]
     arrangements, longest_step = _spread(problem) if spread else (_ARRANGEMENTS, 32)
     for matrix, (subgroups, own) in itertools.product(largest, arrangements):

@@ -7,7 +7,7 @@ from vkconv.kernels.policy import Target
 
 
 def configs(problem: Problem, target: Target) -> list[Direct]:
-    """Those of the best kernel, and then those of the others to fall back on."""
+    """The configs of the best kernel, and then those of the others as fallbacks."""
     found: list[Direct] = []
     if _suits_matrices(problem, target):
         found += coopmat.configs(problem, target)
@@ -18,9 +18,11 @@ def configs(problem: Problem, target: Target) -> list[Direct]:
 
 
 def _is_thin(problem: Problem) -> bool:
-    """Last layers, and first ones with a small filter, reuse too little to repay shared memory.
+    """Whether the layer reuses too little to repay shared memory: a last layer, or a first one with
+    a small filter.
 
-    But with channels last, a register tile would write only a part of each pixel.
+    A first layer with channels last does not count, since a register tile would write only a part
+    of each pixel.
     """
     is_first = problem.c <= 4 and problem.c * problem.taps <= 36
     return problem.k <= 4 or (is_first and not problem.y_channels_last)

@@ -21,7 +21,7 @@ _LOOPS_PER_INDEX = 16  # No kernel takes as many loop iterations as this for one
 
 
 class Shape(NamedTuple):
-    """What a kernel says of its dispatches. Grids have pixels on x, channels on y, groups on z."""
+    """The shape of a kernel's dispatches. A grid has pixels on x, channels on y and groups on z."""
 
     grid: Callable[[Subproblem], Triple]
     work: Callable[[Subproblem], float]
@@ -155,7 +155,9 @@ def _c(subproblem: Subproblem, count: int, shape: Shape) -> list[Subproblem]:
 
 
 def _taps(subproblem: Subproblem, count: int, shape: Shape) -> list[Subproblem]:
-    """For a subproblem of one chunk of channels, which is then reduced in the order of its taps."""
+    """Cuts the filter. The subproblem must have one chunk of channels, so that its reduction goes
+    in the order of its taps.
+    """
     for index, axis in enumerate(subproblem.axes):
         parts = []
         for cut in cuts(axis.taps, count):

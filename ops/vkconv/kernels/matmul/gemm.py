@@ -22,13 +22,15 @@ class Gemm(quads.InQuads):
     float16: bool
     """Whether the device has 16-bit loads and stores."""
     only_plain: bool
-    """Whether any but a plain gather would spill: see `unroll`."""
+    """Whether it would spill with any gather but a plain one: see `unroll`."""
 
     vector = 1
     operand_size = 4
 
     def __str__(self) -> str:
-        return f"gemm {self.tiles}" + " shuffle" * self.collectives + " rolled" * (self.unroll == 1)
+        shuffle = " shuffle" if self.collectives else ""
+        rolled = " rolled" if self.unroll == 1 else ""
+        return f"gemm {self.tiles}{shuffle}{rolled}"
 
     @property
     def multiply_cost(self) -> float:
@@ -82,7 +84,9 @@ class Gemm(quads.InQuads):
         return self.invocations // (self.block_p // 4)
 
     def _pad(self, channels_last: bool) -> int:
-        """Only with channels last do neighbouring invocations write different rows of the tile."""
+        """The padding of the tile's rows. Only with channels last do neighbouring invocations write
+        different rows.
+        """
         return max(1, self.banks // 4 // self._teams) if self.banks and channels_last else 0
 
     def _x_vector_width(self, subproblem: Subproblem, layout: WeightLayout) -> int:
@@ -110,7 +114,9 @@ def configs(problem: Problem, target: Target) -> list[quads.InQuads]:
 
 
 def unroll(accumulators: int, block_t: int, plain: bool, target: Target) -> int:
-    """Two copies of 32 accumulators leave registers only for a plain gather."""
+    """The reduction indices to unroll. Two copies of 32 accumulators leave registers only for a
+    plain gather.
+    """
     crowded = target.policy.copies_accumulators and accumulators > 16 and not plain
     return 1 if crowded else min(target.policy.unroll, block_t)
 

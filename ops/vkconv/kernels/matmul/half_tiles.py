@@ -17,7 +17,7 @@ VECTOR_BYTES = 16
 @dataclass(frozen=True, kw_only=True)
 class HalfTiled(Blocked):
     skew_rows: ClassVar[int]
-    """As the kernel's shader has it."""
+    """The same as SKEW_ROWS in the kernel's shader."""
 
     vector = 8
     operand_size = 2
@@ -36,7 +36,7 @@ class HalfTiled(Blocked):
 
     @property
     def tile_vectors(self) -> int:
-        """Those that the tiles of all stages take in shared memory."""
+        """The vectors that the tiles of all stages take in shared memory."""
         rows = self.block_k + self.block_p
         return self.stages * (rows * self.block_t // self.vector + rows // self.skew_rows)
 
@@ -52,10 +52,12 @@ class HalfTiled(Blocked):
 
 
 def _x_vector_width(subproblem: Subproblem) -> int:
-    """A pixel's last load may reach past the last channel, into the padding of the pixel."""
+    """The elements of x in one load. A pixel's last load may reach past the last channel, into the
+    pixel's padding.
+    """
     x = subproblem.x
     if not x.channels_last:
         return 1
-    per_group = len(subproblem.c) * (len(subproblem.groups) > 1)
+    per_group = len(subproblem.c) if len(subproblem.groups) > 1 else 0
     sizes = (x.channels, x.alignment, subproblem.x_channels.start, per_group)
     return math.gcd(VECTOR_BYTES // x.itemsize, *sizes)

@@ -16,7 +16,7 @@ from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import Choice, convolve, layout_of
 from vkconv.kernels.matmul import matvec
 
-_PACKING_COST = 2  # Of an element, where copying one costs 1.
+_PACKING_COST = 2  # The cost of packing an element, where copying one costs 1.
 
 
 class _Product(NamedTuple):
@@ -27,7 +27,7 @@ class _Product(NamedTuple):
 
     @property
     def groups(self) -> int:
-        """1 if all pairs have the same filters."""
+        """The number of different filter matrices: 1 if all pairs of the batch share theirs."""
         return math.prod(self.w.shape[:-2]) if any(self.w.strides[:-2]) else 1
 
     def flipped(self) -> "_Product":
@@ -35,7 +35,7 @@ class _Product(NamedTuple):
         return _Product(images, _swapped(self.images["x"]))
 
     def as_images(self) -> dict[str, View | None]:
-        """Each as (N, channels, pixels), or None if it would have to be copied first."""
+        """Each image operand as (N, channels, pixels), or None if it needs a copy first."""
         batch = math.prod(self.images["y"].shape[:-2])
         found = {role: _image(view, 1, self.groups) for role, view in self.images.items()}
         if self.groups > 1 or batch == 1 or all(found.values()):
@@ -43,7 +43,7 @@ class _Product(NamedTuple):
         return {role: _image(view, batch, 1) for role, view in self.images.items()}
 
     def filters(self) -> View | None:
-        """(groups, C, K), or None if it would have to be copied first."""
+        """The filters as (groups, C, K), or None if they would have to be copied first."""
         w = self.w
         if self.groups == 1:
             w = w._replace(shape=w.shape[-2:], strides=w.strides[-2:])

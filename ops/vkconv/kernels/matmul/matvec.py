@@ -20,7 +20,7 @@ from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, r
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
 FORMATS = {"float32": 32, "float16": 16, "Q8_0": 9, "Q4_0": 5}
-"""The words in a chunk."""
+"""The 32-bit words in a chunk of 32 weights, for each format."""
 
 _WEIGHTS = ("w", "up")
 
@@ -46,9 +46,9 @@ class Matrices:
 
     @property
     def plain_bytes(self) -> int:
-        """Of one matrix. A plain chunk has no padding after its scale."""
-        quantized = self.format.startswith("Q")
-        return self.k * self.c * (4 * FORMATS[self.format] - 2 * quantized) // 32
+        """The bytes of one plain matrix. A plain chunk has no padding after its scale."""
+        padding = 2 if self.format.startswith("Q") else 0
+        return self.k * self.c * (4 * FORMATS[self.format] - padding) // 32
 
     @property
     def packed_bytes(self) -> int:
@@ -214,5 +214,5 @@ def _dispatches(
                 writes={"y": span("y", images, k)},
                 grid=(len(tiles), len(blocks), 1),
                 work=work * len(tiles) * len(blocks),
-                subgroup_size=matrices.block * config.lanes,
+                subgroup_size=matrices.block if config.lanes else 0,
             )

@@ -12,7 +12,7 @@ from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
 _INVOCATIONS = 32
 _TAPS, _CHANNELS = 32, 8
-_MAX_ELEMENTS = 1 << 24  # In one dispatch.
+_MAX_ELEMENTS = 1 << 24  # The most that one dispatch packs.
 
 
 class WeightLayout(NamedTuple):
@@ -64,7 +64,7 @@ class Rearrangement(NamedTuple):
     filter: Triple
     phases: tuple[tuple[range, ...], ...]
     strides: Triple
-    """Of the plain weights: from group to group, along K and along C."""
+    """The strides of the plain weights: from group to group, along K and along C."""
     plain_k: int
     """The output channels of a group in the plain weights. `shape` may join the groups into one."""
     plain_size: int

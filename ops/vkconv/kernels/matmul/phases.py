@@ -32,11 +32,12 @@ def whole(problem: Problem) -> Subproblem:
     x, y, residual = problem.x_slice, problem.y_slice, problem.residual_slice
     x_layout = problem.x_channels_last, problem.x_size
     y_layout = problem.y_channels_last, problem.y_size
+    residual_channels = (residual.pitch or groups * k) if problem.epilogue.residual_size else 0
     y_alignment = min(y.alignment, residual.alignment)
     return Subproblem(
         x=Image("x", x.pitch or groups * c, problem.image, *x_layout, x.alignment),
         y=Image("y", y.pitch or groups * k, problem.output, *y_layout, y_alignment),
-        residual_channels=(residual.pitch or groups * k) * (problem.epilogue.residual_size > 0),
+        residual_channels=residual_channels,
         images=range(problem.batch),
         groups=range(groups),
         c=range(c),

@@ -14,9 +14,9 @@ class ChannelSlice(NamedTuple):
     """How an operand lies in a tensor that has more channels. The default is a whole tensor."""
 
     pitch: int = 0
-    """The channels of that tensor."""
+    """The channels of the wider tensor, or 0 for a whole one."""
     alignment: int = 8
-    """Of the operand's first element, in elements."""
+    """The alignment of the operand's first element, in elements."""
 
 
 class Problem(NamedTuple):
@@ -44,7 +44,8 @@ class Problem(NamedTuple):
     """Bytes per element."""
     precision: Precision = "full"
     gradient: bool = False
-    """Whether it is the gradient of the weights that is wanted. y then has that of the outputs."""
+    """Whether the result is the gradient of the weights. y then holds the gradient of the outputs.
+    """
     repacks: bool = False
     """Whether the weights can change, so that each call packs them."""
     epilogue: KernelEpilogue = KernelEpilogue()
@@ -52,18 +53,21 @@ class Problem(NamedTuple):
     y_slice: ChannelSlice = ChannelSlice()
     residual_slice: ChannelSlice = ChannelSlice()
     w_strides: Triple | None = None
-    """From group to group, along K and along C, if the plain weights are not dense."""
+    """The plain weights' strides from group to group, along K and along C, unless they are dense.
+    """
     scaled: bool = False
     """Whether a 1×1 filter is packed with a factor for each input channel."""
 
     @property
     def bare(self) -> "Problem":
-        """Without what hardly moves the ranking of configs. It is what a tuning record is for."""
+        """The problem without the fields that hardly change the ranking of configs. A tuning record
+        is for this.
+        """
         return Problem(*self[: len(RANKED_BY)])  # type: ignore[arg-type]
 
     @property
     def accumulating(self) -> "Problem":
-        """With no epilogue, and a dense float32 result that a later pass finishes."""
+        """The problem with no epilogue, and a dense float32 result that a later pass finishes."""
         whole = ChannelSlice()
         return self._replace(
             y_size=4, epilogue=KernelEpilogue(), y_slice=whole, residual_slice=whole
@@ -96,7 +100,7 @@ class Problem(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Useful ones: a transposed problem's inserted zeros do not count."""
+        """The useful FLOPs. A transposed problem's inserted zeros do not count."""
         places = math.prod(self.image if self.transposed else self.output)
         return 2 * self.batch * places * self.groups * self.k * self.c * self.taps
 

@@ -24,7 +24,7 @@ class InQuads(Blocked):
 
 
 def fields(tile: GemmTile, target: Target, must_pin: bool = False) -> dict[str, Any]:
-    """Those of `InQuads` for a tile on a device."""
+    """The fields of `InQuads` for a tile on a device."""
     size = target.subgroup
     pins = target.info.can_pin(size, tile.invocations) and (
         must_pin or target.policy.subgroup == size

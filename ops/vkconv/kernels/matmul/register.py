@@ -17,7 +17,7 @@ from vkrt import Dispatch
 # Channels × pixels of an invocation.
 _TILES = ((16, 4), (8, 7), (8, 4), (16, 1), (8, 2), (4, 4), (4, 2), (3, 4), (2, 4), (1, 4), (1, 1))
 
-_MOST_STEP_CHANNELS = 8  # A longer step's weights spill, and its code outgrows a CPU's cache of it.
+_MOST_STEP_CHANNELS = 8  # A longer step's weights spill, and its code outgrows a CPU's cache.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Register(RegisterTiled):
         if c * rows <= room and self.fits_one_step(subproblem):
             return c, rows
         room = min(room, _MOST_STEP_CHANNELS)
-        # Of the sizes near the wanted one, the one that wastes least. A step costs about a channel.
+        # Take the size near the wanted one that wastes least. A step costs about a channel.
         sizes = range(min(c, room), min(c, room) // 2, -1)
         return min(sizes, key=lambda size: ceil_div(c, size) * (size + 0.25)), 1
 

@@ -46,7 +46,7 @@ class RegisterTiled(Direct):
         return min(self.thread_p, subproblem.extent[2])
 
     def most_step_s(self, subproblem: Subproblem) -> int:
-        """Bounding a step bounds the size of the code."""
+        """The most taps in a step, which bounds the size of the code."""
         return _MAX_STEP_S
 
     def step_s(self, subproblem: Subproblem) -> int:
@@ -86,8 +86,8 @@ class RegisterTiled(Direct):
         return subproblem.y_vector_width() if whole and self.lanes == 1 else 1
 
     def swaps_grid(self, subproblem: Subproblem) -> bool:
-        """A CPU then writes y in the order of its memory and reads x once, but passes over all the
-        weights for each tile.
+        """With the grid swapped, a CPU writes y in the order of its memory and reads x once, but
+        passes over all the weights for each tile.
         """
         cached = 4 * len(subproblem.k) * subproblem.reduction_length <= _CACHED_WEIGHTS
         return self.lanes > 1 and subproblem.y.channels_last and cached

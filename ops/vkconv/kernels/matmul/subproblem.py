@@ -30,10 +30,10 @@ class Image(NamedTuple):
     channels_last: bool
     itemsize: int
     alignment: int = 8
-    """Of its first element, in elements."""
+    """The alignment of its first element, in elements."""
     first_image: int = 0
     first_channel: int = 0
-    """Not 0 in a workspace that holds only a part of a tensor."""
+    """Where the memory starts. It is not 0 in a workspace that holds only a part of a tensor."""
 
     def across(self, channels: int) -> int:
         """How many neighbouring invocations should have neighbouring channels of one place, so that
@@ -111,7 +111,7 @@ class Subproblem(NamedTuple):
     padding_mode: str = "zeros"
     epilogue: KernelEpilogue = KernelEpilogue()
     residual_channels: int = 0
-    """Of the tensor that the residual lies in. In all else, that is laid out like y."""
+    """The channels of the tensor that the residual lies in. Otherwise it has the layout of y."""
     length_before: int = 0
     """Reduction indices of the filters that are packed ahead of this subproblem's filter."""
     first_index: int = 0
@@ -233,11 +233,11 @@ class Subproblem(NamedTuple):
         return math.gcd(most, self.y.alignment, *sizes)
 
     def y_vector_width(self, across_rows: bool = False) -> int:
-        """That of epilogue.glsl, which has vectors of 4 or none."""
+        """The vector width of epilogue.glsl, which is 4 or 1."""
         return 4 if self.y_run(4, across_rows) == 4 else 1
 
     def constants(self) -> dict[str, float]:
-        """Those of subproblem.glsl."""
+        """The specialization constants of subproblem.glsl."""
         values: dict[str, float] = {
             "PADDING_MODE": enums.PADDING[self.padding_mode],
             "VOLUME": self.extent[0] > 1,
@@ -252,7 +252,7 @@ class Subproblem(NamedTuple):
         return values
 
     def arguments(self) -> dict[str, Any]:
-        """Those of subproblem.glsl, but for `w_stride`."""
+        """The push constants of subproblem.glsl, except `w_stride`."""
         skip = self.x.offset(tuple(axis.start for axis in self.x_box()))
         return {
             "x_size": self.x.size[::-1],

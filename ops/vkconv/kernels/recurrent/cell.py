@@ -70,5 +70,5 @@ class _CellStep:
                 writes={"y": y},
                 grid=(ceil_div(len(part) * self._lanes, _INVOCATIONS), 1, 1),
                 work=serial.work(self._info, self._work * len(part), self._work / self._lanes),
-                subgroup_size=self._lanes * (self._lanes > 1),
+                subgroup_size=self._lanes if self._lanes > 1 else 0,
             )

@@ -65,7 +65,7 @@ def _as_rows(views: Mapping[str, View], shape: Shape, axes: tuple[Shape, Shape])
 
 
 def _walk(views: Mapping[str, View], shape: Shape, axes: tuple[Shape, Shape]) -> Walk:
-    """A row's axes come first. Each group is in the order of y's memory."""
+    """A walk with a row's axes first. Each group of axes is in the order of y's memory."""
     in_rows, first = _as_rows(views, shape, axes), len(axes[0])
     order = in_rows["y"].order[::-1]
     return Walk.over(in_rows, [a for a in order if a >= first], [a for a in order if a < first])
@@ -104,7 +104,9 @@ def _dispatches(op: Norm, walk: Walk, target: Target) -> Iterator[Dispatch]:
 def _by_definition(
     builder: ScheduleBuilder, op: Norm, views: Mapping[str, View], first: int
 ) -> None:
-    """For rows that are too long for one team. Those start at the axis `first`."""
+    """The norm in several passes, for rows that are too long for one team. A row starts at the axis
+    `first`.
+    """
     x, y = views["x"], views["y"]
     axes = tuple(range(first, len(y.shape)))
     # A dispatch never writes what it reads, so two workspaces take turns.
@@ -118,8 +120,9 @@ def _by_definition(
         x = step("add", x, views[role]) if role in views else x
     if op.keeps_sum:
         builder.copy(x, views["sum"])
-    for _ in range(2 * op.centred):  # The second round takes away the first mean's rounding error.
-        x = step("sub", x, reduced(builder, "mean", x, axes))
+    if op.centred:
+        for _ in range(2):  # The second round removes the first mean's rounding error.
+            x = step("sub", x, reduced(builder, "mean", x, axes))
     variance = reduced(builder, "mean", step("mul", x, x), axes)
 
     formula, operands = call("div", "a", call("sqrt", call("add", "b", op.eps))), [x, variance]

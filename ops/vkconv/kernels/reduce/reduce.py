@@ -26,9 +26,9 @@ class _Flat(NamedTuple):
     operand: str
     itemsize: int
     offset: int = 0
-    """In elements."""
+    """The offset counts elements."""
     element: int | None = None
-    """None for search.comp's state."""
+    """The type's number in `enums.ELEMENT`, or None for search.comp's state."""
 
     @classmethod
     def of(cls, view: View) -> "_Flat":
@@ -41,7 +41,7 @@ class _Flat(NamedTuple):
 
 
 class _ReductionStage(NamedTuple):
-    """From x[outer][length][inner] to y[outer][segments][inner]."""
+    """One pass, which reduces x[outer][length][inner] to y[outer][segments][inner]."""
 
     outer: int
     length: int
@@ -54,7 +54,9 @@ class _ReductionStage(NamedTuple):
         return self.inner // across, ceil_div(self.length, self.segment) or 1, self.outer
 
     def launch(self, box: split.Box, along: int = 1, across: int = 1) -> dict[str, Any]:
-        """What both shaders need for a box of rows, with so many neighbours in one access."""
+        """The fields of a dispatch of either shader for a box of rows. `along` and `across` are the
+        neighbours that one access takes on each axis.
+        """
         length, inner, steps = self.length // along, self.inner // across, self.segment // along
         places = range(length)[box[1].start * steps : box[1].stop * steps]
         strides, read = split.strides((inner, length, self.outer)), Span(self.x.operand, 0, 0)
@@ -125,7 +127,7 @@ def _floats(
     builder: ScheduleBuilder, kind: int, stage: _ReductionStage, divisor: int = 1
 ) -> Iterator[Dispatch]:
     x, y = stage.x, stage.y
-    offsets = (x.offset, y.offset * (stage.inner > 1))
+    offsets = (x.offset, y.offset if stage.inner > 1 else 0)
     along, across = vector_widths(math.gcd(stage.length, stage.segment), stage.inner, *offsets)
     rows = stage.rows(across)
     teams = Teams.of(builder.target, math.prod(rows), stage.segment // along, stage.inner > 1)
@@ -165,7 +167,7 @@ def _exact(builder: ScheduleBuilder, kind: int, stage: _ReductionStage) -> Itera
 
 
 def reduced(builder: ScheduleBuilder, kind: str, x: View, axes: tuple[int, ...]) -> View:
-    """For a kernel that is made of several passes: a float32 workspace with the result."""
+    """Reduces x into a new float32 workspace. Kernels that are made of several passes use it."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     y = builder.workspace(shape, FLOAT32, x.order)
     lower(builder, Reduce(kind, axes), {"x": x, "y": y})

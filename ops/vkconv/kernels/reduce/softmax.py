@@ -31,7 +31,7 @@ def lower(builder: ScheduleBuilder, op: Softmax, views: Mapping[str, View]) -> s
 
 
 def _dispatches(op: Softmax, x: View, y: View, inner: int, target: Target) -> Iterator[Dispatch]:
-    """Along the middle axis of x[outer][length][inner]."""
+    """The softmax along the middle axis of x[outer][length][inner]."""
     length = x.shape[op.axis]
     outer, across_rows = x.size // (length * inner), inner > 1
     along, across = vector_widths(length, inner, x.offset, y.offset)
@@ -68,7 +68,7 @@ def _dispatches(op: Softmax, x: View, y: View, inner: int, target: Target) -> It
 
 
 def _by_definition(builder: ScheduleBuilder, op: Softmax, x: View, y: View) -> None:
-    """For rows that are too long for one team."""
+    """The softmax in several passes, for rows that are too long for one team."""
     top, below = reduced(builder, "max", x, (op.axis,)), call("sub", "a", "b")
     weights = evaluate(builder, call("exp", below), builder.workspace(x.shape), x, top)
     total = reduced(builder, "sum", weights, (op.axis,))

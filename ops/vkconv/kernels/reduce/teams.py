@@ -8,11 +8,12 @@ from vkconv.kernels.schedule import ceil_div
 from vkrt import DeviceInfo
 
 MAX_LENGTH = 1 << 20
-"""Of a row that one team takes. It keeps each member's sums and loops under 16,384 steps."""
+"""The longest row that one team takes. It keeps each member's loops under 16,384 steps."""
 
 _INVOCATIONS = 128
 _BUSY_INVOCATIONS = 1024  # For each core of a GPU.
-_ACROSS_MEMBERS, _ACROSS_TEAMS = 32, 8  # At most and at least: 8 vectors fill a cache line.
+# The most members, and the fewest teams: 8 vectors fill a cache line.
+_ACROSS_MEMBERS, _ACROSS_TEAMS = 32, 8
 _BATCH = 4
 _BLOCK = 64  # The terms in a block of team.glsl's sums.
 
@@ -28,9 +29,11 @@ class Teams(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, rows: int, steps: int, across: bool = False) -> "Teams":
-        """For rows that take so many steps. With `across`, neighbours are in different rows."""
+        """The teams for rows of `steps` accesses each. With `across`, neighbours in memory are in
+        different rows.
+        """
         on_cpu, most = target.policy.serial, _most_invocations(target)
-        if on_cpu:  # Barriers are dear, and a few invocations fill a core.
+        if on_cpu:  # Barriers are costly, and a few invocations fill a core.
             wanted, invocations = 1 if rows >= 16 else 8, 16
         else:
             filling = _BUSY_INVOCATIONS * target.cores // rows
@@ -64,11 +67,11 @@ class Teams(NamedTuple):
         return ceil_div(rows, self.teams), 1, 1
 
     def work(self, info: DeviceInfo, rows: int, each: float) -> float:
-        """Of one dispatch, given the work for each row."""
+        """The work of one dispatch, given the work for each row."""
         return serial.work(info, rows * each, each / self.members)
 
     def most_rows(self, info: DeviceInfo, length: int, work: float) -> int:
-        """In one dispatch, given the work for each element."""
+        """The most rows in one dispatch, given the work for each element."""
         length = max(length, 1)
         return min(split.most(info, self.teams, length * work), max(1, (1 << 26) // length))
 
@@ -85,7 +88,9 @@ def _most_invocations(target: Target) -> int:
 
 
 def _lanes(target: Target, invocations: int) -> int:
-    """A subgroup that is not pinned may be partial, or of another size than the device reports."""
+    """The subgroup size for shuffles, or 0 if it cannot be pinned. A subgroup that is not pinned
+    may be partial, or have another size than the device reports.
+    """
     low, high = target.info.subgroup_range
     lanes = min(max(target.policy.team_lanes, low), high)
     usable = target.shuffles and not target.policy.serial

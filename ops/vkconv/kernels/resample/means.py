@@ -62,7 +62,7 @@ def divisors(table: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def divide(builder: ScheduleBuilder, rules: Mapping[int, Rule], sums: View, y: View) -> None:
-    """For windows that were summed in several passes."""
+    """Divides sums that took several passes by the sizes of their windows."""
     factors, ones = [], (1,) * len(y.shape)
     for axis, rule in rules.items():
         own = divisors(rule.table())

@@ -17,7 +17,7 @@ from vkconv.kernels.resample import means
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
 from vkrt import Dispatch, Span, UnsupportedError
 
-MAX_TAPS = 16384  # In one pass.
+MAX_TAPS = 16384  # The most taps in one pass.
 _AXES = 4
 _UNROLLED = 5  # Longer windows share one pipeline.
 _SPREAD_TAPS = 16  # With more unrolled taps, an invocation has registers for one output only.
@@ -38,7 +38,7 @@ class _Pass(NamedTuple):
     """One of `enums.WINDOW`."""
     fill: float = 0.0
     places: View | None = None
-    """For "to_peaks". They lie as x does."""
+    """The places of the peaks, for "to_peaks". They have the layout of x."""
     divides: bool = False
 
 
@@ -60,7 +60,7 @@ def lower(builder: ScheduleBuilder, op: Resample, views: Mapping[str, View]) -> 
 def _in_passes(
     builder: ScheduleBuilder, about: _Pass, every: Mapping[int, Rule], x: View, y: View
 ) -> None:
-    """In as few passes as pays, with float32 between them."""
+    """Applies the rules in as few passes as is worthwhile, with float32 between the passes."""
     order, waiting = y.order, [*every.items()]
     while waiting:
         rules = dict([waiting.pop()])
@@ -103,7 +103,9 @@ def _in_one_pass(
 def _axes(
     x: View, y: View, order: Order, rules: Mapping[int, Rule], place_strides: Mapping[int, int] = {}
 ) -> list[_WindowAxis]:
-    """The innermost first. Neighbours without a rule merge where x and y let them."""
+    """The axes of a pass, the innermost first. Neighbours without a rule merge where the strides of
+    x and y allow it.
+    """
     axes: list[_WindowAxis] = []
     for axis in reversed(order):
         own = _WindowAxis(
@@ -129,7 +131,7 @@ def _share_a_pass(x: View, order: Order, rules: Mapping[int, Rule]) -> bool:
 
 
 def _count_axes(x: View, order: Order, rules: Mapping[int, Rule]) -> int:
-    """Those of a pass over a dense x."""
+    """The number of axes in a pass over a dense x."""
     dense = View.dense(tuple([size or 2 for size in x.shape]), x.dtype, order)
     return len(_axes(dense, dense, order, rules))
 
@@ -209,7 +211,7 @@ def _pass(
             invocations=_INVOCATIONS,
             arguments={
                 "sizes": [*map(len, box)],
-                "firsts": [p.start + starts[i] * (i in tables) for i, p in enumerate(box)],
+                "firsts": [p.start + (starts[i] if i in tables else 0) for i, p in enumerate(box)],
                 "strides": _wrapped(strides),
                 "steps": _wrapped(steps),
                 "y_strides": _wrapped(y_strides),
@@ -221,12 +223,14 @@ def _pass(
             writes={"y": y_span(box)},
             grid=(ceil_div(count, per_workgroup), 1, 1),
             work=serial.work(builder.info, work * split.count(box), work * outputs / lanes),
-            subgroup_size=lanes * (lanes > 1),
+            subgroup_size=lanes if lanes > 1 else 0,
         )
 
 
 def _give_places(table: NDArray[Any], axis: _WindowAxis, kind: str) -> None:
-    """For the weights: the place of the first tap and the step to the next, or the output's own."""
+    """Overwrites a table's weights with places: for "find_peaks" that of the first tap, and
+    otherwise the output's own. The second weight becomes the step to the next tap.
+    """
     assert axis.rule is not None
     first = table["start"] if kind == "find_peaks" else np.arange(len(table))
     table["first_weight"].view("u4")[:] = first * axis.place_stride
