@@ -53,6 +53,8 @@ REWRITES: dict[str, Callable[[Node], list[Node]]] = {}
 
 def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     def register(handler: _Handler) -> _Handler:
+        if about.pop("on_host", False):
+            about["runs"] = "host"
         parameters = tuple(inspect.signature(handler).parameters)
         OPERATORS.update(dict.fromkeys(names, Operator(handler, parameters=parameters, **about)))
         return handler
