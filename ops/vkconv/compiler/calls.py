@@ -8,7 +8,7 @@ import numpy as np
 from vkconv.compiler import guards, tree
 from vkconv.compiler.apply import common_device, move, write
 from vkconv.compiler.captures import Captures
-from vkconv.compiler.guards import Guard, GuardReport
+from vkconv.compiler.guards import Checks
 from vkconv.compiler.passes import Rounding
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
@@ -41,8 +41,8 @@ class FunctionCall(NamedTuple):
     settings: Settings
     written: Collection[int] = ()
     """The `id` of each array that the function may write to."""
-    scope: object = None
-    """If given, the plan is made again when something changes that the function reaches from it."""
+    scope: tuple[object, ...] = ()
+    """The function and its instance. What it reaches from there must not change under a plan."""
 
 
 class _Argument(NamedTuple):
@@ -96,37 +96,38 @@ def bound(name: str, call: FunctionCall) -> BoundCall:
         _check_apart(name, given, arguments)
     device = common_device(name, given, call.settings.device)
     rounding = guards.rounding_for(given) if call.settings.precision == "half" else None
-    roots = () if call.scope is None else (call.scope, *objects)
+    roots = (*call.scope, *objects) if call.scope else ()
     return BoundCall(call, device, given, tuple(arguments), outline, rounding, roots)
 
 
 class Recorded(NamedTuple):
-    """What tracing has found out, other than the graph."""
+    """What tracing has found out, other than the graph.
+
+    A plan's tensors are the function's results, then what it writes, and then its guards' values.
+    """
 
     outline: Hashable
-    """The outline of the function's results, the values that it writes, and the guards' report."""
-    constants: list[Weights | None]
-    """For each tensor among those, its values if they are known, and otherwise None."""
+    results: int
+    """The number of tensors among the function's results."""
+    constants: dict[int, Weights]
+    """The tensors whose values are known, by their places. The graph computes the others."""
     writes: list[tuple[int, list[Movement]]]
     """For each value that is written, the argument and the way to its view of that."""
-    guards: list[tuple[int, Guard]]
-    """Each with the place of the host argument that it checks."""
+    checks: Checks
     captures: Captures
 
-    def check_arguments(self, own: BoundCall) -> None:
-        for at, guard in self.guards:
-            guards.check(guard, own.given[at])
+    def completed(self, computed: list[Tensor], device: Device) -> list[Tensor]:
+        """All of the plan's tensors."""
+        for at, weights in self.constants.items():
+            storage = Storage(weights.size, weights.dtype, device, snapshot=weights.snapshot)
+            computed.insert(at, Tensor(storage, weights.view))  # A write moves it to the device.
+        return computed
 
-    def rebuilt(
-        self, computed: Sequence[Tensor], device: Device
-    ) -> tuple[Any, list[Tensor], GuardReport]:
-        made = iter(computed)
-        tensors = [next(made) if w is None else _until_written(w, device) for w in self.constants]
-        results, writes, report = tree.rebuild(self.outline, iter(tensors))
-        return results, writes, report
+    def of_guards(self, tensors: list[Tensor]) -> list[Tensor]:
+        return tensors[self.results + len(self.writes) :]
 
-    def write_back(self, own: BoundCall, values: Sequence[Tensor]) -> None:
-        for (at, way), value in zip(self.writes, values, strict=True):
+    def write_back(self, own: BoundCall, tensors: list[Tensor]) -> None:
+        for (at, way), value in zip(self.writes, tensors[self.results :], strict=False):
             target = own.given[at]
             if target.storage.is_lent:
                 np.copyto(target.storage.array, value.numpy())  # type: ignore[arg-type]
@@ -138,42 +139,38 @@ class Recorded(NamedTuple):
 
 def record(name: str, own: BoundCall, memo: Memo) -> tuple[Recorded, Graph]:
     trace, captures = Trace(own.device, memo), Captures(own.roots)
-    arguments = [trace.argument(each.shape, each.dtype) for each in own.arguments]
-    pairs = list(zip(arguments, own.arguments, strict=True))
-    trace.writes = {x.storage: [] for x, about in pairs if about.written}
-    checks = guards.Guards(trace, [about.integers_on_host for about in own.arguments])
     try:
-        with checks.active():
-            seen = [_as_given(x, about.order) for x, about in pairs]
-            results = own.call.function(*tree.rebuild(own.outline, iter(seen)))
-            writes, values = _writes(trace, pairs)
-            outline, tensors = _flattened(name, (results, values))
-            report = checks.report(tensors if own.rounding else None)
-            outline, tensors = _flattened(name, (results, values, report))
-            common_device(name, tensors, own.device)
-            traced = [x for x in tensors if x.storage.is_traced]
-            trace.graph.set_results([*map(trace.value_of, traced)])
-            constants = [
-                None if x.storage.is_traced else trace.constants.weights(x) for x in tensors
-            ]
+        recorded = _traced(name, own, trace, captures)
     except BaseException:
         trace.graph.clear()
         raise
-    kept = constants[: own.call.settings.kept]
-    trace.graph.kept = range(sum([each is None for each in kept]))
-    del results, tensors  # An array that only they hold cannot change.
     captures.settle(own.roots, trace.constants.captured if own.roots else {})
-    return Recorded(outline, constants, writes, checks.of_arguments, captures), trace.graph
+    return recorded, trace.graph
+
+
+def _traced(name: str, own: BoundCall, trace: Trace, captures: Captures) -> Recorded:
+    pairs = [(trace.argument(about.shape, about.dtype), about) for about in own.arguments]
+    trace.writes = {x.storage: [] for x, about in pairs if about.written}
+    arrays: list[Any] = []
+    with guards.Guards(trace, [about.integers_on_host for _, about in pairs]).active() as active:
+        seen = [_as_given(x, about.order) for x, about in pairs]
+        outline = tree.flatten(own.call.function(*tree.rebuild(own.outline, iter(seen))), arrays)
+        tensors = [operand(array, name, "a result") for array in arrays]
+        common_device(name, tensors, own.device)
+        writes, values = _writes(trace, pairs)
+        tensors += values
+        checks, values = active.finish(tensors if own.rounding else None)
+        tensors += values
+        trace.graph.set_results([trace.value_of(x) for x in tensors if x.storage.is_traced])
+    kept = tensors[: own.call.settings.kept]
+    trace.graph.kept = range(sum([x.storage.is_traced for x in kept]))
+    known = {at: x for at, x in enumerate(tensors) if not x.storage.is_traced}
+    constants = {at: trace.constants.weights(x) for at, x in known.items()}
+    return Recorded(outline, len(arrays), constants, writes, checks, captures)
 
 
 def _as_given(x: Tensor, order: Order | None) -> Tensor:
     return x if order is None else move("transpose", Transpose(inverse(order)), x)
-
-
-def _flattened(name: str, results: object) -> tuple[Hashable, list[Tensor]]:
-    arrays: list[Any] = []
-    outline = tree.flatten(results, arrays)
-    return outline, [operand(array, name, "a result") for array in arrays]
 
 
 def _writes(
@@ -186,12 +183,6 @@ def _writes(
                 places.append((at, way))
                 values.append(value)
     return places, values
-
-
-def _until_written(weights: Weights, device: Device) -> Tensor:
-    """A result that shares a constant's values, until something writes to it."""
-    storage = Storage(weights.size, weights.dtype, device, snapshot=weights.snapshot)
-    return Tensor(storage, weights.view, is_whole=True)
 
 
 def _how_written(name: str, x: Tensor) -> str:

@@ -26,6 +26,9 @@ _LIBRARIES = sys.stdlib_module_names - {"functools", "types", "collections", "bu
 _LIBRARIES |= {"numpy", "vkrt", "vkconv"}
 _SCALARS = (int, float, str, bytes, type(None), np.generic)
 
+_BY_IDENTITY = (type, types.ModuleType, types.FunctionType)
+_NOTHING = object()
+
 _Getter = Callable[[Any, Any], Any]
 _Path = tuple[Hashable, ...]
 
@@ -37,6 +40,7 @@ class _Reference(NamedTuple):
     get: _Getter
     key: Any
     state: Any
+    value: object
 
 
 class _TensorState(NamedTuple):
@@ -53,15 +57,19 @@ class Captures:
     def __init__(self, roots: tuple[object, ...]) -> None:
         """Make it before the function is traced. `roots` has it, and its other arguments."""
         self._before = {reference.path: reference.state for reference in _references(roots)}
-        self._references: list[tuple[int, _Getter, Any, Any]] = []
+        self._references: list[tuple[int, _Getter, Any, Any, Any]] = []
         self._storages: dict[Storage, Hashable] = {}
 
     def settle(self, roots: tuple[object, ...], captured: dict[Storage, Hashable]) -> None:
         """Call it after the tracing, whose own changes, as to a counter, are left unwatched."""
         places: dict[_Path, int] = {(): 0}
-        for path, get, key, state in (references := _references(roots)):
+        for path, get, key, state, value in (references := _references(roots)):
             if path[:-1] in places and _is_same(self._before.get(path, ()), state):
-                self._references.append((places[path[:-1]], get, key, state))
+                # Finding the very same object again then spares working out its state.
+                is_fixed = value is state or isinstance(value, _SCALARS)
+                self._references.append(
+                    (places[path[:-1]], get, key, value if is_fixed else _NOTHING, state)
+                )
                 places[path] = len(self._references)
         self._before = {}
         digests = {state.digest for *_, state in self._references if type(state) is _ArrayState}
@@ -82,9 +90,9 @@ class Captures:
     def hold(self, roots: tuple[object, ...]) -> bool:
         found: list[object] = [roots]
         try:
-            for parent, get, key, state in self._references:
+            for parent, get, key, same, state in self._references:
                 found.append(value := get(found[parent], key))
-                if value is not state and not _is_same(_state(value), state):
+                if value is not same and not _is_same(_state(value), state):
                     return False
         except (LookupError, AttributeError, TypeError, ValueError):
             return False
@@ -104,7 +112,8 @@ def _drop_temporaries(storages: list[Storage]) -> None:
 
 def _state(value: Any) -> Any:
     """All about an object that matters, other than the objects that it leads to."""
-    if is_weights(value):
+    has_cells = isinstance(value, types.FunctionType) and value.__closure__
+    if is_weights(value) or (isinstance(value, _BY_IDENTITY) and not has_cells):
         return value
     if is_tensor(value):
         return _TensorState(value.storage, value.storage.version, value.view)
@@ -114,12 +123,12 @@ def _state(value: Any) -> Any:
         return "function", value.__code__
     if isinstance(value, tuple | list | dict):
         return "container", type(value), len(value)
-    if not isinstance(value, types.ModuleType) and is_array(value):
+    if is_array(value):
         try:
             return _ArrayState(digest(real_array(value, "an array")))
         except (TypeError, ValueError, RuntimeError):  # It holds no numbers that an op could take.
             pass
-    return "object", value if isinstance(value, type | types.BuiltinFunctionType) else type(value)
+    return "object", type(value)
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -135,7 +144,9 @@ def _references(roots: tuple[object, ...]) -> list[_Reference]:
         count = len(names)
         found = list(_followed(roots, (), names, set()))
         if len(names) == count:
-            return [_Reference(path, get, key, _state(value)) for path, get, key, value in found]
+            return [
+                _Reference(path, get, key, _state(value), value) for path, get, key, value in found
+            ]
 
 
 def _followed(

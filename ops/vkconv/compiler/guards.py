@@ -40,21 +40,26 @@ class Guard:
                 raise self.error(text if text == self.message else f"{text}{value}")
 
 
-class GuardReport(NamedTuple):
-    """The results of a plan that its guards need."""
+class Checks(NamedTuple):
+    """What each call of a plan has to pass. The plan computes the extremes, and then the peaks."""
 
-    guards: tuple[Guard, ...]
-    extremes: Tensor | None
-    peaks: Tensor | None
-    """A sum or a maximum of each watched value. One is NaN if float16 has overflowed."""
+    of_arguments: Sequence[tuple[int, Guard]]
+    """The host checks these by itself, each on the argument at that place."""
+    of_extremes: Sequence[Guard]
+    has_peaks: bool
 
-    def overflowed(self) -> bool:
-        return self.peaks is not None and not np.isfinite(self.peaks.numpy()).all()
+    def before(self, arguments: Sequence[Tensor]) -> None:
+        for at, guard in self.of_arguments:
+            check(guard, arguments[at])
 
-    def check(self) -> None:
-        if self.extremes is not None:
-            for guard, pair in zip(self.guards, self.extremes.numpy().reshape(-1, 2), strict=True):
+    def after(self, values: Sequence[Tensor]) -> None:
+        if self.of_extremes:
+            for guard, pair in zip(self.of_extremes, values[0].numpy().reshape(-1, 2), strict=True):
                 guard.check(pair)
+
+    def overflowed(self, values: Sequence[Tensor]) -> bool:
+        """A peak is a watched value's sum or maximum. It is NaN if float16 has overflowed."""
+        return self.has_peaks and not np.isfinite(values[bool(self.of_extremes)].numpy()).all()
 
 
 class Guards:
@@ -64,13 +69,12 @@ class Guards:
         """`on_host` says of each argument whether the host has its values on each call."""
         self.subject = ""
         """What a front end calls the node that is being traced. Messages start with it."""
-        self.of_arguments: list[tuple[int, Guard]] = []
-        """The host checks these before a run, with no work for the device."""
         self.watched: list[Tensor] = []
         """Floats in which an overflow's NaN could end unseen."""
         self._trace = trace
         pairs = zip(trace.graph.arguments, on_host, strict=False)
         self._on_host = {value: at for at, (value, is_there) in enumerate(pairs) if is_there}
+        self._of_arguments: list[tuple[int, Guard]] = []
         self._extremes: dict[tuple[Guard, Value], list[Tensor]] = {}
 
     @contextlib.contextmanager
@@ -89,13 +93,15 @@ class Guards:
         while value.producer and isinstance(value.producer.op, Reshape | Transpose):
             value = value.producer.inputs["x"]
         if value in self._on_host:
-            self.of_arguments.append((self._on_host[value], guard))
+            self._of_arguments.append((self._on_host[value], guard))
         else:
             self._extremes[guard, value] = _extremes(x)
 
-    def report(self, results: Sequence[Tensor] | None) -> GuardReport:
-        """At "half", `results` are the function's. An overflow's NaN reaches them, or else ends
-        where floats give integers.
+    def finish(self, results: Sequence[Tensor] | None) -> tuple[Checks, list[Tensor]]:
+        """The checks, and the tensors that they need.
+
+        At "half", `results` are the function's. An overflow's NaN reaches them, or else ends where
+        floats give integers.
         """
         peaks = []
         if results is not None:
@@ -106,8 +112,8 @@ class Guards:
                 floats = [x for x in tensors if x.dtype.kind == "f" and x.storage.is_traced]
                 peaks += [_over_all(kind, x, FLOAT32) for x in floats]
         extremes = [each for pair in self._extremes.values() for each in pair]
-        guards = tuple([guard for guard, _ in self._extremes])
-        return GuardReport(guards, _joined(extremes), _joined(peaks))
+        checks = Checks(self._of_arguments, [guard for guard, _ in self._extremes], bool(peaks))
+        return checks, [_joined(parts) for parts in (extremes, peaks) if parts]
 
 
 current: ContextVar[Guards] = ContextVar("guards")
@@ -181,6 +187,5 @@ def _extremes(x: Tensor) -> list[Tensor]:
     return [_over_all("min", x, INT64), _over_all("max", x, INT64)]
 
 
-def _joined(parts: list[Tensor]) -> Tensor | None:
-    given = {f"x{at}": part for at, part in enumerate(parts)}
-    return apply("check", Concat(0), given) if parts else None
+def _joined(parts: list[Tensor]) -> Tensor:
+    return apply("check", Concat(0), {f"x{at}": part for at, part in enumerate(parts)})

@@ -1,6 +1,7 @@
 """A function's plans, one for each signature: making, keeping and running them."""
 
 import contextlib
+import functools
 import gc
 import threading
 import warnings
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import vkrt
-from vkconv.compiler import fitting, passes
+from vkconv.compiler import fitting, passes, tree
 from vkconv.compiler.calls import BoundCall, FunctionCall, Recorded, bound, record
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.fitting import Budget, OverBudgetError
@@ -39,6 +40,11 @@ class _Planned(NamedTuple):
     def room(self, memory: int | None) -> int | None:
         """What the weights leave of a budget. Later plans may have added some."""
         return None if memory is None else memory - self.arena.constant_bytes()
+
+    def launched(self, own: BoundCall) -> tuple["_Planned", list[Tensor]]:
+        self.recorded.checks.before(own.given)
+        computed = self.runnable.run(own.given, self.room(own.call.settings.memory))
+        return self, self.recorded.completed(computed, own.device)
 
     def serves(self, own: BoundCall) -> bool:
         room = self.room(own.call.settings.memory)
@@ -71,20 +77,7 @@ class Plans:
         If float16 has overflowed, that repeats the call in float32.
         """
         own = bound(self._name, call)
-        launched = self._launched(own)
-
-        def finish() -> Any:
-            planned, tensors = launched
-            results, writes, report = planned.recorded.rebuilt(tensors, own.device)
-            if own.rounding and report.overflowed():
-                planned, tensors = self._launched(own.probing())
-                results, writes, report = planned.recorded.rebuilt(tensors, own.device)
-                warn_of_overflow(planned.probes, tensors[len(tensors) - len(planned.probes) :])
-            report.check()
-            planned.recorded.write_back(own, writes)
-            return results
-
-        return finish
+        return functools.partial(self._finished, own, *self._launched(own))
 
     def explain(self, call: FunctionCall, timed: bool) -> Explanation:
         planned = self._planned(own := bound(self._name, call))
@@ -97,20 +90,26 @@ class Plans:
             recorded, graph = record(self._name, own, memo.Memo(self._shared.constants))
             graph.clear()
         zeros = [Tensor.on_host(hollow(y.shape, y.dtype)) for y in graph.results]
-        return recorded.rebuilt(zeros, own.device)[0]
+        return tree.rebuild(recorded.outline, iter(recorded.completed(zeros, own.device)))
 
     def _launched(self, own: BoundCall) -> tuple[_Planned, list[Tensor]]:
-        def launch(planned: _Planned) -> tuple[_Planned, list[Tensor]]:
-            planned.recorded.check_arguments(own)
-            return planned, planned.runnable.run(own.given, planned.room(own.call.settings.memory))
-
         try:
-            return launch(self._planned(own))
+            return self._planned(own).launched(own)
         except OverBudgetError:
             raise
         except vkrt.OutOfMemoryError as error:
             shortage = str(error)  # Its traceback holds the memory of the run that failed.
-        return launch(self._planned_with_less(own, shortage))
+        return self._planned_with_less(own, shortage).launched(own)
+
+    def _finished(self, own: BoundCall, planned: _Planned, tensors: list[Tensor]) -> Any:
+        recorded = planned.recorded
+        if own.rounding and recorded.checks.overflowed(recorded.of_guards(tensors)):
+            planned, tensors = self._launched(own.probing())
+            recorded = planned.recorded
+            warn_of_overflow(planned.probes, tensors[len(tensors) - len(planned.probes) :])
+        recorded.checks.after(recorded.of_guards(tensors))
+        recorded.write_back(own, tensors)
+        return tree.rebuild(recorded.outline, iter(tensors))
 
     def _planned(self, own: BoundCall) -> _Planned:
         plans = self._by_signature

@@ -11,13 +11,13 @@ from vkconv.core.operands import is_array
 def flatten(tree: Any, arrays: list[Any], others: list[Any] | None = None) -> Any:
     """The outline. The leaves are added to `arrays` and to `others`."""
     kind = type(tree)
-    if is_array(tree):
-        arrays.append(tree)
-        return None
     if isinstance(tree, tuple | list):
         return "sequence", kind, tuple([flatten(item, arrays, others) for item in tree])
     if isinstance(tree, dict):
         return "dict", tuple(tree), tuple([flatten(item, arrays, others) for item in tree.values()])
+    if is_array(tree):
+        arrays.append(tree)
+        return None
     if others is not None:
         others.append(tree)
     # 1, 1.0 and True are equal, and so are 0.0 and −0.0, but a function can tell them apart.

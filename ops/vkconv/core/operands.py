@@ -91,7 +91,7 @@ def is_tensor(value: object) -> bool:
 def is_array(value: object) -> bool:
     """Whether it has values that NumPy can read, and that may differ from call to call."""
     if isinstance(value, Tensor):
-        return not is_weights(value)
+        return type(value) is Tensor
     if isinstance(value, np.ndarray):
         return True
     if isinstance(value, (tuple, list, dict, *_IMMUTABLE)):

@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike, NDArray
 import vkrt
 from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Dtype, Shape, Type, hollow
+from vkconv.core.dtypes import Dtype, Shape, Type
 from vkconv.core.methods import OPS, Methods
 from vkconv.core.storage import Storage
 from vkconv.core.view import View
 
 _DLPACK_HOST = (1, 0)
+_NO_BYTES = np.dtype([])
 _MOST_PRINTED = 1 << 20  # Elements that are downloaded to print a tensor's corners.
 
 dense = functools.lru_cache(4096)(View.dense)
@@ -36,7 +37,7 @@ class Tensor(Methods):
     ) -> None:
         self.storage, self.view, self.is_writable = storage, view, is_writable
         if is_whole is None:
-            is_whole = not view.offset and view.size == storage.size and view.is_dense()
+            is_whole = view == dense(view.shape, view.dtype) and view.size == storage.size
         self.is_whole = is_whole
         """Whether it is all of its storage, in C order."""
         self.is_weak = False
@@ -265,8 +266,5 @@ class Tensor(Methods):
 
 
 def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
-    sizes = wanted[0] if len(wanted) == 1 and isinstance(wanted[0], tuple | list) else wanted
-    count = math.prod(shape)
-    if wanted and all(type(n) is int and n > 0 for n in sizes) and math.prod(sizes) == count:
-        return tuple(sizes)
-    return tuple(hollow((count,), bool).reshape(*wanted).shape)  # NumPy's rules and messages.
+    """By NumPy's rules and with its messages. An array of a type with no bytes takes no memory."""
+    return np.empty(math.prod(shape), _NO_BYTES).reshape(*wanted).shape

@@ -13,7 +13,7 @@ from vkconv.ir.op import Op, Shapes
 
 
 class Value:
-    """A value is written once. The passes that choose layouts and make views set `view` and `base`."""
+    """A value is written once. The passes for layouts and views set `view` and `base`."""
 
     __slots__ = ("base", "constant", "dtype", "is_result", "producer", "readers", "shape", "view")
 

@@ -117,7 +117,7 @@ class Direction:
         return op.narrowed(link.axis, region, link.shapes) if link else op
 
     def signature(self, band: Band) -> Hashable:
-        """Bands with equal signatures differ only in where they are, and so can share their plans."""
+        """Bands with equal signatures differ only in where they are, and so can share plans."""
         found: list[Hashable] = [*band.kept]
         windows: dict[Hashable, int] = {}
         for node, region in band.regions.items():
