@@ -9,6 +9,7 @@ from torch import func, nn
 from torch.autograd import forward_ad
 from torch.autograd.functional import jacobian
 
+import vkconv
 from tests.torch.support import assert_same, compiled, small_net
 
 
@@ -51,15 +52,29 @@ def test_a_transform_inside_the_compiled_function(transform):
     assert_same(compiled(function)(x), function(x))
 
 
-def test_tangents_are_never_dropped():
-    def tangents(function):
+@pytest.mark.filterwarnings("ignore:.*forward-mode")
+def test_the_tangents_of_inputs_are_kept():
+    """From release 2.14 on, Dynamo itself leaves such a call uncompiled."""
+    x, found = torch.randn(2, 3), []
+    for function in (torch.compile(two_results, backend="vkconv"), two_results):
         with forward_ad.dual_level():
-            return [forward_ad.unpack_dual(y) for y in function(forward_ad.make_dual(x, x + 1))]
+            found.append([*map(forward_ad.unpack_dual, function(forward_ad.make_dual(x, x + 1)))])
+    assert_same(*found)
 
-    x = torch.randn(2, 3)
+
+def test_the_tangents_of_gradients_are_kept():
+    def tangents(function):
+        y = function(x)[1]
+        with forward_ad.dual_level():
+            (dx,) = torch.autograd.grad(
+                y, x, forward_ad.make_dual(torch.ones(3), torch.arange(3.0))
+            )
+            return forward_ad.unpack_dual(dx)
+
+    x = torch.randn(2, 3, requires_grad=True)
     with pytest.warns(RuntimeWarning, match="forward-mode"):
         assert_same(tangents(compiled(two_results, strict=False)), tangents(two_results))
-    with pytest.raises(Exception, match="strict, and lacks forward-mode"):
+    with pytest.raises(vkconv.UnsupportedError, match="strict, and lacks forward-mode"):
         tangents(compiled(two_results))
 
 
