@@ -55,6 +55,7 @@ from vkconv.functional.pools import (
     max_pool2d,
     max_pool3d,
 )
+from vkconv.functional.rearrange import pixel_shuffle
 from vkconv.functional.reduce import (
     argmax,
     batch_norm,
@@ -67,7 +68,7 @@ from vkconv.functional.reduce import (
     sum,
 )
 from vkconv.functional.resample import interpolate, pad
-from vkconv.functional.shape import concat, pixel_shuffle, split, stack, transpose
+from vkconv.functional.shape import concat, split, stack, transpose
 from vkconv.measure.tuning import tune
 from vkrt import (
     DeviceInfo,

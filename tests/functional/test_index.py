@@ -29,9 +29,9 @@ def places(size, *shape):
 def test_gathers(guarded, dtype, axis):
     x = values(dtype, 5, 3, 8)
     listed, each = places(5, 2, 7), places(5, *np.where(np.arange(3) == axis, 4, x.shape))
-    taken = index.take(tensor(x), tensor(listed), axis)
+    taken = index.taken(tensor(x), tensor(listed), axis)
     assert np.array_equal(taken, np.take(x, listed, axis))
-    backward = vkconv.compile(lambda x, at: index.take_along_axis(x[::-1, :, ::-1], at, axis))
+    backward = vkconv.compile(lambda x, at: index.gathered(x[::-1, :, ::-1], at, axis))
     assert np.array_equal(
         backward(tensor(x), tensor(each)), np.take_along_axis(x[::-1, :, ::-1], each, axis)
     )
@@ -39,15 +39,15 @@ def test_gathers(guarded, dtype, axis):
 
 def test_an_index_outside_its_axis_reaches_no_other_memory(guarded):
     x, outside = normal(4, 4), tensor(np.int64([[4], [-5], [2**32 + 1], [-(2**63)]]))
-    assert np.array_equal(index.take_along_axis(tensor(x), outside, 0), x[[0] * 4])
-    assert np.array_equal(index.put_along_axis(tensor(x), outside, tensor(x), 0), x[[3, 1, 2, 3]])
+    assert np.array_equal(index.gathered(tensor(x), outside, 0), x[[0] * 4])
+    assert np.array_equal(index.scattered(tensor(x), outside, tensor(x), 0), x[[3, 1, 2, 3]])
 
 
 @DTYPES
 @pytest.mark.parametrize(("kind", "combine"), [("sum", np.add), ("max", np.maximum)])
 def test_updates_that_meet_are_all_applied(guarded, dtype, kind, combine):
     x, at, updates = values(dtype, 90, 4), places(90, 1100, 3), values(dtype, 1100, 3)
-    y = index.put_along_axis(tensor(x), tensor(at), tensor(updates), 0, kind)
+    y = index.scattered(tensor(x), tensor(at), tensor(updates), 0, kind)
     combine.at(x, (at, np.arange(3)), updates)
     assert np.array_equal(y, x)
 
@@ -79,7 +79,7 @@ def skewed(size, *shape):
 def test_sorted_updates_are_all_applied(sorting, dtype, kind, combine, lines):
     x, at, updates = values(dtype, 90, 4), skewed(90, 2100, lines), values(dtype, 2100, 3)
     updates += updates % 2 == 0  # A product of even numbers would wrap around to 0.
-    y = index.put_along_axis(tensor(x), tensor(at), tensor(updates), 0, kind)
+    y = index.scattered(tensor(x), tensor(at), tensor(updates), 0, kind)
     combine.at(x, (at, np.arange(3)), updates)
     assert np.array_equal(y, x)
 
@@ -89,7 +89,7 @@ def test_sorted_updates_are_added_in_their_order(sorting, monkeypatch):
     x, at, updates = normal(2, 50), places(50, 2, 2300), normal(2, 2300)
     given = at.copy()
     at[0, :9], given[0, :9] = 0, 50
-    y = index.put_along_axis(tensor(x), tensor(given), tensor(updates), 1, "sum")
+    y = index.scattered(tensor(x), tensor(given), tensor(updates), 1, "sum")
     np.add.at(x, (np.arange(2)[:, None], at), updates)
     assert np.array_equal(y, x)
 
@@ -98,7 +98,7 @@ def test_sorted_updates_are_added_in_their_order(sorting, monkeypatch):
 def test_updates_that_replace(guarded, count):
     x, updates = normal(2, 3000), normal(2, count)
     at = np.random.default_rng(0).permutation(3000)[None, :count]
-    y = index.put_along_axis(tensor(x), tensor(at), tensor(updates), 1)
+    y = index.scattered(tensor(x), tensor(at), tensor(updates), 1)
     np.put_along_axis(x, at, updates, 1)
     assert np.array_equal(y, x)
 
@@ -109,7 +109,7 @@ def test_top_k_takes_the_first_of_equals(guarded, dtype, length, k):
     x = values(dtype, 2, length, 3) - 9
     for largest in (False, True):
         expected = np.argsort(-x if largest else x, 1, stable=True)[:, :k]
-        assert np.array_equal(index.top_k(tensor(x), k, 1, largest), expected)
+        assert np.array_equal(index.top_places(tensor(x), k, 1, largest), expected)
 
 
 @pytest.mark.parametrize("length", [1, 300, 4097, 4352])
@@ -122,8 +122,6 @@ def test_running_totals(guarded, length):
 def test_work_that_is_split(open_device):
     open_device(guarded=True, max_workgroups=(2, 2, 2))
     x, at = normal(3, 400), places(400, 3, 400)
-    assert np.array_equal(index.top_k(tensor(x), 9, 1, False), x.argsort()[:, :9])
-    assert np.array_equal(
-        index.take_along_axis(tensor(x), tensor(at), 1), np.take_along_axis(x, at, 1)
-    )
+    assert np.array_equal(index.top_places(tensor(x), 9, 1, False), x.argsort()[:, :9])
+    assert np.array_equal(index.gathered(tensor(x), tensor(at), 1), np.take_along_axis(x, at, 1))
     assert np.array_equal(index.cumulative("sum", tensor(x), 0), x.cumsum(0))

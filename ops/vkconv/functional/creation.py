@@ -1,12 +1,13 @@
 """Making tensors, and changing their type or their device."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler.apply import executor
-from vkconv.core import context, dtypes
+from vkconv.core import context, dtypes, parsing
 from vkconv.core.context import Device
 from vkconv.core.operands import (
     is_pytorchs,
@@ -18,9 +19,13 @@ from vkconv.core.operands import (
     real_array,
 )
 from vkconv.core.tensor import Tensor
+from vkconv.functional.elementwise import function
+from vkconv.functional.known import iota
 from vkconv.functional.operands import as_type, converted
+from vkconv.functional.shape import broadcast_to, shape_of
 
 DeviceLike: TypeAlias = int | str | Device | None
+ShapeLike: TypeAlias = int | Sequence[int]
 
 
 def asarray(
@@ -70,6 +75,116 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
 def copy(x: ArrayLike) -> Tensor:
     """x in C order, in memory of its own."""
     return asarray(x, copy=True)
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """A new tensor that has this value everywhere. Without `dtype`, it has the value's type."""
+    if dtype is not None and type(fill_value) in (int, float):
+        with np.errstate(over="ignore"):  # NumPy refuses a number that an integer type cannot hold.
+            fill_value = np.array(fill_value, dtypes.parse("full", dtype))
+    value = asarray(fill_value, dtype, device)
+    return executor.get().copy(broadcast_to(value, shape_of("full", shape)))
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A new tensor of zeros, which are float32 unless `dtype` is given."""
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A new tensor of ones, which are float32 unless `dtype` is given."""
+    return full(shape, 1.0, dtype, device=device)
+
+
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A new tensor to write to. Its values are not specified."""
+    return zeros(shape, dtype, device=device)
+
+
+def full_like(
+    x: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """`full` with the shape of x, and with its type and device unless others are given."""
+    like = operand(x, "full_like", "x", quantized=True)
+    dtype = like.dtype if dtype is None else dtype
+    device = like.storage.device if device is None else device
+    return full(like.shape, fill_value, dtype, device=device)
+
+
+def zeros_like(
+    x: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
+) -> Tensor:
+    """`zeros` with the shape, type and device of x."""
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """`ones` with the shape, type and device of x."""
+    return full_like(x, 1, dtype, device=device)
+
+
+def empty_like(
+    x: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
+) -> Tensor:
+    """`empty` with the shape, type and device of x."""
+    return zeros_like(x, dtype, device=device)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """The numbers from `start` up to but without `stop`, or from 0 up to `start`."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (real_array(each, "arange: a bound").item() for each in bounds)
+    is_integer = dtype is not None and np.dtype(dtype).kind != "f"
+    values = np.arange(start, stop, step, dtype=dtype if is_integer else None)
+    return asarray(values, dtype, device)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    first, last = (real_array(each, "linspace: a bound").astype(float) for each in (start, stop))
+    count = parsing.integer("linspace", "num", num, 0)
+    return asarray(np.linspace(first, last, count, endpoint, dtype=dtype), dtype, device)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """A matrix with ones on its `k`th diagonal, and zeros elsewhere."""
+    rows, columns = shape_of("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    k = parsing.integer("eye", "k", k, -parsing.AXIS_LIMIT)
+    wanted = dtypes.FLOAT32 if dtype is None else dtypes.parse("eye", dtype)
+    diagonal = arange(k, k + rows, device=device).reshape(rows, 1)
+    return function("equal", diagonal, iota(columns), dtype=wanted)
 
 
 def _from_host(value: ArrayLike, dtype: dtypes.Dtype | None) -> Tensor:

@@ -10,7 +10,16 @@ from vkconv.compiler.apply import check_writable, compacted, write
 from vkconv.core.methods import OPS
 from vkconv.core.operands import is_real
 from vkconv.core.tensor import Tensor
-from vkconv.functional import creation, elementwise, matmul, reduce, shape, subscripts
+from vkconv.functional import (
+    creation,
+    elementwise,
+    index,
+    matmul,
+    rearrange,
+    reduce,
+    shape,
+    subscripts,
+)
 
 
 def in_place(name: str, x: Tensor, other: ArrayLike) -> Any:
@@ -30,7 +39,7 @@ def in_place(name: str, x: Tensor, other: ArrayLike) -> Any:
     return x
 
 
-for _module in (creation, elementwise, matmul, reduce, shape, subscripts):
+for _module in (creation, elementwise, index, matmul, rearrange, reduce, shape, subscripts):
     for _name, _op in vars(_module).items():
         if getattr(_op, "__module__", None) == _module.__name__:
             OPS[_name] = _op

@@ -6,9 +6,13 @@ rule those out has to check them.
 
 from dataclasses import dataclass
 
-from vkconv.core.dtypes import INT64, Type
+from vkconv.core.dtypes import INT64, Shape, Type
+from vkconv.core.view import View
 from vkconv.ir.elementwise import broadcast
+from vkconv.ir.movement import Movement
 from vkconv.ir.op import Axes, Op, Shapes, Types, broadcast_axes, with_size
+
+MOST_IN_ORDER = 1024
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Gather(Op):
 class Scatter(Op):
     """x with "updates" put where "indices", which broadcast to them, say along an axis.
 
-    On the other axes the updates may be shorter than x.
+    On the other axes the updates may be shorter than x. If several updates replace one element, the
+    last wins where a line has up to `MOST_IN_ORDER` updates. Otherwise any of them may.
     """
 
     axis: int
@@ -52,8 +57,8 @@ class Scatter(Op):
 
 @dataclass(frozen=True)
 class TopK(Op):
-    """The places of the k best along an axis, in order. Of equals the first comes first, and a NaN
-    is the largest.
+    """The places of the k best along an axis, in order. Equal values keep their order, and a NaN is
+    the largest.
     """
 
     axis: int
@@ -68,6 +73,17 @@ class TopK(Op):
 
     def axes_read(self, axis: int, shapes: Shapes) -> Axes | None:
         return None if axis == self.axis else {"x": axis}
+
+
+@dataclass(frozen=True)
+class Diagonal(Movement):
+    """The main diagonal of the last two axes, which have the same size."""
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return shape[:-1]
+
+    def view(self, x: View) -> View:
+        return x._replace(shape=x.shape[:-1], strides=(*x.strides[:-2], sum(x.strides[-2:])))
 
 
 def _check_indices(x: Type, indices: Type, axis: int) -> None:

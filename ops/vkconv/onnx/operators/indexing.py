@@ -15,7 +15,6 @@ from vkconv.functional import index
 from vkconv.functional.elementwise import equal, function, where
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import along, expand
-from vkconv.functional.subscripts import sliced
 from vkconv.ir.op import with_size
 from vkconv.onnx.model import Node
 from vkconv.onnx.operands import as_type, check_size, filled, iota, typed
@@ -36,7 +35,7 @@ def gather(data: Any, indices: Any, *, axis: int = 0) -> Any:
             return along(data, axis, range(places[0], places[-1] + 1)).reshape(shape)
     if axis == 0 and indices.host is None and quantized.is_table(data):
         return quantized.rows_of(data, indices)
-    return index.take(data, indices, axis)
+    return index.taken(data, indices, axis)
 
 
 @operator("GatherElements")
@@ -46,8 +45,8 @@ def gather_elements(data: Any, indices: Any, *, axis: int = 0) -> Tensor:
     if len(reach) != data.ndim or any(np.greater(reach, data.shape)):
         raise ValueError(f"indices {indices.shape} do not suit data {data.shape}")
     check_indices(indices, data.shape[axis])
-    part = data if reach == data.shape else sliced(data, tuple(map(slice, reach)))
-    return index.take_along_axis(part, indices, axis)
+    part = data if reach == data.shape else data[*map(slice, reach)]
+    return index.gathered(part, indices, axis)
 
 
 @operator("GatherND")
@@ -58,7 +57,7 @@ def gather_nd(data: Any, indices: Any, *, batch_dims: int = 0) -> Tensor:
     batch, sizes, rest = data.shape[:batch_dims], data.shape[batch_dims:end], data.shape[end:]
     rows = data.reshape(*map(math.prod, (batch, sizes, rest)))
     places = _raveled(indices, sizes).reshape(len(rows), math.prod(indices.shape[batch_dims:-1]), 1)
-    return index.take_along_axis(rows, places, 1).reshape((*indices.shape[:-1], *rest))
+    return index.gathered(rows, places, 1).reshape((*indices.shape[:-1], *rest))
 
 
 @operator("ScatterElements", "Scatter", choices={"reduction": _REDUCTIONS})
@@ -67,7 +66,7 @@ def scatter_elements(
 ) -> Tensor:
     axis = parsing.axis("ScatterElements", "axis", axis, len(data.shape))
     check_indices(indices, data.shape[axis])
-    return index.put_along_axis(data, indices, updates, axis, _REDUCTIONS[reduction])
+    return index.scattered(data, indices, updates, axis, _REDUCTIONS[reduction])
 
 
 @operator("ScatterND", choices={"reduction": _REDUCTIONS})
@@ -80,7 +79,7 @@ def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: str = "none"
         )
     rows, places = data.reshape(math.prod(sizes), math.prod(rest)), _raveled(indices, sizes)
     given = places.reshape(count, 1), updates.reshape(count, math.prod(rest))
-    return index.put_along_axis(rows, *given, 0, _REDUCTIONS[reduction]).reshape(data.shape)
+    return index.scattered(rows, *given, 0, _REDUCTIONS[reduction]).reshape(data.shape)
 
 
 def _raveled(indices: Any, sizes: Shape) -> Any:
@@ -110,7 +109,7 @@ def tensor_scatter(
     places = starts.reshape(len(update), *ones) + iota(count, update.ndim - 1 - axis)
     if mode == "linear":
         guards.check_range(starts, "a write index", 0, size - count)
-    return index.put_along_axis(past_cache, function("mod", places, size), update, axis)
+    return index.scattered(past_cache, function("mod", places, size), update, axis)
 
 
 @operator("ReverseSequence", choices={"batch_axis": (0, 1), "time_axis": (0, 1)})
@@ -121,7 +120,7 @@ def reverse_sequence(
     times = iota(input.shape[time_axis], input.ndim - 1 - time_axis)
     lengths = sequence_lens.reshape(input.shape[batch_axis], *[1] * (input.ndim - 1 - batch_axis))
     mirrored = lengths - 1 - times
-    return index.take_along_axis(input, where(mirrored < 0, times, mirrored), time_axis)
+    return index.gathered(input, where(mirrored < 0, times, mirrored), time_axis)
 
 
 @operator("Trilu")
@@ -166,7 +165,7 @@ def _flat_nonzero(x: Any, count: int) -> Any:
     places = (
         index.cumulative("sum", expand(function("max", flags[:1], 1, dtype=INT64), (size,)), 0) - 1
     )
-    return index.put_along_axis(filled([count + 1], 0, INT64), slots, places, 0)[1:]
+    return index.scattered(filled([count + 1], 0, INT64), slots, places, 0)[1:]
 
 
 @operator("NonZero", runs="both", known=("count",))
@@ -191,7 +190,7 @@ def compress(input: Any, condition: Any, count: Any, *, axis: int | None = None)
     )
     if len(condition) > x.shape[axis] and count:
         check_indices(places, x.shape[axis])
-    return index.take(x, places, axis)
+    return index.taken(x, places, axis)
 
 
 @operator("Unique", runs="host", outputs=4)

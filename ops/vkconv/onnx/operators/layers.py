@@ -7,7 +7,7 @@ import numpy as np
 from vkconv.core.tensor import Tensor
 from vkconv.functional import conv as ops
 from vkconv.functional import reduce
-from vkconv.functional.index import take
+from vkconv.functional.index import taken
 from vkconv.functional.resample import pad
 from vkconv.functional.shape import transpose
 from vkconv.onnx.operands import check_size, ints, typed
@@ -125,4 +125,4 @@ def _overlapped(x: Tensor, axis: int, size: int, stride: int, dilation: int, bef
     sources = np.where(listed < starts[1:, None], in_order.take(listed, mode="clip"), taps * blocks)
     flat = x.reshape(*x.shape[:axis], taps * blocks, *rest)
     padded = pad(flat, [(0, int(each == axis)) for each in range(flat.ndim)])
-    return reduce.sum(take(padded, typed(sources), axis), axis + 1)
+    return reduce.sum(taken(padded, typed(sources), axis), axis + 1)

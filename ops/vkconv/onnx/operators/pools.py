@@ -67,11 +67,11 @@ def max_pool(
     pairs = zip(X.shape[2:], windows, strict=True)
     rules = [Pooling.fitted(size, bool(ceil_mode), **window) for size, window in pairs]
     planes, area = math.prod(X.shape[:2]), math.prod(X.shape[2:])
-    taps = index.take(X.reshape(planes, area), typed(_taps(rules, "C")), 1)
+    taps = index.taken(X.reshape(planes, area), typed(_taps(rules, "C")), 1)
     best = reduced("argmax", taps, "argmax", (1,), keepdims=True)
     places = typed(_taps(rules, "F" if storage_order else "C")[None], np.int64)
     return y, (
-        index.take_along_axis(places, best, 1) + typed(np.arange(planes)[:, None, None] * area)
+        index.gathered(places, best, 1) + typed(np.arange(planes)[:, None, None] * area)
     ).reshape(y.shape)
 
 
@@ -103,7 +103,7 @@ def max_unpool(
     shape = shape if output_shape is None else tuple(ints(output_shape))
     check_indices(indices, size := math.prod(shape))
     zeros, count = filled([size], 0, X.dtype), math.prod(X.shape)
-    return index.put_along_axis(zeros, indices.reshape(count), X.reshape(count), 0).reshape(shape)
+    return index.scattered(zeros, indices.reshape(count), X.reshape(count), 0).reshape(shape)
 
 
 @operator("AveragePool", choices=AUTO_PAD)

@@ -124,8 +124,8 @@ def top_k(
 ) -> tuple[Tensor, Tensor]:
     """The result is always sorted. Before opset 10, `k` was an attribute."""
     axis = parsing.axis("TopK", "axis", axis, len(X.shape))
-    places = index.top_k(X, k if K is None else K.item(), axis, bool(largest))
-    return index.take_along_axis(X, places, axis), places
+    places = index.top_places(X, k if K is None else K.item(), axis, bool(largest))
+    return index.gathered(X, places, axis), places
 
 
 def _running(kind: str, identity: int) -> Callable[..., Tensor]:

@@ -114,7 +114,7 @@ def _resized(x: Any, rules: dict[int, Resizing], fill: float = 0.0) -> Any:
     if all(rule.rounding for rule in rules.values()):  # float32 could not hold every integer.
         for axis, rule in rules.items():
             table = rule.table()
-            x = index.take(x, typed(table["start"], np.int64), axis)
+            x = index.taken(x, typed(table["start"], np.int64), axis)
             if not table["taps"].all():
                 inside = table["taps"].reshape(-1, *[1] * (x.ndim - 1 - axis))
                 x = where(typed(inside, bool), x, typed(fill, x.dtype))

@@ -66,7 +66,7 @@ def _with_mirror_image(z: Any, n: int) -> Tensor:
     """The whole spectrum of a real signal, from its first half."""
     places = np.arange(n)
     signs = np.stack([np.ones(n), np.where(2 * places > n, -1, 1)], 1)[:, : z.shape[2]]
-    return index.take(_resized(z, n // 2 + 1), typed(np.minimum(places, n - places)), 1) * signs
+    return index.taken(_resized(z, n // 2 + 1), typed(np.minimum(places, n - places)), 1) * signs
 
 
 @operator("DFT", known=("dft_length", "axis"))

@@ -42,14 +42,14 @@ def _corner(x: Any, size: Sequence[int], but: int | None = None) -> Any:
 @handles("embedding")
 def embedding(weight: Any, indices: Any, *for_the_gradient: Any) -> Tensor:
     _check(indices, weight.shape[0])
-    return index.take(weight, indices, 0)
+    return index.taken(weight, indices, 0)
 
 
 @handles("index_select")
 def index_select(x: Any, dim: int, indices: Any) -> Tensor:
     source, listed = _with_an_axis(x, indices)
     _check(listed, source.shape[dim])
-    taken = index.take(source, listed, axis_of(x, dim))
+    taken = index.taken(source, listed, axis_of(x, dim))
     return taken if x.shape else taken.reshape(())
 
 
@@ -57,7 +57,7 @@ def index_select(x: Any, dim: int, indices: Any) -> Tensor:
 def gather(x: Any, dim: int, indices: Any, sparse_grad: bool) -> Tensor:
     (source, listed), axis = _with_an_axis(x, indices), axis_of(x, dim)
     _check(listed, source.shape[axis])
-    taken = index.take_along_axis(_corner(source, listed.shape, axis), listed, axis)
+    taken = index.gathered(_corner(source, listed.shape, axis), listed, axis)
     return taken.reshape(indices.shape)
 
 
@@ -69,7 +69,7 @@ def scatter(x: Any, dim: int, indices: Any, updates: Any, reduction: str | None 
     _check(listed, target.shape[axis])
     updates = as_type(updates, x.dtype)
     updates = _corner(updates, listed.shape) if updates.shape else expanded(updates, listed.shape)
-    return index.put_along_axis(target, listed, updates, axis, reduction).reshape(x.shape)
+    return index.scattered(target, listed, updates, axis, reduction).reshape(x.shape)
 
 
 @handles("scatter_add")
@@ -128,7 +128,7 @@ class _Indexed:
 @handles("index.Tensor _unsafe_index.Tensor")
 def advanced_index(x: Any, indices: Sequence[Any]) -> Tensor:
     at = _Indexed(x, indices)
-    taken = index.take(at.rows, at.places, 0)
+    taken = index.taken(at.rows, at.places, 0)
     return shape.transpose(taken, at.result_order) if taken.shape else taken
 
 
@@ -150,7 +150,7 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> 
     updates = shape.transpose(updates, inverse(at.result_order)) if rows else updates
     places = at.places.reshape((count, *[1] * len(at.rest)))
     reduction = ("max" if x.dtype == BOOL else "sum") if accumulate else None
-    put = index.put_along_axis(at.rows, places, updates.reshape((count, *at.rest)), 0, reduction)
+    put = index.scattered(at.rows, places, updates.reshape((count, *at.rest)), 0, reduction)
     return shape.transpose(put.reshape(at.permuted.shape), inverse(at.order))
 
 

@@ -145,7 +145,7 @@ def slice_scatter(x: Any, part: Any, dim: int, start: Any, end: Any, step: int =
     sources = np.full(x.shape[axis], -1)
     sources[places] = range(len(places))
     is_replaced = constant((sources >= 0).reshape(-1, *[1] * len(x.shape[axis + 1 :])), BOOL)
-    return where(is_replaced, index.take(cast(part), constant(sources, INT32), axis), x)
+    return where(is_replaced, index.taken(cast(part), constant(sources, INT32), axis), x)
 
 
 @handles("select_scatter")
@@ -176,5 +176,5 @@ def unfold(x: Any, dim: int, size: int, step: int) -> Any:
     require(x.shape, "no axes")
     axis, rank = axis_of(x, dim), len(x.shape)
     places = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
-    windows = index.take(x, constant(places, INT32), axis)
+    windows = index.taken(x, constant(places, INT32), axis)
     return shape.transpose(windows, (*range(axis + 1), *range(axis + 2, rank + 1), axis + 1))

@@ -107,8 +107,8 @@ handles("_log_softmax")(functools.partial(_softmax, True))
 @handles("topk")
 def top_k(x: Any, k: int, dim: int, largest: bool, in_order: bool = True) -> tuple[Tensor, Tensor]:
     require(x.shape, "no axes")
-    places = index.top_k(x, k, axis_of(x, dim), largest)
-    return index.take_along_axis(x, places, axis_of(x, dim)), places
+    places = index.top_places(x, k, axis_of(x, dim), largest)
+    return index.gathered(x, places, axis_of(x, dim)), places
 
 
 @handles("sort sort.stable")

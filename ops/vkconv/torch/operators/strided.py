@@ -20,7 +20,7 @@ from vkconv.torch.types import hint, hints, memory_order
 def as_strided(x: Any, size: Sequence[int], strides: Sequence[int], offset: int | None) -> Any:
     own = _order_of_x()
     if (order := _order_if_whole(x, size, strides, offset)) is None:
-        return index.take(_flat(x, own), _places(size, strides, offset), 0)
+        return index.taken(_flat(x, own), _places(size, strides, offset), 0)
     return _relaid(x, own, size, order)
 
 
@@ -32,7 +32,7 @@ def as_strided_scatter(
     if (order := _order_if_whole(x, size, strides, offset)) is not None:
         return _relaid(part, order, x.shape, own)
     places = _places(size, strides, offset).reshape(-1)
-    put = index.put_along_axis(_flat(x, own), places, part.reshape(places.shape), 0)
+    put = index.scattered(_flat(x, own), places, part.reshape(places.shape), 0)
     return _relaid(put, (0,), x.shape, own)
 
 

@@ -1,0 +1,55 @@
+"""Tensors whose values the host knows. They may have any of NumPy's types."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from vkconv.compiler import trace
+from vkconv.compiler.apply import move
+from vkconv.compiler.host import MAX_CONSTANT
+from vkconv.core.dtypes import INT64, Array
+from vkconv.core.operands import constant
+from vkconv.core.tensor import Tensor
+from vkconv.ir.movement import Expand
+from vkrt import UnsupportedError
+
+
+def check_size(shape: Sequence[int], itemsize: int) -> None:
+    """Call it before a constant is made."""
+    if (size := math.prod(map(int, shape)) * itemsize) > MAX_CONSTANT:
+        raise UnsupportedError(
+            f"a constant of shape {tuple(shape)} is too large to fold: it takes {size:,} bytes, "
+            f"and the limit is {MAX_CONSTANT:,}"
+        )
+
+
+def filled(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Tensor:
+    """A read-only broadcast of one value."""
+    return move("fill", Expand(tuple(shape)), constant(value, dtype))
+
+
+def iota(size: int, trailing: int = 0, dtype: DTypeLike = INT64) -> Tensor:
+    """0, 1, 2 and so on, along the axis that has `trailing` axes after it."""
+    check_size([size], 8)
+    return constant(np.arange(size, dtype=dtype).reshape(size, *[1] * trailing))
+
+
+def known_values(x: Tensor) -> Array | None:
+    """`x.host`, for an op whose plan depends on the values. A change makes a new plan."""
+    if x.storage.is_lent and (own := trace.current()) is not None:
+        return own.constants.weights(x).host
+    return x.host
+
+
+def host_values(op: str, x: Tensor, name: str) -> Array:
+    """Values that decide the shape of a result. They are downloaded if need be."""
+    if x.storage.is_traced:
+        raise TypeError(
+            f"{op}: the result's shape depends on the values of {name}, which a compiled function "
+            "does not know while it is traced. Keep the shape with vkconv.where, or do this "
+            "outside the function"
+        )
+    own = trace.current()
+    return (x if own is None else own.constants.weights(x)).numpy()
