@@ -63,6 +63,14 @@ def test_names_that_are_bound_anew(monkeypatch):
         assert layer(X).tolist() == outer(layer, X).tolist() == [expected] * 3
 
 
+def test_a_global_is_told_from_an_attribute_of_its_name(monkeypatch):
+    traces = []
+    function = vkconv.compile(lambda x: traces.append(0) or vkconv.mean(x))
+    for _ in range(3):
+        monkeypatch.setitem(globals(), "mean", function(X))
+    assert len(traces) == 1
+
+
 def test_nothing_else_makes_it_trace_again():
     traces, state = [], {"w": np.ones(3), "frames": 0}
     model = types.SimpleNamespace(packed=vkconv.pack(source := np.ones(3)), steps=0)

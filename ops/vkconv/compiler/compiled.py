@@ -53,7 +53,7 @@ class Compiled:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if getattr(self.function, "__globals__", {}).get(self._name) is self:
-            return self._name
+            return str(self._name)
         return Compiled, (self.function, self.settings, self.writes, self.first)
 
     @property

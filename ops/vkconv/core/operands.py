@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from vkconv.core.dtypes import BOOL, DEVICE_TYPES, FLOAT32, INT32, INT64, Dtype
+from vkconv.core.dtypes import BOOL, DEVICE_TYPES, FLOAT32, INT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
 
 Number: TypeAlias = bool | int | float
@@ -39,7 +39,7 @@ def operand(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Te
     return lent(array, device_type(array.dtype))
 
 
-def lent(array: NDArray[Any], dtype: Dtype) -> Tensor:
+def lent(array: Array, dtype: Dtype) -> Tensor:
     tensor = Tensor.on_host(array, dtype)
     tensor.storage.is_lent = True
     return tensor
@@ -70,7 +70,7 @@ def device_type(dtype: Dtype) -> Dtype:
     return FLOAT32
 
 
-def real_array(value: Any, name: str) -> NDArray[Any]:
+def real_array(value: Any, name: str) -> Array:
     """The value's own memory, where it has any."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise TypeError(f"{name} has masked values: give them one with .filled()")
@@ -84,7 +84,15 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
     return array
 
 
-def is_tensor(value: object) -> bool:
+def in_memory(value: Any) -> Array | None:
+    """The real numbers of an array of NumPy or PyTorch, if reading them takes no transfer."""
+    if is_pytorchs(value):
+        is_plain = value.is_cpu and not value.is_sparse and not value.is_complex()
+        return _from_pytorch(value) if is_plain and not value.is_quantized else None
+    return value if type(value) is np.ndarray and value.dtype.kind in "biuf" else None
+
+
+def is_tensor(value: object) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor)
 
 
@@ -128,7 +136,7 @@ def quantization(x: Tensor) -> str | None:
     return x.storage.snapshot.quantization if x.storage.snapshot else None
 
 
-def _from_pytorch(value: Any) -> NDArray[Any]:
+def _from_pytorch(value: Any) -> Array:
     """NumPy itself refuses PyTorch's tensors that need a gradient, or have a type that it lacks."""
     is_foreign = value.is_floating_point() and value.itemsize < 4
     widened = value.float() if is_foreign and str(value.dtype) != "torch.float16" else value

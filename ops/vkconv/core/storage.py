@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 import vkrt
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Dtype
+from vkconv.core.dtypes import Array, Dtype
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Storage:
         dtype: Dtype,
         device: Device | None,
         buffer: vkrt.Buffer | None = None,
-        array: NDArray[Any] | None = None,
+        array: Array | None = None,
         snapshot: "Snapshot | None" = None,
     ) -> None:
         self.size, self.dtype = size, dtype
@@ -64,7 +64,7 @@ class Storage:
         return self.buffer is None and self.array is None and self.snapshot is None
 
     @property
-    def host(self) -> NDArray[Any] | None:
+    def host(self) -> Array | None:
         """The elements themselves, if they are on the host. They must not be changed."""
         if self.snapshot is None:
             return self.array

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 import vkrt
 from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Dtype, Shape, Type
+from vkconv.core.dtypes import Array, Dtype, Shape, Type
 from vkconv.core.methods import OPS, Methods
 from vkconv.core.storage import Storage
 from vkconv.core.view import View
@@ -48,9 +48,7 @@ class Tensor(Methods):
         return Tensor(Storage(view.size, view.dtype, device, buffer), view)
 
     @staticmethod
-    def on_host(
-        array: NDArray[Any], dtype: Dtype | None = None, device: Device | None = None
-    ) -> "Tensor":
+    def on_host(array: Array, dtype: Dtype | None = None, device: Device | None = None) -> "Tensor":
         """It holds the array itself, and converts it to `dtype` when that is needed."""
         view = dense(array.shape, dtype or array.dtype)
         return Tensor(Storage(array.size, view.dtype, device, array=array), view, is_whole=True)
@@ -123,7 +121,7 @@ class Tensor(Methods):
         return result
 
     @property
-    def host(self) -> NDArray[Any] | None:
+    def host(self) -> Array | None:
         """The values, if they are on the host. They may be the storage's own, so don't write."""
         if (array := self.storage.host) is None:
             return None
@@ -148,7 +146,7 @@ class Tensor(Methods):
         memory = np.empty(own.size, bool)  # It is never touched.
         return np.shares_memory(self._viewed(memory), Tensor._viewed(other, memory))
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> Array:
         """A host copy of the values. Waits for the work that computes them."""
         if (array := self.host) is not None:
             return array.copy()
@@ -194,7 +192,7 @@ class Tensor(Methods):
             raise TypeError(f"only an integer with no axes is an index, got {self.type[:2]}")
         return operator.index(self.item())
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor is on its device, so it cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
@@ -241,7 +239,7 @@ class Tensor(Methods):
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Tensor cannot be pickled: pickle its .numpy() instead")
 
-    def _viewed(self, array: NDArray[Any]) -> NDArray[Any]:
+    def _viewed(self, array: Array) -> Array:
         """This view of the storage's elements."""
         shape, strides, _, offset, *_ = self.view
         if self.is_whole:
@@ -267,4 +265,4 @@ class Tensor(Methods):
 
 def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
     """By NumPy's rules and with its messages. An array of a type with no bytes takes no memory."""
-    return np.empty(math.prod(shape), _NO_BYTES).reshape(*wanted).shape
+    return tuple(np.empty(math.prod(shape), _NO_BYTES).reshape(*wanted).shape)
