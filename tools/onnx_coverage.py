@@ -85,7 +85,7 @@ def table(refusals: Mapping[str, str | None]) -> str:
     passed = len(by_reason.pop(None))
     named = {name: operator for name, operator in OPERATORS.items() if "vkconv." not in name}
     contributed = [name.rpartition(".")[2] for name in named if "." in name]
-    on_host = [name for name, operator in named.items() if operator.runs == "host"]
+    on_host = [name for name, operator in named.items() if operator.on_host]
     own = [name for name in named if "." not in name and name not in on_host]
     defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     lines = [

@@ -109,6 +109,13 @@ def test_types_that_the_device_lacks_stay_on_the_host():
         run_node("Conv", np.ones((1, 1, 3)), np.ones((1, 1, 3)))
 
 
+def test_a_result_of_a_type_that_the_device_has_goes_back_to_it():
+    model = parsed("""g (double[3, 4] x) => (y) <int64[1] k = {2}> {
+        top, places = TopK(x, k)  a = Neg(places)  nan = IsNaN(top)  y = Where(nan, places, a) }""")
+    session = assert_agrees(model, feed := {"x": X.astype(np.float64)})
+    assert outline(session, feed) == ["On the host: TopK, IsNaN."]
+
+
 def test_a_loop_that_never_ends_answers_ctrl_c_and_terminate():
     session, options = ort.InferenceSession(parsed(FOREVER)), ort.RunOptions()
     threading.Timer(0.3, setattr, [options, "terminate", True]).start()
@@ -142,6 +149,8 @@ def test_an_overflow_before_a_decision_is_found_at_half_precision():
     [
         "d = Gather(table, at)  y = Cast<to = 1>(d)",
         "c = Less(x, x)  d = Where(c, two, table)  y = Cast<to = 1>(d)",
+        "s = Shape(x)  d = ConstantOfShape<value = double[1] {3}>(s)  y = Pow(x, d)",
+        "d = Cast<to = 11>(x)  k = Constant<value_ints = [2]>()  v, y = TopK(d, k)",
         "p = Pow(x, two)  y = Relu(p)",
         "d = CastLike(x, two)  e = Tanh(d)  s = Softmax(e)  y = CastLike(s, x)",
         "d = Cast<to = 11>(x)  s = CumSum(d, one)  y = MatMul(s, table)",

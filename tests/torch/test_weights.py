@@ -6,9 +6,13 @@ import gc
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from tests.support.memory import freed_at_once
 from tests.torch.support import assert_same, both_passes, compiled, small_net
 from vkconv.compiler import fitting
+from vkconv.compiler.plans import Sharing
+from vkconv.torch.program import AtenProgram, Setup
 
 
 def in_place(model):
@@ -169,6 +173,44 @@ def test_the_devices_memory_goes_with_the_model(device):
     del model
     gc.collect()
     assert device.stats().bytes_in_use < nbytes
+
+
+def test_a_weights_old_state_goes_at_once(device):
+    model, x = nn.Conv2d(128, 128, 3), torch.randn(1, 128, 4, 4)
+    infer(ours := compiled(model), x)
+    with freed_at_once(device):
+        model.weight.data = torch.randn_like(model.weight)
+        assert_same(infer(ours, x), infer(model, x))
+
+
+def test_activations_go_at_once_after_an_error_too(device):
+    ours = compiled(lambda x, i: x.exp().softmax(0)[i].square().sum())
+    x = torch.randn(256, 256, requires_grad=True)
+    ours(x, torch.tensor([0])).backward()
+    with freed_at_once(device):
+        ours(x, torch.tensor([1])).backward()
+        ours(x, torch.tensor([2]))
+        with pytest.raises(IndexError) as raised:
+            ours(x, torch.tensor([256]))
+        assert isinstance(raised.value, RuntimeError)
+        del raised
+
+
+def test_a_program_frees_its_plans_at_once(device):
+    """PyTorch's own caches hold programs in cycles, so this one is made without them."""
+    w, x = torch.randn(16, 16, 3, 3), torch.randn(4, 16, 32, 32)
+    module = make_fx(lambda w, x: [torch.conv2d(torch.conv2d(x, w), w)], tracing_mode="fake")(w, x)
+    with freed_at_once(device, spare=4 * w.nbytes):  # The weight's mirror stays while it does.
+        program = AtenProgram(module, Setup(device, Sharing()), {0: True})
+        assert_same(program([w, x]), module(w, x))
+        del program
+
+
+def test_plans_go_when_the_compiler_is_reset(device):
+    with freed_at_once(device):
+        compiled(lambda x: (x @ x).softmax(0) @ x)(torch.randn(256, 256))
+        torch.compiler.reset()
+        gc.collect()  # For Dynamo's own cycles.
 
 
 @pytest.mark.parametrize("memory", [None, 64 << 20])

@@ -21,7 +21,7 @@ class _SessionRep(base.BackendRep):
     def run(self, inputs: object, **kwargs: object) -> tuple[Any, ...]:
         """`inputs` is a dict, a list in the model's order, or the only input itself."""
         if not isinstance(inputs, Mapping):
-            listed = inputs if isinstance(inputs, Sequence) else [inputs]
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip((i.name for i in self._session.get_inputs()), listed, strict=True))
         names = [output.name for output in self._session.get_outputs()]
         return base.namedtupledict("Outputs", names)(*self._session.run(None, inputs))

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from vkconv.compiler.stages import map_tensors
 from vkconv.core.context import Device
+from vkconv.core.tensor import Tensor
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.lowering import read
+from vkconv.onnx.model import OnnxValue
 from vkconv.onnx.options import ignored
-from vkconv.onnx.values import OrtValue, at_pointer, moved
+from vkconv.onnx.values import OrtValue, at_pointer, borrowed
 
 if TYPE_CHECKING:
     from vkconv.onnx.session import InferenceSession
@@ -27,7 +28,7 @@ class IOBinding:
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: ArrayLike) -> None:
-        self.bind_ortvalue_input(name, OrtValue(np.asarray(arr_on_cpu)))
+        self.bind_ortvalue_input(name, OrtValue(borrowed(arr_on_cpu)))
 
     def bind_input(
         self,
@@ -72,7 +73,7 @@ class IOBinding:
     get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[object]:
-        return [np.array(value) if value.is_tensor() else value.numpy() for value in self._results]
+        return [map_tensors(Tensor.numpy, value.content) for value in self._results]
 
     def clear_binding_inputs(self) -> None:
         self.inputs.clear()
@@ -85,13 +86,12 @@ class IOBinding:
     synchronize_inputs = ignored("synchronize_inputs")
     synchronize_outputs = ignored("synchronize_outputs")
 
-    def deliver(self, results: Sequence[object], device: Device) -> None:
+    def deliver(self, results: Sequence[OnnxValue], device: Device) -> None:
         """For the session: put a run's results where they are bound."""
         self._results = []
         for target, result in zip(self.targets.values(), results, strict=True):
             if isinstance(target, OrtValue):
-                target.update_inplace(result)
+                target.update_inplace(OrtValue(result))
                 self._results.append(target)
             else:
-                content = read(result) if target == "cpu" else moved(result, device)
-                self._results.append(OrtValue(content, target))
+                self._results.append(OrtValue.of_result(result, target, device))

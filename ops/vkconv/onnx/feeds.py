@@ -1,18 +1,21 @@
-"""Holding a run's inputs and outputs to what the model declares."""
+"""What a run takes from its caller, and what it hands back."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from vkconv.compiler.stages import map_tensors
 from vkconv.core.context import Device
-from vkconv.core.operands import lent
+from vkconv.core.operands import is_tensor, lent
 from vkconv.core.tensor import Tensor
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.model import NodeArg
-from vkconv.onnx.values import OrtValue, dtype_of, moved
+from vkconv.onnx.model import NodeArg, OnnxValue, tensors_in
+from vkconv.onnx.values import OrtValue, dtype_of, on_device
 
 
-def checked(arg: NodeArg, value: Any, device: Device) -> Any:
+def checked(arg: NodeArg, value: object, device: Device) -> OnnxValue:
+    """An input, held to what the model declares. It borrows the caller's memory."""
     value = value.content if isinstance(value, OrtValue) else value
     if value is None and arg.type.startswith("optional("):
         return None
@@ -23,35 +26,29 @@ def checked(arg: NodeArg, value: Any, device: Device) -> Any:
     return [_tensor(arg, item, device) for item in value]
 
 
-def owned(value: Any) -> Any:
-    """A result that the caller may change: an array, or a tensor that a stage has made."""
-    if isinstance(value, list):
-        return [*map(owned, value)]
-    is_made = value is None or (value.storage.device is not None and value.storage.snapshot is None)
-    return value if is_made else value.numpy()
+def owned(results: list[OnnxValue], inputs: Iterable[OnnxValue]) -> list[OnnxValue]:
+    """Results that share memory with no constant, input or other result.
+
+    What a stage has made is handed over as it is, since a tiled result may be huge.
+    """
+    taken = {x.storage for value in inputs for x in tensors_in(value)}
+
+    def own(x: Tensor) -> Tensor:
+        storage = x.storage
+        is_made_by_stage = storage.device is not None and storage.snapshot is None
+        if is_made_by_stage and x.is_whole and storage not in taken:
+            taken.add(storage)
+            return x
+        return Tensor.on_host(x.numpy()) if storage.buffer is None else x.copy()
+
+    return [map_tensors(own, result) for result in results]
 
 
-def delivered(values: list[Any], taken: set[int]) -> list[Any]:
-    """As arrays. One that a tiled stage has left on the host may be huge, and is handed over."""
-    found: list[Any] = []
-    for value in values:
-        if isinstance(value, list):
-            found.append(delivered(value, taken))
-        elif not isinstance(value, Tensor):
-            found.append(value)
-        elif value.is_whole and value.storage.array is not None and id(value.storage) not in taken:
-            taken.add(id(value.storage))
-            found.append(value.host)
-        else:
-            found.append(value.numpy())
-    return found
-
-
-def _tensor(arg: NodeArg, value: Any, device: Device) -> Any:
+def _tensor(arg: NodeArg, value: Any, device: Device) -> Tensor:
     wanted = dtype_of(arg.element)
-    if isinstance(value, Tensor) and (array := value.host) is not None:
-        value = array
-    elif not isinstance(value, Tensor):
+    is_on_a_device = is_tensor(value) and value.storage.host is None
+    if not is_on_a_device:
+        value = value.host if is_tensor(value) else value
         value = np.asarray(value, wanted if isinstance(value, list) else None)
     if value.dtype.newbyteorder("=") != wanted:
         raise InvalidArgument(
@@ -65,4 +62,4 @@ def _tensor(arg: NodeArg, value: Any, device: Device) -> Any:
         raise InvalidArgument(
             f"run: the input {arg.name!r} must have shape {arg.shape}, got {[*value.shape]}"
         )
-    return moved(value, device) if isinstance(value, Tensor) else lent(value, wanted)
+    return on_device(value, device) if is_on_a_device else lent(value, wanted)

@@ -14,7 +14,7 @@ _SMALL = 64  # Elements of an initializer whose values may tell a shape.
 
 
 def expanded(proto: onnx.ModelProto) -> onnx.GraphProto:
-    """Only the nodes of the result are of use. What cannot be expanded stays."""
+    """A graph whose nodes are expanded where they can be. It may lack the initializers."""
     if not proto.functions and not _defined(proto.graph):
         return proto.graph
     model = inliner.inline_local_functions(_without_weights(proto))
@@ -26,7 +26,8 @@ def expanded(proto: onnx.ModelProto) -> onnx.GraphProto:
         model = inliner.inline_selected_functions(typed, chosen, inline_schema_functions=True)
         if model.graph.node == typed.graph.node:  # An old operator may have got its body later.
             for each in model.opset_import:
-                each.version = max(each.version, _FIRST_BODIES * (not each.domain))
+                if not each.domain:
+                    each.version = max(each.version, _FIRST_BODIES)
     return model.graph
 
 

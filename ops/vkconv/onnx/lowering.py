@@ -1,133 +1,163 @@
-"""Nodes as calls of their handlers. What does not depend on a tensor's values is folded."""
+"""Running nodes' handlers: in a stage's trace, on the host, or on constants as a model loads."""
 
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vkconv.compiler import guards, host, trace
+from vkconv.compiler.apply import executor
+from vkconv.compiler.stages import map_tensors
+from vkconv.core.dtypes import Array
 from vkconv.core.operands import constant, is_tensor
-from vkconv.core.weights import from_array, frozen
+from vkconv.core.tensor import Tensor
+from vkconv.core.weights import from_array
+from vkconv.ir.op import Op
 from vkconv.onnx import errors
-from vkconv.onnx.model import Model, Node, read_from_outside
-from vkconv.onnx.registry import CONTEXT, OPERATORS, Operator
+from vkconv.onnx.model import Model, Node, OnnxValue, read_from_outside
+from vkconv.onnx.registry import OPERATORS
 from vkrt import UnsupportedError
 
+_SMALL = 1 << 18  # Bytes of a folded constant that may be much larger than what it comes from.
 
-class Call(NamedTuple):
-    """All of running a node that is the same for every plan."""
+
+class NodeCall(NamedTuple):
+    """A node with its handler, to which the attributes are bound."""
 
     node: Node
-    operator: Operator
+    handler: Callable[..., object]
     inputs: list[str]
-    known: frozenset[int]
-    """The places of the inputs that are never turned into operands."""
-    handler: Callable[..., Any]
-    opset: int
+    as_arrays: frozenset[int]
+    """The places of the inputs that the handler gets as arrays."""
+    is_blind: bool
 
     @classmethod
-    def of(cls, node: Node, opset: int) -> "Call":
-        operator, names = OPERATORS[node.op], list(node.inputs)
-        while names and not names[-1]:
-            names.pop()
-        outputs = len(node.outputs if operator.outputs == math.inf else node.makes)
-        context = dict(zip(CONTEXT, (opset, outputs), strict=True))
-        context = {name: value for name, value in context.items() if name in operator.parameters}
-        handler = functools.partial(operator.handler, **context | node.attributes)
-        return cls(node, operator, names, operator.known_places(), handler, opset)
+    def of(cls, node: Node, opset: int) -> "NodeCall":
+        operator, inputs = OPERATORS[node.op], list(node.inputs)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        outputs = node.outputs if operator.outputs == math.inf else node.makes
+        context = {"opset": opset, "outputs": len(outputs)}
+        asked = {name: value for name, value in context.items() if name in operator.parameters}
+        handler = functools.partial(operator.handler, **asked | node.attributes)
+        is_blind = operator.blind or operator.describes
+        if operator.on_host and not is_blind:
+            return cls(node, handler, inputs, frozenset(range(len(inputs))), is_blind)
+        return cls(node, handler, inputs, operator.known_places(), is_blind)
 
 
-class Lowering:
-    """A value is a tensor, a list of those, or None."""
+def evaluate(calls: Sequence[NodeCall], values: dict[str, OnnxValue]) -> None:
+    """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
+    own = trace.current()
+    with contextlib.nullcontext() if own else host.evaluating(), np.errstate(all="ignore"):
+        for call in calls:
+            if own:
+                own.label, guards.current.get().subject = call.node.name, str(call.node)
+            values.update(_results(call, values, downloads=own is None and not call.is_blind))
 
-    def run(self, calls: Sequence[Call], values: dict[str, Any]) -> None:
-        """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
-        own = trace.current()
-        with contextlib.nullcontext() if own else host.evaluating(), np.errstate(all="ignore"):
-            for call in calls:
-                if own:
-                    own.label, guards.current.get().subject = call.node.name, str(call.node)
-                self._run(call, values)
 
-    def _run(self, call: Call, values: dict[str, Any]) -> None:
-        node = call.node
-        try:
-            if all(_holds(values[name]) == wanted for name, wanted in node.conditions):
-                results = self._results(call, values)
-            else:
-                results = [None] * len(node.outputs)
-        except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
-            raise  # It names its node already.
-        except UnsupportedError as error:
-            raise errors.NotImplemented(f"{node}: {error}") from None
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-            kind = errors.InvalidArgument if isinstance(error, IndexError) else errors.Fail
-            raise kind(f"{node}: {error}") from None
-        values.update(zip(node.outputs, results, strict=False))
-        values.pop("", None)
+def read(value: OnnxValue) -> Any:
+    """With arrays in the place of tensors. They may be the tensors' own, so don't write."""
+    return map_tensors(array_of, value)
 
-    def _results(self, call: Call, values: dict[str, Any]) -> Sequence[Any]:
-        operator, inputs = call.operator, [*map(values.get, call.inputs)]
-        blind = operator.blind or operator.describes
-        for at, value in enumerate(inputs):
-            if at in call.known or (operator.runs == "host" and not blind):
-                inputs[at] = read(value)
-            elif not blind and trace.current() is None:
-                inputs[at] = on_host(value)
+
+def array_of(x: Tensor) -> Array:
+    if (array := x.host) is not None:
+        return array
+    if x.storage.is_traced:
+        raise UnsupportedError(f"it needs the values of a {x.shape} that is too large to fold")
+    return x.numpy()
+
+
+def on_host(x: Tensor) -> Tensor:
+    return x if x.storage.host is not None else Tensor.on_host(x.numpy())
+
+
+def _results(
+    call: NodeCall, values: Mapping[str, OnnxValue], downloads: bool = False
+) -> dict[str, OnnxValue]:
+    node = call.node
+    try:
+        for name, wanted in node.conditions:
+            if bool(read(values[name]).item()) != wanted:
+                return dict.fromkeys(node.makes)
+        inputs = [*map(values.get, call.inputs)]
+        if downloads:
+            inputs = map_tensors(on_host, inputs)
+        for at in call.as_arrays.intersection(range(len(inputs))):
+            inputs[at] = read(inputs[at])
         made = call.handler(*inputs)
-        return [*map(as_value, made if isinstance(made, tuple) else (made,))]
+    except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
+        raise  # It names its node already.
+    except UnsupportedError as error:
+        raise errors.NotImplemented(f"{node}: {error}") from None
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        kind = errors.InvalidArgument if isinstance(error, IndexError) else errors.Fail
+        raise kind(f"{node}: {error}") from None
+    pairs = zip(node.outputs, made if isinstance(made, tuple) else (made,), strict=False)
+    return {name: _as_value(result) for name, result in pairs if name}
+
+
+def _as_value(result: Any) -> OnnxValue:
+    if isinstance(result, list):
+        return [each if is_tensor(each) else constant(each) for each in result]
+    return result if result is None or is_tensor(result) else constant(result)
+
+
+class _NeedsDeviceError(Exception):
+    pass
+
+
+class _LoadTimeExecutor(host.HostExecutor):
+    """Evaluates on the host or not at all, since loading a model opens no device."""
+
+    def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
+        if not host.evaluates(op, given):
+            raise _NeedsDeviceError
+        return super().apply(name, op, given)
 
 
 def folded(model: Model) -> Model:
-    """The model less the nodes that NumPy can work out before any input is known."""
-    constants, nodes = {name: from_array(array) for name, array in model.constants.items()}, []
-    for node in model.nodes:
-        on_host = OPERATORS[node.op].runs == "both" and not node.op.startswith("Reduce")
-        if on_host and not node.conditions and all(name in constants for name in node.reads):
-            Lowering().run([Call.of(node, model.opset)], constants)
-        else:
-            nodes.append(node)
-    used = read_from_outside(nodes, [each.name for each in model.outputs])
-    return replace(
-        model, nodes=nodes, constants={n: read(constants[n]) for n in used if n in constants}
-    )
+    """The model less the nodes that the host can work out before any input is known."""
+    constants = {name: constant(array_of(x)) for name, x in model.constants.items()}
+    nodes, token = [], executor.set(_LoadTimeExecutor())
+    try:
+        for node in model.nodes:
+            if results := _folded(node, model.opset, constants):
+                constants |= results
+            else:
+                nodes.append(node)
+    finally:
+        executor.reset(token)
+    used = constants.keys() & read_from_outside(nodes, [each.name for each in model.outputs])
+    kept = {
+        name: from_array(array_of(constants[name]), name) for name in used - model.constants.keys()
+    }
+    kept |= {name: x for name, x in model.constants.items() if name in used}
+    return replace(model, nodes=nodes, constants=kept)
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        for item in value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value
+def _folded(node: Node, opset: int, constants: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A node's results, or none if it has to stay or if they would take much more memory."""
+    may_fail_unchosen = node.conditions and node.inputs
+    if OPERATORS[node.op].on_host or may_fail_unchosen:
+        return {}
+    if not all(name in constants for name in node.inputs if name):
+        return {}
+    try:
+        with np.errstate(all="ignore"):
+            results = _results(NodeCall.of(replace(node, conditions=()), opset), constants)
+    except _NeedsDeviceError:
+        return {}
+    tensors = {name: x for name, x in results.items() if is_tensor(x)}
+    before = sum([_stored_bytes(constants[name]) for name in node.inputs if name])
+    grows = node.inputs and sum(map(_stored_bytes, tensors.values())) > max(_SMALL, 2 * before)
+    return {} if grows or len(tensors) < len(results) else tensors
 
 
-def read(value: Any) -> Any:
-    """With arrays in the place of tensors. They may be the tensors' own, so don't write."""
-    if isinstance(value, list):
-        return [*map(read, value)]
-    if not is_tensor(value):
-        return value
-    if value.storage.is_traced:
-        raise UnsupportedError(f"it needs the values of a {value.shape} that is too large to fold")
-    return value.numpy() if (array := value.host) is None else array
-
-
-def on_host(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(on_host, value)]
-    return value if value is None or value.storage.host is not None else constant(value.numpy())
-
-
-def as_value(result: Any) -> Any:
-    """A handler may return arrays. They may be its inputs' own, so they are copied."""
-    if isinstance(result, list):
-        return [*map(as_value, result)]
-    return result if result is None or is_tensor(result) else frozen(constant(result))
-
-
-def _holds(condition: Any) -> bool:
-    return bool(condition.item())
+def _stored_bytes(x: Tensor) -> int:
+    return x.nbytes if any(array_of(x).strides) else x.itemsize

@@ -3,9 +3,13 @@
 import graphlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+from vkconv.core.tensor import Tensor
+from vkconv.core.weights import Weights
+
+OnnxValue: TypeAlias = Tensor | list[Tensor] | None
+"""A sequence is a list. An empty optional is None, as is a value of a branch that is not taken."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     fault: str | None = None
-    """What ONNX's checker has against it."""
+    """The error that ONNX's checker reports for it."""
     conditions: tuple[tuple[str, bool], ...] = ()
     """For a node in a branch: it runs only if these values are so. The outermost comes first."""
 
@@ -61,7 +65,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Body:
-    """Of a loop. Its node has the `captures` as its last inputs."""
+    """A loop's subgraph. The loop's node has the `captures` as its last inputs."""
 
     inputs: list[str]
     captures: list[str]
@@ -80,8 +84,14 @@ class Model:
     """The inputs that have an initializer. They are among the constants."""
     outputs: list[NodeArg]
     nodes: list[Node]
-    constants: dict[str, NDArray[Any]]
+    constants: dict[str, Weights]
     metadata: ModelMetadata
+
+
+def tensors_in(value: OnnxValue) -> list[Tensor]:
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
 
 
 def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:

@@ -1,229 +1,194 @@
-"""A graph as steps that run in turn: stages, which are compiled functions, and the host's."""
+"""A graph that can be run, explained or foreseen, as the steps of `compiler/stages.py`."""
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
+from vkconv.compiler import stages
 from vkconv.compiler.calls import FunctionCall, Settings
-from vkconv.compiler.explain import Explanation
+from vkconv.compiler.explain import Explanation, printable
 from vkconv.compiler.plans import Plans, Sharing
 from vkconv.core.context import Device
-from vkconv.core.dtypes import DEVICE_TYPES
+from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.ir.contraction import Precision
-from vkconv.onnx import errors, staging
-from vkconv.onnx.lowering import Call, Lowering, leaves, read
-from vkconv.onnx.model import Body, Model, Node, needed
+from vkconv.onnx import errors, lowering, staging
+from vkconv.onnx.model import Body, Model, Node, OnnxValue, tensors_in
 from vkconv.onnx.operators.control import Subgraph
+from vkconv.onnx.staging import OnnxStep
 
 
-class Run(NamedTuple):
-    """What all the steps of one call of a session go by."""
+class SessionRun(NamedTuple):
+    """One call of a session, as its steps and those of its loops see it."""
 
     device: Device
     precision: Precision
     memory: int | None
     options: object = None
-    """It ends when their `terminate` is set."""
-    explained: dict[object, str] | None = None
+    """The run ends when their `terminate` is set."""
+    explained: dict[OnnxStep, str] | None = None
     """If given, each step that runs describes itself here."""
     timed: bool = False
 
 
-current_run: ContextVar[Run] = ContextVar("current_run")
+current_run: ContextVar[SessionRun] = ContextVar("current_run")
 
 
-class Programs:
-    """Those of one model. They share its weights and their memory."""
-
-    def __init__(self, model: Model) -> None:
-        self.model, self.sharing = model, Sharing()
-        self.constants = {name: from_array(array, name) for name, array in model.constants.items()}
-        self._by_outputs: dict[tuple[str, ...], Program] = {}
-
-    def giving(self, outputs: tuple[str, ...]) -> "Program":
-        if (program := self._by_outputs.get(outputs)) is None:
-            inputs = {each.name: each.element for each in self.model.inputs}
-            nodes = needed(self.model.nodes, outputs)
-            made = Program(self, nodes, staging.Interface(inputs, outputs))
-            program = self._by_outputs.setdefault(outputs, made)
-        return program
-
-    def call_of(self, node: Node) -> Call:
-        if isinstance(body := node.attributes.get("body"), Body):
-            inputs = [*body.inputs, *body.captures]
-            outputs = [each.name for each in body.outputs]
-            given = {name: 0 for name in inputs if name not in self.model.constants}
-            interface = staging.Interface(given, outputs, outputs[: node.op == "Loop"])
-            program = Program(self, body.nodes, interface)
-            subgraph = Subgraph(
-                body, lambda values: program(dict(zip(inputs, values, strict=True)))
-            )
-            node = replace(node, attributes=node.attributes | {"body": subgraph})
-        return Call.of(node, self.model.opset)
-
-
-class Program:
+class OnnxProgram:
     def __init__(
-        self, owner: Programs, nodes: Sequence[Node], interface: staging.Interface
+        self, model: Model, sharing: Sharing, nodes: Sequence[Node], interface: staging.Interface
     ) -> None:
-        constants, self._outputs = owner.model.constants, interface.outputs
-        steps = staging.steps(nodes, interface, constants)
-        self._steps = [(_HostStep if step.on_host else _Stage)(owner, step) for step in steps]
-        self._constants = {
-            name: owner.constants[name] for name in self._outputs if name in constants
-        }
-        last_use = {name: at for at, step in enumerate(steps) for name in step.inputs}
-        self._spent = [
-            [name for name in step.inputs if last_use[name] == at and name not in self._outputs]
-            for at, step in enumerate(steps)
-        ]
+        steps = staging.steps(nodes, interface, model.constants)
+        self._steps, self._outputs = list(steps), interface.outputs
+        self._work = {step: _StepWork(model, sharing, step, known) for step, known in steps.items()}
+        self._constants = {n: model.constants[n] for n in self._outputs if n in model.constants}
 
-    def __call__(self, inputs: Mapping[str, Any]) -> list[Any]:
-        values = self._after(len(self._steps), inputs)
+    def __call__(self, inputs: Mapping[str, OnnxValue]) -> list[OnnxValue]:
+        values = self._after(self._steps, inputs)
         return [values[name] for name in self._outputs]
 
-    def explain(self, inputs: Mapping[str, Any]) -> None:
+    def explain(self, inputs: Mapping[str, OnnxValue]) -> None:
         """A stage's plan may depend on what the steps before it give. Nothing needs the last's."""
         match self._steps:
-            case [*earlier, _Stage() as last]:
-                values = self._after(len(earlier), inputs)
-                last.explain(current_run.get(), [values[name] for name in last.about.inputs])
+            case [*earlier, last] if not last.on_host:
+                values = self._after(earlier, inputs)
+                self._work[last].explain([values[name] for name in last.inputs])
             case _:
                 self(inputs)
 
-    def foresee(self, inputs: Mapping[str, Any]) -> list[Any] | None:
-        """The outputs' shapes, unless they depend on what the device computes."""
-        run, values, stand_ins = current_run.get(), {**inputs, **self._constants}, set[str]()
-        for step in self._steps:
-            if not stand_ins.isdisjoint(step.about.known):
+    def foresee(self, inputs: Mapping[str, OnnxValue]) -> list[OnnxValue] | None:
+        """Zeros of the outputs' shapes, unless those depend on what the device computes."""
+        values, stand_ins = {**inputs, **self._constants}, set[str]()
+        for step, work in self._work.items():
+            if not stand_ins.isdisjoint(work.known):
                 return None
-            results = step.foresee(run, [values[name] for name in step.about.inputs])
-            for name, result in zip(step.about.outputs, results, strict=True):
-                values[name] = result
-                if isinstance(step, _Stage) and any(
-                    x.storage.snapshot is None for x in leaves(result)
-                ):
+            outputs = work.foresee([values[name] for name in step.inputs])
+            for name, output in zip(step.outputs, outputs, strict=True):
+                values[name] = output
+                if not step.on_host and not all(x.storage.snapshot for x in tensors_in(output)):
                     stand_ins.add(name)
         return [values[name] for name in self._outputs]
 
-    def _after(self, count: int, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that are alive after so many steps."""
+    def _after(
+        self, steps: Sequence[OnnxStep], inputs: Mapping[str, OnnxValue]
+    ) -> dict[str, OnnxValue]:
+        """The values that are alive after these steps."""
         run, values = current_run.get(), {**inputs, **self._constants}
         if getattr(run.options, "terminate", False):
             raise errors.Fail("Exiting due to terminate flag being set to true.")
-        for step, spent in zip(self._steps[:count], self._spent, strict=False):
-            given = [values[name] for name in step.about.inputs]
-            values.update(zip(step.about.outputs, step(run, given), strict=True))
-            for name in spent:
-                del values[name]
+        stages.run(steps, values, self._execute, run.memory)
         return values
 
-
-class _Step:
-    def __init__(self, owner: Programs, about: staging.Step) -> None:
-        self.about = about
-        self._calls = [*map(owner.call_of, about.nodes)]
-        self._constants = {name: owner.constants[name] for name in about.constants}
-
-    def evaluate(self, inputs: Sequence[Any]) -> list[Any]:
-        values = self._constants | dict(zip(self.about.inputs, inputs, strict=True))
-        Lowering().run(self._calls, values)
-        return [values[name] for name in self.about.outputs]
-
-
-class _HostStep(_Step):
-    def __call__(self, run: Run, inputs: list[Any]) -> list[Any]:
-        if run.explained is not None:
-            ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in self.about.nodes)
-            run.explained.setdefault(self, f"On the host: {', '.join(ops)}.")
-        return self.evaluate(inputs)
-
-    def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
-        return self(run, inputs)
+    def _execute(self, step: OnnxStep, inputs: list[OnnxValue]) -> list[OnnxValue]:
+        return self._work[step].run(inputs)
 
 
 @dataclass(frozen=True)
-class _Known:
+class _KnownArray:
     """An array that passes through a compiled function as a part of its signature."""
 
-    key: tuple[Any, ...]
-    array: NDArray[Any] = field(compare=False)
-
-    @classmethod
-    def of(cls, array: NDArray[Any]) -> "_Known":
-        return cls((array.shape, array.dtype, array.tobytes()), array.copy())
+    shape: Shape
+    dtype: Dtype
+    data: bytes
 
 
-class _Stage(_Step):
-    def __init__(self, owner: Programs, about: staging.Step) -> None:
-        super().__init__(owner, about)
-        self._is_known = [name in about.known for name in about.inputs]
-        self._plans = Plans("run", owner.sharing)
+class _StepWork:
+    """A step's handlers, with its constants and a stage's plans."""
 
-    def __call__(self, run: Run, inputs: list[Any]) -> list[Any]:
-        self.explain(run, inputs)
+    def __init__(self, model: Model, sharing: Sharing, step: OnnxStep, known: set[str]) -> None:
+        self._step, self.known = step, known
+        self._calls = [_call_of(model, sharing, node) for node in step.nodes]
+        read = {name for node in step.nodes for name in node.reads}
+        self._constants = {name: model.constants[name] for name in read & model.constants.keys()}
+        self._stage = stages.DeviceStage("run", sharing)
+
+    def run(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
+        self.explain(inputs)
+        if self._step.on_host:
+            return self._evaluate(inputs)
+        plans, call = self._bind(inputs, current_run.get())
         try:
-            results: list[Any] = self._plans.start(self._call(run, inputs))()
+            outputs: list[OnnxValue] = plans.start(call)()
         except IndexError as error:
             raise errors.InvalidArgument(str(error)) from None
         except ArithmeticError as error:
             raise errors.Fail(str(error)) from None
-        # What waits for a later step is in no plan, so it would not count toward the budget.
-        return results if run.memory is None else _on_host(results)  # type: ignore[no-any-return]
+        return outputs
 
-    def explain(self, run: Run, inputs: list[Any]) -> None:
-        if run.explained is not None and self not in run.explained:
-            run.explained[self] = self._plans.explain(self._call(run, inputs), run.timed)
+    def explain(self, inputs: list[OnnxValue]) -> None:
+        run, step = current_run.get(), self._step
+        if run.explained is None or step in run.explained:
+            return
+        if step.on_host:
+            ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in step.nodes)
+            run.explained[step] = printable(f"On the host: {', '.join(ops)}.")
+        else:
+            plans, call = self._bind(inputs, run)
+            run.explained[step] = plans.explain(call, run.timed)
 
-    def foresee(self, run: Run, inputs: list[Any]) -> list[Any]:
-        """Zeros stand in for the results that are not constants."""
-        return [*self._plans.foresee(self._call(run._replace(precision="full"), inputs))]
+    def foresee(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
+        """A stage gives zeros for the outputs that are not constants."""
+        if self._step.on_host:
+            return self._evaluate(inputs)
+        plans, call = self._bind(inputs, current_run.get()._replace(precision="full"))
+        return list(plans.foresee(call))
 
-    def _call(self, run: Run, inputs: list[Any]) -> FunctionCall:
-        given = [*map(_argument, inputs, self._is_known)]
-        return FunctionCall(self._traced, (given,), Settings(run.device, run.precision, run.memory))
+    def _bind(self, inputs: list[OnnxValue], run: SessionRun) -> tuple[Plans, FunctionCall]:
+        arguments = [
+            stages.map_tensors(_by_value if name in self.known else _argument, value)
+            for name, value in zip(self._step.inputs, inputs, strict=True)
+        ]
+        settings = Settings(run.device, run.precision, run.memory)
+        return self._stage.bind(self._trace, arguments, settings)
 
-    def _traced(self, inputs: list[Any]) -> list[Any]:
-        return self.evaluate([*map(_unwrapped, inputs)])
+    def _trace(self, arguments: list[OnnxValue]) -> list[OnnxValue]:
+        return self._evaluate([*map(_unwrapped, arguments)])
+
+    def _evaluate(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
+        values = {**self._constants, **dict(zip(self._step.inputs, inputs, strict=True))}
+        lowering.evaluate(self._calls, values)
+        return [values[name] for name in self._step.outputs]
 
 
 def explanation(parts: Sequence[str]) -> Explanation:
     """The steps of a run as one text. A model of one stage needs no headings."""
-    stages = [part for part in parts if isinstance(part, Explanation)]
-    numbers = iter(range(1, len(stages) + 1))
-    headed = (
-        f"Stage {next(numbers)}:\n{part}"
-        if len(stages) > 1 and isinstance(part, Explanation)
-        else part
-        for part in parts
-    )
-    return Explanation.joined([*headed], stages)
+    plans = [part for part in parts if isinstance(part, Explanation)]
+    lines, number = [], 0
+    for part in parts:
+        if isinstance(part, Explanation) and len(plans) > 1:
+            number += 1
+            lines.append(f"Stage {number}:")
+        lines.append(part)
+    return Explanation.joined(lines, plans)
 
 
-def _argument(value: Any, is_known: bool) -> Any:
-    if isinstance(value, list):
-        return [_argument(item, is_known) for item in value]
-    if value is None:
-        return value
-    if is_known or value.dtype not in DEVICE_TYPES:
-        return _Known.of(read(value))
-    return Tensor(value.storage, value.view)  # `Weights` would be a part of the signature.
+def _call_of(model: Model, sharing: Sharing, node: Node) -> lowering.NodeCall:
+    """The handler of a loop gets its body as a program."""
+    if isinstance(body := node.attributes.get("body"), Body):
+        inputs, outputs = [*body.inputs, *body.captures], [each.name for each in body.outputs]
+        given = {name: 0 for name in inputs if name not in model.constants}
+        condition = outputs[:1] if node.op == "Loop" else []
+        interface = staging.Interface(given, outputs, condition)
+        program = OnnxProgram(model, sharing, body.nodes, interface)
+        subgraph = Subgraph(body, lambda values: program(dict(zip(inputs, values, strict=True))))
+        node = replace(node, attributes=node.attributes | {"body": subgraph})
+    return lowering.NodeCall.of(node, model.opset)
 
 
-def _unwrapped(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_unwrapped, value)]
-    return from_array(value.array) if isinstance(value, _Known) else value
+def _argument(x: Tensor) -> Tensor | _KnownArray:
+    """A loop's state may start as a constant, and needs no plan of its own for that."""
+    return stages.plain(x) if x.dtype in DEVICE_TYPES else _by_value(x)
 
 
-def _on_host(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_on_host, value)]
-    if value is None or value.storage.host is not None:
-        return value
-    return Tensor.on_host(value.numpy(), device=value.device)
+def _by_value(x: Tensor) -> _KnownArray:
+    return _KnownArray(x.shape, x.dtype, lowering.array_of(x).tobytes())
+
+
+def _unwrapped(value: object) -> Any:
+    if isinstance(value, _KnownArray):
+        return from_array(np.frombuffer(value.data, value.dtype).reshape(value.shape))
+    return [*map(_unwrapped, value)] if isinstance(value, list) else value

@@ -3,14 +3,13 @@
 import graphlib
 import os
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import onnx
-from numpy.typing import NDArray
 from onnx import helper
 
+from vkconv.core.weights import Weights, from_array
 from vkconv.onnx import errors, files, functions
 from vkconv.onnx.model import Body, Model, ModelMetadata, Node, NodeArg, needed, read_from_outside
 from vkconv.onnx.registry import REWRITES
@@ -41,7 +40,7 @@ def _converted(proto: onnx.ModelProto, storage: files.Storage) -> Model:
     # Up to version 3 of the format, every initializer had to be listed as an input.
     overridable = [_node_arg(i) for i in graph.input if i.name in stored and proto.ir_version > 3]
     outputs = [_node_arg(each) for each in graph.output]
-    reader.constants |= {tensor.name: storage.array(tensor) for tensor in graph.initializer}
+    reader.add_constants(graph, {})
     nodes = [*reader.nodes(functions.expanded(proto), ChainMap(), ())]
 
     given = {*reader.constants, *(each.name for each in inputs)}
@@ -75,7 +74,12 @@ class _Reader:
         self._opset, self._storage, self._subgraphs = opset, storage, 0
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": opset}
-        self.constants: dict[str, NDArray[Any]] = {}
+        self.constants: dict[str, Weights] = {}
+
+    def add_constants(self, graph: onnx.GraphProto, scope: Mapping[str, str]) -> None:
+        for each in graph.initializer:
+            name = scope.get(each.name, each.name)
+            self.constants[name] = from_array(self._storage.array(each), name)
 
     def nodes(
         self,
@@ -123,9 +127,7 @@ class _Reader:
         own = [each.name for listed in (graph.input, graph.initializer) for each in listed]
         own += [name for node in graph.node for name in node.output if name]
         inner = scope.new_child({name: f"{name} in subgraph {self._subgraphs}" for name in own})
-        self.constants |= {
-            inner[each.name]: self._storage.array(each) for each in graph.initializer
-        }
+        self.add_constants(graph, inner)
         return inner
 
     def _node(
@@ -149,7 +151,7 @@ class _Reader:
             fault = self._fault(node)
         return Node(op, name, inputs, outputs, attributes, fault, conditions)
 
-    def _plain(self, value: Any) -> Any:
+    def _plain(self, value: object) -> object:
         if isinstance(value, list) and value and isinstance(value[0], bytes):
             return [*map(self._plain, value)]
         if isinstance(value, onnx.TensorProto):
@@ -173,10 +175,10 @@ def _node_arg(value: onnx.ValueInfoProto) -> NodeArg:
         for d in tensor.shape.dim
     ]
     has_shape = tensor.HasField("shape") and "seq(" not in kind
-    return NodeArg(value.name, shape * has_shape, kind, tensor.elem_type, has_shape)
+    return NodeArg(value.name, shape if has_shape else [], kind, tensor.elem_type, has_shape)
 
 
-def _described(proto: onnx.TypeProto) -> tuple[str, Any]:
+def _described(proto: onnx.TypeProto) -> tuple[str, onnx.TypeProto.Tensor]:
     """A type as onnxruntime writes it, and that of the tensors in it."""
     for word, field in (("seq", "sequence_type"), ("optional", "optional_type")):
         if proto.HasField(field):

@@ -7,37 +7,33 @@ keyword. An attribute that is no parameter is refused, so none can be ignored.
 import inspect
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from vkconv.onnx.model import Node
 
-CONTEXT = ("opset", "outputs")
-"""Parameters that get the opset, and the number of the node's outputs."""
-
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_Handler = TypeVar("_Handler", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
 class Operator:
-    handler: Callable[..., Any]
-    runs: Literal["device", "both", "host"] = "device"
-    """A "device" handler gets tensors and weights. One for "both" gets NumPy arrays instead if
-    there is no tensor among its inputs. A "host" handler gets arrays, between two stages.
+    handler: Callable[..., object]
+    """It takes tensors, and returns tensors or arrays. Several outputs are a tuple. If it has the
+    parameters `opset` and `outputs`, they get the opset and the number of the node's outputs.
     """
+    parameters: tuple[str, ...]
     known: tuple[str, ...] = ()
     """The inputs that it gets as arrays, since their values decide the plan."""
-    choices: Mapping[str, Container[Any]] = field(default_factory=dict)
+    choices: Mapping[str, Container[object]] = field(default_factory=dict)
     """For some attributes, the only values that it takes."""
     outputs: float = 1
+    on_host: bool = False
+    """Whether it runs between two stages. It then gets arrays, unless it is blind."""
     blind: bool = False
     """Whether it never reads the elements of its other inputs, and gets them as they are."""
     describes: bool = False
     """Whether its result follows from shapes and types alone. Such an operator is blind."""
     never_shrinks: bool = False
     """Whether its inputs are small if its result is."""
-    compares: bool = False
-    """Whether its result is bool, whatever its inputs are."""
-    parameters: tuple[str, ...] = ()
 
     def known_places(self) -> frozenset[int]:
         return frozenset(i for i, name in enumerate(self.parameters) if name in self.known)
@@ -52,17 +48,20 @@ REWRITES: dict[str, Callable[[Node], list[Node]]] = {}
 
 
 def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
+    """Register a handler. `about` has fields of `Operator`."""
+    about.pop("compares", None)
+    if about.pop("runs", None) == "host":
+        about["on_host"] = True
+
     def register(handler: _Handler) -> _Handler:
-        if about.pop("on_host", False):
-            about["runs"] = "host"
         parameters = tuple(inspect.signature(handler).parameters)
-        OPERATORS.update(dict.fromkeys(names, Operator(handler, parameters=parameters, **about)))
+        OPERATORS.update(dict.fromkeys(names, Operator(handler, parameters, **about)))
         return handler
 
     return register
 
 
-def helper_of(node: Node, op: str, *inputs: str, **attributes: Any) -> Node:
+def helper_of(node: Node, op: str, *inputs: str, **attributes: object) -> Node:
     """A node that works out one value for another, and has the same name."""
     output = f"{op} for {node.outputs}"
     return Node(f"vkconv.{op}", node.name, inputs, (output,), attributes, None, node.conditions)

@@ -7,21 +7,26 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
 from vkconv.compiler.explain import Explanation
+from vkconv.compiler.plans import Sharing
 from vkconv.core import context, parsing
 from vkconv.core.context import Device
 from vkconv.ir.contraction import PRECISIONS, Precision, parse_precision
 from vkconv.onnx import feeds, files, lowering, options, program, reading, support
 from vkconv.onnx.binding import IOBinding
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.model import Model, ModelMetadata, NodeArg
+from vkconv.onnx.model import Model, ModelMetadata, NodeArg, OnnxValue, needed
 from vkconv.onnx.options import PROVIDER, SessionOptions, ignored
 from vkconv.onnx.profile import Profile
-from vkconv.onnx.values import VULKAN, OrtValue, moved
+from vkconv.onnx.program import OnnxProgram, SessionRun
+from vkconv.onnx.staging import Interface, OnnxStep
+from vkconv.onnx.values import VULKAN, OrtValue
+
+_State: TypeAlias = tuple[Model, int | str | Device | None, Precision, int | None]
 
 
 class InferenceSession:
@@ -53,7 +58,7 @@ class InferenceSession:
         }
         device = own.get("device_id") if device is None else device
         precision = own.get("precision", precision) if precision == "full" else precision
-        parse_precision("InferenceSession", precision)
+        precision = parse_precision("InferenceSession", precision)
         memory = parsing.budget("InferenceSession", memory)
         self.__setstate__((_load(path_or_bytes, given), device, precision, memory))
         # Programs read these two under onnxruntime's private names.
@@ -65,18 +70,18 @@ class InferenceSession:
         if device is not None:
             context.device(device)
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> _State:
         which = self._device.info.index if isinstance(self._device, Device) else self._device
         return self._model, which, self._precision, self._memory
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._model: Model = state[0]
-        self._device: int | str | Device | None = state[1]
-        self._precision: Precision = state[2]
-        self._memory: int | None = state[3]
+    def __setstate__(self, state: _State) -> None:
+        self._model, self._device, self._precision, self._memory = state
         self._sess_options, self._profile = SessionOptions(), None
         self._loosest = support.loosest_precision(self._model)
-        self._by_overrides = {frozenset[str](): program.Programs(lowering.folded(self._model))}
+        self._sharing = Sharing()
+        self._by_overrides: dict[frozenset[str], Model] = {}
+        self._programs: dict[tuple[frozenset[str], tuple[str, ...]], OnnxProgram] = {}
+        self._folded(frozenset())
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._model.inputs)
@@ -113,13 +118,13 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
+        input_feed: Mapping[str, object],
         run_options: object = None,
     ) -> list[Any]:
         """These outputs, or all. The first run on each set of input shapes makes a plan."""
         with self._profile.running() if self._profile else contextlib.nullcontext():
-            results = self._run(self._settings(run_options), output_names, input_feed)
-            return feeds.delivered(results, set())
+            results = self._run(self._new_run(run_options), output_names, input_feed)
+            return [*map(lowering.read, results)]
 
     def run_with_ort_values(
         self,
@@ -128,9 +133,9 @@ class InferenceSession:
         run_options: object = None,
     ) -> list[OrtValue]:
         """The results stay on the device."""
-        run = self._settings(run_options)
+        run = self._new_run(run_options)
         results = self._run(run, output_names, input_dict_ort_values)
-        return [OrtValue(moved(result, run.device), VULKAN) for result in results]
+        return [OrtValue.of_result(result, VULKAN, run.device) for result in results]
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -138,13 +143,13 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
         if not iobinding.targets:
             raise InvalidArgument("run: no output is bound")
-        run = self._settings(run_options)
+        run = self._new_run(run_options)
         iobinding.deliver(self._run(run, [*iobinding.targets], iobinding.inputs), run.device)
 
     def run_async(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
+        input_feed: Mapping[str, object],
         callback: Callable[[list[Any], Any, str], object],
         user_data: Any,
         run_options: object = None,
@@ -160,18 +165,19 @@ class InferenceSession:
 
         threading.Thread(target=work).start()
 
-    def explain(self, input_feed: Mapping[str, Any], *, timed: bool = False) -> Explanation:
+    def explain(self, input_feed: Mapping[str, object], *, timed: bool = False) -> Explanation:
         """Each stage's plan, and the host's work between them. All but the last stage run."""
-        steps: dict[object, str] = {}
-        run = self._settings(None)._replace(explained=steps, timed=timed)
+        steps: dict[OnnxStep, str] = {}
+        run = self._new_run(None)._replace(explained=steps, timed=timed)
         with self._prepared(run, None, input_feed) as (own, inputs):
             own.explain(inputs)
         return program.explanation([*steps.values()])
 
-    def foresee(self, input_feed: Mapping[str, Any]) -> list[Any] | None:
+    def foresee(self, input_feed: Mapping[str, object]) -> list[Any] | None:
         """For the commands: zeros in the place of the outputs, or None if it would have to run."""
-        with self._prepared(self._settings(None), None, input_feed) as (own, inputs):
-            return lowering.read(own.foresee(inputs))
+        with self._prepared(self._new_run(None), None, input_feed) as (own, inputs):
+            results = own.foresee(inputs)
+        return results and [*map(lowering.read, results)]
 
     def end_profiling(self) -> str:
         """The name of the profile that it writes, if `enable_profiling` was set."""
@@ -181,7 +187,7 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         return self._profile.start_ns if self._profile else 0
 
-    def get_tuning_results(self) -> list[Any]:
+    def get_tuning_results(self) -> list[object]:
         """There are none of onnxruntime's kind. `vkconv tune` keeps its own."""
         return []
 
@@ -191,27 +197,30 @@ class InferenceSession:
     set_ep_dynamic_options = ignored("set_ep_dynamic_options")
     release_captured_graph = ignored("release_captured_graph")
 
-    def _settings(self, run_options: object) -> program.Run:
+    def _new_run(self, run_options: object) -> SessionRun:
         precision = min(self._precision, self._loosest, key=PRECISIONS.index)
-        return program.Run(context.device(self._device), precision, self._memory, run_options)
+        return SessionRun(context.device(self._device), precision, self._memory, run_options)
 
     def _run(
-        self, run: program.Run, names: Sequence[str] | None, feed: Mapping[str, Any]
-    ) -> list[Any]:
+        self, run: SessionRun, names: Sequence[str] | None, feed: Mapping[str, object]
+    ) -> list[OnnxValue]:
         with self._prepared(run, names, feed) as (own, inputs):
-            return [*map(feeds.owned, own(inputs))]
+            return feeds.owned(own(inputs), inputs.values())
 
     @contextlib.contextmanager
     def _prepared(
-        self, run: program.Run, names: Sequence[str] | None, feed: Mapping[str, Any]
-    ) -> Iterator[tuple[program.Program, dict[str, Any]]]:
-        programs = self._programs(feed)
-        inputs = {
-            i.name: feeds.checked(i, feed.get(i.name), run.device) for i in programs.model.inputs
-        }
+        self, run: SessionRun, names: Sequence[str] | None, feed: Mapping[str, object]
+    ) -> Iterator[tuple[OnnxProgram, dict[str, OnnxValue]]]:
+        overrides, outputs = key = self._overrides(feed), self._outputs(names)
+        model = self._folded(overrides)
+        inputs = {i.name: feeds.checked(i, feed.get(i.name), run.device) for i in model.inputs}
+        if key not in self._programs:
+            interface = Interface({each.name: each.element for each in model.inputs}, outputs)
+            made = OnnxProgram(model, self._sharing, needed(model.nodes, outputs), interface)
+            self._programs.setdefault(key, made)
         token = program.current_run.set(run)
         try:
-            yield programs.giving(self._outputs(names)), inputs
+            yield self._programs[key], inputs
         finally:
             program.current_run.reset(token)
 
@@ -223,23 +232,30 @@ class InferenceSession:
             raise InvalidArgument(f"run: the model has the outputs {known}, and not {unknown}")
         return tuple(names or known)
 
-    def _programs(self, feed: Mapping[str, Any]) -> program.Programs:
-        """Those of the model in which the initializers that are fed are inputs."""
+    def _overrides(self, feed: Mapping[str, object]) -> frozenset[str]:
+        """Check the names in a feed. Returns those of the initializers among them."""
         model = self._model
         names = [each.name for each in model.inputs]
         if not isinstance(feed, Mapping):
             raise TypeError(
                 f"run: input_feed must be a dict with {names}, got {type(feed).__name__}"
             )
-        fed = [each for each in model.overridable if each.name in feed]
-        overrides = frozenset(each.name for each in fed)
+        overrides = frozenset([each.name for each in model.overridable if each.name in feed])
         required = {each.name for each in model.inputs if not each.type.startswith("optional(")}
         if not required <= feed.keys() <= {*names, *overrides}:
             raise InvalidArgument(f"run: the model takes the inputs {names}, and got {[*feed]}")
+        return overrides
+
+    def _folded(self, overrides: frozenset[str]) -> Model:
+        """The model in which these initializers are inputs, with its other constants folded."""
+        model = self._model
+        if not model.overridable:  # It was folded as it loaded.
+            return model
         if overrides not in self._by_overrides:
-            constants = {n: array for n, array in model.constants.items() if n not in overrides}
+            fed = [each for each in model.overridable if each.name in overrides]
+            constants = {name: x for name, x in model.constants.items() if name not in overrides}
             opened = replace(model, inputs=model.inputs + fed, constants=constants)
-            self._by_overrides.setdefault(overrides, program.Programs(lowering.folded(opened)))
+            self._by_overrides.setdefault(overrides, lowering.folded(opened))
         return self._by_overrides[overrides]
 
 

@@ -1,35 +1,28 @@
-"""Cutting a graph into stages, where the host has to read a tensor's values.
+"""Giving each node its slot, so that a stage ends where the host has to read a tensor's values.
 
-Each node gets the earliest slot that its inputs allow. An even slot is a stage on the device, and
-an odd one is the host's turn. A graph's inputs are there in slot −1.
-
-A value is *known* if it follows from constants, from shapes and from what the host has read. A
-node that makes one gets no slot: each step that needs it works it out again, as it is planned.
+Each node gets the earliest slot that its inputs allow. A value is *known* if it follows from
+constants, from shapes and from what the host has read. A node that makes one *floats*: each step
+that needs it works it out again, as that step is planned.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
+import onnx
 from onnx import helper
 
+from vkconv.compiler import stages
+from vkconv.compiler.stages import GraphStep, SlottedNode, first_slot
 from vkconv.core.dtypes import DEVICE_TYPES
-from vkconv.onnx.model import Node, read_from_outside
+from vkconv.core.tensor import Tensor
+from vkconv.onnx.model import Node
 from vkconv.onnx.registry import OPERATORS
 
+OnnxStep: TypeAlias = GraphStep[Node, str]
+
 _ELEMENTS = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
-
-
-class Step(NamedTuple):
-    on_host: bool
-    nodes: list[Node]
-    inputs: list[str]
-    """From the graph's inputs and from earlier steps."""
-    known: frozenset[str]
-    """The inputs whose values a stage is planned for, or that the host reads."""
-    outputs: list[str]
-    constants: list[str]
 
 
 class Interface(NamedTuple):
@@ -41,92 +34,93 @@ class Interface(NamedTuple):
 
 
 def steps(
-    nodes: Sequence[Node], interface: Interface, constants: Mapping[str, NDArray[Any]]
-) -> list[Step]:
+    nodes: Sequence[Node], interface: Interface, constants: Mapping[str, Tensor]
+) -> dict[OnnxStep, set[str]]:
+    """Each step, with the inputs whose values a stage is planned for or the host reads."""
     placing = _Placing(interface, constants, _read_by_host(nodes, interface.read))
     for node in nodes:
         placing.place(node)
-    asked = defaultdict(list)
-    for name in placing.floating.keys() & interface.outputs:
-        asked[_next_stage(placing.slots[name])].append(name)
+    for name in interface.outputs:
+        if maker := placing.floating.get(name):
+            placing.placed[first_slot(placing.slots[name], on_host=False)].append(maker)
 
-    order, later, found = {node: at for at, node in enumerate(nodes)}, set(interface.outputs), []
-    for slot in sorted(placing.placed.keys() | asked.keys(), reverse=True):
-        own = placing.placed[slot]
-        outputs = [name for node in own for name in node.makes if name in later] + sorted(
-            asked[slot]
-        )
-        whole = sorted(placing.with_floating(own, outputs), key=order.__getitem__)
-        outside = read_from_outside(whole, outputs)
-        inputs = [name for name in outside if name not in constants]
-        on_host = slot % 2 == 1
-        needs = map(_looks_at if on_host else _needs_values, whole)
-        known = placing.known.union(*needs).intersection(inputs)
-        stored = [name for name in outside if name in constants]
-        found.append(Step(on_host, whole, inputs, frozenset(known), outputs, stored))
-        later.update(inputs)
-    return found[::-1]
+    order = {node: at for at, node in enumerate(nodes)}
+    slotted = [
+        SlottedNode(node, slot, [name for name in node.reads if name not in constants], node.makes)
+        for slot, own in placing.placed.items()
+        for node in sorted(placing.with_floating(own), key=order.__getitem__)
+    ]
+    found = {}
+    for step in stages.cut(slotted, interface.outputs):
+        needs = map(_looks_at if step.on_host else _needs_values, step.nodes)
+        found[step] = placing.known.union(*needs).intersection(step.inputs)
+    return found
 
 
 class _Placing:
     def __init__(
-        self, interface: Interface, constants: Mapping[str, NDArray[Any]], read: set[str]
+        self, interface: Interface, constants: Mapping[str, Tensor], read: set[str]
     ) -> None:
-        self.slots = dict.fromkeys([*interface.inputs, *constants], -1)
-        """From when on each value is there."""
+        self.slots = dict.fromkeys([*interface.inputs, *constants], 0)
+        """The first slot in which each value is there."""
         self.known = set(constants)
         self.floating: dict[str, Node] = {}
         self.placed: dict[int, list[Node]] = defaultdict(list)
         self._read = read
         self._foreign = {name for name, kind in interface.inputs.items() if _is_foreign(kind)}
         """The values of a type that the device lacks."""
-        self._foreign |= {
-            name for name, array in constants.items() if array.dtype not in DEVICE_TYPES
-        }
+        self._foreign |= {name for name, x in constants.items() if x.dtype not in DEVICE_TYPES}
 
     def place(self, node: Node) -> None:
         operator, slots, needs = OPERATORS[node.op], self.slots, _needs_values(node)
         others = [name for name in node.reads if name not in needs]
-        slot = max(
-            [slots[name] if name in self.known else _next_host(slots[name]) for name in needs]
-            + [slots[name] for name in others],
-            default=-1,
-        )
-        foreign = not self._foreign.isdisjoint(others)
-        self._foreign.update(node.makes * self._makes_foreign(node, others))
-        if operator.runs != "host" and self.known.issuperset(others):
+        downloaded = [first_slot(slots[name], True) for name in needs if name not in self.known]
+        slot = max([0, *downloaded, *map(slots.__getitem__, node.reads)])
+        self._foreign.update(_foreign_outputs(node, self._foreign))
+        if not operator.on_host and self.known.issuperset(others):
             self.known.update(node.makes)
             self.floating |= dict.fromkeys(node.makes, node)
         else:
-            on_host = operator.runs == "host" or foreign or not self._foreign.isdisjoint(node.makes)
+            on_host = operator.on_host or not self._foreign.isdisjoint([*others, *node.makes])
             on_host |= operator.never_shrinks and not self._read.isdisjoint(node.makes)
             if (operator.blind or operator.describes) and others and others[0] not in self.known:
-                on_host |= slots[others[0]] < _next_stage(slot)  # No stage need take it in.
-            slot = _next_host(slot) if on_host else _next_stage(slot)
+                on_host |= slots[others[0]] < first_slot(slot, False)  # No stage need take it in.
+            slot = first_slot(slot, on_host)
             self.placed[slot].append(node)
-            self.known.update(node.makes * operator.describes)
+            if operator.describes:
+                self.known.update(node.makes)
         slots |= dict.fromkeys(node.makes, slot)
 
-    def _makes_foreign(self, node: Node, others: list[str]) -> bool:
-        match node.op:
-            case "Cast":
-                return _is_foreign(node.attributes["to"])
-            case "CastLike":
-                return node.inputs[1] in self._foreign
-            case "Pow" | "vkconv.TypeOf":
-                return node.inputs[0] in self._foreign
-        gives_own_type = OPERATORS[node.op].compares or OPERATORS[node.op].describes
-        gives_own_type |= node.op in ("ArgMax", "ArgMin")
-        return not gives_own_type and not self._foreign.isdisjoint(others)
-
-    def with_floating(self, nodes: list[Node], outputs: list[str]) -> set[Node]:
-        """These nodes, and those without a slot that they or these outputs need."""
-        found, waiting = set(nodes), [*outputs, *(name for node in nodes for name in node.reads)]
+    def with_floating(self, nodes: list[Node]) -> set[Node]:
+        """These nodes, and the floating ones that they need."""
+        found, waiting = set(nodes), [name for node in nodes for name in node.reads]
         while waiting:
             if (node := self.floating.get(waiting.pop())) and node not in found:
                 found.add(node)
                 waiting += node.reads
         return found
+
+
+def _foreign_outputs(node: Node, foreign: set[str]) -> list[str]:
+    """The outputs whose type the device lacks, by the type variables of ONNX's own schema."""
+    if named := node.attributes.get("to", node.attributes.get("dtype")):
+        return node.makes if _is_foreign(named) else []
+    if isinstance(value := node.attributes.get("value"), np.ndarray):
+        return [] if value.dtype in DEVICE_TYPES else node.makes
+    if foreign.isdisjoint(node.inputs):
+        return []
+    if not onnx.defs.has(node.op):
+        return node.makes
+    schema, found = onnx.defs.get_schema(node.op), []
+    variables = {
+        each.type_str: name for each, name in zip(schema.inputs, node.inputs, strict=False)
+    }
+    for at, name in enumerate(node.outputs):
+        output = schema.outputs[min(at, len(schema.outputs) - 1)]  # The last may be variadic.
+        source = variables.get(output.type_str) if output.is_homogeneous else None
+        if name and len(output.types) > 1 and (not source or source in foreign):
+            found.append(name)
+    return found
 
 
 def _read_by_host(nodes: Sequence[Node], outputs: Collection[str]) -> set[str]:
@@ -152,11 +146,3 @@ def _looks_at(node: Node) -> Sequence[str]:
 
 def _is_foreign(element: int) -> bool:
     return bool(element) and element not in _ELEMENTS
-
-
-def _next_host(slot: int) -> int:
-    return slot | 1
-
-
-def _next_stage(slot: int) -> int:
-    return slot + slot % 2

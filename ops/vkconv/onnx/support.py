@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from onnx import TensorProto
 
+from vkconv.compiler.explain import printable
 from vkconv.ir.contraction import Precision
-from vkconv.onnx import errors, operators
+from vkconv.onnx import errors
 from vkconv.onnx.model import Body, Model, Node
+from vkconv.onnx.operators import casts
 from vkconv.onnx.registry import OPERATORS
 
 
@@ -34,21 +35,20 @@ def loosest_precision(model: Model) -> Precision:
 def check(model: Model) -> None:
     problems: dict[str, list[str]] = defaultdict(list)
     for each in model.inputs:
-        if each.element not in operators.casts.TYPES:
+        if each.element not in casts.TYPES:
             problems[f"an input of type {each.type}"].append(each.name)
     nodes = [*every_node(model.nodes)]
     used = {name for node in nodes for name in node.reads} | {o.name for o in model.outputs}
     for node in nodes:
         for problem in _problems(node, used):
             problems[f"{node.op}{problem}"].append(node.name)
-    if problems:
-        lines = [
-            f"  {problem}: {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
-            for problem, names in problems.items()
-        ]
-        raise errors.NotImplemented(
-            "\n".join(["the model needs what vkconv does not support:", *lines])
-        )
+    lines = []
+    for problem, (first, *others) in problems.items():
+        more = f" and {len(others)} more" if others else ""
+        lines.append(f"  {printable(problem)}: {first!r}{more}")
+    if lines:
+        heading = "the model needs what vkconv does not support:"
+        raise errors.NotImplemented("\n".join([heading, *lines]))
 
 
 def _problems(node: Node, used: set[str]) -> Iterator[str]:
@@ -68,10 +68,8 @@ def _problems(node: Node, used: set[str]) -> Iterator[str]:
             yield f" with output {index + 1} in use"
 
 
-def _shown(attribute: str, value: Any) -> str:
-    of_type = attribute in ("to", "stash_type", "dtype", "output_dtype")
-    return (
-        TensorProto.DataType.Name(value)
-        if of_type and value in TensorProto.DataType.values()
-        else repr(value)
-    )
+def _shown(attribute: str, value: object) -> str:
+    names_a_type = attribute in ("to", "stash_type", "dtype", "output_dtype")
+    if names_a_type and isinstance(value, int) and value in TensorProto.DataType.values():
+        return str(TensorProto.DataType.Name(value))
+    return repr(value)

@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper
 
+from vkconv.compiler.stages import map_tensors
 from vkconv.core import context
 from vkconv.core.context import Device
-from vkconv.core.dtypes import DEVICE_TYPES, Dtype
+from vkconv.core.dtypes import DEVICE_TYPES, Array, Dtype
+from vkconv.core.operands import is_tensor, lent
 from vkconv.core.tensor import Tensor
 from vkconv.functional.creation import asarray
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.lowering import read
+from vkconv.onnx.lowering import array_of, on_host, read
+from vkconv.onnx.model import OnnxValue, tensors_in
 
 VULKAN = "vulkan"
 
@@ -43,10 +46,8 @@ class OrtDevice:
 class OrtValue:
     """Any `device_type` but "cpu" means Vulkan. Only with "vulkan" does `device_id` count."""
 
-    def __init__(self, content: Any, device_type: str = "cpu") -> None:
-        self.content = content
-        """A tensor, an array, a list of those, or None."""
-        self._device_type = device_type
+    def __init__(self, content: OnnxValue, device_type: str = "cpu") -> None:
+        self.content, self._device_type = content, device_type
 
     @classmethod
     def ortvalue_from_numpy(
@@ -55,79 +56,83 @@ class OrtValue:
         """On the "cpu" it shares the array's memory, if that is in C order."""
         array = np.asarray(numpy_obj, order="C")
         if device_type == "cpu":
-            return cls(array)
+            return cls(borrowed(array))
         device = context.device(device_id if device_type == VULKAN else None)
-        return cls(moved(array, device), device_type)
+        return cls(_copy_on(borrowed(array), device), device_type)
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(
-        cls, data: NDArray[Any], onnx_element_type: int
-    ) -> "OrtValue":
-        return cls(data.view(dtype_of(onnx_element_type)))
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> "OrtValue":
+        return cls(borrowed(data.view(dtype_of(onnx_element_type))))
 
     @classmethod
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: Any,
+        element_type: DTypeLike | int,
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
-        return cls.ortvalue_from_numpy(
-            np.zeros(shape, dtype_of(element_type)), device_type, device_id
-        )
+        zeros = np.zeros(shape, dtype_of(element_type))
+        return cls.ortvalue_from_numpy(zeros, device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any) -> "OrtValue":
-        return cls(np.from_dlpack(data))
+        return cls(borrowed(np.from_dlpack(data)))
+
+    @classmethod
+    def of_result(cls, result: OnnxValue, device_type: str, device: Device) -> "OrtValue":
+        """For the session: a run's result, which nothing else holds."""
+        place = on_host if device_type == "cpu" else lambda x: on_device(x, device)
+        return cls(map_tensors(place, result), device_type)
 
     def numpy(self) -> Any:
-        return copied(self.content)
+        """On the host it is the value's own memory, and otherwise a copy."""
+        return read(self.content)
 
-    def update_inplace(self, data: Any) -> None:
-        """From an array or another `OrtValue` of the same shape and type."""
-        old, new = self.content, data.content if isinstance(data, OrtValue) else data
+    def update_inplace(self, data: "ArrayLike | OrtValue") -> None:
+        """Copy an array, a tensor or another `OrtValue` of the same shape and type."""
+        source = data.content if isinstance(data, OrtValue) else data
+        old, new = self._tensor, source if is_tensor(source) else borrowed(source)
         if (new.shape, new.dtype) != (old.shape, old.dtype):
             raise InvalidArgument(
                 f"an OrtValue of {old.dtype} {[*old.shape]} cannot take {new.dtype} {[*new.shape]}"
             )
-        if isinstance(old, Tensor):
-            self.content = moved(new, old.device)  # No tensor here is ever written twice.
-        else:
-            old[...] = read(new)
+        if (array := old.host) is not None:
+            array[...] = array_of(new)
+        else:  # Work in flight may still read the old tensor.
+            self.content = _copy_on(new, old.device)
 
     def data_ptr(self) -> int:
         """On the device it is no address, and serves only to bind this value."""
-        if isinstance(self.content, np.ndarray) and self._device_type == "cpu":
-            if not self.content.flags.c_contiguous:
-                self.content = np.ascontiguousarray(self.content)
-            return int(self.content.ctypes.data)
-        _by_pointer[id(self)] = self
-        return id(self)
+        if self._device_type != "cpu":
+            _by_pointer[id(self)] = self
+            return id(self)
+        array = np.asarray(array_of(self._tensor), order="C")
+        self.content = borrowed(array)
+        return int(array.ctypes.data)
 
     def device_name(self) -> str:
         return self._device_type
 
     def shape(self) -> list[int]:
-        return list(self.content.shape)
+        return list(self._tensor.shape)
 
     def element_type(self) -> int:
-        first = self.content[0] if self.is_tensor_sequence() else self.content
-        return helper.np_dtype_to_tensor_dtype(first.dtype)
+        return helper.np_dtype_to_tensor_dtype(tensors_in(self.content)[0].dtype)
 
     def data_type(self) -> str:
         tensor = f"tensor({TensorProto.DataType.Name(self.element_type()).lower()})"
         return f"seq({tensor})" if self.is_tensor_sequence() else tensor
 
     def tensor_size_in_bytes(self) -> int:
-        return int(math.prod(self.content.shape) * self.content.dtype.itemsize)
+        return self._tensor.nbytes
 
     def has_value(self) -> bool:
         return self.content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self.content, Tensor | np.ndarray)
+        return is_tensor(self.content)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self.content, list)
@@ -135,26 +140,34 @@ class OrtValue:
     def is_sparse_tensor(self) -> bool:
         return False
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
+    @property
+    def _tensor(self) -> Tensor:
+        if not is_tensor(self.content):
+            raise InvalidArgument("this OrtValue is a sequence or is empty, and not a tensor")
+        return self.content
 
-def at_pointer(device_type: str, element_type: Any, shape: Sequence[int], pointer: int) -> OrtValue:
+
+def at_pointer(
+    device_type: str, element_type: DTypeLike | int, shape: Sequence[int], pointer: int
+) -> OrtValue:
     """The host memory at an address, or the value on the device whose `data_ptr` this is."""
     dtype, value = dtype_of(element_type), _by_pointer.get(pointer)
     if device_type == "cpu" and value is None:  # A program may take our values for the CPU's.
         size = math.prod(shape) * dtype.itemsize
         if size and not pointer:
             raise InvalidArgument("buffer_ptr is 0")
-        memory: Any = (ctypes.c_byte * size).from_address(pointer) if size else b""
-        return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
-    if value is None or (value.content.dtype, value.shape()) != (dtype, list(shape)):
+        memory: Any = (ctypes.c_byte * size).from_address(pointer) if size else bytearray()
+        return OrtValue(borrowed(np.frombuffer(memory, dtype).reshape(shape)))
+    if value is None or (dtype_of(value.element_type()), value.shape()) != (dtype, list(shape)):
         raise InvalidArgument(
             f"on {device_type!r}, buffer_ptr must be the data_ptr() of an OrtValue of {dtype} "
             f"{list(shape)}. Vulkan cannot use another library's device memory"
@@ -162,23 +175,26 @@ def at_pointer(device_type: str, element_type: Any, shape: Sequence[int], pointe
     return value
 
 
-def copied(value: Any) -> Any:
-    """With copies on the host in the place of tensors."""
-    if isinstance(value, list):
-        return [*map(copied, value)]
-    return value.numpy() if isinstance(value, Tensor) else value
+def borrowed(values: object) -> Tensor:
+    """A tensor over the caller's array, in that array's own type."""
+    array = np.asarray(values)
+    return lent(array, array.dtype)
 
 
-def moved(value: Any, device: Device) -> Any:
-    """On a device, if that has its type."""
-    if isinstance(value, list):
-        return [moved(item, device) for item in value]
-    if value is None or value.dtype not in DEVICE_TYPES:
-        return value
-    return asarray(value, value.dtype, device)
+def on_device(x: Tensor, device: Device) -> Tensor:
+    """The tensor itself if it is there already, or if the device lacks its type."""
+    is_there = x.storage.buffer is not None and x.device is device
+    return x if is_there or x.dtype not in DEVICE_TYPES else _copy_on(x, device)
 
 
-def dtype_of(element_type: Any) -> Dtype:
+def dtype_of(element_type: DTypeLike | int) -> Dtype:
     """From NumPy's type or ONNX's number."""
-    is_number = isinstance(element_type, int)
-    return helper.tensor_dtype_to_np_dtype(element_type) if is_number else np.dtype(element_type)
+    if isinstance(element_type, int):
+        return helper.tensor_dtype_to_np_dtype(element_type)
+    return np.dtype(element_type)
+
+
+def _copy_on(x: Tensor, device: Device) -> Tensor:
+    if x.dtype not in DEVICE_TYPES:
+        return Tensor.on_host(x.numpy())
+    return asarray(x, device=device, copy=True)

@@ -15,10 +15,9 @@ from vkconv.compiler.plans import Sharing
 from vkconv.core import context, parsing
 from vkconv.ir.contraction import parse_precision
 from vkconv.torch import decompositions, saved, support, transforms
-from vkconv.torch.program import Program
+from vkconv.torch.program import AtenProgram, Setup
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import Pass
-from vkconv.torch.stage import Setup
 from vkconv.torch.translation import picks
 from vkrt import UnsupportedError
 
@@ -67,7 +66,7 @@ class _Compiler:
 
     def inference(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
         self._report_lacking(module)
-        program = Program(module, self._inference, _weights(is_trained=False))
+        program = AtenProgram(module, self._inference, _weights(is_trained=False))
         return self._for_aot_autograd(program, module)
 
     def partition(
@@ -86,12 +85,12 @@ class _Compiler:
         # The backward pass overwrites no saved tensor, so autograd may retain the graph.
         if donated := TracingContext.get().fw_metadata.bw_donated_idxs:
             donated.clear()
-        program = Program(module, self._training, _weights(is_trained=True), self._user_outputs)
+        program = AtenProgram(module, self._training, _weights(is_trained=True), self._user_outputs)
         return self._for_aot_autograd(saved.noting_versions(program, self._saved_in_eager), module)
 
     def backward(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
         """Autograd adds to gradients in place, so two of them must not be views of one."""
-        program = Program(module, self._training, {}, shares_memory=False)
+        program = AtenProgram(module, self._training, {}, shares_memory=False)
         batched = functools.partial(transforms.for_each_sample, program)
         return self._for_aot_autograd(saved.checking_versions(batched), module)
 

@@ -1,11 +1,11 @@
-"""An ATen graph as steps that run in turn: stages on the device, and what PyTorch runs between."""
+"""Giving each node of an ATen graph its slot: in a stage, or among what PyTorch runs."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import torch
 from torch import fx
 
+from vkconv.compiler import stages
 from vkconv.core.context import Device
 from vkconv.torch import support
 from vkconv.torch.translation import is_aten, picks, updates
@@ -16,37 +16,22 @@ aten = torch.ops.aten
 _ON_HOST = "vkconv host"
 
 
-class Step(NamedTuple):
-    on_host: bool
-    nodes: list[fx.Node]
-
-    @property
-    def inputs(self) -> list[fx.Node]:
-        own = set(self.nodes)
-        read = (each for node in self.nodes for each in node.all_input_nodes)
-        return [each for each in dict.fromkeys(read) if each not in own]
-
-
-def steps(graph: fx.Graph, device: Device, aliased: int | None) -> list[Step]:
-    """Each node goes in the earliest step that can have it. The graph is rewritten on the way.
+def slots(graph: fx.Graph, device: Device, aliased: int | None) -> dict[fx.Node, int]:
+    """Each node gets the earliest slot that can have it. The graph is rewritten on the way.
 
     The first `aliased` outputs share memory as they do in eager PyTorch.
     """
     _recognize_linear_layers(graph, device)
     _leave_views_to_the_host(graph, device, aliased)
-    # Even steps are the host's.
-    places: dict[fx.Node, int] = {}
-    found: dict[int, list[fx.Node]] = {}
+    found: dict[fx.Node, int] = {}
     for node in graph.nodes:
         if node.op == "call_function":
-            earliest = max([places.get(each, 0) for each in node.all_input_nodes], default=0)
+            earliest = max([found.get(each, 0) for each in node.all_input_nodes], default=0)
             if updates(node):  # After all that reads the old values.
                 earliest = max(earliest, 2 * len(graph.nodes))
-            inputs_on_host = earliest % 2 == 0
-            changes_sides = _is_for_the_host(node, device, inputs_on_host) != inputs_on_host
-            places[node] = earliest + changes_sides
-            found.setdefault(places[node], []).append(node)
-    return [Step(place % 2 == 0, found[place]) for place in sorted(found)]
+            on_host = _is_for_the_host(node, device, stages.is_on_host(earliest))
+            found[node] = stages.first_slot(earliest, on_host)
+    return found
 
 
 def outputs_of(graph: fx.Graph) -> list[fx.Node | None]:

@@ -1,22 +1,55 @@
-"""An ATen graph that PyTorch can call: its steps, and the copies between them."""
+"""An ATen graph that PyTorch can call, as the steps of `compiler/stages.py`.
+
+A node's value has a name on each side. The step that makes it gives it to each side that needs it:
+to the host as PyTorch's tensor, and to the device as ours. Numbers are the same on both.
+"""
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import fx
 
+from vkconv.compiler import stages
+from vkconv.compiler.calls import Settings
+from vkconv.compiler.plans import Sharing
+from vkconv.compiler.stages import GraphStep, SlottedNode
 from vkconv.core.context import Device
-from vkconv.torch import partition, transfer, weights
+from vkconv.core.dtypes import INT64
+from vkconv.core.operands import constant
+from vkconv.core.tensor import Tensor
+from vkconv.core.view import c_order
+from vkconv.ir.contraction import Precision
+from vkconv.torch import partition, transfer
+from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import OnDevice
-from vkconv.torch.stage import Setup, Stage
-from vkconv.torch.transfer import Held
-from vkconv.torch.types import memory_order
+from vkconv.torch.translation import translate
+from vkconv.torch.types import is_a_tensor, memory_order
+from vkconv.torch.weights import WeightsOfCall
+
+_Name: TypeAlias = tuple[fx.Node, bool]
+"""A node, and whether its value is meant on the host."""
+_Value: TypeAlias = Any
+"""A tensor of either kind, a number or a tuple. Its node and its side say which."""
+_AtenStep: TypeAlias = GraphStep[fx.Node, _Name]
+
+_HOST, _DEVICE = True, False
 
 
-class Program:
+class Setup(NamedTuple):
+    device: Device
+    sharing: Sharing
+    precision: Precision = "full"
+    memory: int | None = None
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """For a bad index, eager PyTorch raises the one in some ops and the other in others."""
+
+
+class AtenProgram:
     def __init__(
         self,
         module: fx.GraphModule,
@@ -28,133 +61,142 @@ class Program:
         """`weights` are inputs, each with whether it may be taken as a constant. The outputs after
         `user_outputs` are saved for the backward pass. Without `shares_memory`, none is a view.
         """
-        self._boxed_call = True  # AOTAutograd then passes a list, which may be emptied.
-        graph, self._device = module.graph, setup.device
-        steps = partition.steps(graph, setup.device, user_outputs if shares_memory else 0)
+        graph, self._setup = module.graph, setup
+        slots = partition.slots(graph, setup.device, user_outputs if shares_memory else 0)
+        slotted = [_slotted(node, slot) for node, slot in slots.items()]
+        in_stages = [each.node for each in slotted if not stages.is_on_host(each.slot)]
+        on_device = {each for node in in_stages for each in (node, *node.all_input_nodes)}
+
+        outputs = partition.outputs_of(graph)
+        self._returned = outputs[:user_outputs]
+        self._saved = outputs[len(self._returned) :]
+        self._saved_on_device = {*filter(is_a_tensor, on_device.intersection(self._saved))}
+        needed = {(node, _HOST) for node in self._returned}
+        needed |= {(node, node not in self._saved_on_device) for node in self._saved}
+        self._steps = stages.cut(slotted, needed)
+        self._stages = {step: _AtenStage(step, setup) for step in self._steps if not step.on_host}
+
         self._placeholders = graph.find_nodes(op="placeholder")
         self._attributes = {
             node: operator.attrgetter(node.target)(module)
             for node in graph.find_nodes(op="get_attr")
         }
-        outputs = partition.outputs_of(graph)
-        self._returned = outputs[:user_outputs]
-        self._saved = outputs[len(self._returned) :]
+        needed.update(*[step.inputs for step in self._steps])
+        sources = [*self._placeholders, *self._attributes]
+        static = {self._placeholders[at]: is_constant for at, is_constant in weights.items()}
+        static |= {n: True for n, each in self._attributes.items() if torch.is_tensor(each)}
+        self._weights = {(n, _DEVICE): c for n, c in static.items() if (n, _DEVICE) in needed}
+        self._for_device = [n for n in sources if (n, _DEVICE) in needed and n not in static]
+        self._for_host = [node for node in sources if (node, _HOST) in needed]
 
-        staged = {node for step in steps if not step.on_host for node in step.inputs}
-        for_host = {node for step in steps if step.on_host for node in step.inputs}
-        for_host, for_device = for_host | {*self._returned}, staged | {*self._saved}
-        self._steps = [s if s.on_host else Stage(s, setup, for_host, for_device) for s in steps]
-        self._spent = _spent([step.inputs for step in steps], outputs)
-        self._inputs = [step.inputs for step in steps]
-
-        static = {self._placeholders[at]: constant for at, constant in weights.items()}
-        static |= {
-            n: True for n, each in self._attributes.items() if isinstance(each, torch.Tensor)
-        }
-        self._weights = {node: constant for node, constant in static.items() if node in staged}
-        self._kept_inputs = staged & {*self._saved} - self._weights.keys()
-        self._orders = functools.cache(lambda node: memory_order(node.meta["val"]))
-
-    def __call__(self, arguments: list[Any]) -> list[Any]:
-        values = _Values(self._device, dict(zip(self._placeholders, arguments, strict=True)))
-        values.host |= self._attributes
+    def __call__(self, arguments: list[_Value]) -> list[_Value]:
+        values: dict[_Name, _Value] = {}
+        weights = WeightsOfCall(self._setup.device, values)
+        self._enter(arguments, values, weights)
         arguments.clear()
-        for node, may_be_constant in self._weights.items():
-            values.add_weight(node, may_be_constant)
-        for step, inputs, spent in zip(self._steps, self._inputs, self._spent, strict=True):
-            if isinstance(step, Stage):
-                self._run_stage(step, values)
-            else:
-                # The last step may write to inputs, which a result on the host could still read.
-                is_last = step is self._steps[-1]
-                self._download([*inputs, *self._returned * is_last], values)
-                for node in step.nodes:
-                    args, kwargs = fx.map_arg((node.args, node.kwargs), values.host.__getitem__)
-                    values.host[node] = node.target(*args, **kwargs)
-            values.drop(spent)
-        self._download(self._returned, values)
-        returned = fx.map_arg(self._returned, values.host.__getitem__)
-        return [*returned, *fx.map_arg(self._saved, values.for_backward)]
+        stages.run(self._steps, values, functools.partial(self._run, weights), self._setup.memory)
 
-    def _run_stage(self, stage: Stage, values: "_Values") -> None:
-        keys = stage.draw_keys()
+        def for_backward(node: fx.Node) -> object:
+            if node in self._saved_on_device:
+                return OnDevice(values[node, _DEVICE], node.meta["val"].dtype)
+            return values[node, _HOST]
 
-        def start() -> Any:
-            return stage.start([values.held(n, n in self._kept_inputs) for n in stage.inputs], keys)
+        returned = fx.map_arg(self._returned, lambda node: values[node, _HOST])
+        return [*returned, *fx.map_arg(self._saved, for_backward)]
 
+    def _enter(
+        self, arguments: list[_Value], values: dict[_Name, _Value], weights: WeightsOfCall[_Name]
+    ) -> None:
+        given = dict(zip(self._placeholders, arguments, strict=True)) | self._attributes
+        for name, may_be_constant in self._weights.items():
+            weights.add(name, given[name[0]], may_be_constant)
+        values |= {(node, _DEVICE): self._sent(node, given[node]) for node in self._for_device}
+        values |= {(node, _HOST): given[node] for node in self._for_host}
+        saved = [node for node in self._for_host if type(given[node]) is OnDevice]
+        wanted = [(given[n].tensor, given[n].dtype, memory_order(n.meta["val"])) for n in saved]
+        values.update(zip([(n, _HOST) for n in saved], transfer.downloaded(wanted), strict=True))
+
+    def _run(
+        self, weights: WeightsOfCall[_Name], step: _AtenStep, inputs: list[_Value]
+    ) -> list[_Value]:
+        if not step.on_host:
+            return self._stages[step].run(inputs, weights)
+        made = {node: value for (node, _), value in zip(step.inputs, inputs, strict=True)}
+        for node in step.nodes:
+            args, kwargs = fx.map_arg((node.args, node.kwargs), made.__getitem__)
+            made[node] = node.target(*args, **kwargs)
+        return [made[n] if on_host else self._sent(n, made[n]) for n, on_host in step.outputs]
+
+    def _sent(self, node: fx.Node, value: _Value) -> _Value:
+        """A value from PyTorch, for stages. What the backward pass needs is uploaded only once."""
+        if type(value) is OnDevice:
+            return value.tensor
+        if node in self._saved_on_device:
+            return transfer.uploaded(value, self._setup.device)
+        return transfer.borrowed(value) if isinstance(value, torch.Tensor) else value
+
+
+class _AtenStage:
+    def __init__(self, step: _AtenStep, setup: Setup) -> None:
+        self._step, self._plans = step, stages.DeviceStage("torch.compile", setup.sharing)
+        outputs = dict.fromkeys(node for node, _ in step.outputs)
+        for_host = [node for node, on_host in step.outputs if on_host and is_a_tensor(node)]
+        self._orders = {node: memory_order(node.meta["val"]) for node in for_host}
+        """What the host gets is computed in the order in which eager PyTorch has it in memory."""
+        kept = [node for node in outputs if is_a_tensor(node) and node not in self._orders]
+        self._results = list(dict.fromkeys([*kept, *outputs]))
+        self._settings = Settings(setup.device, setup.precision, setup.memory, len(kept))
+        self._draws = sum([str(node.target) in RANDOM for node in step.nodes])
+
+    def run(self, inputs: list[_Value], weights: WeightsOfCall[_Name]) -> list[_Value]:
+        made = dict(zip(self._results, self._computed(inputs, weights), strict=True))
+        for node, order in self._orders.items():
+            if order != c_order(len(order)):
+                made[node] = transfer.untransposed(made[node], order)
+        wanted = [(made[n], n.meta["val"].dtype, order) for n, order in self._orders.items()]
+        on_host = made | dict(zip(self._orders, transfer.downloaded(wanted), strict=True))
+        return [(on_host if side else made)[node] for node, side in self._step.outputs]
+
+    def _computed(self, inputs: list[_Value], weights: WeightsOfCall[_Name]) -> list[_Value]:
+        """The weights are checked while the device is at work. If one is stale, it starts again."""
+        keys = self._draw_keys()
         try:
-            finish = start()
-        except IndexError:  # The indices may be those of a stale buffer.
-            if not values.renew_stale_weights():
-                raise
-            finish = start()
-        if values.renew_stale_weights():
-            del finish
-            finish = start()
-        for node, result in finish().items():
-            (values.device if isinstance(result, Held) else values.host)[node] = result
+            try:
+                finish = self._start([*inputs, keys])
+            except Exception:  # A guard may have failed on the values of a stale buffer.
+                if not weights.renew_stale():
+                    raise
+            else:
+                if not weights.renew_stale():
+                    return finish()
+                del finish
+            return self._start([*map(weights.values.__getitem__, self._step.inputs), keys])()
+        except IndexError as error:
+            raise OutOfRangeError(str(error)) from None
 
-    def _download(self, nodes: Iterable[Any], values: "_Values") -> None:
-        missing = [n for n in dict.fromkeys(nodes) if n in values.device and n not in values.host]
-        wanted = [(values.device[n], n.meta["val"].dtype, self._orders(n)) for n in missing]
-        values.host.update(zip(missing, transfer.downloaded(wanted), strict=True))
+    def _start(self, inputs: Sequence[_Value]) -> Callable[[], list[_Value]]:
+        plans, call = self._plans.bind(self._trace, inputs, self._settings)
+        return plans.start(call)
 
+    def _draw_keys(self) -> Tensor | None:
+        """From PyTorch's generator, so that its seed decides them."""
+        if not self._draws:
+            return None
+        keys = torch.randint(-(2**63), 2**63 - 1, (self._draws,), device="cpu")
+        return constant(transfer.array_of(keys), INT64)
 
-class _Weight(NamedTuple):
-    node: fx.Node
-    tensor: torch.Tensor
-    mirror: weights.Mirror
-    may_be_constant: bool
-
-
-class _Values:
-    """Those of one call, on each side. A value may be on both."""
-
-    def __init__(self, device: Device, arguments: Mapping[fx.Node, Any]) -> None:
-        self._device = device
-        self.host = {n: each for n, each in arguments.items() if type(each) is not OnDevice}
-        self.device = {n: each.held for n, each in arguments.items() if type(each) is OnDevice}
-        self._unchecked: list[_Weight] = []
-
-    def add_weight(self, node: fx.Node, may_be_constant: bool) -> None:
-        tensor = self.host[node]
-        mirror, is_current = weights.mirror_of(tensor, self._device)
-        self.device[node] = mirror.held(tensor, self._device, may_be_constant)
-        if not is_current:
-            self._unchecked.append(_Weight(node, tensor, mirror, may_be_constant))
-
-    def renew_stale_weights(self) -> bool:
-        """Whether there were any."""
-        stale = [each for each in self._unchecked if not each.mirror.matches(each.tensor)]
-        self._unchecked = []
-        for node, tensor, _, may_be_constant in stale:
-            mirror = weights.renewed(tensor, self._device)
-            self.device[node] = mirror.held(tensor, self._device, may_be_constant)
-        return bool(stale)
-
-    def held(self, node: fx.Node, keep: bool) -> Any:
-        """For a stage. With `keep`, a tensor from the host stays on the device."""
-        if node in self.device:
-            return self.device[node]
-        if not isinstance(value := self.host[node], torch.Tensor):
-            return value
-        if keep:
-            return self.device.setdefault(node, transfer.uploaded(value, self._device))
-        return transfer.on_host(value)
-
-    def for_backward(self, node: fx.Node) -> Any:
-        if node not in self.device:
-            return self.host[node]
-        return OnDevice(self.device[node], node.meta["val"].dtype)
-
-    def drop(self, nodes: Iterable[fx.Node]) -> None:
-        for node in nodes:
-            self.host.pop(node, None)
-            self.device.pop(node, None)
+    def _trace(self, inputs: list[_Value]) -> list[_Value]:
+        *inputs, keys = inputs
+        made = {node: value for (node, _), value in zip(self._step.inputs, inputs, strict=True)}
+        streams = iter(() if keys is None else keys)
+        for node in self._step.nodes:
+            made[node] = translate(node, made, streams)
+        for node, order in self._orders.items():
+            if order != c_order(len(order)):
+                made[node] = made[node].transpose(order)
+        return [made[node] for node in self._results]
 
 
-def _spent(inputs: list[list[fx.Node]], outputs: Iterable[Any]) -> list[list[fx.Node]]:
-    """For each step, the values that nothing reads after it."""
-    last_use = {node: at for at, own in enumerate(inputs) for node in own}
-    last_use |= dict.fromkeys(outputs, len(inputs))
-    return [[node for node in own if last_use[node] == at] for at, own in enumerate(inputs)]
+def _slotted(node: fx.Node, slot: int) -> SlottedNode[fx.Node, _Name]:
+    reads = [(each, stages.is_on_host(slot)) for each in node.all_input_nodes]
+    return SlottedNode(node, slot, reads, [(node, _HOST), (node, _DEVICE)])

@@ -7,7 +7,7 @@ For arguments that it cannot take, it raises `NotImplementedError`.
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from torch import fx
 
@@ -15,19 +15,19 @@ from vkconv.core.dtypes import Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.torch.types import device_dtype
 
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_Handler = TypeVar("_Handler", bound=Callable[..., object])
 
-HANDLERS: dict[str, Callable[..., Any]] = {}
+HANDLERS: dict[str, Callable[..., object]] = {}
 """By names such as "aten.add.Tensor"."""
 
 RANDOM: set[str] = set()
-"""Those that take a key from `Call.keys`."""
+"""The ops that take a key from `Call.keys`."""
 
 
 class Call(NamedTuple):
     node: fx.Node
     keys: Iterator[Tensor]
-    """Of random streams, which are new on each run."""
+    """The keys of random streams, which are new on each run."""
 
 
 current: ContextVar[Call] = ContextVar("call")
@@ -41,14 +41,15 @@ def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:
             qualified = name if name.startswith("prims.") else f"aten.{name}"
             full = qualified if qualified.count(".") == 2 else f"{qualified}.default"
             HANDLERS[full] = handler
-            RANDOM.update([full] * random)
+            if random:
+                RANDOM.add(full)
         return handler
 
     return register
 
 
 def result_dtype() -> Dtype:
-    """On the device, of the present op's first result."""
+    """The type that the present op's first result has on the device."""
     value = current.get().node.meta["val"]
     return device_dtype((value[0] if isinstance(value, tuple | list) else value).dtype)
 

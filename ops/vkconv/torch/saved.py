@@ -12,9 +12,9 @@ from torch import fx
 from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.utils._pytree import tree_map_only
 
+from vkconv.core.tensor import Tensor
 from vkconv.core.view import c_order
 from vkconv.torch import transfer
-from vkconv.torch.transfer import Held
 from vkconv.torch.translation import picks
 
 Pass: TypeAlias = Callable[[list[object]], list[object]]
@@ -26,14 +26,14 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
     reads it, such as a hook on saved tensors, that gets an ordinary tensor with its values.
     """
 
-    held: Held
+    tensor: Tensor
     versions: Sequence[tuple[torch.Tensor, int]] = ()
     """The tensors that eager PyTorch would have saved, each with its version at that time."""
     __torch_function__ = torch._C._disabled_torch_function_impl  # noqa: SLF001 (PyTorch's recipe)
 
-    def __new__(cls, held: Held, dtype: torch.dtype) -> "OnDevice":
-        made: OnDevice = cls._make_wrapper_subclass(cls, held.shape, dtype=dtype, device="cpu")
-        made.held = held
+    def __new__(cls, tensor: Tensor, dtype: torch.dtype) -> "OnDevice":
+        made: OnDevice = cls._make_wrapper_subclass(cls, tensor.shape, dtype=dtype, device="cpu")
+        made.tensor = tensor
         return made
 
     @classmethod
@@ -46,12 +46,12 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         if op is torch.ops.aten.detach.default:
-            return cls(args[0].held, args[0].dtype)
+            return cls(args[0].tensor, args[0].dtype)
         args, kwargs = tree_map_only(cls, cls.on_host, (args, kwargs or {}))
         return op(*args, **kwargs)
 
     def on_host(self) -> torch.Tensor:
-        return transfer.downloaded([(self.held, self.dtype, c_order(self.dim()))])[0]
+        return transfer.downloaded([(self.tensor, self.dtype, c_order(self.dim()))])[0]
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"OnDevice({self.on_host()!r})"

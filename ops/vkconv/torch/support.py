@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import fx
@@ -26,7 +25,9 @@ def lacking(graph: fx.Graph, device: Device) -> Iterator[str]:
     """The ops that PyTorch has to run, each with the reason if it has a handler."""
     for node in graph.nodes:
         computes = node.op == "call_function" and is_aten(node) and not updates(node)
-        if computes and not is_bookkeeping(node) and (reason := refusal(node, device)) is not None:
+        if not computes or is_bookkeeping(node) or _is_on_meta(node):
+            continue
+        if (reason := refusal(node, device)) is not None:
             yield f"{node.target} with {reason}" if reason else str(node.target)
 
 
@@ -64,9 +65,9 @@ def _refusal(node: fx.Node, device: Device) -> str | None:
     return None
 
 
-def _foreign(value: Any, is_input: bool) -> str | None:
-    numbers = value.shape if isinstance(value, torch.Tensor) else [value] * (value is not None)
-    if None in hints(numbers):
+def _foreign(value: object, is_input: bool) -> str | None:
+    numbers = value.shape if isinstance(value, torch.Tensor) else [value]
+    if value is not None and None in hints(numbers):
         return "a size that depends on data"
     if not isinstance(value, torch.Tensor):
         return None
@@ -75,16 +76,15 @@ def _foreign(value: Any, is_input: bool) -> str | None:
     is_number = is_input and value.dtype == torch.float64 and not value.dim()
     if value.dtype not in DTYPES and not is_number:
         return str(value.dtype)
-    return (
-        f"more than {MAX_AXES} axes" if sum(n != 1 for n in hints(value.shape)) > MAX_AXES else None
-    )
+    axes = sum(n != 1 for n in hints(value.shape))
+    return f"more than {MAX_AXES} axes" if axes > MAX_AXES else None
 
 
 def _rehearse(node: fx.Node, device: Device) -> None:
     """Trace it alone, at the sizes that PyTorch traced it with."""
     trace = Trace(device, Memo())
 
-    def stand_in(value: Any) -> Any:
+    def stand_in(value: object) -> object:
         if not isinstance(value, torch.Tensor):
             return hint(value)
         return trace.argument(hints(value.shape), device_dtype(value.dtype))
@@ -101,6 +101,12 @@ def _rehearse(node: fx.Node, device: Device) -> None:
     for own, wanted in pairs:
         if isinstance(wanted, torch.Tensor) and (own is None or own.shape != hints(wanted.shape)):
             raise NotImplementedError(f"a result of shape {hints(wanted.shape)}")
+
+
+def _is_on_meta(node: fx.Node) -> bool:
+    """Tensors on PyTorch's meta device have no values, so such a node computes nothing."""
+    results = _tensors(node)
+    return bool(results) and all(each.is_meta for each in results)
 
 
 def _tensors(node: fx.Node) -> list[torch.Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import fx
 
 from vkconv.core import dtypes
 from vkconv.core.dtypes import Dtype, Shape
@@ -20,13 +21,17 @@ def device_dtype(dtype: torch.dtype) -> Dtype:
     return dtypes.FLOAT32 if dtype == torch.float64 else DTYPES[dtype]
 
 
+def is_a_tensor(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
 def hint(number: Any) -> Any:
     """A symbolic number as it was when the graph was traced. None if data decides it."""
     is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
     return number.node.hint if is_symbolic else number
 
 
-def hints(numbers: Sequence[Any]) -> Shape:
+def hints(numbers: Sequence[object]) -> Shape:
     return tuple(map(hint, numbers))
 
 

@@ -7,17 +7,19 @@ is already at work, and starts again if one differs.
 
 import weakref
 from collections.abc import Hashable
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 import xxhash
 
 from vkconv.core.context import Device
-from vkconv.core.view import c_order
+from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, frozen
 from vkconv.torch import transfer
-from vkconv.torch.transfer import Held
 from vkconv.torch.types import memory_order
+
+_Name = TypeVar("_Name")
 
 _SETTLED = 8
 """The calls for which a constant has to last, to repay the planning and packing that it takes."""
@@ -36,7 +38,7 @@ class Mirror:
         """Whether its last change was one that only the hash showed."""
         self._short_lives: int = before.short_lives() if before else 0
         self._uses = 0
-        self._argument: Held | None = None
+        self._argument: Tensor | None = None
         self._constant: Weights | None = None
 
     def short_lives(self) -> int:
@@ -45,34 +47,46 @@ class Mirror:
     def matches(self, tensor: torch.Tensor) -> bool:
         return _digest(tensor) == self._digest
 
-    def held(self, tensor: torch.Tensor, device: Device, may_be_constant: bool) -> Held:
+    def operand(self, tensor: torch.Tensor, device: Device, may_be_constant: bool) -> Tensor:
         self._uses += may_be_constant
         if may_be_constant and (self._short_lives < _PATIENCE or self._uses > _SETTLED):
             if self._constant is None:
-                self._constant = frozen(transfer.host_value(tensor))
-            return Held(self._constant, c_order(tensor.dim()), self)
-        self._argument = self._argument or transfer.uploaded(tensor, device)
+                self._constant = frozen(transfer.in_c_order(tensor))
+            return self._constant
+        if self._argument is None:
+            self._argument = transfer.uploaded(tensor, device)
         return self._argument
 
 
 _mirrors = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, Mirror]]()
 
 
-def mirror_of(tensor: torch.Tensor, device: Device) -> tuple[Mirror, bool]:
-    """With whether it is known to be current. If not, the caller has to ask `Mirror.matches`."""
-    views, key = _place(tensor, device)
-    if (mirror := views.get(key)) is not None and mirror.version == _version(tensor):
-        if not mirror.changes_unseen:
-            return mirror, False
-        if mirror.matches(tensor):
-            return mirror, True
-    return renewed(tensor, device), True
+class WeightsOfCall(Generic[_Name]):
+    """Puts the weights of one call among its values, and replaces those that prove stale."""
 
+    def __init__(self, device: Device, values: dict[_Name, object]) -> None:
+        self._device, self.values = device, values
+        self._unchecked: list[tuple[_Name, torch.Tensor, bool, Mirror]] = []
 
-def renewed(tensor: torch.Tensor, device: Device) -> Mirror:
-    views, key = _place(tensor, device)
-    views[key] = mirror = Mirror(tensor, views.get(key))
-    return mirror
+    def add(self, name: _Name, tensor: torch.Tensor, may_be_constant: bool) -> None:
+        views, key = _place(tensor, self._device)
+        mirror = views.get(key)
+        is_same_version = mirror is not None and mirror.version == _version(tensor)
+        if mirror and is_same_version and not mirror.changes_unseen:
+            self._unchecked.append((name, tensor, may_be_constant, mirror))
+        elif not (mirror and is_same_version and mirror.matches(tensor)):
+            mirror = views[key] = Mirror(tensor, mirror)
+        self.values[name] = mirror.operand(tensor, self._device, may_be_constant)
+
+    def renew_stale(self) -> bool:
+        """Hash the weights that were taken on trust. Returns whether any had changed."""
+        unchecked, self._unchecked, found = self._unchecked, [], False
+        for name, tensor, may_be_constant, old in unchecked:
+            if not old.matches(tensor):
+                views, key = _place(tensor, self._device)
+                new = views[key] = Mirror(tensor, views.get(key))
+                self.values[name], found = new.operand(tensor, self._device, may_be_constant), True
+        return found
 
 
 def _place(tensor: torch.Tensor, device: Device) -> tuple[dict[Hashable, Mirror], Hashable]:

@@ -1,6 +1,6 @@
 """The handlers. Importing a module here enters its operators in the registry."""
 
-from vkconv.onnx.operators import (
+from vkconv.onnx.operators import (  # noqa: F401
     arithmetic,
     attention,
     casts,
@@ -25,29 +25,3 @@ from vkconv.onnx.operators import (
     sequences,
     spectra,
 )
-
-__all__ = [
-    "arithmetic",
-    "attention",
-    "casts",
-    "constants",
-    "contrib",
-    "contrib_quantized",
-    "control",
-    "detection",
-    "indexing",
-    "layers",
-    "logic",
-    "movement",
-    "norms",
-    "pools",
-    "products",
-    "quantized",
-    "random",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sampling",
-    "sequences",
-    "spectra",
-]
