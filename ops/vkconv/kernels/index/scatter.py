@@ -11,7 +11,7 @@ from contextlib import nullcontext
 
 from vkconv.core.dtypes import FLOAT16
 from vkconv.core.view import View, innermost
-from vkconv.ir.index import Scatter
+from vkconv.ir.index import MOST_IN_ORDER, Scatter
 from vkconv.ir.op import with_size
 from vkconv.kernels import enums, serial, strided
 from vkconv.kernels.builder import ScheduleBuilder
@@ -19,11 +19,6 @@ from vkconv.kernels.index import top_k
 from vkconv.kernels.lines import Lines
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, shader_storing
-
-_MOST_STEPS = 1024
-"""The most updates that one invocation applies. More updates than this that only replace are
-applied in parallel, in any order.
-"""
 
 _MOST_SORTED = 1 << 20  # The most updates of a line in one sort, which takes 40 bytes for each.
 _BLOCK = 512
@@ -44,7 +39,7 @@ def _update(builder: ScheduleBuilder, op: Scatter, views: Mapping[str, View], y:
     axis, shape = op.axis, views["updates"].shape
     given = {r: builder.forward(views[r], axis).expanded(shape) for r in ("indices", "updates")}
     y = y.sliced([*map(range, with_size(shape, axis, y.shape[axis]))])
-    if shape[axis] > _MOST_STEPS and not op.reduction:
+    if shape[axis] > MOST_IN_ORDER and not op.reduction:
         _launch(builder, op, Lines(given | {"y": y}, shape, axis, "y"), given, y, steps=1)
         return
     for part in _parts(given, axis, _MOST_SORTED):
@@ -55,7 +50,7 @@ def _update(builder: ScheduleBuilder, op: Scatter, views: Mapping[str, View], y:
             _sorted(own, op, part["indices"], part["updates"], y)
             builder.add(own.schedule)
             continue
-        for steps in _parts(part, axis, _MOST_STEPS):
+        for steps in _parts(part, axis, MOST_IN_ORDER):
             lines = Lines(steps | {"y": y}, with_size(shape, axis, 1), axis, *steps, "y")
             _launch(builder, op, lines, steps, y, steps["updates"].shape[axis])
 
@@ -93,7 +88,7 @@ def _sorting_pays(target: Target, indices: View, axis: int) -> bool:
     In order, each update waits for the one before. A sort spends about log₂² / 2 accesses on an
     update, and applying it takes two, but all lanes make theirs at once.
     """
-    if (length := indices.shape[axis]) <= _MOST_STEPS or target.policy.serial:
+    if (length := indices.shape[axis]) <= MOST_IN_ORDER or target.policy.serial:
         return False
     lines, sorted_lines = indices.size // length, _distinct(indices, axis).size // length
     accesses = sorted_lines * math.log2(length) ** 2 / 2 + 2 * lines
