@@ -105,6 +105,13 @@ def test_a_file_is_read_with_all_its_bits(kind):
     np.testing.assert_allclose(read(make()), expected, 0, 1e-5)
 
 
+@pytest.mark.parametrize("samples", [PIXELS, DEEP, PIXELS[..., :1], np.float32(DEEP)])
+def test_jpeg_xl_is_read_and_says_what_it_leaves_out(samples):
+    with pytest.warns(UserWarning, match="without its colour profile"):
+        found = read(imagecodecs.jpegxl_encode(samples, lossless=True))
+    assert np.array_equal(found, as_floats(samples))
+
+
 def test_a_16_bit_ppm_keeps_its_levels(run):
     Path("x.ppm").write_bytes(EXACT["16-bit PPM"][0]())
     run("x.ppm")
@@ -191,8 +198,15 @@ def _cut_animation():
 REFUSED = {
     "pages cut off": (_cut_pages, ""),
     "pixels cut off": (lambda: tiff(DEEP)[:-20], ""),
-    "frames cut off": (_cut_animation, "2 of its 3 frames"),
+    "frames cut off": (_cut_animation, ""),
     "PPM cut off": (lambda: b"P6 9 6 255\n" + PIXELS.tobytes()[:-1], ""),
+    "two PGMs": (lambda: b"P5 2 1 255\nabP5 2 1 255\ncd", "several pictures"),
+    "a small PGM after a large one": (
+        lambda: b"P5 27 6 255\n" + PIXELS.tobytes() + b"P5 1 1 255\na",
+        "several pictures",
+    ),
+    "12-bit JPEG XL": (lambda: imagecodecs.jpegxl_encode(TWELVE, bitspersample=12), "any depth"),
+    "animated JPEG XL": (lambda: imagecodecs.jpegxl_encode(np.stack([PIXELS] * 2)), "frames"),
     "above the maximum": (lambda: b"P5 1 1 9\n\xff", "maximum of 9"),
     "complex": (lambda: tiff(np.ones((2, 2), np.complex64)), "complex"),
     "16-bit SGI": (

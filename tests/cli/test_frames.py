@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import pyvips
@@ -9,6 +10,7 @@ import tifffile
 from PIL import Image, ImageSequence
 
 from tests.cli.support import DEEP, PIXELS, doubled, save_model
+from vkconv.cli.files import FileError
 from vkconv.cli.pictures import reading, writing
 from vkconv.cli.pictures.picture import Metadata, Picture
 
@@ -75,13 +77,27 @@ def test_frames_of_a_png_that_blend_and_follow_a_stand_in():
     assert shown == [[255, 0, 0, 255], [204, 0, 51, 255]]
 
 
-def test_an_animation_of_16_bits_with_equal_frames_and_odd_timing(run):
+def test_a_grey_png_with_one_frame_after_its_stand_in():
+    frames = [np.full((2, 2, 2), c, np.uint8) for c in (7, (200, 100))]
+    animate("x.png", frames, default_image=True)
+    (page,) = reading.pages(Path("x.png"))
+    assert np.array_equal(page.load().with_alpha(), frames[1])
+
+
+def test_equal_frames_become_one_and_odd_timing_is_kept(run):
     metadata = Metadata(milliseconds=1000 / 30)
-    writing.write(Path("x.png"), writing.PNG, [Picture(DEEP, None, metadata)] * 3)
+    frames = [Picture(FRAMES[n], None, metadata) for n in (0, 1, 1, 2)]
+    writing.write(Path("x.png"), writing.PNG, frames)
     run("x.png")
-    pictures = [page.load() for page in reading.pages(Path("out/x.png"))]
-    assert np.array_equal([each.samples for each in pictures], [doubled(DEEP)] * 3)
-    assert frames_of("out/x.png")[1] == pytest.approx([1000 / 30] * 3)
+    assert frames_of("out/x.png")[1] == pytest.approx([1000 / 30, 2000 / 30, 1000 / 30])
+
+
+def test_an_animation_of_16_bits_is_refused(run):
+    Path("x.png").write_bytes(imagecodecs.apng_encode(np.stack([DEEP, DEEP[::-1]])))
+    assert "only with 8 bits" in run("x.png", code=1).err
+    frames = [Picture(DEEP, None, Metadata(milliseconds=40))] * 2
+    with pytest.raises(FileError, match="animation of 16 bits"):
+        writing.write(Path("y.png"), writing.PNG, frames)
 
 
 def test_transparency_that_only_a_later_frame_of_a_gif_has(run):
@@ -104,12 +120,6 @@ def test_pages_keep_their_own_sizes_and_types_and_a_thumbnail_is_no_page(run):
         for result, page in zip(file.pages, pages, strict=True):
             np.testing.assert_array_equal(result.asarray(), doubled(page), strict=True)
     assert "no one .npy holds" in run("x.tif", "--npy", code=1).err
-
-
-def test_pictures_that_follow_each_other_in_a_pgm(run):
-    Path("x.pgm").write_bytes(b"P5 2 1 255\n\n P5 2 1 255\n#4")
-    run("x.pgm")
-    assert tifffile.imread("out/x.tif")[:, 0, ::2].tolist() == [[*b"\n "], [*b"#4"]]
 
 
 def test_if_one_page_needs_floats_all_get_them(run):

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import png
 import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from tests.cli.support import PIXELS, decoded, doubled, save_model
+from tests.cli.support import DEEP, PIXELS, decoded, doubled, save_model
 
 PICTURE = Image.fromarray(PIXELS)
 CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
@@ -102,27 +103,15 @@ def test_a_mask_has_the_printed_size_and_no_colour_space(run):
 
 
 @pytest.mark.parametrize("target", ["y.png", "y.jpg", "y.webp", "y.tif"])
-def test_a_photograph_keeps_its_date_and_author_and_not_its_location(run, target):
+def test_a_photograph_keeps_its_colour_space_and_not_its_location(run, target):
     exif, tag = Image.Exif(), ExifTags.Base
-    exif[tag.Artist] = (artist := "Zoë 王".encode())
-    exif[tag.ImageDescription] = "A garden"
     exif[tag.GPSInfo] = {1: "N"}
-    capture = {
-        tag.DateTimeOriginal: "2020:01:02 03:04:05",
-        tag.ExifInteroperabilityOffset: {1: "R03"},
-    }
-    exif[tag.ExifOffset] = capture
+    exif[tag.ExifOffset] = {tag.ExifInteroperabilityOffset: {1: "R03"}}
     PICTURE.save("x.jpg", exif=exif)
     run("x.jpg", "-o", target)
-    data, kept = Path(target).read_bytes(), exif_of(target)
-    assert kept[tag.Artist].encode("latin-1") == artist
-    assert kept[tag.ImageDescription] == "A garden"
-    assert tag.GPSInfo not in kept
-    assert b"2020:01:02 03:04:05" in data
+    assert tag.GPSInfo not in exif_of(target)
     profile = ImageCms.ImageCmsProfile(io.BytesIO(info(target)["icc_profile"])).profile
-    assert profile.green_colorant[1][:2] == pytest.approx(
-        (0.23, 0.70), abs=1e-2
-    )  # Adobe RGB's green.
+    assert profile.green_colorant[1][:2] == pytest.approx((0.23, 0.70), abs=1e-2)  # Adobe RGB.
 
 
 def test_the_profile_of_a_jpeg_2000(run):
@@ -137,8 +126,23 @@ def test_the_profile_of_a_jpeg_2000(run):
     assert info("out/x.png")["icc_profile"] == profile
 
 
-def test_damaged_exif_does_not_cost_the_picture(run):
-    PICTURE.save("x.png", exif=b"Exif\0\0nonsense")
+def test_a_png_of_16_bits_keeps_its_gamma_and_resolution(run):
+    header, *pixels = png.Reader(bytes=imagecodecs.png_encode(DEEP)).chunks()
+    described = [(b"gAMA", (100_000).to_bytes(4)), (b"pHYs", struct.pack(">II?", 5000, 5000, True))]
+    with Path("x.png").open("wb") as file:
+        png.write_chunks(file, [header, *described, *pixels])
+    run("x.png")
+    assert info("out/x.png") == {"gamma": 1, "dpi": (254, 254)}
+    assert np.array_equal(decoded("out/x.png"), doubled(DEEP))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [b"nonsense", b"II*\0" + struct.pack("<I3HI4sI", 8, 1, 282, 2, 3, b"ab", 0)],
+    ids=["no header", "text as the resolution"],
+)
+def test_damaged_exif_does_not_cost_the_picture(run, block):
+    PICTURE.save("x.png", exif=b"Exif\0\0" + block)
     run("x.png")
     assert np.array_equal(decoded("out/x.png"), doubled(PIXELS))
 

@@ -139,6 +139,27 @@ def test_a_grey_picture_takes_colour_from_a_colouriser_and_not_from_an_upscaler(
     assert abs(decoded("out/x.png").astype(int) - doubled(grey)).max() <= 1
 
 
+def test_strong_ringing_and_false_colour_leave_black_and_white_text_a_grey_png(run):
+    """Real-ESRGAN's compact model reaches -1.26 and 2.15 on noise, and tints text by 0.06."""
+    ringing = np.multiply.outer([1.2, 0.8, 0.4], [[1, -1], [-1, 1]])
+    save_model(lambda b: b.Add(double(b), np.tile(ringing, (1, 6, 9))))
+    Image.fromarray(PIXELS[..., 0] > 127).save("x.png")
+    run("x.png")
+    assert decoded("out/x.png").shape == (12, 18)
+    save_model(lambda b: b.Mul(double(b), 1.5))
+    run("x.png")
+    assert tifffile.imread("out/x.tif").max() == 1.5
+
+
+def test_a_denoisers_speck_of_colour_leaves_a_grey_picture_grey(run):
+    speck = np.zeros((3, 6, 9))
+    speck[0, 2, 2] = 0.1
+    save_model(lambda b: b.Add("x", speck))
+    Image.fromarray(PIXELS[..., 0] // 2).save("x.png")
+    run("x.png")
+    assert decoded("out/x.png").shape == (6, 9)
+
+
 def test_an_upscaler_of_one_channel_keeps_the_colour(run):
     save_model(double, channels=1)
     shades = PIXELS[..., :1] // 2 + np.uint8([100, 50, 0])

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import png
 import pytest
 from PIL import Image
 
 import vkconv
 from perf.networks import Builder
 from tests.support.values import run_python
-from vkconv.cli.pictures import png
 from vkconv.onnx.registry import OPERATORS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
@@ -93,17 +93,17 @@ def test_an_output_is_a_file_if_it_is_named_like_one(cli):
 def test_an_interrupted_folder_is_resumed(cli, monkeypatch):
     for name in ("in/a.bmp", "in/b.png"):
         Image.fromarray(PIXELS[::-1]).save(name)
-    encoded, started = png._encoded, []
+    write, started = png.write_chunks, []
 
-    def interrupted(pictures):
-        started.append(pictures)
-        for chunk in encoded(pictures):
-            yield chunk
-            if len(started) == 2:
-                raise KeyboardInterrupt
+    def interrupted(file, chunks):
+        started.append(file)
+        if len(started) == 2:
+            write(file, chunks[:1])
+            raise KeyboardInterrupt
+        write(file, chunks)
 
     with monkeypatch.context() as patch:
-        patch.setattr(png, "_encoded", interrupted)
+        patch.setattr(png, "write_chunks", interrupted)
         cli("run", "double.onnx", "in", "--skip-existing", code=130)
     assert [path.name for path in Path("out").iterdir()] == ["a.png"]
     lines = cli("run", "double.onnx", "in", "--skip-existing").out.splitlines()

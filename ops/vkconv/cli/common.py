@@ -13,6 +13,7 @@ from rich.progress import Progress, track
 from rich.table import Table
 
 import vkconv
+from vkconv.compiler.explain import printable
 from vkconv.compiler.tiling import tiled
 from vkconv.ir.contraction import Precision
 from vkconv.measure import suites
@@ -55,30 +56,25 @@ def console(stderr: bool = False) -> Console:
 
 
 def say(message: str) -> None:
-    console().print(escaped(message), soft_wrap=True)
+    console().print(printable(message), soft_wrap=True)
 
 
 def complain(message: str) -> None:
     one_line = " ".join(map(str.strip, message.splitlines()))
-    console(stderr=True).print(f"vkconv: {escaped(one_line)}", soft_wrap=True)
+    console(stderr=True).print(f"vkconv: {printable(one_line)}", soft_wrap=True)
 
 
 def say_lines(text: str) -> None:
     for line in text.split("\n"):
-        console().print(escaped(line), soft_wrap=True)
-
-
-def escaped(text: str) -> str:
-    """Names from files must not reach the terminal as control codes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+        console().print(printable(line), soft_wrap=True)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for column in columns:
-        table.add_column(escaped(column), overflow="fold")
+        table.add_column(printable(column), overflow="fold")
     for row in rows:
-        table.add_row(*map(escaped, row))
+        table.add_row(*map(printable, row))
     console().print(table)
 
 

@@ -25,8 +25,10 @@ from vkconv.cli.pictures.picture import (
 # A result may go so far outside 0 to 1, and still be a picture that overshoots at its edges.
 _MEAN_OVERSHOOT = 0.05
 _PEAK_OVERSHOOT = 1
+_PEAK_OVERSHOOT_OF_AN_UPSCALER = 2
 _PEAK_OVERSHOOT_OF_A_MAP = 0.1
 _NOISE = 0.02  # A network's black may be so far from 0, and its grey's channels so far apart.
+_PEAK_TINT = 0.2  # A speck of colour in a denoiser's grey may be so strong.
 
 
 class Drawing(NamedTuple):
@@ -94,14 +96,14 @@ def _is_rgb_of_grey(drawing: Drawing) -> bool:
 
 
 def _has_gained_colour(drawing: Drawing) -> bool:
-    """An upscaler leaves specks of colour at edges, so only its mean tint counts."""
-    if drawing.source is None or not _is_rgb_of_grey(drawing):
+    """An upscaler's colour does not count, though on black and white it can be strong."""
+    source, samples = drawing.source, drawing.picture.samples
+    if source is None or not _is_rgb_of_grey(drawing) or _enlarges(source, drawing.picture.size):
         return False
-    samples = drawing.picture.samples
     tint = np.concatenate([np.ptp(as_floats(samples[rows]), axis=2) for rows in strips(samples)])
-    measure = np.mean if _enlarges(drawing.source, drawing.picture.size) else np.max
     scale = max(1, np.fmax.reduce(samples, None)) if samples.dtype.kind == "f" else 1
-    return bool(measure(np.nan_to_num(tint, copy=False)) > _NOISE * scale)
+    tint = np.nan_to_num(tint, copy=False)
+    return bool(tint.mean() > _NOISE * scale or tint.max() > _PEAK_TINT * scale)
 
 
 def _grey_again(drawing: Drawing) -> Drawing:
@@ -124,20 +126,22 @@ def _takes_levels(drawing: Drawing, wants_levels: bool, clips: bool) -> bool:
 
 
 def _fits_levels(drawing: Drawing, clips: bool) -> bool:
-    samples = drawing.picture.samples
+    samples, source = drawing.picture.samples, drawing.source
     peak = np.maximum(-samples.min(), samples.max() - 1)
     if clips or peak <= 0:
         return not np.isnan(peak)
-    if not peak <= (_PEAK_OVERSHOOT_OF_A_MAP if drawing.is_map else _PEAK_OVERSHOOT):
+    limit = _PEAK_OVERSHOOT_OF_A_MAP if drawing.is_map else _PEAK_OVERSHOOT
+    if source is not None and not drawing.is_map and _enlarges(source, drawing.picture.size):
+        limit = _PEAK_OVERSHOOT_OF_AN_UPSCALER
+        samples = stretched(samples, source.size)  # Its ringing cancels at this size.
+    if not peak <= limit:
         return False
     cut = negative = positive = 0.0
     for strip in (samples[rows] for rows in strips(samples)):
         cut += abs(strip - strip.clip(0, 1)).sum()
         negative += np.maximum(-strip - _NOISE, 0).sum()
         positive += np.maximum(strip - _NOISE, 0).sum()
-    is_signed = (
-        negative > positive / 2
-    )  # An edge filter's result may be faint, and is no overshoot.
+    is_signed = negative > positive / 2  # An edge filter's result may be faint.
     return bool(cut <= _MEAN_OVERSHOOT * samples.size and not is_signed)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from vkrt.files import replacing
 
-_EXTRA = 'pip install "pyvips[binary]" pillow tifffile imagecodecs'
+_EXTRA = 'pip install "pyvips[binary]" pillow tifffile imagecodecs netpbmfile pypng'
 
 
 class FileError(ValueError):

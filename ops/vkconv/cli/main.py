@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 import vkconv
 from vkconv.cli import common, conv, devices, run, speed
+from vkconv.compiler.explain import printable
 
 
 class _EscapingGroup(TyperGroup):
@@ -20,7 +21,7 @@ class _EscapingGroup(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:  # typer does not export their common class.
             if isinstance(message := vars(error).get("message"), str):
-                vars(error)["message"] = common.escaped(message)
+                vars(error)["message"] = printable(message)
             raise
 
 

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from vkconv.cli.pictures.picture import Metadata, Picture, Samples, as_floats, as_levels
+from vkconv.cli.pictures.picture import Metadata, Picture, Samples
 
 _SRGB_CHROMATICITIES = (31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)
 _SRGB_GAMMA = 45455
 _PNG_UNIT = 100_000
-_FROM_YCBCR = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]])
 
 
 def to_srgb(picture: Picture) -> Picture:
@@ -47,13 +46,6 @@ def lab_to_srgb(picture: Picture, is_signed: bool) -> Picture:
     return Picture(samples, picture.alpha, picture.metadata.without_colour_space())
 
 
-def ycbcr_to_rgb(picture: Picture) -> Picture:
-    dtype = picture.samples.dtype.type
-    middle = 0.5 + 0.5 / np.iinfo(dtype).max
-    rgb = (as_floats(picture.samples) - [0, middle, middle]) @ _FROM_YCBCR
-    return replace(picture, samples=as_levels(rgb, dtype))
-
-
 def with_profile(picture: Picture) -> Picture:
     """State PNG's gamma and chromaticities as an ICC profile, which other formats can hold."""
     chunks = picture.metadata.colour_chunks
@@ -76,9 +68,10 @@ def with_profile(picture: Picture) -> Picture:
 def needs_png(metadata: Metadata) -> bool:
     """Whether only a cICP chunk says what the colours are, as for HDR."""
     code_points = metadata.colour_chunks.get(b"cICP")
-    return not metadata.profile and code_points is not None and not is_srgb(*code_points[:2])
+    return not metadata.profile and code_points is not None and not is_srgb(code_points)
 
 
-def is_srgb(primaries: int, transfer: int) -> bool:
+def is_srgb(code_points: bytes) -> bool:
     """For the code points of ITU-T H.273, in which 2 means that none was given."""
+    primaries, transfer, *_ = code_points
     return primaries in (1, 2) and transfer in (1, 2, 6, 13)

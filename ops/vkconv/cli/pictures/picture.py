@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,12 +16,8 @@ Size: TypeAlias = tuple[int, int]
 Samples: TypeAlias = NDArray[Any]
 """An array of (H, W, bands)."""
 
-TEXT_TAGS = (270, 271, 272, 306, 315, 33432)
-"""The tags for the description, make, model, date, artist and copyright, in TIFF and in EXIF."""
-CAPTURE_TAGS = (36867, 36881, 42036)
-"""The tags for the time of capture, its zone and the lens, which EXIF keeps in a directory."""
-ORIENTATION = 274
-
+_UNITS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}
+_SIDEWAYS = (5, 6, 7, 8)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _STRIP = 1 << 20  # A large picture is converted so many values at a time, to spare memory.
 
@@ -32,6 +29,14 @@ class Resolution(NamedTuple):
     """Otherwise the two numbers give only the shape of a pixel."""
 
 
+def resolution(x: float, y: float, unit: int) -> Resolution | None:
+    """The unit has the codes of TIFF and EXIF, in which 1 is none."""
+    if not all(isinstance(each, Real) and float(each) > 0 for each in (x, y)):
+        return None
+    factor = _UNITS_PER_INCH.get(unit, 1)
+    return Resolution(float(x) * factor, float(y) * factor, unit in _UNITS_PER_INCH)
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What a file says of a picture beside its samples."""
@@ -41,8 +46,6 @@ class Metadata:
     """PNG's other ways to name a colour space, such as gAMA, by chunk type."""
     resolution: Resolution | None = None
     geo: geotiff.GeoTags = field(default_factory=dict)
-    text: Mapping[int, str] = field(default_factory=dict)
-    """The values of `TEXT_TAGS` and `CAPTURE_TAGS`."""
     milliseconds: float | None = None
     """How long the picture is shown, if it is a frame of an animation."""
     plays: int = 0
@@ -52,8 +55,11 @@ class Metadata:
         """For the picture at a new size, which covers the same paper or the same ground."""
         y, x = new[0] / old[0], new[1] / old[1]
         dots = self.resolution
-        resolution = dots and dots._replace(x=dots.x * x, y=dots.y * y)
-        return replace(self, resolution=resolution, geo=geotiff.scaled(self.geo, x, y))
+        dots = dots and dots._replace(x=dots.x * x, y=dots.y * y)
+        return replace(self, resolution=dots, geo=geotiff.scaled(self.geo, x, y))
+
+    def timed(self, milliseconds: float | None, plays: int) -> Self:
+        return replace(self, milliseconds=milliseconds, plays=plays)
 
     def without_colour_space(self) -> Self:
         return replace(self, profile=None, colour_chunks={})
@@ -88,10 +94,10 @@ class Picture:
 
         def turned(samples: Samples) -> Samples:
             flipped = np.flip(samples, flips)
-            return flipped.swapaxes(0, 1) if is_sideways(orientation) else flipped
+            return flipped.swapaxes(0, 1) if orientation in _SIDEWAYS else flipped
 
         metadata = self.metadata
-        if is_sideways(orientation) and (dots := metadata.resolution):
+        if orientation in _SIDEWAYS and (dots := metadata.resolution):
             metadata = replace(metadata, resolution=dots._replace(x=dots.y, y=dots.x))
         alpha = None if self.alpha is None else turned(self.alpha)
         return replace(self, samples=turned(self.samples), alpha=alpha, metadata=metadata)
@@ -102,6 +108,11 @@ class Page(NamedTuple):
 
     size: Size
     load: Callable[[], Picture]
+    orientation: int | None = None
+
+    @property
+    def upright_size(self) -> Size:
+        return self.size[::-1] if self.orientation in _SIDEWAYS else self.size
 
 
 def from_bands(samples: Samples, metadata: Metadata) -> Picture:
@@ -110,14 +121,6 @@ def from_bands(samples: Samples, metadata: Metadata) -> Picture:
     if samples.shape[2] in (2, 4):
         return Picture(samples[..., :-1], samples[..., -1:], metadata)
     return Picture(samples, None, metadata)
-
-
-def is_sideways(orientation: int | None) -> bool:
-    return orientation in (5, 6, 7, 8)
-
-
-def upright_size(size: Size, orientation: int | None) -> Size:
-    return (size[1], size[0]) if is_sideways(orientation) else size
 
 
 def are_levels(samples: Samples) -> bool:
@@ -143,7 +146,11 @@ def as_levels(samples: Samples, dtype: type[np.unsignedinteger[Any]]) -> Samples
 
 
 def full_range(samples: Samples, white: int) -> Samples:
-    """Levels of 8 or 16 bits, from those of a file whose white is another number, such as 4095."""
+    """Levels whose white is a number such as 4095, with 8 or 16 bits. Other values are kept."""
+    if samples.dtype.kind != "b" and not are_levels(samples):
+        return samples
+    if samples.max() > white:
+        raise ValueError(f"its samples exceed its maximum of {white}")
     dtype = np.uint8 if 255 % white == 0 else np.uint16
     if white == np.iinfo(dtype).max:
         return samples.astype(dtype, copy=False)

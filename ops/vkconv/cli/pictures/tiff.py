@@ -10,11 +10,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from vkconv.cli.pictures import colours, exif, geotiff
+from vkconv.cli.pictures import colours, geotiff
 from vkconv.cli.pictures.picture import (
-    CAPTURE_TAGS,
-    ORIENTATION,
-    TEXT_TAGS,
     Metadata,
     Page,
     Picture,
@@ -23,15 +20,12 @@ from vkconv.cli.pictures.picture import (
     as_floats,
     as_levels,
     full_range,
-    upright_size,
+    resolution,
 )
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
-SIGNATURE = rb"II[*+]\0|MM\0[*+]"
-
-_DESCRIPTION = 270
 _PREMULTIPLIED, _ALPHA = 1, 2
 _JPEG = (6, 7, 33007, 34892)
 _DNG_VERSION = 50706
@@ -52,8 +46,9 @@ def pages(data: bytes) -> list[Page]:
         raise ValueError("it is a camera's raw file. Develop it first")
     return [
         Page(
-            upright_size((page.imagelength, page.imagewidth), page.tags.valueof(ORIENTATION)),
+            (page.imagelength, page.imagewidth),
             functools.partial(_load, data, page, plane),
+            page.tags.valueof("Orientation"),
         )
         for page in stored
         if not (page.is_reduced or page.is_mask)
@@ -72,7 +67,6 @@ def write(file: BinaryIO, pictures: Sequence[Picture]) -> None:
             extras = [0] * (picture.bands - (3 if is_rgb else 1))
             if picture.alpha is not None:
                 extras.append(_ALPHA)
-            tags = [(tag, "s", 0, text.encode(), False) for tag, text in metadata.text.items()]
             geo = [(tag, geotiff.TYPES[tag], len(v), v, False) for tag, v in metadata.geo.items()]
             dots = metadata.resolution
             writer.write(
@@ -85,7 +79,7 @@ def write(file: BinaryIO, pictures: Sequence[Picture]) -> None:
                 iccprofile=metadata.profile,
                 resolution=dots and (dots.x, dots.y),
                 resolutionunit="inch" if dots and dots.is_per_inch else "none",
-                extratags=[*tags, *geo],
+                extratags=geo,
                 metadata=None,
                 software=False,
             )
@@ -102,6 +96,7 @@ def _is_whole(data: bytes, file: "TiffFile", stored: Sequence["TiffPage"]) -> bo
 
 
 def _load(data: bytes, page: "TiffPage", plane: int) -> Picture:
+    from PIL import Image
     from tifffile import PHOTOMETRIC
 
     space, metadata = PHOTOMETRIC(page.photometric), _metadata(page)
@@ -112,17 +107,14 @@ def _load(data: bytes, page: "TiffPage", plane: int) -> Picture:
         import pyvips  # tifffile reads subsampled colour only from JPEG data.
 
         image = pyvips.Image.tiffload_buffer(data, page=page.index, fail_on="error")
-        samples = image.numpy()[..., :3]
-        return Picture(samples, None, metadata).upright(page.tags.valueof(ORIENTATION))
+        return Picture(image.numpy()[..., :3], None, metadata)
 
     # The stored axes are planes of bands, depth, height, width and interleaved bands.
     stored = np.moveaxis(page.asarray(squeeze=False)[:, plane], 0, -1)
     stored = stored.reshape(page.imagelength, page.imagewidth, page.samplesperpixel)
     if stored.dtype.kind == "c":
         raise ValueError("its samples are complex numbers")
-    samples = stored
-    if stored.dtype.kind == "b" or are_levels(stored):
-        samples = full_range(stored, _white(page))
+    samples = full_range(stored, _white(page))
     picture = Picture(samples, None, metadata, is_rgb=space == PHOTOMETRIC.RGB)
     if page.extrasamples and page.extrasamples[-1] in (_PREMULTIPLIED, _ALPHA):
         picture = _alpha_apart(picture, page.extrasamples[-1] == _PREMULTIPLIED)
@@ -135,13 +127,14 @@ def _load(data: bytes, page: "TiffPage", plane: int) -> Picture:
         picture = colours.to_srgb(picture)
     elif space in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and picture.bands in (1, 3):
         picture = colours.lab_to_srgb(picture, is_signed=space == PHOTOMETRIC.CIELAB)
-    elif space == PHOTOMETRIC.YCBCR and picture.bands == 3 and are_levels(samples):
-        picture = colours.ycbcr_to_rgb(picture)
+    elif space == PHOTOMETRIC.YCBCR and picture.bands == 3 and samples.dtype == np.uint8:
+        image = Image.frombytes("YCbCr", picture.size[::-1], picture.samples.tobytes())
+        picture = replace(picture, samples=np.asarray(image.convert("RGB")))
     elif space > PHOTOMETRIC.RGB:
         raise ValueError(
             f"its colours are {space.name}, in {picture.bands} bands of {stored.dtype}"
         )
-    return picture.upright(page.tags.valueof(ORIENTATION))
+    return picture
 
 
 def _white(page: "TiffPage") -> int:
@@ -170,12 +163,8 @@ def _alpha_apart(picture: Picture, is_premultiplied: bool) -> Picture:
 
 def _metadata(page: "TiffPage") -> Metadata:
     tags = page.tags
-    found = {tag: tags.valueof(tag) for tag in (*TEXT_TAGS, *CAPTURE_TAGS)}
-    text = {tag: value for tag, value in found.items() if isinstance(value, str)}
-    if page.is_shaped or page.is_ome:  # These descriptions give the size, which may change.
-        text.pop(_DESCRIPTION, None)
     geo = {tag: tags.valueof(tag) for tag in geotiff.TYPES if tag in tags}
     geo = {tag: v if isinstance(v, str) else np.ravel(v).tolist() for tag, v in geo.items()}
     x, y = (tags.valueof(name, (0, 1)) for name in ("XResolution", "YResolution"))
-    dots = exif.resolution(x[0] / max(x[1], 1), y[0] / max(y[1], 1), page.resolutionunit)
-    return Metadata(page.iccprofile, resolution=dots, geo=geo, text=text)
+    dots = resolution(x[0] / max(x[1], 1), y[0] / max(y[1], 1), page.resolutionunit)
+    return Metadata(page.iccprofile, resolution=dots, geo=geo)

@@ -1,20 +1,29 @@
 """The formats that are written, and what each of them can hold."""
 
+import io
 import itertools
+import struct
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from vkconv.cli.files import FileError, writing
-from vkconv.cli.pictures import colours, exif, png, tiff
-from vkconv.cli.pictures.picture import Picture, Size, are_levels, as_floats, as_levels, strips
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from vkconv.cli.pictures import colours, tiff
+from vkconv.cli.pictures.picture import (
+    Metadata,
+    Picture,
+    Resolution,
+    Size,
+    are_levels,
+    as_floats,
+    as_levels,
+    strips,
+)
 
 
 class PictureFormat(NamedTuple):
@@ -25,39 +34,38 @@ class PictureFormat(NamedTuple):
     bits: int = 8
 
 
+def _png(file: BinaryIO, pictures: Sequence[Picture]) -> None:
+    import imagecodecs
+    import png
+
+    metadata, plain = pictures[0].metadata, io.BytesIO()
+    if len(pictures) > 1:
+        durations = [each.metadata.milliseconds for each in pictures]
+        _save(plain, "PNG", pictures, duration=durations, compress_level=3)
+    else:  # Pillow would keep only 8 bits of colour.
+        plain.write(imagecodecs.png_encode(np.ascontiguousarray(pictures[0].with_alpha()), level=3))
+    chunks = dict(metadata.colour_chunks)
+    if metadata.profile:
+        chunks[b"iCCP"] = b"icc\0\0" + zlib.compress(metadata.profile)
+    if dots := _stated_resolution(metadata):
+        unit = 1 / 0.0254 if dots.is_per_inch else 10_000 / min(dots.x, dots.y)
+        x, y = round(dots.x * unit), round(dots.y * unit)
+        chunks[b"pHYs"] = struct.pack(">II?", x, y, dots.is_per_inch)
+    header, *pixels = png.Reader(bytes=plain.getvalue()).chunks()
+    png.write_chunks(file, [header, *chunks.items(), *pixels])
+
+
 def _jpeg(file: BinaryIO, pictures: Sequence[Picture]) -> None:
-    (picture,) = pictures
-    metadata, dots = picture.metadata, picture.metadata.resolution
-    fits_jfif = dots and dots.is_per_inch and max(dots.x, dots.y) < 65535
-    _pillow(_on_white(picture)).save(
-        file,
-        "JPEG",
-        quality=95,
-        subsampling="4:4:4",
-        icc_profile=metadata.profile,
-        exif=exif.encoded(metadata),
-        dpi=(dots.x, dots.y) if dots and fits_jfif else (0, 0),
-    )
+    dots = pictures[0].metadata.resolution
+    dpi = dots[:2] if dots and dots.is_per_inch and max(dots.x, dots.y) < 65535 else (0, 0)
+    _save(file, "JPEG", [*map(_on_white, pictures)], quality=95, subsampling="4:4:4", dpi=dpi)
 
 
 def _webp(file: BinaryIO, pictures: Sequence[Picture]) -> None:
     if pictures[0].bands == 1 and pictures[0].metadata.profile:  # WebP has no grey.
         pictures = [*map(colours.to_srgb, pictures)]
-    metadata = pictures[0].metadata
-    first, *others = (_pillow(each) for each in pictures)
-    first.save(
-        file,
-        "WEBP",
-        save_all=bool(others),
-        append_images=others,
-        duration=_durations(pictures, 1),
-        loop=metadata.plays,
-        lossless=True,
-        exact=True,
-        method=2,
-        icc_profile=metadata.profile,
-        exif=exif.encoded(metadata),
-    )
+    durations = _durations(pictures, 1)
+    _save(file, "WEBP", pictures, duration=durations, lossless=True, exact=True, method=2)
 
 
 def _gif(file: BinaryIO, pictures: Sequence[Picture]) -> None:
@@ -68,13 +76,26 @@ def _gif(file: BinaryIO, pictures: Sequence[Picture]) -> None:
         np.concatenate([each.with_alpha() for each in frames]),
         interpretation="b-w" if frames[0].bands == 1 else "srgb",
     )
-    strip.set_type(pyvips.GValue.gint_type, "page-height", frames[0].size[0])
     strip.set_type(pyvips.GValue.gint_type, "loop", frames[0].metadata.plays)
     strip.set_type(pyvips.GValue.array_int_type, "delay", _durations(frames, 10))
-    file.write(strip.gifsave_buffer())
+    file.write(strip.gifsave_buffer(page_height=frames[0].size[0]))
 
 
-PNG = PictureFormat("PNG", ".png", png.write, bits=16)
+def _save(file: BinaryIO, name: str, pictures: Sequence[Picture], **options: object) -> None:
+    from PIL import ExifTags, Image
+
+    metadata, exif = pictures[0].metadata, Image.Exif()
+    if dots := _stated_resolution(metadata):
+        exif[ExifTags.Base.XResolution], exif[ExifTags.Base.YResolution] = dots.x, dots.y
+        exif[ExifTags.Base.ResolutionUnit] = 2 if dots.is_per_inch else 1
+    if name != "PNG":
+        options |= {"icc_profile": metadata.profile, "exif": exif if exif else b""}
+    planes = (each.with_alpha() for each in pictures)
+    first, *others = (Image.fromarray(x if x.shape[2] > 1 else x[..., 0]) for x in planes)
+    first.save(file, name, append_images=others, loop=metadata.plays, **options)
+
+
+PNG = PictureFormat("PNG", ".png", _png, 1_000_000, bits=16)
 TIFF = PictureFormat("TIFF", ".tif", tiff.write, bits=64)
 JPEG = PictureFormat("JPEG", ".jpg", _jpeg, 65_500)
 WEBP = PictureFormat("WebP", ".webp", _webp, 16_383)
@@ -103,7 +124,7 @@ def check_size(path: Path, format: PictureFormat, size: Size, count: int) -> Non
     if max(size) > format.longest:
         raise FileError(
             f"{str(path)!r} would be {size[1]}×{size[0]}, and {format.name} ends at "
-            f"{format.longest:,} pixels a side: use PNG or TIFF"
+            f"{format.longest:,} pixels a side: use TIFF"
         )
     if count > 1 and format is JPEG:
         raise FileError(
@@ -143,6 +164,8 @@ def _lack(format: PictureFormat, pictures: Sequence[Picture]) -> str | None:
         return f"{bands[0]} bands: use TIFF"
     if len(pictures) > 1 and not _is_animation(pictures):
         return f"{len(pictures)} pages: use TIFF"
+    if format is PNG and len(pictures) > 1 and pictures[0].samples.itemsize > 1:
+        return "an animation of 16 bits: use --npy"
     return None
 
 
@@ -174,11 +197,10 @@ def _on_white(picture: Picture) -> Picture:
     return replace(picture, samples=flat, alpha=None)
 
 
-def _pillow(picture: Picture) -> "Image":
-    from PIL import Image
-
-    samples = picture.with_alpha()
-    return Image.fromarray(samples if samples.shape[2] > 1 else samples[..., 0])
+def _stated_resolution(metadata: Metadata) -> Resolution | None:
+    """Square pixels of no size need no stating."""
+    dots = metadata.resolution
+    return dots if dots and (dots.is_per_inch or dots.x != dots.y) else None
 
 
 def _durations(pictures: Sequence[Picture], step: int) -> list[int]:
