@@ -31,7 +31,7 @@ class NodeCall(NamedTuple):
     node: Node
     handler: Callable[..., object]
     inputs: list[str]
-    as_arrays: frozenset[int]
+    as_arrays: list[int]
     """The places of the inputs that the handler gets as arrays."""
     is_blind: bool
 
@@ -45,9 +45,9 @@ class NodeCall(NamedTuple):
         asked = {name: value for name, value in context.items() if name in operator.parameters}
         handler = functools.partial(operator.handler, **asked | node.attributes)
         is_blind = operator.blind or operator.describes
-        if operator.on_host and not is_blind:
-            return cls(node, handler, inputs, frozenset(range(len(inputs))), is_blind)
-        return cls(node, handler, inputs, operator.known_places(), is_blind)
+        reads_all, known = operator.on_host and not is_blind, operator.known_places()
+        as_arrays = [at for at in range(len(inputs)) if reads_all or at in known]
+        return cls(node, handler, inputs, as_arrays, is_blind)
 
 
 def evaluate(calls: Sequence[NodeCall], values: dict[str, OnnxValue]) -> None:
@@ -88,7 +88,7 @@ def _results(
         inputs = [*map(values.get, call.inputs)]
         if downloads:
             inputs = map_tensors(on_host, inputs)
-        for at in call.as_arrays.intersection(range(len(inputs))):
+        for at in call.as_arrays:
             inputs[at] = read(inputs[at])
         made = call.handler(*inputs)
     except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
@@ -116,7 +116,7 @@ class _LoadTimeExecutor(host.HostExecutor):
     """Evaluates on the host or not at all, since loading a model opens no device."""
 
     def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
-        if not host.evaluates(op, given):
+        if not (op.folds and host.evaluates(op, given)):
             raise _NeedsDeviceError
         return super().apply(name, op, given)
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from vkconv.core.operands import is_tensor
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights
+from vkconv.onnx.errors import InvalidArgument
 
 OnnxValue: TypeAlias = Tensor | list[Tensor] | None
 """A sequence is a list. An empty optional is None, as is a value of a branch that is not taken."""
@@ -86,6 +88,12 @@ class Model:
     nodes: list[Node]
     constants: dict[str, Weights]
     metadata: ModelMetadata
+
+
+def as_tensor(value: OnnxValue) -> Tensor:
+    if not is_tensor(value):
+        raise InvalidArgument("expected a tensor, got a sequence or an empty optional")
+    return value
 
 
 def tensors_in(value: OnnxValue) -> list[Tensor]:

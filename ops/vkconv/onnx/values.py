@@ -20,7 +20,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.creation import asarray
 from vkconv.onnx.errors import InvalidArgument
 from vkconv.onnx.lowering import array_of, on_host, read
-from vkconv.onnx.model import OnnxValue, tensors_in
+from vkconv.onnx.model import OnnxValue, as_tensor, tensors_in
 
 VULKAN = "vulkan"
 
@@ -93,7 +93,7 @@ class OrtValue:
     def update_inplace(self, data: "ArrayLike | OrtValue") -> None:
         """Copy an array, a tensor or another `OrtValue` of the same shape and type."""
         source = data.content if isinstance(data, OrtValue) else data
-        old, new = self._tensor, source if is_tensor(source) else borrowed(source)
+        old, new = as_tensor(self.content), source if is_tensor(source) else borrowed(source)
         if (new.shape, new.dtype) != (old.shape, old.dtype):
             raise InvalidArgument(
                 f"an OrtValue of {old.dtype} {[*old.shape]} cannot take {new.dtype} {[*new.shape]}"
@@ -108,7 +108,7 @@ class OrtValue:
         if self._device_type != "cpu":
             _by_pointer[id(self)] = self
             return id(self)
-        array = np.asarray(array_of(self._tensor), order="C")
+        array = np.asarray(array_of(as_tensor(self.content)), order="C")
         self.content = borrowed(array)
         return int(array.ctypes.data)
 
@@ -116,7 +116,7 @@ class OrtValue:
         return self._device_type
 
     def shape(self) -> list[int]:
-        return list(self._tensor.shape)
+        return list(as_tensor(self.content).shape)
 
     def element_type(self) -> int:
         return helper.np_dtype_to_tensor_dtype(tensors_in(self.content)[0].dtype)
@@ -126,7 +126,7 @@ class OrtValue:
         return f"seq({tensor})" if self.is_tensor_sequence() else tensor
 
     def tensor_size_in_bytes(self) -> int:
-        return self._tensor.nbytes
+        return as_tensor(self.content).nbytes
 
     def has_value(self) -> bool:
         return self.content is not None
@@ -148,12 +148,6 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
-
-    @property
-    def _tensor(self) -> Tensor:
-        if not is_tensor(self.content):
-            raise InvalidArgument("this OrtValue is a sequence or is empty, and not a tensor")
-        return self.content
 
 
 def at_pointer(
