@@ -5,7 +5,7 @@ try:
 except ImportError:
     raise ImportError("vkconv.onnx needs the onnx package. Run: pip install onnx") from None
 
-from vkconv.onnx import backend
+from vkconv.onnx import backend, runtime
 from vkconv.onnx.binding import IOBinding
 from vkconv.onnx.errors import (
     Fail,
@@ -26,33 +26,11 @@ from vkconv.onnx.options import (
     get_available_providers,
 )
 from vkconv.onnx.patch import patch_onnxruntime
-from vkconv.onnx.runtime import (
-    OrtAllocatorType,
-    OrtArenaCfg,
-    OrtMemoryInfo,
-    OrtMemType,
-    create_and_register_allocator,
-    create_and_register_allocator_v2,
-    disable_telemetry_events,
-    enable_telemetry_events,
-    get_all_providers,
-    get_build_info,
-    get_device,
-    get_ep_devices,
-    get_version_string,
-    has_collective_ops,
-    preload_dlls,
-    print_debug_info,
-    register_execution_provider_library,
-    set_default_logger_severity,
-    set_default_logger_verbosity,
-    set_global_thread_pool_sizes,
-    unregister_execution_provider_library,
-)
+from vkconv.onnx.runtime import *  # noqa: F403 (its `__all__` lists them)
 from vkconv.onnx.session import InferenceSession
 from vkconv.onnx.values import OrtDevice, OrtValue
 
-__version__ = get_version_string()
+__version__ = runtime.VERSION
 
 __all__ = [
     "ExecutionMode",
@@ -68,33 +46,13 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
-    "OrtAllocatorType",
-    "OrtArenaCfg",
     "OrtDevice",
-    "OrtMemType",
-    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "backend",
-    "create_and_register_allocator",
-    "create_and_register_allocator_v2",
-    "disable_telemetry_events",
-    "enable_telemetry_events",
-    "get_all_providers",
     "get_available_providers",
-    "get_build_info",
-    "get_device",
-    "get_ep_devices",
-    "get_version_string",
-    "has_collective_ops",
     "patch_onnxruntime",
-    "preload_dlls",
-    "print_debug_info",
-    "register_execution_provider_library",
-    "set_default_logger_severity",
-    "set_default_logger_verbosity",
-    "set_global_thread_pool_sizes",
     "set_seed",
-    "unregister_execution_provider_library",
 ]
+__all__ += runtime.__all__

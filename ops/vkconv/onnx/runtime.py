@@ -6,6 +6,30 @@ from dataclasses import dataclass
 import vkconv
 from vkconv.onnx.options import get_available_providers, ignored
 
+__all__ = [
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_build_info",
+    "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
+    "preload_dlls",
+    "print_debug_info",
+    "register_execution_provider_library",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "unregister_execution_provider_library",
+]
+
 VERSION = "1.32.0"
 """The release of onnxruntime whose interface this is."""
 
