@@ -81,7 +81,13 @@ def _plan(device: Device, node: Node, keeps_layouts: bool) -> Plan:
         return view._replace(offset=view.offset % ALIGNED, constant=view.constant and keeps_layouts)
 
     views = {role: seen(value.view) for role, value in (node.inputs | node.outputs).items()}
-    return plan_for(node.names[0], device, node.op, views)
+    plan = plan_for(node.names[0], device, node.op, views)
+    for role, packer in plan.packers.items():
+        weights = (node.inputs[role].base or node.inputs[role]).constant
+        loaded = weights.snapshot.packings(device) if weights is not None else ()
+        if loaded and packer.packing not in loaded:  # Each new size could add a copy of them.
+            return Plan(device, node.op, views, loaded=loaded)
+    return plan
 
 
 def _lifetimes(nodes: Sequence[Node], ports: set[Value]) -> dict[Hashable, Lifetime]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 
 import vkrt
@@ -52,8 +52,15 @@ class Plan:
 
     program: PreparedSchedule
 
-    def __init__(self, device: Device, op: Op, views: Mapping[str, View], attempt: int = 0) -> None:
-        lowered = lower(op, views, target_of(device), attempt)
+    def __init__(
+        self,
+        device: Device,
+        op: Op,
+        views: Mapping[str, View],
+        attempt: int = 0,
+        loaded: Collection[Hashable] = (),
+    ) -> None:
+        lowered = lower(op, views, target_of(device), attempt, loaded)
         self.op, self.views, self.is_built = op, views, False
         self.kernel, self.schedule, self.problem = lowered.kernel, lowered.schedule, lowered.problem
         roles, packing = lowered.packed or ((), None)

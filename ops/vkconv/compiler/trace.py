@@ -21,7 +21,7 @@ from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.graph import Graph, Value
 from vkconv.ir.memo import Memo
 from vkconv.ir.movement import Expand, Movement, Slice
-from vkconv.ir.op import Op
+from vkconv.ir.op import Op, Types
 
 _MOST_REPEATED = 1 << 16  # Elements of a constant that only repeats a smaller one.
 
@@ -84,7 +84,7 @@ class Trace(Executor):
             return [self._holding(from_array(hollow(*each[:2]))) for each in types.values()]
         if op.folds and self.constants.folds(given, types):
             return [*map(self._holding, self.constants.fold(name, op, given, types))]
-        return [*map(self.tensor_of, self._node(name, op, given))]
+        return [*map(self.tensor_of, self._node(name, op, given, types))]
 
     def apply_into(self, name: str, op: Op, given: Mapping[str, Tensor], out: Tensor) -> None:
         self.write(name, out, self.apply(name, op, given)[0])
@@ -140,19 +140,23 @@ class Trace(Executor):
         self._values[storage] = {}
         return Tensor(storage, weights.view, is_whole=True)
 
-    def _node(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Value]:
-        types = infer(name, op, given)
+    def _node(
+        self, name: str, op: Op, given: Mapping[str, Tensor], types: Types | None = None
+    ) -> list[Value]:
+        types = types or infer(name, op, given)
         check_types(name, (*given.values(), *types.values()))
         inputs = {role: self.value_of(x) for role, x in given.items()}
         return [*self.graph.append(op, inputs, types, name, self.label).outputs.values()]
 
     def _constant(self, x: Tensor) -> Value:
         """A large broadcast stays one."""
+        if x.size <= _MOST_REPEATED:
+            return self.graph.constant(self.constants.weights(x))
         array = x.storage.host
         is_one_value = array is not None and not any(array.strides)
         pairs = zip(x.shape, x.view.strides, strict=True)
         distinct = Slice(tuple([range(n if step and not is_one_value else 1) for n, step in pairs]))
-        if x.size <= _MOST_REPEATED or distinct.result_shape(x.shape) == x.shape:
+        if distinct.result_shape(x.shape) == x.shape:
             return self.graph.constant(self.constants.weights(x))
         return self._node("expand", Expand(x.shape), {"x": self.move("slice", distinct, x)})[0]
 

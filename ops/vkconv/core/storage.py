@@ -119,6 +119,10 @@ class Snapshot:
             log.debug("packed the weights %r as %s", self.name, packer.packing)
         return self._layouts.setdefault(key, buffer)
 
+    def packings(self, device: Device) -> set[Hashable]:
+        """The packings that are on a device."""
+        return {packing for own, packing in list(self._layouts) if own is device and packing}
+
     def unload(self, device: Device) -> None:
         self._layouts = {key: each for key, each in self._layouts.items() if key[0] is not device}
 

@@ -75,7 +75,7 @@ class Tensor(Methods):
 
     @property
     def size(self) -> int:
-        return self.view.size
+        return math.prod(self.view.shape)
 
     @property
     def itemsize(self) -> int:
@@ -83,7 +83,7 @@ class Tensor(Methods):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.itemsize
+        return math.prod(self.view.shape) * self.view.dtype.itemsize
 
     @property
     def T(self) -> "Tensor":  # noqa: N802 (NumPy's name)

@@ -1,5 +1,6 @@
 """Where a value's elements lie in memory."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -91,6 +92,7 @@ class View(NamedTuple):
             return self
         return self._with(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
+    @functools.lru_cache(4096)  # noqa: B019 (a view holds nothing)
     def reshaped(self, shape: Shape) -> "View | None":
         """None if no strides can express it."""
         if 0 in shape:

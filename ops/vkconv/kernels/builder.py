@@ -1,7 +1,7 @@
 """Collecting one op's dispatches, with copies of the operands that its kernel cannot take."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +25,27 @@ class Packed(NamedTuple):
 
 
 class ScheduleBuilder:
+<<<<<<< HEAD
     def __init__(self, target: Target, attempt: int = 0, workspaces: str = "workspace") -> None:
         """`workspaces` starts the workspaces' names. A schedule that will be added to another one
         needs a prefix of its own.
         """
+=======
+    def __init__(
+        self,
+        target: Target,
+        attempt: int = 0,
+        workspaces: str = "workspace",
+        loaded: Collection[Hashable] = (),
+    ) -> None:
+        """A schedule that will be added to another's needs another name for its `workspaces`."""
+>>>>>>> d4fd292 (Prefer a config whose packing of the weights is loaded already)
         self._workspaces = workspaces
         self.target, self.info = target, target.info
         self.attempt = attempt
         """How many of a kernel's best configs the driver has refused to build."""
+        self.loaded = loaded
+        """The packings in which the op's weights are on the device already."""
         self.schedule = Schedule([])
         self.packed: Packed | None = None
 

@@ -1,7 +1,7 @@
 """From an op on strided operands to its dispatches. A new op gets a line in `_KERNELS`."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from vkconv.core.view import View
@@ -76,8 +76,14 @@ class Lowered(NamedTuple):
     """
 
 
-def lower(op: Op, views: Mapping[str, View], target: Target, attempt: int = 0) -> Lowered:
-    builder = ScheduleBuilder(target, attempt)
+def lower(
+    op: Op,
+    views: Mapping[str, View],
+    target: Target,
+    attempt: int = 0,
+    loaded: Collection[Hashable] = (),
+) -> Lowered:
+    builder = ScheduleBuilder(target, attempt, loaded=loaded)
     named = {role: view._replace(operand=role) for role, view in views.items()}
     with contextlib.ExitStack() as results:
         for role in ("y", "sum"):

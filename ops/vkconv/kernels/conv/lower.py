@@ -143,7 +143,7 @@ def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
 def chosen(builder: ScheduleBuilder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:
     """The best config that can be scheduled, and that the driver has not refused."""
     refusal, refused = "no config fits this device", builder.attempt
-    for config in select(problem, builder.target, algorithm):
+    for config in select(problem, builder.target, algorithm, builder.loaded):
         try:
             work = schedule(problem, config, builder.info)
         except UnsupportedError as error:

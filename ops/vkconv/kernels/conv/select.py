@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from vkconv.ir.contraction import PRECISIONS
@@ -28,16 +28,20 @@ KERNELS: dict[str, Kernel] = {
 ALGORITHMS = ("auto", *KERNELS)
 
 _MARGIN = 0.9  # A workspace must promise to save a tenth of the time.
+_SLACK = 1.25  # How much slower a config may be if that saves a second copy of the weights.
 
 
 class InapplicableError(UnsupportedError):
     """The algorithm does not take this kind of problem, or this kind of device."""
 
 
-def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterator[Config]:
+def select(
+    problem: Problem, target: Target, algorithm: str = "auto", loaded: Collection[Hashable] = ()
+) -> Iterator[Config]:
     """The configs to try, the best first. The later ones serve if a pipeline fails to build.
 
-    The caller's algorithm comes before a tuned config, and that before the policy.
+    The caller's algorithm comes before a tuned config, and that before the policy. The policy
+    prefers the packings of the weights that are `loaded` on the device already.
     """
     if algorithm != "auto" and (reason := _refusal(problem, target, algorithm)):
         raise InapplicableError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
@@ -50,7 +54,11 @@ def select(problem: Problem, target: Target, algorithm: str = "auto") -> Iterato
     if algorithm != "auto":
         yield from _kernels(problem)[algorithm].configs(problem, target)
         return
-    if (usual := _choice(size_class(problem), target)).takes(problem):
+    usual = _choice(typical := size_class(problem), target)
+    if loaded and usual.packing(problem) not in loaded:
+        alike = (each for each in _near(typical, target) if each.packing(problem) in loaded)
+        usual = next(alike, usual)
+    if usual.takes(problem):
         yield usual
     yield from (config for config in _by_policy(problem, target) if config != usual)
 
@@ -83,6 +91,15 @@ def _refusal(problem: Problem, target: Target, algorithm: str) -> str | None:
 @functools.lru_cache(4096)
 def _choice(problem: Problem, target: Target) -> Config:
     return next(_by_policy(problem, target))
+
+
+@functools.lru_cache(4096)
+def _near(problem: Problem, target: Target) -> list[Config]:
+    """The configs of the usual one's kernel that are nearly as fast."""
+    usual = _choice(problem, target)
+    most = _SLACK * usual.cost(problem, target)
+    own = (each for each in _by_policy(problem, target) if each.algorithm == usual.algorithm)
+    return [each for each in own if each.cost(problem, target) <= most]
 
 
 def search_space(problem: Problem, target: Target) -> list[list[Config]]:
