@@ -22,6 +22,7 @@ from vkconv.onnx.registry import OPERATORS
 TABLE = Path(__file__).parents[1] / "docs/onnx-operators.md"
 _TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
 _RANDOM = ("Bernoulli", "RandomUniformLike")
+_RANDOM_CASES = re.compile(r"test_training_dropout(_default)?(_mask)?")
 _INEXACT = ("test_attention_4d_causal_fp16", "test_dft_inverse")
 INEXACT = "Not refused: within the tolerance of float64's values, but not of the stored ones"
 
@@ -36,9 +37,9 @@ def cases() -> list[Any]:
         assert case.model is not None
         graph = case.model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        if types <= _TYPES and not any(
-            node.domain or node.op_type in _RANDOM for node in graph.node
-        ):
+        is_foreign = not types <= _TYPES or any(node.domain for node in graph.node)
+        is_random = any(node.op_type in _RANDOM for node in graph.node)
+        if not (is_foreign or is_random or _RANDOM_CASES.fullmatch(case.name)):
             found.append(case)
     return sorted(found, key=lambda case: case.name)
 

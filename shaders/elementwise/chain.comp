@@ -34,8 +34,8 @@ layout(push_constant) uniform Arguments {
 layout(local_size_x_id = 0) in;
 layout(constant_id = 3) const uint STEPS = 1;
 layout(constant_id = 4) const uint FORM_Y = 0;
-// The driver drops what these rule out before it unrolls the steps, and so compiles sooner. A rest
-// has a loop, around which Mesa unrolls nothing: such a chain is interpreted, and ten times as slow.
+// The driver drops what these rule out before it unrolls the steps, and so compiles sooner. The
+// remainder functions contain a loop, which stops Mesa from unrolling the chain: it is then ten times as slow.
 layout(constant_id = 5) const bool HAS_RARE = false;
 layout(constant_id = 6) const bool HAS_REST = false;
 layout(constant_id = 7) const bool HAS_DIVISION = false;  // Or a root or a power, which are as long.
@@ -54,6 +54,8 @@ precise float apply_rare(uint function, float u, float v) {
     case ASIN: return arctangent(u / total_sqrt((1 - u) * (1 + u)));
     case ACOS: return abs(u) > 1 ? NAN : 2 * arctangent(total_sqrt((1 - u) / (1 + u)));
     case ATAN: return arctangent(u);
+    case ATAN2: return angle_of(u, v);
+    case HYPOT: return hypotenuse(u, v);
     case SINH: return with_sign(hyperbolic_sine(abs(u)), u);
     case COSH: return hyperbolic_sine(abs(u)) + total_exp(-abs(u));
     case ASINH: return with_sign(area_sine(abs(u)), u);
@@ -65,6 +67,7 @@ precise float apply_rare(uint function, float u, float v) {
 precise float apply(uint function, float u, float v, float w) {
     if (HAS_REST && function == FMOD) return truncated_rest(u, v);
     if (HAS_REST && function == MOD) return floored_rest(u, v);
+    if (HAS_REST && function == FLOOR_DIVIDE) return floored_quotient(u, v);
     if (HAS_RARE && function >= LOG1P) return apply_rare(function, u, v);
     if (HAS_DIVISION && function == DIV) return divide(u, v);
     if (HAS_DIVISION && function == SQRT) return square_root(u);
@@ -80,12 +83,17 @@ precise float apply(uint function, float u, float v, float w) {
     case SIGN: return isnan(u) ? u : sign(u);
     case FLOOR: return floor(u);
     case CEIL: return ceil(u);
+    case TRUNC: return trunc(u);
+    case COPYSIGN: return with_sign(u, v);
+    case ROUND_FLOAT16: return nearest_float16(u);
+    case ROUND_BFLOAT16: return without_bits(u, 16);
     case EXP: return total_exp(u);
     case LOG: return total_log(u);
     case ERF: return erf(u);
     case ELU: return u > 0 ? u : v * expm1(u);
     case SOFTPLUS: return larger(u, 0) + log1p(exp(-abs(u)));
     case EQUAL: return float(u == v);
+    case NOT_EQUAL: return float(!(u == v));
     case LESS: return float(u < v);
     case LESS_EQUAL: return float(u <= v);
     case WHERE: return u == 0 ? w : v;

@@ -36,7 +36,7 @@ Long power(Long base, Long exponent) {
     return result;
 }
 
-// The quotient toward zero, and then the rest. A divisor of 0 gives zeros.
+// The quotient toward zero, and then the remainder. A divisor of 0 gives zeros.
 uvec4 divide(Long u, Long v) {
     if (v == ZERO) return uvec4(0);
     const Long divisor = long_abs(v);
@@ -59,6 +59,12 @@ Long floored_rest(Long u, Long v) {
     return rest != ZERO && is_negative(rest) != is_negative(v) ? long_add(rest, v) : rest;
 }
 
+Long floored_quotient(Long u, Long v) {
+    const uvec4 divided = divide(u, v);
+    const bool was_rounded_up = divided.zw != ZERO && is_negative(u) != is_negative(v);
+    return long_add(divided.xy, extended(-int(was_rounded_up)));
+}
+
 // 24 random bits for a place in the stream of a key, by SplitMix64.
 Long random_bits(Long place, Long key) {
     Long z = long_add(key, long_multiply(place, Long(0x7F4A7C15, 0x9E3779B9u)));
@@ -79,6 +85,7 @@ Long apply(Long u, Long v, Long w) {
     case ABS: return long_abs(u);
     case SIGN: return extended(is_negative(u) ? -1 : int(u != ZERO));
     case QUOTIENT: return divide(u, v).xy;
+    case FLOOR_DIVIDE: return floored_quotient(u, v);
     case FMOD: return divide(u, v).zw;
     case MOD: return floored_rest(u, v);
     case BIT_AND: return u & v;
@@ -88,6 +95,7 @@ Long apply(Long u, Long v, Long w) {
     case SHIFT_RIGHT: return long_right(u ^ sign_bits, v.y == 0 ? min(v.x, 63) : 63) ^ sign_bits;
     case RANDOM_BITS: return random_bits(long_add(u, v), w);
     case EQUAL: return Long(u == v, 0);
+    case NOT_EQUAL: return Long(u != v, 0);
     case LESS: return Long(long_less(u, v), 0);
     case LESS_EQUAL: return Long(!long_less(v, u), 0);
     case WHERE: return u != ZERO ? v : w;

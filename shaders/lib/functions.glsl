@@ -9,6 +9,10 @@ precise float total_exp(float v) { return abs(v) > 0 ? exp(v) : v + 1; }
 float total_log1p(float v) { return abs(v) < 0.03 ? log1p(v) : total_log(1 + v); }
 float expm1(float v) { return abs(v) < 0.03 ? v * (1 + v * (0.5 + v * (1. / 6 + v / 24))) : total_exp(v) - 1; }
 
+float with_sign(float size, float of) {
+    return uintBitsToFloat(floatBitsToUint(size) & 0x7FFFFFFF | floatBitsToUint(of) & 0x80000000u);
+}
+
 precise float power(float base, float exponent) {
     // A whole power is multiplied out, and so is exact where float32 can hold it. This is a real
     // branch, or every square would pay for a logarithm.
@@ -22,8 +26,9 @@ precise float power(float base, float exponent) {
     [[dont_flatten]] if (exponent == 0.5) return isinf(base) ? INFINITY : abs(square_root(base));
     if (abs(base) == 1 && (base > 0 || isinf(exponent))) return 1;
     const float size = total_exp(exponent * total_log(abs(base)));
-    if (base >= 0 || isinf(exponent)) return size;
-    return fract(exponent) != 0 ? NAN : fract(exponent * 0.5) != 0 ? -size : size;
+    if (isinf(exponent)) return size;
+    if (fract(exponent) != 0) return base < 0 && !isinf(base) ? NAN : size;
+    return fract(exponent * 0.5) != 0 ? with_sign(size, base) : size;
 }
 
 float erf(float v) {
@@ -32,8 +37,16 @@ float erf(float v) {
     return abs(v) < 0.4 || isnan(v) ? series : 2 * normal_cdf(v * sqrt(2.0)) - 1;
 }
 
-float with_sign(float size, float of) {
-    return uintBitsToFloat(floatBitsToUint(size) & 0x7FFFFFFF | floatBitsToUint(of) & 0x80000000u);
+// Rounds the lowest bits of the significand away, with ties to even.
+float without_bits(float v, uint count) {
+    const uint bits = floatBitsToUint(v), under_half = (1u << count - 1) - 1;
+    return isnan(v) ? v : uintBitsToFloat(bits + under_half + (bits >> count & 1) >> count << count);
+}
+
+// Below 2⁻¹⁴, float16 has the multiples of 2⁻²⁴.
+precise float nearest_float16(float v) {
+    const float small = roundEven(v * power_of_2(24)) * power_of_2(-24);
+    return abs(v) >= 65520 ? with_sign(INFINITY, v) : abs(v) < power_of_2(-14) ? small : without_bits(v, 13);
 }
 
 // C's fmod, by long division, in which each step is exact.
@@ -50,6 +63,22 @@ precise float truncated_rest(float u, float v) {
 precise float floored_rest(float u, float v) {
     const float rest = truncated_rest(u, v);
     return rest == 0 ? with_sign(0, v) : (rest < 0) != (v < 0) ? rest + v : rest;
+}
+
+// The floor of the exact quotient, as Python has it. The rounded quotient could be the next integer.
+precise float floored_quotient(float u, float v) {
+    const float rest = truncated_rest(u, v), quotient = divide(u, v);
+    const float nearly = divide(u - rest, v) - float(rest != 0 && (rest < 0) != (v < 0));
+    const float whole = floor(nearly) + float(nearly - floor(nearly) > 0.5);
+    return v == 0 ? quotient : nearly == 0 ? with_sign(0, quotient) : whole;
+}
+
+// A power of 2 brings the squares into range, and rounds nothing.
+precise float hypotenuse(float u, float v) {
+    const float size = max(abs(u), abs(v));
+    const int shift = size > 1e18 ? -70 : size < 1e-18 ? 90 : 0;
+    const float a = u * power_of_2(shift), b = v * power_of_2(shift);
+    return isinf(u) || isinf(v) ? INFINITY : square_root(multiply_add(a, a, b * b)) * power_of_2(-shift);
 }
 
 // An angle of 0 or more, as whole quarter turns and a rest of at most π/4.
@@ -89,6 +118,12 @@ float arctangent(float v) {
     float series = 0;
     [[unroll]] for (int n = 15; n > 0; n -= 2) series = 1. / n - r * r * series;
     return with_sign(eighths * 0.785398163 + r * series, v);
+}
+
+// C's atan2. The quotient of two zeros, or of two infinities, would be NaN.
+float angle_of(float y, float x) {
+    const float acute = arctangent(abs(y) == abs(x) ? float(y != 0) : divide(abs(y), abs(x)));
+    return with_sign(floatBitsToInt(x) < 0 ? 3.14159265 - acute : acute, y);
 }
 
 // These two take 0 or more.

@@ -71,7 +71,7 @@ def test_all_that_is_unsupported_is_reported_at_once():
     for _ in range(300):
         x = b.Det(x)
     x = b.Relu(b.Resize(x, "", [1.0, 1, 2, 2], mode="lanczos"), sharpness=2)
-    x = b.Cast(b.BatchNormalization(x, x, x, x, x, outputs=3)[1], to=TensorProto.BFLOAT16)
+    x = b.Cast(b.SimplifiedLayerNormalization(x, x, outputs=2)[1], to=TensorProto.BFLOAT16)
     with pytest.raises(vkconv.UnsupportedError) as raised:
         ort.InferenceSession(
             b.model({"x": X.shape}, b.Conv(b.Tokenizer(x, domain="com.microsoft")))
@@ -80,7 +80,7 @@ def test_all_that_is_unsupported_is_reported_at_once():
         "Det: 'Det_0' and 299 more",
         "Resize with mode='lanczos': 'Resize_300'",
         "Relu with the attribute 'sharpness': 'Relu_301'",
-        "BatchNormalization with output 2 in use: 'BatchNormalization_302'",
+        "SimplifiedLayerNormalization with output 2 in use: 'SimplifiedLayerNormalization_302'",
         "Cast with to=BFLOAT16: 'Cast_303'",
         "com.microsoft.Tokenizer: 'Tokenizer_304'",
     ]

@@ -19,7 +19,7 @@ from vkconv.ir.index import Gather, Scatter, TopK
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Reshape
 from vkconv.ir.op import Op
-from vkconv.ir.reduce import Cumulative, Reduce, Softmax
+from vkconv.ir.reduce import Cumulative, Norm, Reduce, Softmax
 from vkconv.ir.resample import Padding, Resample
 from vkrt import UnsupportedError
 
@@ -31,14 +31,15 @@ MAX_CONSTANT = 1 << 30
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "f":
-        return np.power(base, exponent)  # type: ignore[no-any-return]
+        return np.power(base, exponent)
     # With a negative exponent, only 1 and −1 give anything but 0.
     return np.where((exponent < 0) & (abs(base) != 1), 0, np.power(base, abs(exponent)))
 
 
 _SAME_NAME = """
     add abs sign floor ceil sqrt exp log log1p expm1 round fmod mod sin cos tan asin acos atan
-    sinh cosh tanh asinh acosh atanh equal less less_equal where
+    sinh cosh tanh asinh acosh atanh equal not_equal less less_equal where
+    trunc copysign atan2 hypot floor_divide
 """
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
@@ -56,7 +57,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
     "clip": lambda a, low, high: np.minimum(np.maximum(a, low), high),
+    "muladd": lambda a, b, c: a * b + c,
     "relu": lambda a: np.maximum(a, 0),
+    "prelu": lambda a, slope: np.where(a < 0, a * slope, a),
+    "leaky_relu": lambda a, slope: np.where(a < 0, a * slope, a),
+    "elu": lambda a, alpha: np.where(a > 0, a, alpha * np.expm1(a)),
+    "softplus": lambda a: np.logaddexp(a, 0),
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
 }
 _COMBINED = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -96,13 +102,14 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
     """Whether NumPy should work the op out. Sums of floats go to the device if it has their type,
     so that they round as they do in an eager call.
     """
-    if type(op) not in _OPS or any(each.storage.host is None for each in given.values()):
+    are_known = all(each.storage.host is not None for each in given.values())
+    if type(op) not in _OPS or not op.folds or not are_known:
         return False
     if isinstance(op, Elementwise):
         return all(step.function in _FUNCTIONS for step in op.steps)
     if isinstance(op, Resample):
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
-    sums = isinstance(op, Reduce | Cumulative | Softmax | Matmul)
+    sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul)
     return not (sums and given["x"].dtype in (FLOAT32, FLOAT16))
 
 
@@ -167,6 +174,15 @@ def _softmax(op: Softmax, arrays: Arrays, dtype: Dtype) -> Any:
     return lowered - np.log(total) if op.logarithm else np.exp(lowered) / total
 
 
+def _norm(op: Norm, arrays: Arrays, dtype: Dtype) -> Any:
+    """The other operands and the activation come only from fusion, which follows folding."""
+    rows = arrays["x"].reshape(-1, max(op.length, 1))
+    if op.centred:
+        rows = rows - rows.mean(1, keepdims=True)
+    rows = rows / np.sqrt((rows * rows).mean(1, keepdims=True) + op.eps)
+    return rows.reshape(arrays["x"].shape) * arrays.get("weight", 1) + arrays.get("term", 0)
+
+
 def _matmul(op: Matmul, arrays: Arrays, dtype: Dtype) -> Any:
     return arrays["x"] @ (arrays["w"].T if op.linear else arrays["w"]) + arrays.get("bias", 0)
 
@@ -183,7 +199,7 @@ def _gather(op: Gather, arrays: Arrays, dtype: Dtype) -> Array:
 
 def _scatter(op: Scatter, arrays: Arrays, dtype: Dtype) -> Array:
     y, updates = arrays["x"].astype(dtype), arrays["updates"]
-    places = list(np.indices(updates.shape, sparse=True))
+    places: list[Array] = list(np.indices(updates.shape, sparse=True))
     places[op.axis] = np.broadcast_to(_within(arrays["indices"], y.shape[op.axis]), updates.shape)
     if op.reduction is None:
         y[*places] = updates
@@ -206,7 +222,7 @@ def _pad(op: Resample, arrays: Arrays, dtype: Dtype) -> Array:
             pairs = [(0, 0)] * y.ndim
             pairs[axis] = rule.before, rule.outputs - rule.size - rule.before
             fill: Any = {"constant_values": op.fill} if rule.mode == "constant" else {}
-            y = np.pad(y, pairs, rule.mode, **fill)  # type: ignore[call-overload]
+            y = np.pad(y, pairs, rule.mode, **fill)
     return y
 
 
@@ -224,6 +240,7 @@ _OPS: dict[type, Callable[[Any, Arrays, Dtype], Any]] = {
         arrays["x"], op.axis, dtype
     ),
     Softmax: _softmax,
+    Norm: _norm,
     Matmul: _matmul,
     Resample: _pad,
 }

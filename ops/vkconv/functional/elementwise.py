@@ -1,30 +1,106 @@
-"""The elementwise ops."""
+"""Running a formula on each element, and the ops that choose between elements."""
 
 import functools
 import math
-from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
-from vkconv.core import parsing
-from vkconv.core.dtypes import BOOL, Dtype
+from vkconv.core.dtypes import BOOL, FLOAT16, INT64, Dtype
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import converted, floats, together
-from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, steps_of
+from vkconv.functional.operands import converted, together
+from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, promoted, steps_of
 
 
-def evaluate(op: str, formula: Formula, *values: Any, dtype: Dtype | None = None) -> Tensor:
+def evaluate(op: str, formula: Formula, *values: ArrayLike, dtype: Dtype | None = None) -> Tensor:
     """A formula of the operands a, b, c and d."""
     given = dict(zip(OPERANDS, together(op, values), strict=False))
     return apply(op, Elementwise(steps_of(formula), dtype=dtype), given)
 
 
-def function(name: str, *values: Any, dtype: Dtype | None = None) -> Tensor:
-    """One of the functions that a step can have."""
+def function(name: str, *values: ArrayLike, dtype: Dtype | None = None) -> Tensor:
+    """One of the functions that a chain can have. An integer result wraps around."""
     given = dict(zip(OPERANDS, together(name, values), strict=False))
     return apply(name, _single(name, len(values), dtype), given)
+
+
+def binary(name: str, a: ArrayLike, b: ArrayLike, dtype: Dtype | None = None) -> Tensor:
+    """As `function`, but a Python integer has to fit the type of the integers beside it."""
+    if type(a) is int or type(b) is int:
+        a, b = _fitting(name, a, b)
+    first, second = together(name, (a, b))
+    return apply(name, _single(name, 2, dtype), {"a": first, "b": second})
+
+
+def with_numbers(name: str, x: ArrayLike, *numbers: float) -> Tensor:
+    """A function whose other arguments are numbers, and need no buffer."""
+    return evaluate(name, call(name, "a", *map(float, numbers)), x)
+
+
+def common_type(*operands: Tensor) -> Dtype:
+    return promoted([each.type for each in operands])
+
+
+def rounded_alike(op: str, a: ArrayLike, b: ArrayLike) -> list[Tensor]:
+    """Two operands. Beside float16, a Python number is rounded to that type, as in NumPy.
+
+    It matters to the functions that jump, such as comparisons and remainders.
+    """
+    pair = [operand(a, op, "a"), operand(b, op, "b")]
+    if all(x.dtype != FLOAT16 for x in pair):
+        return pair
+    with np.errstate(over="ignore"):
+        return [
+            operand(float(np.float16(x.storage.array)), op, "a number") if x.is_weak else x
+            for x in pair
+        ]
+
+
+def minimum(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The smaller of each pair. A NaN wins."""
+    return binary("min", a, b)
+
+
+def maximum(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The larger of each pair. A NaN wins."""
+    return binary("max", a, b)
+
+
+def fmin(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The smaller of each pair. A NaN loses."""
+    return _ignoring_nan("min", a, b)
+
+
+def fmax(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The larger of each pair. A NaN loses."""
+    return _ignoring_nan("max", a, b)
+
+
+def clip(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+    """x, kept between `min` and `max`. Each is a number, an array to broadcast, or None."""
+    source = operand(x, "clip", "x")
+    if source.dtype.kind == "f":
+        bounds = -math.inf if min is None else min, math.inf if max is None else max
+        return function("clip", source, *bounds, dtype=source.dtype)
+    if source.dtype != BOOL:  # A bound that no element can pass need not fit the type.
+        limits = np.iinfo(source.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    if min is None:
+        return source.copy() if max is None else minimum(source, max)
+    return maximum(source, min) if max is None else minimum(maximum(source, min), max)
+
+
+def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor:
+    """a where the condition is not zero, and b elsewhere."""
+    chooser = operand(condition, "where", "condition")
+    branches = together("where", _fitting("where", a, b))
+    if chooser.dtype.kind == "f" and not any(each.dtype.kind == "f" for each in branches):
+        chooser = converted(chooser, BOOL)
+    given = dict(zip(OPERANDS, (chooser, *branches), strict=False))
+    return apply("where", _single("where", 3, None), given)
 
 
 @functools.cache
@@ -32,167 +108,22 @@ def _single(name: str, arity: int, dtype: Dtype | None) -> Elementwise:
     return Elementwise(steps_of(call(name, *OPERANDS[:arity])), dtype=dtype)
 
 
-def with_numbers(name: str, x: Any, *numbers: float) -> Tensor:
-    """A function whose other arguments are numbers, and need no buffer."""
-    return evaluate(name, call(name, "a", *map(float, numbers)), x)
+def _fitting(op: str, a: ArrayLike, b: ArrayLike) -> tuple[Tensor, Tensor]:
+    first, second = operand(a, op, "a"), operand(b, op, "b")
+    for value, other in ((a, second), (b, first)):
+        if type(value) is int and other.dtype.kind != "f":
+            limits = np.iinfo(INT64 if other.dtype == BOOL else other.dtype)
+            if not limits.min <= value <= limits.max:
+                raise OverflowError(
+                    f"{op}: the integer {value} does not fit {limits.dtype}. "
+                    "Convert the tensor with astype first"
+                )
+    return first, second
 
 
-def relu(x: ArrayLike) -> Tensor:
-    """max(x, 0)."""
-    return function("relu", x)
-
-
-def relu6(x: ArrayLike) -> Tensor:
-    """x, kept between 0 and 6."""
-    return function("relu6", x)
-
-
-def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Tensor:
-    """x, times `negative_slope` where it is negative."""
-    slope = parsing.number("leaky_relu", "negative_slope", negative_slope)
-    return with_numbers("leaky_relu", x, slope)
-
-
-def silu(x: ArrayLike) -> Tensor:
-    """x · sigmoid(x)."""
-    return function("silu", x)
-
-
-def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
-    """x · Φ(x), or with `approximate="tanh"` the usual approximation of that."""
-    if parsing.choice("gelu", "approximate", approximate, ("none", "tanh")) == "none":
-        return function("gelu", x)
-    # (1 + tanh(u)) / 2 is sigmoid(2u).
-    scale = 2 * math.sqrt(2 / math.pi)
-    twice_u = call("mul", "a", call("muladd", call("mul", "a", "a"), 0.044715 * scale, scale))
-    return evaluate("gelu", call("mul", "a", call("sigmoid", twice_u)), x)
-
-
-def sigmoid(x: ArrayLike) -> Tensor:
-    """1 / (1 + exp(−x))."""
-    return function("sigmoid", x)
-
-
-def tanh(x: ArrayLike) -> Tensor:
-    """The hyperbolic tangent."""
-    return function("tanh", x)
-
-
-def hardswish(x: ArrayLike) -> Tensor:
-    """x · hardsigmoid(x)."""
-    return function("hardswish", x)
-
-
-def hardsigmoid(x: ArrayLike) -> Tensor:
-    """x / 6 + 1/2, kept between 0 and 1."""
-    return with_numbers("hardsigmoid", x, 1 / 6, 0.5)
-
-
-def clip(x: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
-    """x, kept between `min` and `max`. Each is a number, an array to broadcast, or None."""
-    source = operand(x, "clip", "x")
-    if source.dtype.kind != "f":
-        raised = function("identity", source) if min is None else function("max", source, min)
-        return raised if max is None else function("min", raised, max)
-    bounds = -math.inf if min is None else min, math.inf if max is None else max
-    return function("clip", source, *bounds, dtype=source.dtype)
-
-
-def prelu(x: ArrayLike, weight: ArrayLike) -> Tensor:
-    """x, times a slope where it is negative. `weight` has one slope, or one for each channel."""
-    source, slopes = floats(x, "prelu", "x"), floats(weight, "prelu", "weight")
-    channels = source.shape[1:2]
-    if slopes.shape not in ((), (1,), channels):
-        raise ValueError(
-            f"prelu: weight must have one value, or one for each channel of x {source.shape}, "
-            f"which is axis 1; got shape {slopes.shape}"
-        )
-    shape = (-1, *[1] * len(source.shape[2:])) if channels else ()
-    return function("prelu", source, slopes.reshape(shape), dtype=source.dtype)
-
-
-def exp(x: ArrayLike) -> Tensor:
-    """eˣ."""
-    return function("exp", x)
-
-
-def log(x: ArrayLike) -> Tensor:
-    """The natural logarithm: −∞ at 0, and NaN below."""
-    return function("log", x)
-
-
-def sqrt(x: ArrayLike) -> Tensor:
-    """The square root, which is NaN below 0."""
-    return function("sqrt", x)
-
-
-def minimum(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """The smaller of each pair. A NaN wins."""
-    return function("min", a, b)
-
-
-def maximum(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """The larger of each pair. A NaN wins."""
-    return function("max", a, b)
-
-
-def equal(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """A bool for each pair."""
-    return function("equal", a, b)
-
-
-def not_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("equal", equal(a, b), False)
-
-
-def less(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("less", a, b)
-
-
-def less_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("less_equal", a, b)
-
-
-def greater(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return less(b, a)
-
-
-def greater_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return less_equal(b, a)
-
-
-def add(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("add", a, b)
-
-
-def subtract(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("sub", a, b)
-
-
-def multiply(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("mul", a, b)
-
-
-def divide(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("div", a, b)
-
-
-def pow(a: ArrayLike, b: ArrayLike) -> Tensor:
-    return function("pow", a, b)
-
-
-def abs(x: ArrayLike) -> Tensor:
-    return function("abs", x)
-
-
-def negative(x: ArrayLike) -> Tensor:
-    return function("mul", x, -1)
-
-
-def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor:
-    """a where the condition is not zero, and b elsewhere."""
-    chooser, branches = operand(condition, "where", "condition"), together("where", (a, b))
-    if chooser.dtype.kind == "f" and not any(each.dtype.kind == "f" for each in branches):
-        chooser = converted(chooser, BOOL)
-    given = dict(zip(OPERANDS, (chooser, *branches), strict=False))
-    return apply("where", _single("where", 3, None), given)
+def _ignoring_nan(name: str, a: ArrayLike, b: ArrayLike) -> Tensor:
+    pair = _fitting(f"f{name}", a, b)
+    if common_type(*pair).kind != "f":
+        return function(name, *pair)
+    unless_b = call("where", call("not_equal", "b", "b"), "a", call(name, "a", "b"))
+    return evaluate(f"f{name}", call("where", call("not_equal", "a", "a"), "b", unless_b), *pair)

@@ -4,9 +4,11 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
 from vkconv.compiler.guards import check_range
+from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.operands import operand, quantization
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import floats
+from vkconv.functional.operands import as_type, floats
+from vkconv.functional.reduce import reduced
 from vkconv.ir.matmul import Experts, Matmul
 
 _MATMUL, _LINEAR = Matmul(), Matmul(linear=True)
@@ -35,17 +37,14 @@ def linear_experts(x: ArrayLike, weights: ArrayLike, ids: ArrayLike) -> Tensor:
     if chosen.size and chosen.dtype.kind not in "iu":
         raise TypeError(f"{op}: ids must be integers, got {chosen.dtype}")
     check_range(chosen, f"{op}: ids", 0, (len(w) if w.shape else 0) - 1, ValueError)
-    given["ids"] = floats(chosen, op, "ids")
+    given["ids"] = chosen
     return apply(op, Experts(quantization=quantization(w)), given)
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Tensor:
     """`a @ b` as NumPy has it, with a's type."""
     left, right = floats(a, "matmul", "a"), floats(b, "matmul", "b")
-    if not left.shape or left.shape[-1:] != right.shape[-2:][:1]:
-        raise ValueError(
-            f"matmul: expected (..., M, C) and (..., C, N), got {left.shape} and {right.shape}"
-        )
+    _check_inner_axes(left, right)
     if len(right.shape) == 1:
         product = apply("matmul", _LINEAR, {"x": left, "w": right.reshape(1, *right.shape)})
         return product.reshape(left.shape[:-1])
@@ -53,3 +52,48 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Tensor:
         product = apply("matmul", _MATMUL, {"x": left.reshape(1, *left.shape), "w": right})
         return product.reshape(*right.shape[:-2], right.shape[-1])
     return apply("matmul", _MATMUL, {"x": left, "w": right})
+
+
+def exact_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """As `matmul`, for operands of one type. Integers stay exact, and wrap around."""
+    if a.dtype.kind == "f":
+        return matmul(a, b)
+    _check_inner_axes(a, b)
+    # The kernels multiply in float32, which cannot hold every integer.
+    terms = a * b if b.ndim == 1 else a[..., None] * (b if a.ndim == 1 else b[..., None, :, :])
+    return reduced("matmul", terms, "sum", (terms.ndim - min(b.ndim, 2),), False, a.dtype)
+
+
+def scaled_matmul(
+    a: Tensor,
+    b: Tensor,
+    alpha: float,
+    term: Tensor | None = None,
+    beta: float = 1.0,
+    transposed: bool = False,
+) -> Tensor:
+    """alpha · a @ b + beta · term, in a's type. With a beta of 0, the term is not read.
+
+    With `transposed`, b is a matrix that is stored as a linear layer's weight is.
+    """
+    # Before it is scaled, the product may not fit float16.
+    wide = FLOAT32 if a.dtype == FLOAT16 and alpha != 1 else None
+    if a.dtype.kind == "f" and min(a.ndim, b.ndim) > 1:
+        y = apply(
+            "linear" if transposed else "matmul",
+            Matmul(linear=transposed, dtype=wide),
+            {"x": a, "w": b},
+        )
+    else:
+        y = exact_matmul(a, b.T if transposed else b)
+    y = y if alpha == 1 else y * alpha
+    if term is not None and beta:
+        y = y + (term if beta == 1 else term * beta)
+    return as_type(y, a.dtype)
+
+
+def _check_inner_axes(a: Tensor, b: Tensor) -> None:
+    if not a.shape or a.shape[-1:] != b.shape[-2:][:1]:
+        raise ValueError(
+            f"matmul: expected (..., M, C) and (..., C, N), got {a.shape} and {b.shape}"
+        )

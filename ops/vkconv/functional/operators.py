@@ -11,9 +11,11 @@ from vkconv.core.methods import OPS
 from vkconv.core.operands import is_real
 from vkconv.core.tensor import Tensor
 from vkconv.functional import (
+    arithmetic,
     creation,
     elementwise,
     index,
+    logic,
     matmul,
     rearrange,
     reduce,
@@ -39,7 +41,18 @@ def in_place(name: str, x: Tensor, other: ArrayLike) -> Any:
     return x
 
 
-for _module in (creation, elementwise, index, matmul, rearrange, reduce, shape, subscripts):
+for _module in (
+    arithmetic,
+    creation,
+    elementwise,
+    index,
+    logic,
+    matmul,
+    rearrange,
+    reduce,
+    shape,
+    subscripts,
+):
     for _name, _op in vars(_module).items():
         if getattr(_op, "__module__", None) == _module.__name__:
             OPS[_name] = _op

@@ -2,33 +2,73 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from vkconv.compiler import guards
 from vkconv.core.dtypes import FLOAT32, INT32, INT64, Dtype
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
+from vkconv.functional.known import check_size
+from vkconv.functional.norms import softmax
+from vkconv.functional.operands import as_type
+from vkconv.functional.reduce import reduced
 from vkconv.ir.elementwise import call
 
 _ROW = 4096
+_BITS = 24
 
 
-def uniform(shape: Sequence[int], key: Any, first: int = 0) -> Tensor:
+def fractions(shape: Sequence[int], key: Tensor, first: int = 0) -> Tensor:
     """Multiples of 2⁻²⁴ below 1, from this place in the key's stream on."""
     count = math.prod(shape)
+    check_size([count // _ROW], 8)
     places = np.arange(first, first + count, _ROW)[:, None], np.arange(min(count, _ROW))
     rows, columns = (constant(each, INT64) for each in places)
     bits = function("random_bits", rows, columns, key, dtype=INT32)
-    return bits.reshape(math.prod(bits.shape))[:count].reshape(shape) * 2.0**-24
+    return bits.ravel()[:count].reshape(shape) * 2.0**-_BITS
+
+
+def uniform(shape: Sequence[int], key: Tensor, low: float, high: float, bits: int) -> Tensor:
+    """In float32. The fractions are cut to so many bits, since rounding to those could give 1."""
+    y = fractions(shape, key)
+    if bits < _BITS:
+        y = function("floor", y * 2.0**bits) * 2.0**-bits
+    if (low, high) == (0, 1):
+        return y
+    return evaluate("uniform", call("muladd", "a", float(high - low), float(low)), y)
 
 
 def normal(
-    shape: Sequence[int], key: Any, mean: float = 0.0, scale: float = 1.0, dtype: Dtype = FLOAT32
+    shape: Sequence[int], key: Tensor, mean: float, scale: float, dtype: Dtype = FLOAT32
 ) -> Tensor:
     """By the Box-Muller transform."""
     radius = call("sqrt", call("mul", call("log", call("sub", 1.0, "a")), -2.0))
     standard = call("mul", radius, call("cos", call("mul", "b", math.tau)))
-    uniforms = uniform(shape, key), uniform(shape, key, math.prod(shape))
-    return evaluate("normal", call("muladd", standard, scale, mean), *uniforms, dtype=dtype)
+    scaled = call("muladd", standard, float(scale), float(mean))
+    draws = fractions(shape, key), fractions(shape, key, math.prod(shape))
+    return evaluate("normal", scaled, *draws, dtype=dtype)
+
+
+def bernoulli(shape: Sequence[int], key: Tensor, chance: Tensor | float, dtype: Dtype) -> Tensor:
+    return function("less", fractions(shape, key), chance, dtype=dtype)
+
+
+def check_chances(chances: Tensor, error: type[Exception], message: str) -> None:
+    in_range = call("equal", call("clip", "a", 0.0, 1.0), "a")
+    guards.require(evaluate("check", in_range, chances), error, message)
+
+
+def dropout(x: Tensor, key: Tensor, ratio: float) -> tuple[Tensor, Tensor]:
+    """x with that share of its elements zeroed and the others scaled up, and which were kept."""
+    kept = fractions(x.shape, key) >= ratio
+    scale = 1 / (1 - ratio) if ratio < 1 else 0.0
+    return evaluate("dropout", call("mul", call("mul", "a", "b"), scale), x, kept), kept
+
+
+def categorical(logits: Tensor, key: Tensor, count: int, dtype: Dtype) -> Tensor:
+    """For each row of (batch, classes), so many classes, drawn with replacement."""
+    totals = softmax(as_type(logits, FLOAT32)).cumsum(1)[:, None]
+    draws = fractions((len(logits), count, 1), key) * totals[..., -1:]
+    return reduced("sum", totals[..., :-1] <= draws, "sum", (2,), False, dtype)

@@ -1,181 +1,293 @@
-"""Reductions, which follow NumPy, and softmax and the norms, which follow PyTorch."""
+"""Reductions and running totals, with NumPy's values. Integers add and multiply in int64."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler.apply import apply
-from vkconv.core import parsing
-from vkconv.core.dtypes import FLOAT32, Dtype, Shape
-from vkconv.core.operands import operand
+from vkconv.core import dtypes, parsing
+from vkconv.core.dtypes import BOOL, FLOAT32, INT64, Dtype, Shape
+from vkconv.core.operands import constant, operand
 from vkconv.core.tensor import Tensor
-from vkconv.functional.elementwise import evaluate
-from vkconv.functional.operands import floats
+from vkconv.functional.elementwise import evaluate, function, with_numbers
+from vkconv.functional.operands import as_type
+from vkconv.functional.shape import concat, expand
 from vkconv.ir.elementwise import call
-from vkconv.ir.reduce import Norm, Reduce, Softmax
+from vkconv.ir.op import with_size
+from vkconv.ir.reduce import Cumulative, Reduce
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-def sum(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+@parsing.axis_or_dim
+def sum(
+    x: ArrayLike, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
     """The sum over some axes, or over all."""
-    return _reduce("sum", x, axis, keepdims)
+    return _total("sum", x, axis, dtype, keepdims)
 
 
-def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+@parsing.axis_or_dim
+def prod(
+    x: ArrayLike, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The product over some axes, or over all."""
+    return _total("prod", x, axis, dtype, keepdims)
+
+
+@parsing.axis_or_dim
+def mean(
+    x: ArrayLike, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
     """The mean over some axes, or over all."""
-    return _reduce("mean", x, axis, keepdims)
+    return _total("mean", x, axis, dtype, keepdims)
 
 
+@parsing.axis_or_dim
 def max(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The largest value over some axes, or over all. A NaN wins."""
-    return _reduce("max", x, axis, keepdims)
+    source, axes = _parsed("max", x, axis, keepdims)
+    return reduced("max", _not_empty("max", source, axes), "max", axes, keepdims)
 
 
+@parsing.axis_or_dim
+def min(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest value over some axes, or over all. A NaN wins."""
+    source, axes = _parsed("min", x, axis, keepdims)
+    return reduced("min", _not_empty("min", source, axes), "min", axes, keepdims)
+
+
+@parsing.axis_or_dim
 def argmax(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The int64 place of the largest value along an axis, or in all of x, flattened.
 
     Of equal values it takes the first. A NaN wins.
     """
-    source = operand(x, "argmax", "x")
-    if axis is not None:
-        return _reduce(
-            "argmax", source, parsing.axis("argmax", "axis", axis, len(source.shape)), keepdims
-        )
-    place = _reduce("argmax", source.reshape(math.prod(source.shape)), 0, False)
-    return place.reshape((1,) * len(source.shape) * parsing.flag("argmax", "keepdims", keepdims))
+    return _place_of_largest("argmax", operand(x, "argmax", "x"), axis, keepdims)
 
 
-def softmax(x: ArrayLike, dim: int = -1) -> Tensor:
-    """exp(x) over its sum along an axis."""
-    source = floats(x, "softmax", "x")
-    axis = parsing.axis("softmax", "dim", dim, len(source.shape))
-    return apply("softmax", Softmax(axis), {"x": source})
+@parsing.axis_or_dim
+def argmin(x: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """As `argmax`, for the smallest value."""
+    source = operand(x, "argmin", "x")
+    # For integers, the complement reverses the order and cannot overflow.
+    opposite = -source if source.dtype.kind == "f" else ~source
+    return _place_of_largest("argmin", opposite, axis, keepdims)
 
 
-def rms_norm(x: ArrayLike, *, weight: ArrayLike | None = None, eps: float = 1e-6) -> Tensor:
-    """x / sqrt(mean(x²) + eps) over the last axis, times a weight that broadcasts to x."""
-    op, source = "rms_norm", floats(x, "rms_norm", "x")
-    if not source.shape:
-        raise ValueError(f"{op}: x must have an axis, got a single number")
-    scale = None if weight is None else floats(weight, op, "weight")
-    if scale is not None and not _broadcasts(scale.shape, source.shape):
-        raise ValueError(f"{op}: weight must broadcast to x {source.shape}, got {scale.shape}")
-    return normalized(op, source, source.shape[-1], False, _eps(op, eps), scale)
+@parsing.axis_or_dim
+def all(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether no element is zero, over some axes or over all."""
+    source, axes = _parsed("all", x, axis, keepdims)
+    return reduced("all", as_type(source, BOOL), "prod", axes, keepdims, BOOL)
 
 
-def layer_norm(
+@parsing.axis_or_dim
+def any(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is not zero, over some axes or over all."""
+    source, axes = _parsed("any", x, axis, keepdims)
+    return reduced("any", as_type(source, BOOL), "sum", axes, keepdims, BOOL)
+
+
+@parsing.axis_or_dim
+def count_nonzero(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero, over some axes or over all."""
+    source, axes = _parsed("count_nonzero", x, axis, keepdims)
+    return reduced("count_nonzero", as_type(source, BOOL), "sum", axes, keepdims, INT64)
+
+
+@parsing.axis_or_dim
+def var(
     x: ArrayLike,
-    normalized_shape: int | Sequence[int],
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    eps: float = 1e-5,
+    axis: Axes = None,
+    *,
+    correction: float | None = None,
+    keepdims: bool = False,
+    ddof: float | None = None,
 ) -> Tensor:
-    """Mean 0 and variance 1 over the last axes, then a weight and a bias of their shape."""
-    op, source = "layer_norm", floats(x, "layer_norm", "x")
-    row = parsing.per_axis(op, "normalized_shape", normalized_shape, np.size(normalized_shape), 0)
-    if not row or source.shape[-len(row) :] != row:
-        raise ValueError(f"{op}: the shape of x must end in {row}, got {source.shape}")
-    factors = _shaped(op, row, row, weight=weight, bias=bias)
-    return normalized(op, source, math.prod(row), True, _eps(op, eps), *factors)
+    """The sum of the squared deviations over their count less `correction`, or `ddof`."""
+    return _spread("var", x, axis, correction, ddof, keepdims)
 
 
-def group_norm(
+@parsing.axis_or_dim
+def std(
     x: ArrayLike,
-    num_groups: int,
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    eps: float = 1e-5,
+    axis: Axes = None,
+    *,
+    correction: float | None = None,
+    keepdims: bool = False,
+    ddof: float | None = None,
 ) -> Tensor:
-    """Mean 0 and variance 1 in each group of an image's channels, then a weight and a bias."""
-    op = "group_norm"
-    source, factors = _by_channel(op, x, weight=weight, bias=bias)
-    groups = parsing.integer(op, "num_groups", num_groups, 1)
-    if source.shape[1] % groups:
-        raise ValueError(f"{op}: num_groups={groups} must divide the channels of x {source.shape}")
-    length = math.prod(source.shape[1:]) // groups
-    return normalized(op, source, length, True, _eps(op, eps), *factors)
+    """The square root of `var`."""
+    return _spread("std", x, axis, correction, ddof, keepdims)
 
 
-def batch_norm(
+@parsing.axis_or_dim
+def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))) over some axes or over all, with no overflow on the way."""
+    op = "logsumexp"
+    source, axes = _parsed(op, x, axis, keepdims)
+    wide = working_type(source)
+    largest = float(np.finfo(wide).max)
+    # The bounds keep a row of infinities from giving ∞ − ∞.
+    peak = with_numbers("clip", reduced(op, source, "max", axes, True, wide), -largest, largest)
+    shares = evaluate(op, call("exp", call("sub", "a", "b")), source, peak, dtype=wide)
+    total = reduced(op, shares, "sum", axes, True)
+    y = evaluate(op, call("add", call("log", "a"), "b"), total, peak, dtype=_float_type(source))
+    return y if keepdims else without(y, axes)
+
+
+@parsing.axis_or_dim
+def cumulative_sum(
     x: ArrayLike,
-    running_mean: ArrayLike,
-    running_var: ArrayLike,
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Tensor:
-    """Normalize each channel by stored statistics. It is for inference: `training` is False."""
-    op = "batch_norm"
-    if training is not False or running_mean is None or running_var is None:
-        raise ValueError(f"{op}: it needs running_mean, running_var and training=False")
-    source, (means, variances, scales, shifts) = _by_channel(
-        op, x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
-    )
-    over_spread = call("div", "a", call("sqrt", call("add", "b", _eps(op, eps))))
-    scale = evaluate(op, over_spread, 1 if scales is None else scales, variances, dtype=FLOAT32)
-    less_mean = call("sub", "a", call("mul", "b", "c"))
-    shift = evaluate(op, less_mean, 0 if shifts is None else shifts, means, scale, dtype=FLOAT32)
-    return evaluate(op, call("muladd", "a", "b", "c"), source, scale, shift, dtype=source.dtype)
+    """The running sum along an axis. With `include_initial` it starts with 0."""
+    return _cumulative("sum", operand(x, "cumulative_sum", "x"), axis, dtype, include_initial)
+
+
+@parsing.axis_or_dim
+def cumulative_prod(
+    x: ArrayLike,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product along an axis. With `include_initial` it starts with 1."""
+    return _cumulative("prod", operand(x, "cumulative_prod", "x"), axis, dtype, include_initial)
+
+
+@parsing.axis_or_dim
+def cumsum(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """The running sum along an axis, or through all of x, flattened."""
+    source = operand(x, "cumsum", "x")
+    return _cumulative("sum", source.ravel() if axis is None else source, axis, dtype, False)
+
+
+@parsing.axis_or_dim
+def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """The running product along an axis, or through all of x, flattened."""
+    source = operand(x, "cumprod", "x")
+    return _cumulative("prod", source.ravel() if axis is None else source, axis, dtype, False)
 
 
 def reduced(
     op: str, x: Tensor, kind: str, axes: Shape, keepdims: bool, dtype: Dtype | None = None
 ) -> Tensor:
+    """One of `Reduce`'s kinds, over axes that x is known to have."""
     y = apply(op, Reduce(kind, tuple(sorted(axes)), dtype=dtype), {"x": x})
-    return y if keepdims else y.reshape([n for axis, n in enumerate(y.shape) if axis not in axes])
+    return y if keepdims else without(y, axes)
 
 
-def normalized(
-    op: str,
-    x: Tensor,
-    length: int,
-    centred: bool,
-    eps: float,
-    weight: Tensor | None = None,
-    term: Tensor | None = None,
+def without(y: Tensor, axes: Shape) -> Tensor:
+    """A result less the axes that were reduced."""
+    return y.reshape([size for axis, size in enumerate(y.shape) if axis not in axes])
+
+
+def running(kind: str, x: Tensor, axis: int, dtype: Dtype, include_initial: bool = False) -> Tensor:
+    """The running "sum" or "prod" along an axis that x is known to have."""
+    if include_initial:
+        initial = expand(constant(int(kind == "prod"), x.dtype), with_size(x.shape, axis, 1))
+        x = concat([initial, x], axis)
+    return apply(f"cum{kind}", Cumulative(kind, axis, dtype=dtype), {"x": x})
+
+
+def moments(x: Tensor, axes: Shape, correction: float = 0) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, in the working type. The axes stay, with size 1."""
+    wide, deviation = working_type(x), call("sub", "a", "b")
+    centre = reduced("mean", x, "mean", axes, True, wide)
+    squares = evaluate("variance", call("mul", deviation, deviation), x, centre, dtype=wide)
+    variance = reduced("variance", squares, "mean", axes, True)
+    if correction:
+        count = math.prod([x.shape[axis] for axis in axes])
+        variance = variance * (count / (count - correction) if count > correction else math.inf)
+    return centre, variance
+
+
+def working_type(x: Tensor) -> Dtype:
+    """The type of statistics: float32, unless x is a front end's float64 on the host."""
+    return x.dtype if x.dtype == np.float64 else FLOAT32
+
+
+def _float_type(x: Tensor) -> Dtype:
+    return x.dtype if x.dtype.kind == "f" else FLOAT32
+
+
+def _parsed(op: str, x: ArrayLike, axis: Axes, keepdims: bool) -> tuple[Tensor, Shape]:
+    source = operand(x, op, "x")
+    parsing.flag(op, "keepdims", keepdims)
+    return source, parsing.axes(op, "axis", axis, source.ndim)
+
+
+def _not_empty(op: str, x: Tensor, axes: Shape) -> Tensor:
+    if 0 in [x.shape[axis] for axis in axes]:
+        extreme = "largest" if op.endswith("max") else "smallest"
+        raise ValueError(f"{op}: an empty axis has no {extreme} value; x is {x.shape}")
+    return x
+
+
+def for_totals(x: Tensor, dtype: Dtype) -> Tensor:
+    """x as a total of that type takes it. The kernels widen within a kind by themselves."""
+    widens = np.can_cast(x.dtype, dtype) and (x.dtype.kind == "f") == (dtype.kind == "f")
+    return x if widens else as_type(x, dtype)
+
+
+def _total(kind: str, x: ArrayLike, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Tensor:
+    source, axes = _parsed(kind, x, axis, keepdims)
+    if dtype is None:
+        return reduced(kind, source, kind, axes, keepdims)
+    wanted = dtypes.parse(kind, dtype)
+    if kind == "mean" and wanted.kind != "f":
+        raise TypeError(f"mean: dtype must be a floating-point type, got {wanted}")
+    return reduced(kind, for_totals(source, wanted), kind, axes, keepdims, wanted)
+
+
+def _cumulative(
+    kind: str, x: Tensor, axis: int | None, dtype: DTypeLike | None, include_initial: bool
 ) -> Tensor:
-    """x in rows of `length`, times `weight` plus `term`, which must broadcast to x."""
-    named = {"x": x, "weight": weight, "term": term}
-    given = {role: value for role, value in named.items() if value is not None}
-    return apply(op, Norm(length, centred, eps), given)
+    op = f"cumulative_{kind}"
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"{op}: x {x.shape} has several axes, so name one with axis=")
+    x = x if x.shape else x.reshape(1)
+    axis = parsing.axis(op, "axis", 0 if axis is None else axis, x.ndim)
+    usual = x.dtype if x.dtype.kind == "f" else INT64
+    wanted = usual if dtype is None else dtypes.parse(op, dtype)
+    parsing.flag(op, "include_initial", include_initial)
+    return running(kind, for_totals(x, wanted), axis, wanted, include_initial)
 
 
-def _reduce(kind: str, x: Any, axis: Axes, keepdims: bool) -> Tensor:
-    source = operand(x, kind, "x")
-    axes = parsing.axes(kind, "axis", axis, len(source.shape))
-    if kind in ("max", "argmax") and any(source.shape[each] == 0 for each in axes):
-        raise ValueError(f"{kind}: an empty axis has no largest value; x is {source.shape}")
-    return reduced(kind, source, kind, axes, parsing.flag(kind, "keepdims", keepdims))
+def _place_of_largest(op: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    keepdims = parsing.flag(op, "keepdims", keepdims)
+    if axis is None:
+        place = _place_of_largest(op, x.ravel(), 0, False)
+        return place.reshape((1,) * x.ndim) if keepdims else place
+    axes = (parsing.axis(op, "axis", axis, x.ndim),)
+    return reduced(op, _not_empty(op, x, axes), "argmax", axes, keepdims)
 
 
-def _eps(op: str, value: float) -> float:
-    return parsing.number(op, "eps", value, 0)
+def _spread(
+    op: str, x: ArrayLike, axis: Axes, correction: float | None, ddof: float | None, keepdims: bool
+) -> Tensor:
+    source, axes = _parsed(op, x, axis, keepdims)
+    if correction is not None and ddof is not None:
+        raise TypeError(f"{op}: give correction or ddof, not both")
+    lost = parsing.number(op, "correction", correction or ddof or 0)
+    dtype = _float_type(source)
+    if source.dtype.kind == "i" and source.itemsize > 1 and source.size:
+        # float32 would round away small differences between large integers.
+        low, high = (reduced(op, source, kind, axes, True, INT64) for kind in ("min", "max"))
+        source = source - ((low >> 1) + (high >> 1) + 1)
+    _, variance = moments(source, axes, lost)
+    y = function("sqrt", variance, dtype=dtype) if op == "std" else as_type(variance, dtype)
+    return y if keepdims else without(y, axes)
 
 
-def _broadcasts(shape: Shape, to: Shape) -> bool:
-    pairs = zip(shape[::-1], to[::-1], strict=False)
-    return len(shape) <= len(to) and all(own in (1, size) for own, size in pairs)
-
-
-def _by_channel(op: str, x: ArrayLike, **values: Any) -> tuple[Tensor, list[Tensor | None]]:
-    source = floats(x, op, "x")
-    if len(source.shape) < 2:
-        raise ValueError(f"{op}: x must be (N, C, ...), got shape {source.shape}")
-    _, channels, *image = source.shape
-    return source, _shaped(op, (channels,), (channels, *[1] * len(image)), **values)
-
-
-def _shaped(op: str, wanted: Shape, used: Shape, **values: Any) -> list[Tensor | None]:
-    found: list[Tensor | None] = []
-    for name, value in values.items():
-        given = None if value is None else floats(value, op, name)
-        if given is not None and given.shape != wanted:
-            raise ValueError(f"{op}: {name} must have shape {wanted}, got {given.shape}")
-        found.append(None if given is None else given.reshape(used))
-    return found
+# NumPy's other names.
+amax, amin = max, min

@@ -16,11 +16,11 @@ MAX_STEPS, MAX_NUMBERS = 8, 12
 RESULTS = tuple(f"t{index}" for index in range(MAX_STEPS))
 """The names of the steps' results."""
 
-COMPARISONS = ("equal", "less", "less_equal")
+COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 EXACT = (
     *("identity", "add", "sub", "mul", "max", "min", "pow", "abs", "sign", "where", *COMPARISONS),
-    *("quotient", "fmod", "mod", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"),
-    "random_bits",
+    *("quotient", "floor_divide", "fmod", "mod"),
+    *("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "random_bits"),
 )
 """The functions that keep integers integers. The others take them as float32."""
 

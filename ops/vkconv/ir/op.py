@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from vkconv.core.dtypes import Dtype, Shape, Type
 
@@ -38,7 +38,7 @@ class Op:
     """Whether a result too large for float16 is stored as NaN. An infinity could be lost on its
     way to the outputs, in a sigmoid or a division. A NaN cannot.
     """
-    folds: ClassVar[bool] = True
+    folds: bool = True
     """Whether its result is worked out once and kept, if all its operands are constants."""
 
     @abstractmethod

@@ -21,9 +21,9 @@ class Reduce(Op):
 
     def infer(self, operands: Types) -> Types:
         shape, dtype, _ = operands["x"]
-        if self.kind == "argmax" or (self.kind == "sum" and dtype.kind != "f"):
+        if self.kind == "argmax" or (self.kind in ("sum", "prod") and dtype.kind != "f"):
             dtype = INT64
-        elif self.kind in ("mean", "prod") and dtype.kind != "f":
+        elif self.kind == "mean" and dtype.kind != "f":
             dtype = FLOAT32
         reduced = tuple([1 if axis in self.axes else size for axis, size in enumerate(shape)])
         return {"y": Type(reduced, self.dtype or dtype)}
@@ -80,7 +80,7 @@ class Norm(Op):
     """
 
     length: int
-    """Of a row, which is so many neighbours in C order."""
+    """The elements in a row. They are neighbours in C order."""
     centred: bool
     """Whether a row's mean is taken away first."""
     eps: float

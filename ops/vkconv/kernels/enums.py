@@ -9,9 +9,9 @@ ELEMENT = _numbered("float32 float16 Q8_0 Q4_0 int64 int32 int8 uint8 bool")
 FUNCTION = _numbered(
     "identity relu relu6 leaky_relu silu gelu sigmoid tanh hardswish clip hardsigmoid prelu "
     "add sub mul div muladd max min pow abs sign floor ceil sqrt exp log erf elu softplus "
-    "equal less less_equal where "
+    "equal less less_equal where not_equal trunc copysign round_float16 round_bfloat16 "
     "log1p expm1 round fmod mod sin cos tan asin acos atan sinh cosh asinh acosh atanh "
-    "quotient bit_and bit_or bit_xor shift_left shift_right random_bits"
+    "atan2 hypot floor_divide quotient bit_and bit_or bit_xor shift_left shift_right random_bits"
 )
 REDUCTION = _numbered("sum product maximum minimum argmax")
 PADDING = _numbered("zeros reflect replicate circular symmetric")

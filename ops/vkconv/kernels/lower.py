@@ -13,7 +13,6 @@ from vkconv.ir import (
     matmul,
     movement,
     peaks,
-    quantized,
     recurrent,
     reduce,
     resample,
@@ -23,7 +22,6 @@ from vkconv.ir.op import Op
 from vkconv.kernels.builder import Packed, ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies
-from vkconv.kernels.elementwise import dequantize
 from vkconv.kernels.elementwise import lower as chains
 from vkconv.kernels.gradient import lower as gradients
 from vkconv.kernels.index import gather, scatter, top_k
@@ -56,7 +54,6 @@ _KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | 
     sample.Sample: samples.lower,
     sample.RoiAlign: samples.roi_align,
     recurrent.Recurrence: cell.lower,
-    quantized.Dequantize: dequantize.lower,
     movement.Concat: copies.concat,
     movement.Movement: copies.movement,
 }

@@ -53,8 +53,9 @@ def _refusal(node: fx.Node, device: Device) -> str | None:
     if str(node.target) not in HANDLERS:
         return ""
     inputs = [each.meta.get("val") for each in node.all_input_nodes]
+    narrows = _narrows_doubles(node)
     for value in tree_leaves((inputs, node.meta.get("val"))):
-        if reason := _foreign(value, is_input=any(value is each for each in inputs)):
+        if reason := _foreign(value, may_narrow=narrows and any(value is x for x in inputs)):
             return reason
     try:
         _rehearse(node, device)
@@ -62,10 +63,18 @@ def _refusal(node: fx.Node, device: Device) -> str | None:
         return str(error)
     except (ValueError, UnsupportedError) as error:
         return f"these arguments ({error})"
+    except RuntimeError:
+        return None  # It is eager PyTorch's error for a bad number, and the call will raise it.
     return None
 
 
-def _foreign(value: object, is_input: bool) -> str | None:
+def _narrows_doubles(node: fx.Node) -> bool:
+    """Whether a float64 without axes gives way to a narrower float. Beside integers it stays."""
+    arrays = [x for each in node.all_input_nodes for x in _tensors(each) if x.dim()]
+    return any(x.is_floating_point() for x in (*arrays, *_tensors(node)))
+
+
+def _foreign(value: object, may_narrow: bool) -> str | None:
     numbers = value.shape if isinstance(value, torch.Tensor) else [value]
     if value is not None and None in hints(numbers):
         return "a size that depends on data"
@@ -73,7 +82,7 @@ def _foreign(value: object, is_input: bool) -> str | None:
         return None
     if value.device.type != "cpu" or value.layout != torch.strided:
         return f"a tensor on {value.device}" if value.layout == torch.strided else str(value.layout)
-    is_number = is_input and value.dtype == torch.float64 and not value.dim()
+    is_number = may_narrow and value.dtype == torch.float64 and not value.dim()
     if value.dtype not in DTYPES and not is_number:
         return str(value.dtype)
     axes = sum(n != 1 for n in hints(value.shape))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from vkconv.compiler.passes.matching import on_integers
+from vkconv.core.dtypes import FLOAT16
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import (
     COMPARISONS,
@@ -10,6 +11,7 @@ from vkconv.ir.elementwise import (
     MAX_STEPS,
     OPERANDS,
     RESULTS,
+    ChainInstruction,
     Elementwise,
 )
 from vkconv.ir.graph import Graph, Node
@@ -38,14 +40,23 @@ def absorb_producer(graph: Graph, node: Node) -> Node | None:
             continue
         if count + len(later.steps) > MAX_STEPS:
             continue
+        first_steps = _with_its_rounding(first, before)
         roles = dict(zip(operands, OPERANDS, strict=False)) | {value: RESULTS[count - 1]}
         early = {role: roles[each] for role, each in before.inputs.items()}
         late = {role: roles[each] for role, each in node.inputs.items()}
         late |= dict(zip(RESULTS, RESULTS[count:], strict=False))
-        steps = [s.renamed(early) for s in first.steps] + [s.renamed(late) for s in later.steps]
+        steps = [s.renamed(early) for s in first_steps] + [s.renamed(late) for s in later.steps]
         chain = Elementwise(tuple(steps), dtype=node.y.dtype)
         return graph.fuse([before, node], chain, dict(zip(OPERANDS, operands, strict=False)))
     return None
+
+
+def _with_its_rounding(op: Elementwise, node: Node) -> tuple[ChainInstruction, ...]:
+    """A cast to float16 rounds as it is stored. Within a chain it has to say so."""
+    last = op.steps[-1]
+    if last.function == "identity" and node.y.dtype == FLOAT16:
+        return (*op.steps[:-1], last._replace(function="round_float16"))
+    return op.steps
 
 
 def hoist(graph: Graph, node: Node) -> Node | None:

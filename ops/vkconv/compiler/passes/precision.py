@@ -30,7 +30,7 @@ _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
 _MOST_SCALE = 512  # A batch norm's is at most 316, with the usual epsilon and a weight of 1.
 _BOUNDED = ("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", *COMPARISONS)
 _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to read.
-_SENSITIVE = ("floor", "ceil", "round", "fmod", "mod", "sin", "cos", "tan")
+_SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
 
 
 class Rounding(NamedTuple):

@@ -90,7 +90,10 @@ def _program(op: Elementwise) -> dict[str, float]:
         registers = [_REGISTERS[a] if isinstance(a, str) else next(of_numbers) for a in arguments]
         codes[index] = int.from_bytes([enums.FUNCTION[function], *registers], "little")
     functions = {step.function for step in op.steps}
-    about = {"STEPS": len(op.steps), "HAS_REST": not functions.isdisjoint(("fmod", "mod"))}
+    about = {
+        "STEPS": len(op.steps),
+        "HAS_REST": not functions.isdisjoint(("fmod", "mod", "floor_divide")),
+    }
     about["HAS_DIVISION"] = not functions.isdisjoint(("div", "sqrt", "pow"))
     about["HAS_RARE"] = max(map(enums.FUNCTION.__getitem__, functions)) >= enums.FUNCTION["log1p"]
     return {**about, **{f"STEP_{index}": code for index, code in enumerate(codes)}}

@@ -2,142 +2,122 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
-from vkconv.functional import elementwise as ops
-from vkconv.ir.elementwise import call
-from vkconv.onnx.operands import typed
+from vkconv.functional import activations, arithmetic, elementwise, transcendental
+from vkconv.functional.operands import as_type
 from vkconv.onnx.registry import operator
-from vkrt import UnsupportedError
 
-POINTWISE: dict[str, Any] = {"runs": "both", "never_shrinks": True}
-
-
-def either(function: str, *values: Any) -> Any:
-    return ops.function(function, *values, dtype=values[0].dtype)
+pointwise = functools.partial(operator, runs="both", never_shrinks=True)
 
 
-def _unary(function: str) -> Callable[..., Any]:
-    return lambda X: either(function, X)
+def _unary(op: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda X: as_type(op(X), X.dtype)
 
 
-def _variadic(function: str) -> Callable[..., Any]:
-    return lambda *inputs: functools.reduce(functools.partial(either, function), inputs)
+def _variadic(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda *inputs: functools.reduce(op, inputs)
 
 
-def _on_device(function: str) -> Callable[..., Any]:
-    return lambda X: ops.function(function, X, dtype=X.dtype)
-
-
-_add = _variadic("add")
-operator("Add", "Sum", **POINTWISE)(_add)
-for _name in ("Sub", "Mul", "Max", "Min"):
-    operator(_name, **POINTWISE)(_variadic(_name.lower()))
+pointwise("Add", "Sum")(_variadic(arithmetic.add))
+pointwise("Sub")(_variadic(arithmetic.subtract))
+pointwise("Mul")(_variadic(arithmetic.multiply))
+pointwise("Max")(_variadic(elementwise.maximum))
+pointwise("Min")(_variadic(elementwise.minimum))
+pointwise("Neg")(_unary(arithmetic.negative))
+for _name in ("Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal"):
+    pointwise(_name)(_unary(getattr(arithmetic, _name.lower())))
 for _name in (
-    *("Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Log1p", "Expm1"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
+    *("Sqrt", "Exp", "Log", "Log1p", "Expm1", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
+    *("Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
 ):
-    operator(_name, **POINTWISE)(_unary(_name.lower()))
-for _name in ("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf"):
-    operator(_name)(_on_device(_name.lower()))
+    pointwise(_name)(_unary(getattr(transcendental, _name.lower())))
+for _name in ("Tanh", "Erf"):
+    operator(_name)(_unary(getattr(transcendental, _name.lower())))
+for _name in ("Sigmoid", "HardSwish", "Softplus", "Softsign", "Mish"):
+    operator(_name)(_unary(getattr(activations, _name.lower())))
 
 
-@operator("Div", **POINTWISE)
-def div(A: Any, B: Any) -> Any:
-    if A.dtype.kind == "f":
-        return either("div", A, B)
-    return either("quotient", A, B)  # Toward zero.
+@pointwise("Div")
+def div(A: Tensor, B: Tensor) -> Tensor:
+    arithmetic.check_divisor(A, B, ZeroDivisionError, "Integer division by zero")
+    return A / B if A.dtype.kind == "f" else elementwise.function("quotient", A, B)
 
 
-@operator("Mod", **POINTWISE)
-def mod(A: Any, B: Any, *, fmod: int = 0) -> Any:
-    return either("fmod", A, B) if fmod else either("mod", A, B)
+@pointwise("Mod")
+def mod(A: Tensor, B: Tensor, *, fmod: int = 0) -> Tensor:
+    arithmetic.check_divisor(A, B, ZeroDivisionError, "Integer modulo by zero")
+    return arithmetic.fmod(A, B) if fmod else A % B
 
 
-@operator("Pow", **POINTWISE)
-def pow_(X: Any, Y: Any) -> Any:
+@pointwise("Pow")
+def pow_(X: Tensor, Y: Tensor) -> Tensor:
     if X.dtype.kind != "f" and (y := Y.host) is not None and (y == abs(y) // 1).all():
-        Y = typed(y, np.int64)  # That keeps it exact.
-    return ops.function("pow", X, Y, dtype=X.dtype)
-
-
-@operator("Neg", **POINTWISE)
-def neg(X: Any) -> Any:
-    return -X
-
-
-@operator("Reciprocal", **POINTWISE)
-def reciprocal(X: Any) -> Any:
-    return 1 / X
+        Y = constant(y, np.int64)  # That keeps it exact.
+    return elementwise.function("pow", X, Y, dtype=X.dtype)
 
 
 @operator("Mean")
-def mean(*data: Any) -> Tensor:
-    return ops.function("div", _add(*data), len(data))
+def mean(*data: Tensor) -> Tensor:
+    return functools.reduce(arithmetic.add, data) / len(data)
 
 
-@operator("Clip", **POINTWISE)
-def clip(input: Any, min: Any = None, max: Any = None) -> Any:
-    return ops.clip(input, min, max)
+@pointwise("Clip")
+def clip(
+    input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
+    """A bound that is left out is the type's largest number, so no infinity passes."""
+    if input.dtype.kind == "f":
+        largest = float(np.finfo(input.dtype).max)
+        min, max = -largest if min is None else min, largest if max is None else max
+    return elementwise.clip(input, min, max)
 
 
 @operator("Relu")
-def relu(X: Any) -> Tensor:
-    return ops.relu(X) if X.dtype.kind == "f" else ops.maximum(X, 0)
+def relu(X: Tensor) -> Tensor:
+    return activations.relu(X) if X.dtype.kind == "f" else elementwise.maximum(X, 0)
 
 
 @operator("LeakyRelu")
-def leaky_relu(X: Any, *, alpha: float = 0.01) -> Tensor:
-    return ops.leaky_relu(X, alpha)
+def leaky_relu(X: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return activations.leaky_relu(X, alpha)
 
 
 @operator("PRelu")
-def prelu(X: Any, slope: Any) -> Tensor:
+def prelu(X: Tensor, slope: Tensor) -> Tensor:
     if X.dtype.kind != "f":
-        return ops.where(X < 0, X * slope, X)
-    return ops.function("prelu", X, slope)
+        return elementwise.where(X < 0, X * slope, X)
+    return elementwise.function("prelu", X, slope)
 
 
 @operator("HardSigmoid")
-def hard_sigmoid(X: Any, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return ops.with_numbers("hardsigmoid", X, alpha, beta)
+def hard_sigmoid(X: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return elementwise.with_numbers("hardsigmoid", X, alpha, beta)
 
 
 @operator("Elu")
-def elu(X: Any, *, alpha: float = 1.0) -> Tensor:
-    return ops.with_numbers("elu", X, alpha)
+def elu(X: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return activations.elu(X, alpha)
 
 
 @operator("Selu")
-def selu(X: Any, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
-    return ops.function("mul", elu(X, alpha=alpha), gamma)
+def selu(X: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+    return activations.scaled_elu(X, alpha, gamma)
 
 
 @operator("Celu")
-def celu(X: Any, *, alpha: float = 1.0) -> Tensor:
-    if not alpha > 0:
-        raise UnsupportedError(f"alpha must be above 0, got {alpha}")
-    return ops.function("mul", elu(ops.function("div", X, alpha)), alpha)
-
-
-@operator("Softsign")
-def softsign(input: Any) -> Tensor:
-    return ops.evaluate("softsign", call("div", "a", call("add", call("abs", "a"), 1.0)), input)
-
-
-@operator("Mish")
-def mish(X: Any) -> Tensor:
-    return ops.evaluate("mish", call("mul", "a", call("tanh", call("softplus", "a"))), X)
+def celu(X: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return activations.celu(X, alpha)
 
 
 @operator("Swish")
-def swish(X: Any, *, alpha: float = 1.0) -> Tensor:
-    return ops.function("mul", X, ops.sigmoid(X if alpha == 1 else ops.function("mul", X, alpha)))
+def swish(X: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return X * activations.sigmoid(X if alpha == 1 else X * alpha)
 
 
 @operator("Gelu", choices={"approximate": ("none", "tanh")})
-def gelu(X: Any, *, approximate: str = "none") -> Tensor:
-    return ops.gelu(X, approximate)
+def gelu(X: Tensor, *, approximate: str = "none") -> Tensor:
+    return activations.gelu(X, approximate)

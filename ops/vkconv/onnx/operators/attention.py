@@ -1,45 +1,48 @@
 """The attention operators that onnxruntime's optimizer writes. ONNX's own has a function body."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from vkconv.core.tensor import Tensor
+from vkconv.functional.attention import Scoring, attended
 from vkconv.functional.elementwise import where
-from vkconv.functional.reduce import softmax
-from vkconv.functional.shape import concat, split, stack, transpose
-from vkconv.onnx.operands import as_type, iota
+from vkconv.functional.known import iota
+from vkconv.functional.shape import concat, split, stack
 from vkconv.onnx.registry import operator
 from vkrt import UnsupportedError
 
 _MASKED = -10000.0
 
 
-def _by_head(x: Any, heads: int) -> Tensor:
+def _by_head(x: Tensor, heads: int) -> Tensor:
     batch, tokens, width = x.shape
-    return transpose(x.reshape(batch, tokens, heads, width // heads), (0, 2, 1, 3))
+    return x.reshape(batch, tokens, heads, width // heads).transpose(0, 2, 1, 3)
 
 
 def _attended(
-    q: Any, k: Any, v: Any, mask: Any, bias: Any, scale: float, masked: float, causal: int
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    scale: float,
+    masked: float,
+    causal: int,
 ) -> Tensor:
-    """From (batch, heads, tokens, width) each."""
-    (batch, heads, queries, width), keys = q.shape, k.shape[2]
-    scores = (q @ transpose(k, (0, 1, 3, 2))) * (scale or 1 / math.sqrt(width))
-    if mask is not None:
-        scores = scores + as_type(where(_visible(mask, batch, keys), 0.0, masked), scores.dtype)
-    if bias is not None:
-        scores = scores + bias
-    if causal:
-        scores = where(np.tri(queries, keys, keys - queries, bool), scores, -math.inf)
-    y = transpose(softmax(scores) @ v, (0, 2, 1, 3))
+    """From (batch, heads, tokens, width) each. A hidden key's score is only lowered."""
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    lowering = None if mask is None else where(_visible(mask, batch, keys), 0.0, masked)
+    terms = [each for each in (lowering, bias) if each is not None]
+    scores = Scoring(scale or None, terms, keys - queries if causal else None).scores(q, k)
+    y = attended(scores, v, q.dtype).transpose(0, 2, 1, 3)
     return y.reshape(batch, queries, heads * v.shape[3])
 
 
-def _visible(mask: Any, batch: int, keys: int) -> Any:
-    if mask.shape == (batch,):
-        return mask.reshape(batch, 1, 1, 1) > iota(keys)
+def _visible(mask: Tensor, batch: int, keys: int) -> Tensor:
+    if mask.shape in ((batch,), (2 * batch,)):  # Each sequence's end, and perhaps its start.
+        end, *start = mask.reshape(-1, batch, 1, 1, 1)
+        return (end > iota(keys)) & (start[0] <= iota(keys)) if start else end > iota(keys)
     if mask.ndim not in (2, 3):
         raise UnsupportedError(f"a mask must be lengths, or have 2 or 3 axes; got {mask.shape}")
     return mask.reshape(len(mask), 1, -1, mask.shape[-1]) > 0
@@ -51,18 +54,18 @@ def _visible(mask: Any, batch: int, keys: int) -> Any:
     outputs=2,
 )
 def attention(
-    input: Any,
-    weights: Any,
-    bias: Any = None,
-    mask_index: Any = None,
-    past: Any = None,
-    attention_bias: Any = None,
+    input: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask_index: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
     *,
     num_heads: int,
     do_rotary: int = 0,
     mask_filter_value: float = _MASKED,
     past_present_share_buffer: int = 0,
-    qkv_hidden_sizes: Any = None,
+    qkv_hidden_sizes: Sequence[int] | None = None,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
@@ -77,14 +80,14 @@ def attention(
 
 @operator("com.microsoft.MultiHeadAttention", outputs=3)
 def multi_head_attention(
-    query: Any,
-    key: Any = None,
-    value: Any = None,
-    bias: Any = None,
-    key_padding_mask: Any = None,
-    attention_bias: Any = None,
-    past_key: Any = None,
-    past_value: Any = None,
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    bias: Tensor | None = None,
+    key_padding_mask: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
     *,
     num_heads: int,
     mask_filter_value: float = _MASKED,
@@ -98,7 +101,7 @@ def multi_head_attention(
     for x, own in zip((query, key, value), biases, strict=True):
         parts.append(x if x.ndim == 4 else _by_head(x if own is None else x + own, num_heads))
     q, k, v = parts
-    if past_key is not None:
+    if past_key is not None and past_value is not None:
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
     y = _attended(
         q, k, v, key_padding_mask, attention_bias, scale, mask_filter_value, unidirectional

@@ -1,13 +1,14 @@
 """Changes of type. Types that the device lacks exist only on the host."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from onnx import helper
 
+from vkconv.core.dtypes import Array
+from vkconv.core.tensor import Tensor
+from vkconv.functional.operands import as_type
 from vkconv.onnx.model import Node
-from vkconv.onnx.operands import as_type
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 from vkrt import UnsupportedError
 
@@ -15,7 +16,7 @@ TYPES = [helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBH
 
 
 @operator("Cast", runs="both", never_shrinks=True, choices={"to": TYPES})
-def cast(input: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+def cast(input: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
     dtype = helper.tensor_dtype_to_np_dtype(to)
     if to not in TYPES:
@@ -24,12 +25,14 @@ def cast(input: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> A
 
 
 @operator("CastLike", runs="both", never_shrinks=True, known=("target_type",))
-def cast_like(input: Any, target_type: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
+def cast_like(
+    input: Tensor, target_type: Array, *, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
     return cast(input, to=helper.np_dtype_to_tensor_dtype(target_type.dtype))
 
 
 @operator("vkconv.TypeOf", runs="both", describes=True)
-def type_of(value: Any) -> Any:
+def type_of(value: Tensor) -> Array:
     return np.zeros((), value.dtype)
 
 

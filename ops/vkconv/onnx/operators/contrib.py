@@ -3,16 +3,15 @@
 Each is taken apart again. vkconv's own passes then fuse what suits its kernels.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from vkconv.core.dtypes import INT32
+from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.functional.elementwise import gelu
-from vkconv.functional.reduce import reduced
-from vkconv.functional.shape import transpose
+from vkconv.functional.activations import gelu
+from vkconv.functional.known import filled
+from vkconv.functional.matmul import scaled_matmul
 from vkconv.onnx.operators import arithmetic, indexing, layers, norms, products
 from vkconv.onnx.registry import OPERATORS, operator
 
@@ -25,43 +24,47 @@ _ACTIVATIONS = {
 }
 
 
-def _activated(x: Any, name: str, parameters: dict[str, Any]) -> Any:
+def _activated(x: Tensor, name: str, parameters: Mapping[str, float | None]) -> Tensor:
     given = {key: value for key, value in parameters.items() if value is not None}
-    return OPERATORS[name].handler(x, **given) if name else x
+    return cast("Tensor", OPERATORS[name].handler(x, **given)) if name else x
 
 
 @operator("com.microsoft.FusedConv", choices=layers.AUTO_PAD | {"activation": _ACTIVATIONS})
 def fused_conv(
-    X: Any,
-    W: Any,
-    B: Any = None,
-    Z: Any = None,
+    X: Tensor,
+    W: Tensor,
+    B: Tensor | None = None,
+    Z: Tensor | None = None,
     *,
     activation: str = "",
-    activation_params: Any = (),
+    activation_params: Sequence[float] = (),
     auto_pad: str = "NOTSET",
-    dilations: Any = 1,
+    dilations: PerAxis = 1,
     group: int = 1,
-    kernel_shape: Any = None,
-    pads: Any = None,
-    strides: Any = 1,
-) -> Any:
-    window = {
-        "dilations": dilations,
-        "kernel_shape": kernel_shape,
-        "pads": pads,
-        "strides": strides,
-    }
-    y = layers.conv(X, W, B, auto_pad=auto_pad, group=group, **window)
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: PerAxis = 1,
+) -> Tensor:
+    y = layers.conv(
+        X,
+        W,
+        B,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
     parameters = dict(zip(_ACTIVATIONS.get(activation, ()), activation_params, strict=False))
     return _activated(y if Z is None else y + Z, activation, parameters)
 
 
 @operator("com.microsoft.FusedGemm", choices={"activation": _ACTIVATIONS})
 def fused_gemm(
-    A: Any,
-    B: Any,
-    C: Any = None,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor | None = None,
     *,
     activation: str = "",
     activation_alpha: float | None = None,
@@ -71,7 +74,7 @@ def fused_gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Any:
+) -> Tensor:
     y = products.gemm(A, B, C, alpha=alpha, beta=beta, transA=transA, transB=transB)
     parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return _activated(y, activation, parameters)
@@ -79,8 +82,8 @@ def fused_gemm(
 
 @operator("com.microsoft.FusedMatMul")
 def fused_matmul(
-    A: Any,
-    B: Any,
+    A: Tensor,
+    B: Tensor,
     *,
     alpha: float = 1.0,
     transA: int = 0,
@@ -88,15 +91,14 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    y = products.matmul(_turned(A, transA, transBatchA), _turned(B, transB, transBatchB))
-    return y if alpha == 1 else y * alpha
+    return scaled_matmul(_turned(A, transA, transBatchA), _turned(B, transB, transBatchB), alpha)
 
 
-def _turned(x: Any, transposed: int, batch_second: int) -> Any:
+def _turned(x: Tensor, transposed: int, batch_second: int) -> Tensor:
     if x.ndim < 2 or not (transposed or batch_second):
         return x
     *batch, row, column = [*range(1, x.ndim - 1), 0, x.ndim - 1] if batch_second else range(x.ndim)
-    return transpose(x, [*batch, column, row] if transposed else [*batch, row, column])
+    return x.transpose([*batch, column, row] if transposed else [*batch, row, column])
 
 
 def _gelu(approximate: str) -> Callable[..., Tensor]:
@@ -108,22 +110,33 @@ operator("com.microsoft.FastGelu")(_gelu("tanh"))
 
 
 @operator("com.microsoft.QuickGelu")
-def quick_gelu(X: Any, *, alpha: float = 1.702) -> Tensor:
+def quick_gelu(X: Tensor, *, alpha: float = 1.702) -> Tensor:
     return arithmetic.swish(X, alpha=alpha)
 
 
 @operator("com.microsoft.SkipLayerNormalization", outputs=4)
 def skip_layer_normalization(
-    input: Any, skip: Any, gamma: Any, beta: Any = None, bias: Any = None, *, epsilon: float = 1e-12
-) -> tuple[Any, ...]:
+    input: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
     total = input + skip if bias is None else input + bias + skip
     return *norms.layer_normalization(total, gamma, beta, outputs=3, epsilon=epsilon), total
 
 
 @operator("com.microsoft.SkipSimplifiedLayerNormalization", outputs=4)
 def skip_simplified_layer_normalization(
-    input: Any, skip: Any, gamma: Any, bias: Any = None, *, epsilon: float = 1e-12
-) -> tuple[Any, ...]:
+    input: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor | None, ...]:
     """The second and the third output are for training, and onnxruntime leaves them unwritten."""
     total = input + skip if bias is None else input + bias + skip
     return norms.rms_normalization(total, gamma, epsilon=epsilon), None, None, total
@@ -131,19 +144,19 @@ def skip_simplified_layer_normalization(
 
 @operator("com.microsoft.EmbedLayerNormalization", outputs=3)
 def embed_layer_normalization(
-    input_ids: Any,
-    segment_ids: Any,
-    word_embedding: Any,
-    position_embedding: Any,
-    segment_embedding: Any,
-    gamma: Any,
-    beta: Any,
-    mask: Any = None,
-    position_ids: Any = None,
+    input_ids: Tensor,
+    segment_ids: Tensor | None,
+    word_embedding: Tensor,
+    position_embedding: Tensor,
+    segment_embedding: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
-) -> tuple[Any, ...]:
+) -> tuple[Tensor, ...]:
     batch, tokens = input_ids.shape
     positions = (
         position_embedding[:tokens]
@@ -151,12 +164,8 @@ def embed_layer_normalization(
         else indexing.gather(position_embedding, position_ids)
     )
     total = indexing.gather(word_embedding, input_ids) + positions
-    if segment_ids is not None:
+    if segment_ids is not None and segment_embedding is not None:
         total = total + indexing.gather(segment_embedding, segment_ids)
     (y,) = norms.layer_normalization(total, gamma, beta, outputs=1, epsilon=epsilon)
-    lengths = (
-        np.zeros(batch, np.int32)
-        if mask is None
-        else reduced("sum", mask, "sum", (1,), False, INT32)
-    )
+    lengths = filled([batch], 0, INT32) if mask is None else mask.sum(1, dtype=INT32)
     return y, lengths, total

@@ -12,13 +12,13 @@ from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
-from vkconv.functional.elementwise import equal, function, where
+from vkconv.functional.elementwise import function, where
+from vkconv.functional.logic import equal
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import along, expand
 from vkconv.ir.op import with_size
 from vkconv.onnx.model import Node
 from vkconv.onnx.operands import as_type, check_size, filled, iota, typed
-from vkconv.onnx.operators import quantized
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
 _REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -33,8 +33,6 @@ def gather(data: Any, indices: Any, *, axis: int = 0) -> Any:
         places = places.ravel() % size
         if (np.diff(places) == 1).all():
             return along(data, axis, range(places[0], places[-1] + 1)).reshape(shape)
-    if axis == 0 and indices.host is None and quantized.is_table(data):
-        return quantized.rows_of(data, indices)
     return index.taken(data, indices, axis)
 
 

@@ -11,7 +11,6 @@ from vkconv.functional import shape as ops
 from vkconv.functional.resample import pad as padded
 from vkconv.onnx.operands import check_size, ints, typed
 from vkconv.onnx.registry import operator
-from vkrt import UnsupportedError
 
 _MOVES: dict[str, Any] = {"runs": "both", "never_shrinks": True}
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
@@ -20,15 +19,6 @@ _TO_THE_END = (2**31 - 1, 2**63 - 1)
 @operator("Identity", blind=True, **_MOVES)
 def identity(input: Any) -> Any:
     return input
-
-
-@operator("Dropout", runs="both", known=("ratio", "training_mode"), outputs=2)
-def dropout(
-    data: Any, ratio: Any = None, training_mode: Any = None, *, opset: int, seed: int = 0
-) -> tuple[Any, Any]:
-    if training_mode and ratio != 0:
-        raise UnsupportedError("training_mode is on, and vkconv only runs inference")
-    return data, np.broadcast_to(np.ones((), bool if opset >= 10 else data.dtype), data.shape)
 
 
 @operator("Reshape", known=("shape",), **_MOVES)

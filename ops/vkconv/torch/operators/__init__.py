@@ -2,6 +2,7 @@
 
 from vkconv.torch.operators import (  # noqa: F401
     attention,
+    casts,
     creation,
     elementwise,
     indexing,
@@ -9,6 +10,7 @@ from vkconv.torch.operators import (  # noqa: F401
     movement,
     norms,
     pools,
+    random,
     reductions,
     resizing,
     strided,

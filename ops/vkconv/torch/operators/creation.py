@@ -1,4 +1,4 @@
-"""Constants and random numbers."""
+"""Constants."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from vkconv.core.dtypes import FLOAT16
 from vkconv.core.operands import constant
-from vkconv.core.tensor import Tensor
-from vkconv.functional import random
-from vkconv.ir.elementwise import call
 from vkconv.torch.operands import filled
-from vkconv.torch.operators.elementwise import formula
-from vkconv.torch.registry import current, handles, result_dtype
+from vkconv.torch.operators import casts
+from vkconv.torch.registry import handles, result_dtype
 
 
 @handles("full")
 def full(size: Sequence[int], value: Any) -> Any:
-    return filled(size, value, result_dtype())
+    return filled(size, casts.fill_value(value, math.prod(size)), result_dtype())
 
 
 @handles("full_like fill.Scalar fill.Tensor")
@@ -57,52 +53,3 @@ def arange(start: float, end: float, step: float) -> Any:
 @handles("prims.iota")
 def iota(length: int, *, start: int, step: int, requires_grad: bool) -> Any:
     return constant(start + step * np.arange(length), result_dtype())
-
-
-def _uniform(shape: Sequence[int]) -> Tensor:
-    return random.uniform(shape, next(current.get().keys))
-
-
-@handles("rand", random=True)
-def rand(size: Sequence[int]) -> Tensor:
-    """It is cut to the result's precision, since rounding could give 1."""
-    inferred = current.get().node.meta["val"].dtype
-    if inferred.itemsize == 4:
-        return _uniform(size)
-    steps = 2048.0 if result_dtype() == FLOAT16 else 256.0
-    return formula(call("div", call("floor", call("mul", "a", steps)), steps), _uniform(size))
-
-
-@handles("rand_like", random=True)
-def rand_like(x: Any) -> Tensor:
-    return rand(x.shape)
-
-
-@handles("uniform", random=True)
-def uniform(x: Any, low: float, high: float) -> Tensor:
-    return formula(call("muladd", "a", float(high - low), float(low)), rand(x.shape))
-
-
-@handles("randn", random=True)
-def randn(size: Sequence[int]) -> Tensor:
-    return random.normal(size, next(current.get().keys))
-
-
-@handles("randn_like normal_functional", random=True)
-def normal(x: Any, mean: float = 0, deviation: float = 1) -> Tensor:
-    return random.normal(x.shape, next(current.get().keys), float(mean), float(deviation))
-
-
-@handles("bernoulli bernoulli.p bernoulli.Tensor", random=True)
-def bernoulli(x: Any, probability: Any = None) -> Tensor:
-    return formula(
-        call("less", "a", "b"), _uniform(x.shape), x if probability is None else probability
-    )
-
-
-@handles("native_dropout", random=True)
-def dropout(x: Any, probability: float, train: bool | None) -> tuple[Any, Any]:
-    probability = 0.0 if train is False else probability
-    kept = _uniform(x.shape) >= probability
-    scale = 1 / (1 - probability) if probability < 1 else 0.0
-    return formula(call("mul", call("mul", "a", "b"), scale), x, kept), kept

@@ -1,7 +1,6 @@
 """Convolutions and matrix products, with their gradients."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional import gradients, matmul
@@ -16,9 +15,9 @@ def _require_floats() -> None:
 
 @handles("convolution")
 def convolution(
-    x: Any,
-    w: Any,
-    bias: Any,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
     stride: Sequence[int],
     padding: Sequence[int],
     dilation: Sequence[int],
@@ -34,9 +33,9 @@ def convolution(
 
 @handles("convolution_backward")
 def convolution_backward(
-    dy: Any,
-    x: Any,
-    w: Any,
+    dy: Tensor,
+    x: Tensor,
+    w: Tensor,
     bias_size: Sequence[int] | None,
     stride: Sequence[int],
     padding: Sequence[int],
@@ -56,17 +55,17 @@ def convolution_backward(
 
 
 @handles("linear")
-def linear(x: Any, w: Any, bias: Any) -> Tensor:
+def linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
     return matmul.linear(x, w, bias)
 
 
 @handles("mm bmm")
-def product(a: Any, b: Any) -> Tensor:
+def product(a: Tensor, b: Tensor) -> Tensor:
     _require_floats()
     return matmul.matmul(a, b)
 
 
 @handles("addmm baddbmm")
-def added_product(term: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
-    scaled = product(a, b) if alpha == 1 else product(a, b) * alpha
-    return scaled + (term if beta == 1 else term * beta) if beta else scaled
+def added_product(term: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    _require_floats()
+    return matmul.scaled_matmul(a, b, alpha, term, beta)

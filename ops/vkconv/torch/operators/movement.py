@@ -1,4 +1,4 @@
-"""Views, copies, joins and casts. A handler sees values, and never PyTorch's strides."""
+"""Views, copies and joins. A handler sees values, and never PyTorch's strides."""
 
 import itertools
 import math
@@ -20,16 +20,6 @@ from vkconv.torch.registry import handles, require, result_dtype
 @handles("alias detach clone lift_fresh_copy")
 def same(x: Any) -> Any:
     return x
-
-
-@handles("_to_copy prims.convert_element_type")
-def cast(x: Any, dtype: Any = None) -> Any:
-    return as_type(x, result_dtype())
-
-
-@handles("copy")
-def copy(x: Any, source: Any, non_blocking: bool) -> Any:
-    return expanded(cast(source), x.shape)
 
 
 @handles("sym_size.int")
@@ -120,7 +110,7 @@ def flip(x: Any, dims: Sequence[int]) -> Any:
 @handles("cat")
 def cat(parts: Sequence[Any], dim: int) -> Any:
     """An empty vector may join tensors of any shape."""
-    joined = [cast(part) for part in parts if 0 not in part.shape]
+    joined = [as_type(part, result_dtype()) for part in parts if 0 not in part.shape]
     return shape.concat(joined or [part for part in parts if part.shape != (0,)] or parts[:1], dim)
 
 
@@ -145,7 +135,9 @@ def slice_scatter(x: Any, part: Any, dim: int, start: Any, end: Any, step: int =
     sources = np.full(x.shape[axis], -1)
     sources[places] = range(len(places))
     is_replaced = constant((sources >= 0).reshape(-1, *[1] * len(x.shape[axis + 1 :])), BOOL)
-    return where(is_replaced, index.taken(cast(part), constant(sources, INT32), axis), x)
+    return where(
+        is_replaced, index.taken(as_type(part, result_dtype()), constant(sources, INT32), axis), x
+    )
 
 
 @handles("select_scatter")

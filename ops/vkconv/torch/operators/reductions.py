@@ -1,28 +1,26 @@
 """Ops along axes: reductions, running totals, softmax and sorting."""
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from vkconv.compiler.apply import apply
-from vkconv.core.dtypes import BOOL, FLOAT32, Shape
 from vkconv.core.tensor import Tensor
-from vkconv.functional import index
-from vkconv.functional.elementwise import evaluate, function
-from vkconv.functional.reduce import reduced
-from vkconv.ir.elementwise import call
-from vkconv.ir.reduce import Softmax
-from vkconv.torch.operands import as_type, axes_of, axis_of
+from vkconv.functional import index, norms, reduce
+from vkconv.functional.operands import as_type
+from vkconv.torch.operands import axes_of, axis_of
 from vkconv.torch.registry import handles, require, result_dtype
 
 Dims = int | Sequence[int] | None
 
 
-def _reduce(kind: str, x: Any, dims: Dims = None, keepdim: bool = False) -> Any:
+def _with_an_axis(x: Tensor) -> Tensor:
+    """PyTorch lets a single number have the axis 0."""
+    return x.reshape(x.shape or (1,))
+
+
+def _reduce(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     dtype = result_dtype()
-    x = x if x.dtype.kind == dtype.kind == "f" else as_type(x, dtype)
-    return reduced(kind, x, kind, axes_of(x, dims), keepdim, dtype) if x.shape else x
+    x = reduce.for_totals(x, dtype)
+    return reduce.reduced(kind, x, kind, axes_of(x, dims), keepdim, dtype) if x.shape else x
 
 
 for _kind, _ops in {
@@ -35,26 +33,22 @@ for _kind, _ops in {
     handles(_ops)(functools.partial(_reduce, _kind))
 
 
-def _truth(kind: str, x: Any, dims: Dims = None, keepdim: bool = False) -> Any:
-    require(0 not in x.shape, "an empty tensor")
-    x = as_type(x, BOOL)
-    return x if dims == [] or not x.shape else reduced(kind, x, kind, axes_of(x, dims), keepdim)
+def _truth(
+    op: Callable[..., Tensor], x: Tensor, dims: Dims = None, keepdim: bool = False
+) -> Tensor:
+    return op(x, () if dims == [] else axes_of(x, dims), keepdims=keepdim)
 
 
-handles("any any.dim any.dims")(functools.partial(_truth, "max"))
-handles("all all.dim all.dims")(functools.partial(_truth, "min"))
+handles("any any.dim any.dims")(functools.partial(_truth, reduce.any))
+handles("all all.dim all.dims")(functools.partial(_truth, reduce.all))
 
 
-def _place(kind: str, x: Any, dim: int | None, keepdim: bool) -> Tensor:
-    if dim is None or not x.shape:
-        place = _place(kind, x.reshape(math.prod(x.shape)), 0, False)
-        return place.reshape((1,) * len(x.shape) * keepdim)
-    if kind == "min":  # For integers, a complement reverses the order and cannot overflow.
-        x = function("sub", 0 if x.dtype.kind == "f" else 1 if x.dtype == BOOL else -1, x)
-    return reduced(f"arg{kind}", x, "argmax", axes_of(x, dim), keepdim)
+def _place(kind: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    find = reduce.argmax if kind == "max" else reduce.argmin
+    return find(x, dim if x.shape else None, keepdims=keepdim)
 
 
-def _extreme(kind: str, x: Any, dim: int, keepdim: bool) -> tuple[Any, Tensor]:
+def _extreme(kind: str, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return _reduce(kind, x, dim, keepdim), _place(kind, x, dim, keepdim)
 
 
@@ -63,54 +57,44 @@ for _kind in ("max", "min"):
     handles(f"{_kind}.dim")(functools.partial(_extreme, _kind))
 
 
-def moments(x: Any, axes: Shape) -> tuple[Tensor, Tensor]:
-    """The mean and the mean squared deviation, in float32. The axes stay, with size 1."""
-    mean, deviation = reduced("mean", x, "mean", axes, True, FLOAT32), call("sub", "a", "b")
-    squares = evaluate("variance", call("mul", deviation, deviation), x, mean, dtype=FLOAT32)
-    return mean, reduced("variance", squares, "mean", axes, True)
-
-
 @handles("var_mean.correction")
-def var_mean(x: Any, dims: Dims, correction: float | None, keepdim: bool) -> list[Tensor]:
-    require(x.shape, "no axes")
+def var_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> list[Tensor]:
     axes = axes_of(x, dims)
-    count, (mean, variance) = math.prod([x.shape[axis] for axis in axes]), moments(x, axes)
-    if freedom_lost := 1 if correction is None else correction:
-        variance = variance * (count / (count - freedom_lost) if count > freedom_lost else math.inf)
-    size = mean.shape if keepdim else [n for axis, n in enumerate(x.shape) if axis not in axes]
-    return [variance.reshape(size), mean.reshape(size)]
+    mean, variance = reduce.moments(x, axes, 1 if correction is None else correction)
+    return [each if keepdim else reduce.without(each, axes) for each in (variance, mean)]
 
 
 @handles("var.correction")
-def var(x: Any, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
+def var(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
     return var_mean(x, dims, correction, keepdim)[0]
 
 
-def _running(kind: str, x: Any, dim: int) -> Any:
-    x = as_type(x, result_dtype())
-    return index.cumulative(kind, x, axis_of(x, dim)) if x.shape else x
+def _running(kind: str, x: Tensor, dim: int) -> Tensor:
+    x = reduce.for_totals(x, result_dtype())
+    return reduce.running(kind, x, axis_of(x, dim), result_dtype()) if x.shape else x
 
 
 handles("cumsum")(functools.partial(_running, "sum"))
 handles("cumprod")(functools.partial(_running, "prod"))
 
 
-def _softmax(logarithm: bool, x: Any, dim: int, half_to_float: bool) -> Tensor:
-    op = Softmax(axis_of(x, dim), logarithm, dtype=result_dtype())
-    return apply("softmax", op, {"x": x.reshape(x.shape or (1,))}).reshape(x.shape)
+def _softmax(op: Callable[..., Tensor], x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return op(as_type(_with_an_axis(x), result_dtype()), dim).reshape(x.shape)
 
 
-handles("_softmax")(functools.partial(_softmax, False))
-handles("_log_softmax")(functools.partial(_softmax, True))
+handles("_softmax")(functools.partial(_softmax, norms.softmax))
+handles("_log_softmax")(functools.partial(_softmax, norms.log_softmax))
 
 
 @handles("topk")
-def top_k(x: Any, k: int, dim: int, largest: bool, in_order: bool = True) -> tuple[Tensor, Tensor]:
+def top_k(
+    x: Tensor, k: int, dim: int, largest: bool, in_order: bool = True
+) -> tuple[Tensor, Tensor]:
     require(x.shape, "no axes")
     places = index.top_places(x, k, axis_of(x, dim), largest)
     return index.gathered(x, places, axis_of(x, dim)), places
 
 
 @handles("sort sort.stable")
-def sort(x: Any, dim: int, descending: bool, stable: bool = True) -> tuple[Tensor, Tensor]:
+def sort(x: Tensor, dim: int, descending: bool, stable: bool = True) -> tuple[Tensor, Tensor]:
     return top_k(x, x.shape[dim] if x.shape else 1, dim, descending)
