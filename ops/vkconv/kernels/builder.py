@@ -25,12 +25,6 @@ class Packed(NamedTuple):
 
 
 class ScheduleBuilder:
-<<<<<<< HEAD
-    def __init__(self, target: Target, attempt: int = 0, workspaces: str = "workspace") -> None:
-        """`workspaces` starts the workspaces' names. A schedule that will be added to another one
-        needs a prefix of its own.
-        """
-=======
     def __init__(
         self,
         target: Target,
@@ -38,8 +32,9 @@ class ScheduleBuilder:
         workspaces: str = "workspace",
         loaded: Collection[Hashable] = (),
     ) -> None:
-        """A schedule that will be added to another's needs another name for its `workspaces`."""
->>>>>>> d4fd292 (Prefer a config whose packing of the weights is loaded already)
+        """`workspaces` starts the workspaces' names. A schedule that will be added to another one
+        needs a prefix of its own.
+        """
         self._workspaces = workspaces
         self.target, self.info = target, target.info
         self.attempt = attempt
