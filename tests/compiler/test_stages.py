@@ -6,7 +6,6 @@ import vkconv
 from tests.support.memory import freed_at_once
 from tests.support.values import assert_close, normal
 from vkconv.compiler import stages
-from vkconv.compiler.calls import Settings
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import SlottedNode
 
@@ -44,14 +43,14 @@ def test_under_a_budget_a_tensor_waits_on_the_host(device):
 
 
 def test_plans_go_with_their_constants(device):
-    stage, x, traces = stages.DeviceStage("test", Sharing()), normal(8, 64), []
+    stage, x, traces = stages.DeviceStage("test"), normal(8, 64), []
 
     def linear(inputs):
         traces.append(1)
         return [vkconv.linear(inputs[1], inputs[0]), inputs[0]]
 
     def run(weights):
-        plans, call = stage.bind(linear, [weights, x], Settings(device))
+        plans, call = stage.bind(linear, [weights, x], stages.StageSetup(device, Sharing()))
         return plans.start(call)()[0].numpy()
 
     with freed_at_once(device):

@@ -12,7 +12,8 @@ from tests.support.memory import freed_at_once
 from tests.torch.support import assert_same, both_passes, compiled, small_net
 from vkconv.compiler import fitting
 from vkconv.compiler.plans import Sharing
-from vkconv.torch.program import AtenProgram, Setup
+from vkconv.compiler.stages import StageSetup
+from vkconv.torch.program import AtenProgram
 
 
 def in_place(model):
@@ -201,7 +202,7 @@ def test_a_program_frees_its_plans_at_once(device):
     w, x = torch.randn(16, 16, 3, 3), torch.randn(4, 16, 32, 32)
     module = make_fx(lambda w, x: [torch.conv2d(torch.conv2d(x, w), w)], tracing_mode="fake")(w, x)
     with freed_at_once(device, spare=4 * w.nbytes):  # The weight's mirror stays while it does.
-        program = AtenProgram(module, Setup(device, Sharing()), {0: True})
+        program = AtenProgram(module, StageSetup(device, Sharing()), {0: True})
         assert_same(program([w, x]), module(w, x))
         del program
 

@@ -12,13 +12,22 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.plans import Plans, Sharing
+from vkconv.core.context import Device
 from vkconv.core.operands import is_tensor, is_weights
 from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
+from vkconv.ir.contraction import Precision
 
 _Node = TypeVar("_Node")
 _Name = TypeVar("_Name", bound=Hashable)
 _Value = TypeVar("_Value")
+
+
+class StageSetup(NamedTuple):
+    device: Device
+    sharing: Sharing
+    precision: Precision = "full"
+    memory: int | None = None
 
 
 def is_on_host(slot: int) -> bool:
@@ -99,19 +108,17 @@ class DeviceStage:
     The plans for a set of constants are dropped as soon as one of those is.
     """
 
-    def __init__(self, name: str, sharing: Sharing) -> None:
-        self._name, self._sharing = name, sharing
-        self._by_constants: dict[Hashable, tuple[Plans, list[weakref.ref[object]]]] = {}
+    def __init__(self, name: str, kept: int = 0) -> None:
+        """The first `kept` results are for later stages, so their axes may lie in any order."""
+        self._name, self._kept = name, kept
+        self._by_constants: dict[Hashable, tuple[Plans, object]] = {}
 
     def bind(
-        self,
-        function: Callable[[list[_Value]], list[_Value]],
-        inputs: Sequence[_Value],
-        settings: Settings,
+        self, function: Callable[[list[_Value]], object], inputs: list[_Value], setup: StageSetup
     ) -> tuple[Plans, FunctionCall]:
         """The plans for `function(inputs)`, and the call to start or explain them with."""
         constants = {at: each for at, each in enumerate(inputs) if is_weights(each)}
-        arguments = [each for at, each in enumerate(inputs) if at not in constants]
+        arguments = tuple([each for at, each in enumerate(inputs) if at not in constants])
 
         def traced(*given: _Value) -> object:
             whole = list(given)
@@ -120,20 +127,17 @@ class DeviceStage:
             return map_tensors(plain, function(whole))
 
         key = *constants, *map(id, constants.values())
-        if (found := self._by_constants.get(key)) is None:
-            found = self._by_constants.setdefault(key, self._new_plans(key, constants.values()))
-        return found[0], FunctionCall(traced, tuple(arguments), settings)
+        if key not in self._by_constants:
+            stage = weakref.ref(self)  # A strong reference would form a cycle.
 
-    def _new_plans(
-        self, key: Hashable, constants: Iterable[object]
-    ) -> tuple[Plans, list[weakref.ref[object]]]:
-        stage = weakref.ref(self)  # A strong reference would form a cycle.
+            def drop(constant: object) -> None:
+                if alive := stage():
+                    alive._by_constants.pop(key, None)  # noqa: SLF001 (it is self)
 
-        def drop(constant: object) -> None:
-            if (alive := stage()) is not None:
-                alive._by_constants.pop(key, None)  # noqa: SLF001 (it is self)
-
-        return Plans(self._name, self._sharing), [weakref.ref(each, drop) for each in constants]
+            watchers = [weakref.ref(each, drop) for each in constants.values()]
+            self._by_constants.setdefault(key, (Plans(self._name, setup.sharing), watchers))
+        settings = Settings(setup.device, setup.precision, setup.memory, self._kept)
+        return self._by_constants[key][0], FunctionCall(traced, arguments, settings)
 
 
 def map_tensors(function: Callable[[Tensor], object], value: object) -> Any:

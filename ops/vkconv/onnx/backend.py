@@ -33,7 +33,7 @@ def supports_device(device: str) -> bool:
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: object) -> bool:
     try:
-        support.check(reading.read(model, files.Storage()))
+        support.check(reading.read(model, files.InitializerSource()))
     except UnsupportedError:
         return False
     return supports_device(device)

@@ -9,7 +9,7 @@ from vkconv.compiler.stages import map_tensors
 from vkconv.core.context import Device
 from vkconv.core.tensor import Tensor
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.model import OnnxValue
+from vkconv.onnx.model import OnnxValue, as_tensor
 from vkconv.onnx.options import ignored
 from vkconv.onnx.values import OrtValue, at_pointer, borrowed
 
@@ -91,7 +91,7 @@ class IOBinding:
         self._results = []
         for target, result in zip(self.targets.values(), results, strict=True):
             if isinstance(target, OrtValue):
-                target.update_inplace(OrtValue(result))
+                target.take(as_tensor(result))
                 self._results.append(target)
             else:
                 self._results.append(OrtValue.of_result(result, target, device))

@@ -30,7 +30,7 @@ def parse(source: Source) -> onnx.ModelProto:
 
 
 @dataclass(frozen=True)
-class Storage:
+class InitializerSource:
     """Gives the values of a model's tensors, wherever they are kept."""
 
     path: Path | None = None

@@ -1,6 +1,6 @@
 """A graph that can be run, explained or foreseen, as the steps of `compiler/stages.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkconv.compiler import stages
-from vkconv.compiler.calls import FunctionCall, Settings
+from vkconv.compiler.calls import FunctionCall
 from vkconv.compiler.explain import Explanation, printable
-from vkconv.compiler.plans import Plans, Sharing
-from vkconv.core.context import Device
+from vkconv.compiler.plans import Plans
+from vkconv.compiler.stages import StageSetup
 from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
-from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors, lowering, staging
 from vkconv.onnx.model import Body, Model, Node, OnnxValue, tensors_in
 from vkconv.onnx.operators.control import Subgraph
@@ -25,9 +24,7 @@ from vkconv.onnx.staging import OnnxStep
 class SessionRun(NamedTuple):
     """One call of a session, as its steps and those of its loops see it."""
 
-    device: Device
-    precision: Precision
-    memory: int | None
+    setup: StageSetup
     options: object = None
     """The run ends when their `terminate` is set."""
     explained: dict[OnnxStep, str] | None = None
@@ -39,12 +36,11 @@ current_run: ContextVar[SessionRun] = ContextVar("current_run")
 
 
 class OnnxProgram:
-    def __init__(
-        self, model: Model, sharing: Sharing, nodes: Sequence[Node], interface: staging.Interface
-    ) -> None:
-        steps = staging.steps(nodes, interface, model.constants)
-        self._steps, self._outputs = list(steps), interface.outputs
-        self._work = {step: _StepWork(model, sharing, step, known) for step, known in steps.items()}
+    def __init__(self, model: Model, read: Collection[str] = ()) -> None:
+        """`read` has the outputs that the host will look at."""
+        steps = staging.steps(model, read)
+        self._steps, self._outputs = list(steps), [each.name for each in model.outputs]
+        self._work = {step: _StepWork(model, step, known) for step, known in steps.items()}
         self._constants = {n: model.constants[n] for n in self._outputs if n in model.constants}
 
     def __call__(self, inputs: Mapping[str, OnnxValue]) -> list[OnnxValue]:
@@ -80,7 +76,7 @@ class OnnxProgram:
         run, values = current_run.get(), {**inputs, **self._constants}
         if getattr(run.options, "terminate", False):
             raise errors.Fail("Exiting due to terminate flag being set to true.")
-        stages.run(steps, values, self._execute, run.memory)
+        stages.run(steps, values, self._execute, run.setup.memory)
         return values
 
     def _execute(self, step: OnnxStep, inputs: list[OnnxValue]) -> list[OnnxValue]:
@@ -99,18 +95,18 @@ class _KnownArray:
 class _StepWork:
     """A step's handlers, with its constants and a stage's plans."""
 
-    def __init__(self, model: Model, sharing: Sharing, step: OnnxStep, known: set[str]) -> None:
+    def __init__(self, model: Model, step: OnnxStep, known: set[str]) -> None:
         self._step, self.known = step, known
-        self._calls = [_call_of(model, sharing, node) for node in step.nodes]
+        self._calls = [_call_of(model, node) for node in step.nodes]
         read = {name for node in step.nodes for name in node.reads}
         self._constants = {name: model.constants[name] for name in read & model.constants.keys()}
-        self._stage = stages.DeviceStage("run", sharing)
+        self._stage = stages.DeviceStage("run")
 
     def run(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
         self.explain(inputs)
         if self._step.on_host:
             return self._evaluate(inputs)
-        plans, call = self._bind(inputs, current_run.get())
+        plans, call = self._bind(inputs, current_run.get().setup)
         try:
             outputs: list[OnnxValue] = plans.start(call)()
         except IndexError as error:
@@ -127,23 +123,22 @@ class _StepWork:
             ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in step.nodes)
             run.explained[step] = printable(f"On the host: {', '.join(ops)}.")
         else:
-            plans, call = self._bind(inputs, run)
+            plans, call = self._bind(inputs, run.setup)
             run.explained[step] = plans.explain(call, run.timed)
 
     def foresee(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
         """A stage gives zeros for the outputs that are not constants."""
         if self._step.on_host:
             return self._evaluate(inputs)
-        plans, call = self._bind(inputs, current_run.get()._replace(precision="full"))
+        plans, call = self._bind(inputs, current_run.get().setup._replace(precision="full"))
         return list(plans.foresee(call))
 
-    def _bind(self, inputs: list[OnnxValue], run: SessionRun) -> tuple[Plans, FunctionCall]:
+    def _bind(self, inputs: list[OnnxValue], setup: StageSetup) -> tuple[Plans, FunctionCall]:
         arguments = [
             stages.map_tensors(_by_value if name in self.known else _argument, value)
             for name, value in zip(self._step.inputs, inputs, strict=True)
         ]
-        settings = Settings(run.device, run.precision, run.memory)
-        return self._stage.bind(self._trace, arguments, settings)
+        return self._stage.bind(self._trace, arguments, setup)
 
     def _trace(self, arguments: list[OnnxValue]) -> list[OnnxValue]:
         return self._evaluate([*map(_unwrapped, arguments)])
@@ -166,14 +161,13 @@ def explanation(parts: Sequence[str]) -> Explanation:
     return Explanation.joined(lines, plans)
 
 
-def _call_of(model: Model, sharing: Sharing, node: Node) -> lowering.NodeCall:
+def _call_of(model: Model, node: Node) -> lowering.NodeCall:
     """The handler of a loop gets its body as a program."""
     if isinstance(body := node.attributes.get("body"), Body):
-        inputs, outputs = [*body.inputs, *body.captures], [each.name for each in body.outputs]
-        given = {name: 0 for name in inputs if name not in model.constants}
-        condition = outputs[:1] if node.op == "Loop" else []
-        interface = staging.Interface(given, outputs, condition)
-        program = OnnxProgram(model, sharing, body.nodes, interface)
+        inputs = [*body.inputs, *body.captures]
+        condition = [body.outputs[0].name] if node.op == "Loop" else []
+        inner = replace(model, inputs=[], outputs=body.outputs, nodes=body.nodes)
+        program = OnnxProgram(inner, condition)
         subgraph = Subgraph(body, lambda values: program(dict(zip(inputs, values, strict=True))))
         node = replace(node, attributes=node.attributes | {"body": subgraph})
     return lowering.NodeCall.of(node, model.opset)

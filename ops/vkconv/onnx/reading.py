@@ -17,12 +17,12 @@ from vkconv.onnx.registry import REWRITES
 FIRST_OPSET = 7
 
 
-def read(source: files.Source, storage: files.Storage) -> Model:
+def read(source: files.Source, values: files.InitializerSource) -> Model:
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
         raise TypeError(f"expected the path or the bytes of a model, got {type(source).__name__}")
     what = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     try:
-        return _converted(files.parse(source), storage)
+        return _converted(files.parse(source), values)
     except (errors.NotImplemented, MemoryError, OSError):
         raise
     except Exception as error:  # Damage shows as all kinds of errors.
@@ -31,11 +31,11 @@ def read(source: files.Source, storage: files.Storage) -> Model:
         raise kind(f"{what} cannot be read as ONNX: {error}") from None
 
 
-def _converted(proto: onnx.ModelProto, storage: files.Storage) -> Model:
+def _converted(proto: onnx.ModelProto, values: files.InitializerSource) -> Model:
     graph, opset = proto.graph, _opset(proto)
     if not graph.output:
         raise ValueError("it has no graph with outputs")
-    reader, stored = _Reader(opset, storage), {tensor.name for tensor in graph.initializer}
+    reader, stored = _Reader(opset, values), {tensor.name for tensor in graph.initializer}
     inputs = [_node_arg(each) for each in graph.input if each.name not in stored]
     # Up to version 3 of the format, every initializer had to be listed as an input.
     overridable = [_node_arg(i) for i in graph.input if i.name in stored and proto.ir_version > 3]
@@ -70,8 +70,8 @@ def _opset(proto: onnx.ModelProto) -> int:
 class _Reader:
     """A scope maps the names in the subgraphs that are open to names that are unique."""
 
-    def __init__(self, opset: int, storage: files.Storage) -> None:
-        self._opset, self._storage, self._subgraphs = opset, storage, 0
+    def __init__(self, opset: int, values: files.InitializerSource) -> None:
+        self._opset, self._values, self._subgraphs = opset, values, 0
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": opset}
         self.constants: dict[str, Weights] = {}
@@ -79,7 +79,7 @@ class _Reader:
     def add_constants(self, graph: onnx.GraphProto, scope: Mapping[str, str]) -> None:
         for each in graph.initializer:
             name = scope.get(each.name, each.name)
-            self.constants[name] = from_array(self._storage.array(each), name)
+            self.constants[name] = from_array(self._values.array(each), name)
 
     def nodes(
         self,
@@ -155,7 +155,7 @@ class _Reader:
         if isinstance(value, list) and value and isinstance(value[0], bytes):
             return [*map(self._plain, value)]
         if isinstance(value, onnx.TensorProto):
-            return self._storage.array(value)
+            return self._values.array(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _fault(self, node: onnx.NodeProto) -> str | None:

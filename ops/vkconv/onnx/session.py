@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ import onnx
 
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.plans import Sharing
+from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
 from vkconv.core.context import Device
 from vkconv.ir.contraction import PRECISIONS, Precision, parse_precision
@@ -23,7 +25,7 @@ from vkconv.onnx.model import Model, ModelMetadata, NodeArg, OnnxValue, needed
 from vkconv.onnx.options import PROVIDER, SessionOptions, ignored
 from vkconv.onnx.profile import Profile
 from vkconv.onnx.program import OnnxProgram, SessionRun
-from vkconv.onnx.staging import Interface, OnnxStep
+from vkconv.onnx.staging import OnnxStep
 from vkconv.onnx.values import VULKAN, OrtValue
 
 _State: TypeAlias = tuple[Model, int | str | Device | None, Precision, int | None]
@@ -60,12 +62,11 @@ class InferenceSession:
         precision = own.get("precision", precision) if precision == "full" else precision
         precision = parse_precision("InferenceSession", precision)
         memory = parsing.budget("InferenceSession", memory)
-        self.__setstate__((_load(path_or_bytes, given), device, precision, memory))
+        path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self.__setstate__((_load(path_or_bytes, path, given), device, precision, memory))
         # Programs read these two under onnxruntime's private names.
         self._sess_options = given
-        self._model_path = (
-            os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        )
+        self._model_path = path
         self._profile = Profile(given.profile_file_prefix) if given.enable_profiling else None
         if device is not None:
             context.device(device)
@@ -79,9 +80,9 @@ class InferenceSession:
         self._sess_options, self._profile = SessionOptions(), None
         self._loosest = support.loosest_precision(self._model)
         self._sharing = Sharing()
-        self._by_overrides: dict[frozenset[str], Model] = {}
-        self._programs: dict[tuple[frozenset[str], tuple[str, ...]], OnnxProgram] = {}
-        self._folded(frozenset())
+        self._overridden = functools.cache(functools.partial(_overridden, self._model))
+        self._overridden(frozenset())
+        self._programs: dict[Hashable, OnnxProgram] = {}
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._model.inputs)
@@ -135,7 +136,7 @@ class InferenceSession:
         """The results stay on the device."""
         run = self._new_run(run_options)
         results = self._run(run, output_names, input_dict_ort_values)
-        return [OrtValue.of_result(result, VULKAN, run.device) for result in results]
+        return [OrtValue.of_result(result, VULKAN, run.setup.device) for result in results]
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -144,7 +145,7 @@ class InferenceSession:
         if not iobinding.targets:
             raise InvalidArgument("run: no output is bound")
         run = self._new_run(run_options)
-        iobinding.deliver(self._run(run, [*iobinding.targets], iobinding.inputs), run.device)
+        iobinding.deliver(self._run(run, [*iobinding.targets], iobinding.inputs), run.setup.device)
 
     def run_async(
         self,
@@ -199,7 +200,8 @@ class InferenceSession:
 
     def _new_run(self, run_options: object) -> SessionRun:
         precision = min(self._precision, self._loosest, key=PRECISIONS.index)
-        return SessionRun(context.device(self._device), precision, self._memory, run_options)
+        setup = StageSetup(context.device(self._device), self._sharing, precision, self._memory)
+        return SessionRun(setup, run_options)
 
     def _run(
         self, run: SessionRun, names: Sequence[str] | None, feed: Mapping[str, object]
@@ -212,12 +214,13 @@ class InferenceSession:
         self, run: SessionRun, names: Sequence[str] | None, feed: Mapping[str, object]
     ) -> Iterator[tuple[OnnxProgram, dict[str, OnnxValue]]]:
         overrides, outputs = key = self._overrides(feed), self._outputs(names)
-        model = self._folded(overrides)
-        inputs = {i.name: feeds.checked(i, feed.get(i.name), run.device) for i in model.inputs}
+        model, device = self._overridden(overrides), run.setup.device
+        inputs = {i.name: feeds.checked(i, feed.get(i.name), device) for i in model.inputs}
         if key not in self._programs:
-            interface = Interface({each.name: each.element for each in model.inputs}, outputs)
-            made = OnnxProgram(model, self._sharing, needed(model.nodes, outputs), interface)
-            self._programs.setdefault(key, made)
+            by_name = {each.name: each for each in model.outputs}
+            chosen = [by_name[name] for name in outputs]
+            part = replace(model, outputs=chosen, nodes=needed(model.nodes, outputs))
+            self._programs.setdefault(key, OnnxProgram(part))
         token = program.current_run.set(run)
         try:
             yield self._programs[key], inputs
@@ -246,31 +249,24 @@ class InferenceSession:
             raise InvalidArgument(f"run: the model takes the inputs {names}, and got {[*feed]}")
         return overrides
 
-    def _folded(self, overrides: frozenset[str]) -> Model:
-        """The model in which these initializers are inputs, with its other constants folded."""
-        model = self._model
-        if not model.overridable:  # It was folded as it loaded.
-            return model
-        if overrides not in self._by_overrides:
-            fed = [each for each in model.overridable if each.name in overrides]
-            constants = {name: x for name, x in model.constants.items() if name not in overrides}
-            opened = replace(model, inputs=model.inputs + fed, constants=constants)
-            self._by_overrides.setdefault(overrides, lowering.folded(opened))
-        return self._by_overrides[overrides]
+
+def _overridden(model: Model, names: frozenset[str]) -> Model:
+    """The model in which these initializers are inputs, with its other constants folded."""
+    if not model.overridable:  # It was folded as it loaded.
+        return model
+    fed = [each for each in model.overridable if each.name in names]
+    constants = {name: x for name, x in model.constants.items() if name not in names}
+    return lowering.folded(replace(model, inputs=model.inputs + fed, constants=constants))
 
 
-def _load(source: files.Source, given: SessionOptions) -> Model:
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path is None and (folder := given.config_entries.get(options.DATA_FOLDER)):
-        path = Path(folder, "model.onnx")
-    model = reading.read(source, files.Storage(path, given.external_files, given.initializers))
-    support.check(model)
+def _load(source: files.Source, path: str | None, given: SessionOptions) -> Model:
+    beside = Path(path) if path else None
+    if beside is None and (folder := given.config_entries.get(options.DATA_FOLDER)):
+        beside = Path(folder, "model.onnx")
+    initializers = files.InitializerSource(beside, given.external_files, given.initializers)
+    support.check(model := reading.read(source, initializers))
     if given.optimized_model_filepath:  # A program may load it later. Plans are no ONNX graphs.
-        whole = (
-            onnx.load(source, "protobuf")
-            if isinstance(source, str | os.PathLike)
-            else files.parse(source)
-        )
+        whole = onnx.load(path, "protobuf") if path else files.parse(source)
         onnx.save(whole, given.optimized_model_filepath, "protobuf")
 
     def fixed(arg: NodeArg) -> NodeArg:

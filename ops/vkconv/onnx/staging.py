@@ -6,8 +6,8 @@ that needs it works it out again, as that step is planned.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -16,8 +16,7 @@ from onnx import helper
 from vkconv.compiler import stages
 from vkconv.compiler.stages import GraphStep, SlottedNode, first_slot
 from vkconv.core.dtypes import DEVICE_TYPES
-from vkconv.core.tensor import Tensor
-from vkconv.onnx.model import Node
+from vkconv.onnx.model import Model, Node
 from vkconv.onnx.registry import OPERATORS
 
 OnnxStep: TypeAlias = GraphStep[Node, str]
@@ -25,22 +24,16 @@ OnnxStep: TypeAlias = GraphStep[Node, str]
 _ELEMENTS = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
 
 
-class Interface(NamedTuple):
-    inputs: dict[str, int]
-    """Their `TensorProto` types, or 0 where that is not declared."""
-    outputs: Sequence[str]
-    read: Collection[str] = ()
-    """The outputs that the host will look at."""
+def steps(model: Model, read: Collection[str]) -> dict[OnnxStep, set[str]]:
+    """Each step, with the inputs whose values a stage is planned for or the host reads.
 
-
-def steps(
-    nodes: Sequence[Node], interface: Interface, constants: Mapping[str, Tensor]
-) -> dict[OnnxStep, set[str]]:
-    """Each step, with the inputs whose values a stage is planned for or the host reads."""
-    placing = _Placing(interface, constants, _read_by_host(nodes, interface.read))
+    `read` has the outputs that the host will look at.
+    """
+    nodes, constants, outputs = model.nodes, model.constants, [o.name for o in model.outputs]
+    placing = _Placing(model, _read_by_host(nodes, read))
     for node in nodes:
         placing.place(node)
-    for name in interface.outputs:
+    for name in outputs:
         if maker := placing.floating.get(name):
             placing.placed[first_slot(placing.slots[name], on_host=False)].append(maker)
 
@@ -51,25 +44,23 @@ def steps(
         for node in sorted(placing.with_floating(own), key=order.__getitem__)
     ]
     found = {}
-    for step in stages.cut(slotted, interface.outputs):
+    for step in stages.cut(slotted, outputs):
         needs = map(_looks_at if step.on_host else _needs_values, step.nodes)
         found[step] = placing.known.union(*needs).intersection(step.inputs)
     return found
 
 
 class _Placing:
-    def __init__(
-        self, interface: Interface, constants: Mapping[str, Tensor], read: set[str]
-    ) -> None:
-        self.slots = dict.fromkeys([*interface.inputs, *constants], 0)
+    def __init__(self, model: Model, read: set[str]) -> None:
+        self.slots: dict[str, int] = defaultdict(int)
         """The first slot in which each value is there."""
-        self.known = set(constants)
+        self.known = set(model.constants)
         self.floating: dict[str, Node] = {}
         self.placed: dict[int, list[Node]] = defaultdict(list)
         self._read = read
-        self._foreign = {name for name, kind in interface.inputs.items() if _is_foreign(kind)}
+        self._foreign = {each.name for each in model.inputs if _is_foreign(each.element)}
         """The values of a type that the device lacks."""
-        self._foreign |= {name for name, x in constants.items() if x.dtype not in DEVICE_TYPES}
+        self._foreign |= {n for n, x in model.constants.items() if x.dtype not in DEVICE_TYPES}
 
     def place(self, node: Node) -> None:
         operator, slots, needs = OPERATORS[node.op], self.slots, _needs_values(node)

@@ -58,7 +58,8 @@ class OrtValue:
         if device_type == "cpu":
             return cls(borrowed(array))
         device = context.device(device_id if device_type == VULKAN else None)
-        return cls(_copy_on(borrowed(array), device), device_type)
+        own = array if array.dtype in DEVICE_TYPES else array.copy()  # It stays on the host.
+        return cls(on_device(borrowed(own), device), device_type)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> "OrtValue":
@@ -93,15 +94,20 @@ class OrtValue:
     def update_inplace(self, data: "ArrayLike | OrtValue") -> None:
         """Copy an array, a tensor or another `OrtValue` of the same shape and type."""
         source = data.content if isinstance(data, OrtValue) else data
-        old, new = as_tensor(self.content), source if is_tensor(source) else borrowed(source)
+        new = source if is_tensor(source) else borrowed(source)
+        self.take(new if new.storage.buffer is None else new.copy())
+
+    def take(self, new: Tensor) -> None:
+        """As `update_inplace`, but a tensor on the device is kept, so nothing else may hold it."""
+        old = as_tensor(self.content)
         if (new.shape, new.dtype) != (old.shape, old.dtype):
             raise InvalidArgument(
                 f"an OrtValue of {old.dtype} {[*old.shape]} cannot take {new.dtype} {[*new.shape]}"
             )
         if (array := old.host) is not None:
             array[...] = array_of(new)
-        else:  # Work in flight may still read the old tensor.
-            self.content = _copy_on(new, old.device)
+        else:
+            self.content = on_device(new, old.device)
 
     def data_ptr(self) -> int:
         """On the device it is no address, and serves only to bind this value."""
@@ -177,8 +183,9 @@ def borrowed(values: object) -> Tensor:
 
 def on_device(x: Tensor, device: Device) -> Tensor:
     """The tensor itself if it is there already, or if the device lacks its type."""
-    is_there = x.storage.buffer is not None and x.device is device
-    return x if is_there or x.dtype not in DEVICE_TYPES else _copy_on(x, device)
+    if x.dtype not in DEVICE_TYPES:
+        return x
+    return asarray(x, device=device, copy=x.storage.buffer is None)
 
 
 def dtype_of(element_type: DTypeLike | int) -> Dtype:
@@ -186,9 +193,3 @@ def dtype_of(element_type: DTypeLike | int) -> Dtype:
     if isinstance(element_type, int):
         return helper.tensor_dtype_to_np_dtype(element_type)
     return np.dtype(element_type)
-
-
-def _copy_on(x: Tensor, device: Device) -> Tensor:
-    if x.dtype not in DEVICE_TYPES:
-        return Tensor.on_host(x.numpy())
-    return asarray(x, device=device, copy=True)

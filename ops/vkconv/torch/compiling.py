@@ -12,10 +12,11 @@ from torch._guards import TracingContext
 from torch._inductor import list_options
 
 from vkconv.compiler.plans import Sharing
+from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
 from vkconv.ir.contraction import parse_precision
 from vkconv.torch import decompositions, saved, support, transforms
-from vkconv.torch.program import AtenProgram, Setup
+from vkconv.torch.program import AtenProgram
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import Pass
 from vkconv.torch.translation import picks
@@ -58,9 +59,9 @@ class _Compiler:
         memory = parsing.budget(_NAME, given["memory"])
         device = context.device(given["device"])  # type: ignore[arg-type]  # It checks the type.
         sharing = _sharing(memory, inputs)
-        self._inference = Setup(device, sharing, precision, memory)
+        self._inference = StageSetup(device, sharing, precision, memory)
         # Gradients would underflow in float16.
-        self._training = Setup(device, sharing, "fast" if precision == "half" else precision)
+        self._training = StageSetup(device, sharing, "fast" if precision == "half" else precision)
         self._user_outputs = 0
         self._saved_in_eager: list[int] = []
 

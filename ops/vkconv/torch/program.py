@@ -6,22 +6,18 @@ to the host as PyTorch's tensor, and to the device as ours. Numbers are the same
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 
 from vkconv.compiler import stages
-from vkconv.compiler.calls import Settings
-from vkconv.compiler.plans import Sharing
-from vkconv.compiler.stages import GraphStep, SlottedNode
-from vkconv.core.context import Device
+from vkconv.compiler.stages import GraphStep, SlottedNode, StageSetup
 from vkconv.core.dtypes import INT64
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import c_order
-from vkconv.ir.contraction import Precision
 from vkconv.torch import partition, transfer
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import OnDevice
@@ -38,13 +34,6 @@ _AtenStep: TypeAlias = GraphStep[fx.Node, _Name]
 _HOST, _DEVICE = True, False
 
 
-class Setup(NamedTuple):
-    device: Device
-    sharing: Sharing
-    precision: Precision = "full"
-    memory: int | None = None
-
-
 class OutOfRangeError(IndexError, RuntimeError):
     """For a bad index, eager PyTorch raises the one in some ops and the other in others."""
 
@@ -53,7 +42,7 @@ class AtenProgram:
     def __init__(
         self,
         module: fx.GraphModule,
-        setup: Setup,
+        setup: StageSetup,
         weights: Mapping[int, bool],
         user_outputs: int | None = None,
         shares_memory: bool = True,
@@ -82,17 +71,19 @@ class AtenProgram:
             for node in graph.find_nodes(op="get_attr")
         }
         needed.update(*[step.inputs for step in self._steps])
-        sources = [*self._placeholders, *self._attributes]
+        sources = {*self._placeholders, *self._attributes}
         static = {self._placeholders[at]: is_constant for at, is_constant in weights.items()}
         static |= {n: True for n, each in self._attributes.items() if torch.is_tensor(each)}
         self._weights = {(n, _DEVICE): c for n, c in static.items() if (n, _DEVICE) in needed}
-        self._for_device = [n for n in sources if (n, _DEVICE) in needed and n not in static]
-        self._for_host = [node for node in sources if (node, _HOST) in needed]
+        self._inputs = [name for name in needed - self._weights.keys() if name[0] in sources]
 
     def __call__(self, arguments: list[_Value]) -> list[_Value]:
-        values: dict[_Name, _Value] = {}
+        given = dict(zip(self._placeholders, arguments, strict=True)) | self._attributes
+        values = self._handed(given, self._inputs)
         weights = WeightsOfCall(self._setup.device, values)
-        self._enter(arguments, values, weights)
+        for name, may_be_constant in self._weights.items():
+            weights.add(name, given[name[0]], may_be_constant)
+        given.clear()
         arguments.clear()
         stages.run(self._steps, values, functools.partial(self._run, weights), self._setup.memory)
 
@@ -104,18 +95,6 @@ class AtenProgram:
         returned = fx.map_arg(self._returned, lambda node: values[node, _HOST])
         return [*returned, *fx.map_arg(self._saved, for_backward)]
 
-    def _enter(
-        self, arguments: list[_Value], values: dict[_Name, _Value], weights: WeightsOfCall[_Name]
-    ) -> None:
-        given = dict(zip(self._placeholders, arguments, strict=True)) | self._attributes
-        for name, may_be_constant in self._weights.items():
-            weights.add(name, given[name[0]], may_be_constant)
-        values |= {(node, _DEVICE): self._sent(node, given[node]) for node in self._for_device}
-        values |= {(node, _HOST): given[node] for node in self._for_host}
-        saved = [node for node in self._for_host if type(given[node]) is OnDevice]
-        wanted = [(given[n].tensor, given[n].dtype, memory_order(n.meta["val"])) for n in saved]
-        values.update(zip([(n, _HOST) for n in saved], transfer.downloaded(wanted), strict=True))
-
     def _run(
         self, weights: WeightsOfCall[_Name], step: _AtenStep, inputs: list[_Value]
     ) -> list[_Value]:
@@ -125,27 +104,33 @@ class AtenProgram:
         for node in step.nodes:
             args, kwargs = fx.map_arg((node.args, node.kwargs), made.__getitem__)
             made[node] = node.target(*args, **kwargs)
-        return [made[n] if on_host else self._sent(n, made[n]) for n, on_host in step.outputs]
+        return [*self._handed(made, step.outputs).values()]
 
-    def _sent(self, node: fx.Node, value: _Value) -> _Value:
-        """A value from PyTorch, for stages. What the backward pass needs is uploaded only once."""
-        if type(value) is OnDevice:
-            return value.tensor
-        if node in self._saved_on_device:
-            return transfer.uploaded(value, self._setup.device)
-        return transfer.borrowed(value) if isinstance(value, torch.Tensor) else value
+    def _handed(self, made: Mapping[fx.Node, _Value], names: list[_Name]) -> dict[_Name, _Value]:
+        """PyTorch's values, on the sides that want them. What is saved is uploaded only once."""
+        found = {}
+        for node, on_host in names:
+            value = made[node]
+            if type(value) is OnDevice:
+                value = value.on_host(memory_order(node.meta["val"])) if on_host else value.tensor
+            elif not on_host and node in self._saved_on_device:
+                value = transfer.uploaded(value, self._setup.device)
+            elif not on_host and isinstance(value, torch.Tensor):
+                value = transfer.borrowed(value)
+            found[node, on_host] = value
+        return found
 
 
 class _AtenStage:
-    def __init__(self, step: _AtenStep, setup: Setup) -> None:
-        self._step, self._plans = step, stages.DeviceStage("torch.compile", setup.sharing)
+    def __init__(self, step: _AtenStep, setup: StageSetup) -> None:
+        self._step, self._setup = step, setup
         outputs = dict.fromkeys(node for node, _ in step.outputs)
         for_host = [node for node, on_host in step.outputs if on_host and is_a_tensor(node)]
         self._orders = {node: memory_order(node.meta["val"]) for node in for_host}
         """What the host gets is computed in the order in which eager PyTorch has it in memory."""
         kept = [node for node in outputs if is_a_tensor(node) and node not in self._orders]
         self._results = list(dict.fromkeys([*kept, *outputs]))
-        self._settings = Settings(setup.device, setup.precision, setup.memory, len(kept))
+        self._plans = stages.DeviceStage("torch.compile", len(kept))
         self._draws = sum([str(node.target) in RANDOM for node in step.nodes])
 
     def run(self, inputs: list[_Value], weights: WeightsOfCall[_Name]) -> list[_Value]:
@@ -174,8 +159,8 @@ class _AtenStage:
         except IndexError as error:
             raise OutOfRangeError(str(error)) from None
 
-    def _start(self, inputs: Sequence[_Value]) -> Callable[[], list[_Value]]:
-        plans, call = self._plans.bind(self._trace, inputs, self._settings)
+    def _start(self, inputs: list[_Value]) -> Callable[[], list[_Value]]:
+        plans, call = self._plans.bind(self._trace, inputs, self._setup)
         return plans.start(call)
 
     def _draw_keys(self) -> Tensor | None:

@@ -13,7 +13,7 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.utils._pytree import tree_map_only
 
 from vkconv.core.tensor import Tensor
-from vkconv.core.view import c_order
+from vkconv.core.view import Order, c_order
 from vkconv.torch import transfer
 from vkconv.torch.translation import picks
 
@@ -50,8 +50,8 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
         args, kwargs = tree_map_only(cls, cls.on_host, (args, kwargs or {}))
         return op(*args, **kwargs)
 
-    def on_host(self) -> torch.Tensor:
-        return transfer.downloaded([(self.tensor, self.dtype, c_order(self.dim()))])[0]
+    def on_host(self, order: Order | None = None) -> torch.Tensor:
+        return transfer.downloaded([(self.tensor, self.dtype, order or c_order(self.dim()))])[0]
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"OnDevice({self.on_host()!r})"
