@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from vkconv.core.dtypes import INT32
 from vkconv.core.view import View
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.matmul import MAX_COLUMNS
@@ -120,9 +119,6 @@ def lower(
 ) -> str:
     """The weights are K×C, or C×K if `transposed`, and perhaps a stack of such."""
     given = {role: builder.dense(view) for role, view in views.items() if role != "y"}
-    if "ids" in given and given["ids"].dtype.kind == "f":
-        builder.copy(given["ids"], ids := builder.workspace(given["ids"].shape, INT32))
-        given["ids"] = ids
     if given["x"].offset % 4:
         given["x"] = builder.copied(given["x"])
     w = given["w"]
