@@ -33,7 +33,7 @@ def test_registers_and_shared_memory_start_as_nan(run_glsl):
     ids=["after", "before", "scalar", "store", "store to an input", "shared"],
 )
 def test_an_access_out_of_range(run_glsl, body, message):
-    with pytest.raises(rdna3.OutOfRangeError, match=message):
+    with pytest.raises(rdna3.StrayAccessError, match=message):
         run_glsl(body, range(60), invocations=60, lanes=0, before=SHARED)
 
 
@@ -120,7 +120,7 @@ def test_a_removed_barrier(with_bug):
 
 def test_a_wrong_index_whose_value_is_never_used(with_bug):
     with_bug("copy/transpose.comp", "words[A_AXIS]) - 1)", "words[A_AXIS]))")
-    with pytest.raises(rdna3.OutOfRangeError):
+    with pytest.raises(rdna3.StrayAccessError):
         assert_transposes()
 
 

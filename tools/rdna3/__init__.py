@@ -5,14 +5,14 @@ import functools
 from collections.abc import Iterator
 
 from tools.rdna3.counts import Counts
-from tools.rdna3.errors import ExecutionError, OutOfRangeError, RaceError, UnknownInstructionError
+from tools.rdna3.errors import ExecutionError, RaceError, StrayAccessError, UnknownInstructionError
 from tools.rdna3.layer import InterpreterLayer, Observer, is_on_shim
 
 __all__ = [
     "Counts",
     "ExecutionError",
-    "OutOfRangeError",
     "RaceError",
+    "StrayAccessError",
     "UnknownInstructionError",
     "counting",
     "inexact",

@@ -12,7 +12,7 @@ class UnknownInstructionError(ExecutionError):
     """An opcode, an operand or a modifier that the interpreter does not implement."""
 
 
-class OutOfRangeError(ExecutionError):
+class StrayAccessError(ExecutionError):
     """An access outside the dispatch's ranges, or outside shared or scratch memory."""
 
 

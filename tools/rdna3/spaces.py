@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tools.rdna3.errors import OutOfRangeError, RaceError
+from tools.rdna3.errors import RaceError, StrayAccessError
 from tools.rdna3.floats import Array
 
 POISON = 0x7FC17FC1  # A NaN as a float32, and in each half as a float16.
@@ -73,12 +73,12 @@ class GlobalMemory:
         if left.any():
             raise self._stray(int(addresses[left][0]), size, use)
 
-    def _stray(self, address: int, size: int, use: Use) -> OutOfRangeError:
+    def _stray(self, address: int, size: int, use: Use) -> StrayAccessError:
         def distance(each: Range) -> int:
             return max(each.address - address, address - each.address - each.data.size + 1, 0)
 
         start, data, uses = min(self._ranges, key=distance)
-        return OutOfRangeError(
+        return StrayAccessError(
             f"a {use} of {size} bytes is outside the dispatch's ranges: at byte "
             f"{address - start} of the nearest, which has {data.size} bytes "
             f"to {'read' if uses is Use.LOAD else 'write'}"
@@ -88,7 +88,7 @@ class GlobalMemory:
 def _check_bounds(addresses: Array, size: int, limit: int, use: Use, memory: str) -> None:
     for address in (int(addresses.min()), int(addresses.max())):
         if not 0 <= address <= limit - size:
-            raise OutOfRangeError(
+            raise StrayAccessError(
                 f"a {use} of {size} bytes at {address} is outside "
                 f"the {limit} bytes of {memory} memory"
             )
