@@ -6,7 +6,7 @@ import pytest
 import vkconv
 from tests.support.values import assert_close, normal
 from vkconv.compiler.apply import apply
-from vkconv.functional.resample import resampled
+from vkconv.functional.windows import resampled
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adaptive, Adjoint, Filtering, Padding, Pooling, Resizing
 

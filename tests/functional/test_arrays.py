@@ -183,3 +183,19 @@ def test_pixel_unshuffle_undoes_pixel_shuffle():
 def test_bad_arguments(error, call):
     with pytest.raises(error):
         call(XP.ones((2, 3)))
+
+
+@pytest.mark.parametrize("count", [3, 1500])
+def test_put_along_axis(count):
+    x, values = sample("int64", 2, 5), sample("int64", 2, count)
+    at, t = np.random.default_rng(0).integers(-5, 5, (2, count)), vkconv.asarray(x)
+    np.put_along_axis(x, at, values, 1)
+    XP.put_along_axis(t, vkconv.asarray(at), values, dim=1)
+    assert_equal(t, x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap", "edge", "constant"])
+def test_padding_that_is_wider_than_the_picture(mode, dtype):
+    x, widths = sample(dtype, 1, 2, 3), [(2, 1), (5, 0), (7, 11)]
+    assert_equal(vkconv.pad(x, widths, mode), np.pad(x, widths, mode))

@@ -115,8 +115,8 @@ def test_top_k_takes_the_first_of_equals(guarded, dtype, length, k):
 @pytest.mark.parametrize("length", [1, 300, 4097, 4352])
 def test_running_totals(guarded, length):
     whole, factors = values("int64", 2, length, 3) << 33, 1 + normal(length, 2) / 100
-    assert np.array_equal(index.cumulative("sum", tensor(whole), 1), whole.cumsum(1))
-    assert_close(index.cumulative("prod", tensor(factors), 0), factors.cumprod(0, "f8"))
+    assert np.array_equal(tensor(whole).cumsum(1), whole.cumsum(1))
+    assert_close(tensor(factors).cumprod(0), factors.cumprod(0, "f8"))
 
 
 def test_work_that_is_split(open_device):
@@ -124,4 +124,4 @@ def test_work_that_is_split(open_device):
     x, at = normal(3, 400), places(400, 3, 400)
     assert np.array_equal(index.top_places(tensor(x), 9, 1, False), x.argsort()[:, :9])
     assert np.array_equal(index.gathered(tensor(x), tensor(at), 1), np.take_along_axis(x, at, 1))
-    assert np.array_equal(index.cumulative("sum", tensor(x), 0), x.cumsum(0))
+    assert np.array_equal(tensor(x).cumsum(0), x.cumsum(0))

@@ -252,12 +252,11 @@ X = normal(2, 4, 6, 6)
     ("call", "message"),
     [
         (lambda: vkconv.asarray(X) + X[0, 0, 0, :5], r"add: the shapes \(2, 4, 6, 6\) and \(5,\)"),
-        (lambda: vkconv.asarray(X)[[0, 1]], "takes integers, slices"),
         (lambda: vkconv.max_pool2d(X, 7), "window is larger than x"),
         (lambda: vkconv.max_pool2d(X, 2, padding=2), "at most half the window"),
         (lambda: vkconv.avg_pool1d(X, 2), r"x must be \(N, C, W\)"),
         (lambda: vkconv.interpolate(X), "either size or scale_factor"),
-        (lambda: vkconv.interpolate(X, 3, mode="bicubic"), "one of nearest, nearest-exact, bil"),
+        (lambda: vkconv.interpolate(X, 3, mode="cubic"), "one of nearest, nearest-exact, area"),
         (lambda: vkconv.pad(X, (1, 1, 2, 2)), "a pair for each axis"),
         (lambda: vkconv.transpose(X, (0, 1)), "must name all 4 axes"),
         (lambda: vkconv.concat([X, X[:, :, 1:]], 1), "differ only on axis 1"),

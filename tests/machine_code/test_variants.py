@@ -12,7 +12,6 @@ from tests.functional.test_teams import ROW_OPS
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
-from vkconv.functional.index import cumulative
 from vkconv.kernels.schedule import shader
 from vkconv.measure import checks
 from vkconv.measure.gradient_checks import Gradients
@@ -79,7 +78,7 @@ def test_teams(open_device, pose, dtype):
 
 def test_a_cumulative_sum_of_float16(device):
     x = normal(5, 70, dtype="f2")
-    assert_close(cumulative("sum", vkconv.asarray(x), 1), x.astype(float).cumsum(1))
+    assert_close(vkconv.asarray(x).cumsum(1), x.astype(float).cumsum(1))
 
 
 @pytest.mark.parametrize("steps", [0, 3])

@@ -20,7 +20,7 @@ from vkconv.core.operands import (
 )
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import function
-from vkconv.functional.known import iota
+from vkconv.functional.known import assigned_value, iota
 from vkconv.functional.operands import as_type, converted
 from vkconv.functional.shape import broadcast_to, shape_of
 
@@ -86,8 +86,7 @@ def full(
 ) -> Tensor:
     """A new tensor that has this value everywhere. Without `dtype`, it has the value's type."""
     if dtype is not None and type(fill_value) in (int, float):
-        with np.errstate(over="ignore"):  # NumPy refuses a number that an integer type cannot hold.
-            fill_value = np.array(fill_value, dtypes.parse("full", dtype))
+        fill_value = assigned_value(fill_value, dtypes.parse("full", dtype)).numpy()
     value = asarray(fill_value, dtype, device)
     return executor.get().copy(broadcast_to(value, shape_of("full", shape)))
 

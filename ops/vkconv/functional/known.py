@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler import trace
-from vkconv.compiler.apply import move
 from vkconv.compiler.host import MAX_CONSTANT
-from vkconv.core.dtypes import INT64, Array
-from vkconv.core.operands import constant
+from vkconv.core.dtypes import INT64, Array, Dtype
+from vkconv.core.operands import constant, is_tensor, lent, operand, real_array
 from vkconv.core.tensor import Tensor
-from vkconv.ir.movement import Expand
+from vkconv.functional.operands import as_type
+from vkconv.functional.shape import broadcast_to, expand
 from vkrt import UnsupportedError
 
 
@@ -27,13 +27,35 @@ def check_size(shape: Sequence[int], itemsize: int) -> None:
 
 def filled(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Tensor:
     """A read-only broadcast of one value."""
-    return move("fill", Expand(tuple(shape)), constant(value, dtype))
+    if is_tensor(value):
+        return broadcast_to(as_type(operand(value, "fill", "the value"), np.dtype(dtype)), shape)
+    return expand(constant(value, dtype), tuple(shape))
 
 
 def iota(size: int, trailing: int = 0, dtype: DTypeLike = INT64) -> Tensor:
     """0, 1, 2 and so on, along the axis that has `trailing` axes after it."""
     check_size([size], 8)
     return constant(np.arange(size, dtype=dtype).reshape(size, *[1] * trailing))
+
+
+def counted(start: float, stop: float, step: float, dtype: Dtype) -> Tensor:
+    """The numbers from `start` up to but without `stop`. Integers are exact at any size."""
+    is_whole = all(isinstance(each, int) for each in (start, stop, step))
+    count = max(int(-((start - stop) // step)) if is_whole else math.ceil((stop - start) / step), 0)
+    check_size([count], 8)
+    if dtype.kind != "f":
+        start, step = int(start), int(step)
+    return constant(start + step * np.arange(count), dtype)
+
+
+def assigned_value(value: ArrayLike, dtype: Dtype) -> Tensor:
+    """A value to assign. The host converts its own values."""
+    if is_tensor(value):
+        return operand(value, "assignment", "the value")
+    if type(value) in (bool, int, float):  # NumPy refuses a number that the type cannot hold.
+        with np.errstate(over="ignore"):
+            return constant(np.array(value, dtype))
+    return lent(real_array(value, "assignment: the value"), dtype)
 
 
 def known_values(x: Tensor) -> Array | None:

@@ -1,18 +1,22 @@
 """Pooling. The ops follow `torch.nn.functional`, with x as (N, C, ...) or (C, ...)."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from vkconv.compiler.guards import check_indices
 from vkconv.core import parsing
+from vkconv.core.dtypes import INT64
+from vkconv.core.operands import operand
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import floats
-from vkconv.functional.reduce import reduced
-from vkconv.functional.resample import resampled
-from vkconv.ir.resample import Adaptive, Pooling, Rule
+from vkconv.functional.index import ValuesAndIndices, scattered
+from vkconv.functional.known import filled
+from vkconv.functional.operands import as_type, floats
+from vkconv.functional.windows import PoolWindow, adaptive_rules, peaks, pool_rules, pooled
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -51,6 +55,78 @@ def max_pool3d(
 ) -> Tensor:
     """The largest value of each window of the last 3 axes. Padding never wins."""
     return _max_pool(3, x, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def max_pool1d_with_indices(
+    x: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> ValuesAndIndices:
+    """`max_pool1d`, and the int64 place of each value in its flattened channel."""
+    return _with_indices(1, x, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def max_pool2d_with_indices(
+    x: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> ValuesAndIndices:
+    """`max_pool2d`, and the int64 place of each value in its flattened channel."""
+    return _with_indices(2, x, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def max_pool3d_with_indices(
+    x: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> ValuesAndIndices:
+    """`max_pool3d`, and the int64 place of each value in its flattened channel."""
+    return _with_indices(3, x, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def max_unpool1d(
+    x: ArrayLike,
+    indices: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros in the shape of a max pool's input, with the values of x at the pool's indices."""
+    return _max_unpool(1, x, indices, (kernel_size, stride, padding), output_size)
+
+
+def max_unpool2d(
+    x: ArrayLike,
+    indices: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros in the shape of a max pool's input, with the values of x at the pool's indices."""
+    return _max_unpool(2, x, indices, (kernel_size, stride, padding), output_size)
+
+
+def max_unpool3d(
+    x: ArrayLike,
+    indices: ArrayLike,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros in the shape of a max pool's input, with the values of x at the pool's indices."""
+    return _max_unpool(3, x, indices, (kernel_size, stride, padding), output_size)
 
 
 def avg_pool1d(
@@ -124,65 +200,68 @@ def adaptive_max_pool3d(x: ArrayLike, output_size: OutputSize) -> Tensor:
     return _adaptive("max", 3, x, output_size)
 
 
-def pooled(
-    op: str, x: Tensor, windows: list[dict[str, Any]], ceil_mode: bool, maximum: bool
-) -> Tensor:
-    """`windows` has the fields of a `Pooling` for each of the last axes."""
-    first = len(x.shape) - len(windows)
-    rules = {
-        axis: Pooling.fitted(x.shape[axis], ceil_mode, **window)
-        for axis, window in enumerate(windows, first)
-    }
-    if any(rule.outputs < 1 for rule in rules.values()):
-        raise ValueError(f"{op}: the window is larger than x {x.shape} with its padding")
-    return by_rules(op, x, rules, maximum)
-
-
-def by_rules(op: str, x: Tensor, rules: Mapping[int, Rule], maximum: bool) -> Tensor:
-    if all(map(_is_global, rules.values())):
-        return reduced(op, x, "max" if maximum else "mean", tuple(rules), keepdims=True)
-    return resampled(op, x, rules, maximum, -math.inf if maximum else 0)
-
-
-def _is_global(rule: Rule) -> bool:
-    if isinstance(rule, Pooling):
-        return rule == Pooling(rule.size, 1, rule.size, rule.stride)
-    return rule.outputs == 1
-
-
-def _max_pool(rank: int, x: ArrayLike, window: tuple[Any, ...], ceil_mode: bool) -> Tensor:
+def _max_pool(rank: int, x: ArrayLike, window: PoolWindow, ceil_mode: bool) -> Tensor:
     op = f"max_pool{rank}d"
-    ceil_mode = parsing.flag(op, "ceil_mode", ceil_mode)
-    return pooled(op, _images(op, x, rank), _windows(op, rank, *window), ceil_mode, maximum=True)
+    source = _images(op, x, rank)
+    return pooled(op, source, pool_rules(op, rank, source.shape, window, ceil_mode), maximum=True)
+
+
+def _with_indices(rank: int, x: ArrayLike, window: PoolWindow, ceil_mode: bool) -> ValuesAndIndices:
+    op = f"max_pool{rank}d_with_indices"
+    source = _images(op, x, rank)
+    values, places = peaks(source, pool_rules(op, rank, source.shape, window, ceil_mode))
+    return ValuesAndIndices(values, as_type(places, INT64))
+
+
+def _max_unpool(
+    rank: int,
+    x: ArrayLike,
+    indices: ArrayLike,
+    window: tuple[PerAxis, PerAxis | None, PerAxis],
+    output_size: Sequence[int] | None,
+) -> Tensor:
+    op, (kernel_size, stride, padding) = f"max_unpool{rank}d", window
+    source, places = _images(op, x, rank), operand(indices, op, "indices")
+    if places.shape != source.shape:
+        raise ValueError(f"{op}: indices must have the shape {source.shape}, got {places.shape}")
+    taps = parsing.per_axis(op, "kernel_size", kernel_size, rank, 1)
+    strides = taps if stride is None else parsing.per_axis(op, "stride", stride, rank, 1)
+    pads = np.array(parsing.per_axis(op, "padding", padding, rank, 0))
+    usual = (np.array(source.shape[-rank:]) - 1) * strides + taps - 2 * pads
+    wanted = usual if output_size is None else output_size[-rank:]
+    image = parsing.per_axis(op, "output_size", wanted, rank, 1)
+    check_indices(places, area := math.prod(image), from_the_end=False)
+    rows = math.prod(source.shape[:-rank]), math.prod(source.shape[-rank:])
+    zeros = filled((rows[0], area), 0, source.dtype)
+    y = scattered(zeros, places.reshape(rows), source.reshape(rows), 1)
+    return y.reshape(*source.shape[:-rank], *image)
 
 
 def _avg_pool(
     rank: int,
     x: ArrayLike,
-    window: tuple[Any, ...],
+    window: PoolWindow,
     ceil_mode: bool,
     counts_padding: bool,
     divisor: int | None,
 ) -> Tensor:
     op = f"avg_pool{rank}d"
-    ceil_mode = parsing.flag(op, "ceil_mode", ceil_mode)
+    source = _images(op, x, rank)
     counts_padding = parsing.flag(op, "count_include_pad", counts_padding)
-    windows = _windows(op, rank, *window, counts_padding=counts_padding)
     if divisor is not None:
-        shares = [parsing.integer(op, "divisor_override", divisor, 1), 1, 1]
-        windows = [each | {"divisor": share} for each, share in zip(windows, shares, strict=False)]
-    return pooled(op, _images(op, x, rank), windows, ceil_mode, maximum=False)
+        divisor = parsing.integer(op, "divisor_override", divisor, 1)
+    rules = pool_rules(op, rank, source.shape, window, ceil_mode, counts_padding, divisor)
+    return pooled(op, source, rules, maximum=False)
 
 
 def _adaptive(kind: str, rank: int, x: ArrayLike, output_size: OutputSize) -> Tensor:
     op = f"adaptive_{kind}_pool{rank}d"
     source = _images(op, x, rank)
-    rules = {}
-    for axis, wanted in enumerate(parsing.repeat(op, "output_size", output_size, rank), -rank):
-        size = source.shape[axis]
-        outputs = size if wanted is None else parsing.integer(op, "output_size", wanted, 1)
-        rules[axis % len(source.shape)] = Adaptive(size, outputs)
-    return by_rules(op, source, rules, maximum=kind == "max")
+    wanted = zip(
+        parsing.repeat(op, "output_size", output_size, rank), source.shape[-rank:], strict=True
+    )
+    sizes = [own if size is None else size for size, own in wanted]
+    return pooled(op, source, adaptive_rules(op, source.shape, sizes), maximum=kind == "max")
 
 
 def _images(op: str, x: ArrayLike, rank: int) -> Tensor:
@@ -193,21 +272,3 @@ def _images(op: str, x: ArrayLike, rank: int) -> Tensor:
             f"got shape {source.shape}"
         )
     return source
-
-
-def _windows(op: str, rank: int, *options: Any, **more: Any) -> list[dict[str, Any]]:
-    kernel_size, stride, padding, dilation = options
-    axes = zip(
-        parsing.per_axis(op, "kernel_size", kernel_size, rank, 1),
-        parsing.per_axis(op, "stride", kernel_size if stride is None else stride, rank, 1),
-        parsing.per_axis(op, "dilation", dilation, rank, 1),
-        parsing.per_axis(op, "padding", padding, rank, 0),
-        strict=True,
-    )
-    windows = [
-        {"taps": n, "stride": s, "dilation": d, "before": p, "after": p, **more}
-        for n, s, d, p in axes
-    ]
-    if any(2 * w["before"] > (w["taps"] - 1) * w["dilation"] + 1 for w in windows):
-        raise ValueError(f"{op}: padding can be at most half the window, got {padding!r}")
-    return windows

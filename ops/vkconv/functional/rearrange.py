@@ -15,7 +15,8 @@ from vkconv.functional.elementwise import function, where
 from vkconv.functional.index import taken
 from vkconv.functional.known import host_values, iota
 from vkconv.functional.operands import owned
-from vkconv.functional.shape import along, apart, broadcast_to, concat, expand, shape_of
+from vkconv.functional.shape import along, apart, broadcast_to, concat, expand, moveaxis, shape_of
+from vkconv.functional.subscripts import updated
 from vkconv.ir.op import with_size
 
 
@@ -150,6 +151,13 @@ def space_to_depth(op: str, x: Tensor, r: int, blocks_first: bool = False) -> Te
     blocks = x.reshape(math.prod(batch), c, h // r, r, w // r, r)
     moved = blocks.transpose((0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
     return moved.reshape(*batch, c * r * r, h // r, w // r)
+
+
+def with_diagonal(x: Tensor, values: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
+    """A copy of x with these values on a `diagonal`."""
+    matrices, steps = moveaxis(x, (axis1, axis2), (-2, -1)), np.arange(values.shape[-1])
+    rows, columns = constant(steps + max(-offset, 0)), constant(steps + max(offset, 0))
+    return moveaxis(updated(matrices, (..., rows, columns), values), (-2, -1), (axis1, axis2))
 
 
 def _triangle(op: str, x: ArrayLike, k: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:

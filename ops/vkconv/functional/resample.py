@@ -2,68 +2,130 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkconv.compiler.apply import apply
 from vkconv.core import parsing
-from vkconv.core.dtypes import FLOAT32
+from vkconv.core.dtypes import BOOL, INT64, Array, Dtype, Shape
 from vkconv.core.operands import constant, operand
+from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.functional.elementwise import evaluate, function
+from vkconv.functional.elementwise import evaluate, function, where
+from vkconv.functional.index import taken
+from vkconv.functional.known import filled
 from vkconv.functional.operands import floats
-from vkconv.functional.shape import along, concat, expand
+from vkconv.functional.shape import concat
+from vkconv.functional.windows import (
+    KERNEL_TYPES,
+    adaptive_rules,
+    pooled,
+    resampled,
+    resampled_gradient,
+)
 from vkconv.ir.elementwise import call
-from vkconv.ir.resample import Padding, Resample, Resizing, Rule
-from vkconv.ir.sample import Sample
+from vkconv.ir.op import with_size
+from vkconv.ir.resample import Filtering, Padding, Resizing
 
-_LINEAR = ("linear", "bilinear", "trilinear")
+_NEAREST = ("nearest", "nearest-exact")
+_SMOOTH = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
+"""The modes that interpolate, by the number of axes."""
 
 
 def interpolate(
     x: ArrayLike,
-    size: int | Sequence[int] | None = None,
+    size: PerAxis | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Tensor:
-    """Resize all axes after (N, C), to `size` or by `scale_factor`.
+    """Resize all axes after (N, C), to `size` or by `scale_factor`, as PyTorch does.
 
-    `mode` is "nearest", "nearest-exact", or "linear", "bilinear" or "trilinear" to suit x.
+    `mode` is "nearest", "nearest-exact" or "area", or "linear", "bilinear", "bicubic" or
+    "trilinear" to suit x. With `antialias`, those four filter a picture that they shrink.
     """
     op, source = "interpolate", floats(x, "interpolate", "x")
     image = source.shape[2:]
     if not 1 <= len(image) <= 3 or 0 in image:
         raise ValueError(f"{op}: x must be (N, C) and 1 to 3 more axes, got shape {source.shape}")
-    parsing.choice(op, "mode", mode, ("nearest", "nearest-exact", _LINEAR[len(image) - 1]))
-    if align_corners is not None and mode not in _LINEAR:
-        raise ValueError(f"{op}: align_corners is only for the linear modes")
+    smooth = _SMOOTH[len(image)]
+    parsing.choice(op, "mode", mode, (*_NEAREST, "area", *smooth))
+    antialias = parsing.flag(op, "antialias", antialias)
+    if (align_corners is not None or antialias) and mode not in smooth:
+        name = "antialias" if antialias else "align_corners"
+        raise ValueError(f"{op}: {name} is only for the linear modes and bicubic")
     if (size is None) == (scale_factor is None):
         raise ValueError(f"{op}: give either size or scale_factor")
+    scales = parsing.repeat(op, "scale_factor", scale_factor, len(image))
     if size is None:
-        scales = parsing.repeat(op, "scale_factor", scale_factor, len(image))
         if not all(0 < parsing.number(op, "scale_factor", s) < math.inf for s in scales):
             raise ValueError(f"{op}: scale_factor must be above 0, got {scale_factor!r}")
         size = [math.floor(n * float(scale)) for n, scale in zip(image, scales, strict=True)]
     outputs = parsing.per_axis(op, "size", size, len(image), 1)
-    if scale_factor is None:
-        scales = [m / n for m, n in zip(outputs, image, strict=True)]
-
+    if mode == "area":
+        return pooled(op, source, adaptive_rules(op, source.shape, outputs), maximum=False)
     aligned = align_corners is not None and parsing.flag(op, "align_corners", align_corners)
-    coordinates, rounding = f"pytorch_{mode}", "floor" if mode not in _LINEAR else None
-    if mode in _LINEAR:
-        coordinates = "align_corners" if aligned else "half_pixel"
-    rules = {
-        axis: Resizing(n, m, 1 if m == n else float(scale), coordinates, rounding)
-        for axis, (n, m, scale) in enumerate(zip(image, outputs, scales, strict=True), 2)
-    }
-    return resampled(op, source, rules)
+    used = [None] * len(image) if recompute_scale_factor else scales
+    return resampled(op, source, resize_rules(mode, image, outputs, used, aligned, antialias))
+
+
+def resize_rules(
+    mode: str,
+    image: Sequence[int],
+    outputs: Sequence[int],
+    scales: Sequence[float | None],
+    aligned: bool,
+    antialias: bool,
+) -> dict[int, Resizing]:
+    """The rules of `interpolate`. A scale of None follows from the sizes."""
+    rules: dict[int, Resizing] = {}
+    for axis, (n, m, given) in enumerate(zip(image, outputs, scales, strict=True), 2):
+        scale = float(given or m / n)
+        if m == n and (antialias or mode != "bicubic"):
+            scale = 1
+        rule = Resizing(n, m, scale, "align_corners" if aligned else "half_pixel")
+        if mode in _NEAREST:
+            rule = Resizing(n, m, scale, f"pytorch_{mode}", "floor")
+        elif antialias:
+            if aligned:  # Here PyTorch changes only the scale, so the corners do not align.
+                rule = Resizing(
+                    n, m, (m - 1) / (n - 1) if min(m, n) > 1 else math.inf, "half_pixel"
+                )
+            rule = rule.filtered(-0.5 if mode == "bicubic" else None, True, excludes_outside=True)
+        elif mode == "bicubic":
+            rule = rule.filtered(-0.75, antialias=False, excludes_outside=False)
+        rules[axis] = rule
+    return rules
+
+
+def resized(x: Tensor, rules: Mapping[int, Resizing], fill: float = 0.0) -> Tensor:
+    """x resized in its own type. `fill` is the value of outputs that a crop puts outside x."""
+    if x.dtype not in KERNEL_TYPES and all(rule.rounding for rule in rules.values()):
+        for axis, rule in rules.items():  # float32 could not hold every value.
+            table = rule.table()
+            x = taken(x, constant(table["start"], INT64), axis)
+            if not table["taps"].all():
+                inside = table["taps"].reshape(-1, *[1] * (x.ndim - 1 - axis))
+                x = where(constant(inside, BOOL), x, constant(fill, x.dtype))
+        return x
+    if x.dtype.kind == "f":
+        return resampled("resize", x, rules, fill=fill)
+    y = floats(x, "resize", "x")
+    if not any(isinstance(rule, Filtering) for rule in rules.values()):
+        return _truncated(resampled("resize", y, rules, fill=fill), x.dtype)
+    # As in onnxruntime and Pillow, a filter rounds after each axis, from the last to the first.
+    limits = np.iinfo(x.dtype)
+    rounded = call("clip", call("round", "a"), float(limits.min), float(limits.max))
+    for axis in sorted(rules, reverse=True):
+        y = resampled("resize", y, {axis: rules[axis]}, fill=fill)
+        y = evaluate("round", rounded, y, dtype=x.dtype if axis == min(rules) else None)
+    return y
 
 
 def pad(
-    x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: float = 0
+    x: ArrayLike, pad_width: ArrayLike, mode: str = "constant", *, constant_values: float = 0
 ) -> Tensor:
     """As `numpy.pad`: `pad_width` is a number, (before, after), or such a pair for each axis.
 
@@ -73,52 +135,69 @@ def pad(
     parsing.choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     fill = parsing.number("pad", "constant_values", constant_values)
     try:
-        pairs = np.broadcast_to(pad_width, (len(source.shape), 2)).tolist()
+        pairs = np.broadcast_to(pad_width, (source.ndim, 2))
     except ValueError:
         raise ValueError(
             f"pad: pad_width must be a number, (before, after), or such a pair for each axis of "
             f"x {source.shape}; got {pad_width!r}"
         ) from None
+    if not (rules := _pad_rules(source.shape, pairs, mode)):
+        return function("identity", source)
+    if source.dtype in KERNEL_TYPES:
+        return resampled("pad", source, rules, fill=fill)
+    for axis, rule in rules.items():
+        source = _padded_exactly(source, axis, rule, constant_values)
+    return source
+
+
+def padded(
+    x: Tensor, pairs: Array, mode: str = "constant", fill: float = 0, crops_last: bool = False
+) -> Tensor:
+    """`pad`, where a negative width crops. With `crops_last`, padding may repeat what is cut."""
+    if (pairs.sum(1) + x.shape < 0).any():
+        raise ValueError(f"pads {pairs.tolist()} remove more than all of {x.shape}")
+    widths, cuts = np.maximum(pairs, 0), np.maximum(-pairs, 0)
+    if not widths.any():
+        return _cropped(x, cuts)
+    if crops_last or (mode == "constant" and (cuts.sum(1) > x.shape).any()):
+        return _cropped(pad(x, widths, mode, constant_values=fill), cuts)
+    return pad(_cropped(x, cuts), widths, mode, constant_values=fill)
+
+
+def padded_gradient(dy: Tensor, shape: Shape, pairs: Array, mode: str) -> Tensor:
+    """The gradient of `padded` with `crops_last`, for x of this shape."""
+    uncropped = padded(dy, np.maximum(-pairs, 0))
+    return resampled_gradient(uncropped, _pad_rules(shape, np.maximum(pairs, 0), mode))
+
+
+def _truncated(y: Tensor, dtype: Dtype) -> Tensor:
+    """Rounding may leave a whole number a little short, so y first moves away from zero."""
+    nudge = call("clip", call("mul", "a", 2.0**-21), -0.25, 0.25)
+    limits = np.iinfo(dtype)
+    held = call("clip", call("add", "a", nudge), float(limits.min), float(limits.max))
+    return evaluate("truncate", held, y, dtype=dtype)
+
+
+def _pad_rules(shape: Shape, pairs: Array, mode: str) -> dict[int, Padding]:
     rules = {}
-    for axis, (size, pair) in enumerate(zip(source.shape, pairs, strict=True)):
+    for axis, (size, pair) in enumerate(zip(shape, pairs.tolist(), strict=True)):
         before, after = parsing.per_axis("pad", "pad_width", pair, 2, 0)
         if before or after:
             if not size and mode != "constant":
                 raise ValueError(f'pad: axis {axis} is empty, so only mode="constant" can pad it')
             rules[axis] = Padding(size, before + size + after, before, mode)
-    if rules and source.dtype.kind == "f":
-        return resampled("pad", source, rules, fill=fill)
-    for axis, rule in rules.items():
-        source = _joined_with_padding(source, axis, rule, constant_values)
-    return function("identity", source)
+    return rules
 
 
-def resampled(
-    op: str, x: Tensor, rules: Mapping[int, Rule], maximum: bool = False, fill: float = 0.0
-) -> Tensor:
-    """x with a rule applied to each of some axes."""
-    listed = tuple(map(rules.get, range(len(x.shape))))
-    return apply(op, Resample(listed, maximum, fill), {"x": x})
+def _padded_exactly(x: Tensor, axis: int, rule: Padding, fill: float) -> Tensor:
+    """Padding by a gather or a concat, for values that float32 could not hold."""
+    if rule.mode != "constant":
+        return taken(x, constant(rule.table()["start"], INT64), axis)
+    widths = rule.before, rule.outputs - rule.size - rule.before
+    before, after = (filled(with_size(x.shape, axis, width), fill, x.dtype) for width in widths)
+    return concat([before, x, after], axis)
 
 
-def sampled(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
-    """PyTorch's `grid_sample`, with one of the modes of `Sample`."""
-    halves = (np.array(x.shape[:1:-1], np.float32) - align_corners) / 2
-    to_pixels = call("add", call("mul", call("add", "a", 1.0), "b"), 0.0 if align_corners else -0.5)
-    points = evaluate("grid_sample", to_pixels, grid, halves, dtype=FLOAT32)
-    names = {"border": "edge", "reflection": "reflect" if align_corners else "symmetric"}
-    op = Sample(mode, names.get(padding_mode, padding_mode))
-    return apply("grid_sample", op, {"x": x, "points": points})
-
-
-def _joined_with_padding(x: Tensor, axis: int, rule: Padding, fill: float) -> Tensor:
-    """Integers are padded by slices and a concat, since float32 could not hold them."""
-    sides: list[list[Tensor]] = []
-    for outputs in (slice(rule.before), slice(rule.before + rule.size, None)):
-        places = rule.table()["start"][outputs].tolist()
-        if rule.mode == "constant":
-            shape = (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
-            sides.append([expand(constant(fill, x.dtype), shape)])
-        else:
-            sides.append([along(x, axis, range(place, place + 1)) for place in places])
-    return concat([*sides[0], x, *sides[1]], axis)
+def _cropped(x: Tensor, cuts: Array) -> Tensor:
+    ends = zip(cuts.tolist(), x.shape, strict=True)
+    return x[*(slice(before, max(size - after, 0)) for (before, after), size in ends), ...]

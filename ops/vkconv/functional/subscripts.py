@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler import guards
 from vkconv.compiler.apply import check_writable, move, write
-from vkconv.core.dtypes import BOOL, INT64, Dtype, Shape
-from vkconv.core.operands import constant, is_tensor, lent, operand, real_array
+from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
+from vkconv.core.operands import constant, is_tensor, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
 from vkconv.functional.elementwise import function, where
+from vkconv.functional.known import assigned_value
 from vkconv.functional.operands import as_type
+from vkconv.functional.reduce import count_nonzero, running
 from vkconv.functional.shape import expand, reshaped, transposed
 from vkconv.ir.elementwise import broadcast
 from vkconv.ir.movement import Slice
@@ -94,9 +96,9 @@ def assign(
     items, has_arrays = _parsed(key)
     if not has_arrays:
         view = _viewed(x, items)[0]
-        write("assignment", view, _fitted(_value(value, x.dtype), view.shape))
+        write("assignment", view, _fitted(assigned_value(value, x.dtype), view.shape))
         return
-    chosen, source = _selection(x, items), as_type(_value(value, x.dtype), x.dtype)
+    chosen, source = _selection(x, items), as_type(assigned_value(value, x.dtype), x.dtype)
     if [each.dtype for each in chosen.arrays] == [BOOL]:
         result = _masked(chosen, source, reduction)
     else:
@@ -203,9 +205,9 @@ def _scattered(
     if 0 in shape:
         return chosen.view
     updates = expand(fitted, shape).reshape(*before, places.size, *after)
-    if last_wins:
-        updates = index.last_updates(places.ravel(), updates, axis, math.prod(chosen.sizes))
     listed = places.reshape(*[1] * axis, places.size, *[1] * len(after))
+    if last_wins:
+        updates = index.last_updates(listed, updates, axis, math.prod(chosen.sizes))
     return index.scattered(chosen.rows(), listed, updates, axis, reduction)
 
 
@@ -220,24 +222,14 @@ def _masked(chosen: _Selection, source: Tensor, reduction: str | None) -> Tensor
         spread = (1,) * mask.ndim
     else:
         message = f"assignment: {count} values need as many true elements in the mask, got {{}}"
-        guards.check(guards.Guard(count, count, ValueError, message), index.count_true(mask))
+        guards.check(guards.Guard(count, count, ValueError, message), count_nonzero(mask))
         if not count:
             return chosen.view
-        values = index.taken(values, index.running_count(mask.ravel()) - 1, axis)
+        values = index.taken(values, running("sum", mask.ravel(), 0, INT32) - 1, axis)
     values = values.reshape((*values.shape[:axis], *spread, *values.shape[axis + 1 :]))
     if reduction:
         values = function(_COMBINING[reduction], chosen.view, values)
     return where(mask.reshape((*mask.shape, *[1] * len(after))), values, chosen.view)
-
-
-def _value(value: ArrayLike, dtype: Dtype) -> Tensor:
-    """A value to assign. The host converts its own values."""
-    if is_tensor(value):
-        return operand(value, "assignment", "the value")
-    if type(value) in (bool, int, float):  # NumPy refuses a number that the type cannot hold.
-        with np.errstate(over="ignore"):
-            return constant(np.array(value, dtype))
-    return lent(real_array(value, "assignment: the value"), dtype)
 
 
 def _fitted(source: Tensor, shape: Shape) -> Tensor:

@@ -15,7 +15,7 @@ MOST_PLACES = 1 << 30
 
 @dataclass(frozen=True)
 class FindPeaks(Op):
-    """The place of the largest value in each window. Of equals it takes the first. A NaN wins."""
+    """The place of the largest value in each window. The first of equal values wins, and a NaN."""
 
     rules: tuple[Rule | None, ...]
 

@@ -3,17 +3,18 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vkconv.core.dtypes import Type
+from vkconv.core.dtypes import Array, Type
 from vkconv.core.parsing import AXIS_LIMIT
 from vkconv.ir.op import Axes, Op, Region, Shapes, Types
 
-_MAX_OUTPUTS = AXIS_LIMIT // 8  # On one axis.
+_MAX_OUTPUTS = AXIS_LIMIT // 8  # The most outputs on one axis.
 
 ENTRY = np.dtype([("start", "u4"), ("taps", "u4"), ("first_weight", "f4"), ("other_weight", "f4")])
 
@@ -42,16 +43,16 @@ class Rule(ABC):
 
     @property
     def step(self) -> int:
-        """From one tap to the next."""
+        """The distance from one tap to the next."""
         return 1
 
     @property
     def most_taps(self) -> int:
-        """About how many a window has, where that can be many."""
+        """Roughly the most taps that a window has. Rules with short windows say 1."""
         return 1
 
     @abstractmethod
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         """An `ENTRY` for each output."""
 
     def weights(self) -> NDArray[np.float32] | None:
@@ -60,11 +61,15 @@ class Rule(ABC):
 
     def _entries(
         self, start: ArrayLike, taps: ArrayLike = 1, first: ArrayLike = 1, other: ArrayLike = 1
-    ) -> NDArray[Any]:
+    ) -> Array:
         table = np.empty(self.outputs, ENTRY)
         table["start"], table["taps"] = np.clip(start, 0, max(self.size - 1, 0)), taps
         table["first_weight"], table["other_weight"] = first, other
         return table
+
+
+Rules: TypeAlias = Mapping[int, Rule]
+"""The rules of some axes, by axis."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +87,18 @@ class Pooling(Rule):
     def fitted(cls, size: int, ceil_mode: bool, **window: Any) -> "Pooling":
         """With `ceil_mode` the last window may stick out, if it starts before the end of x."""
         rule = cls(size, 0, **window)
-        room = size + rule.before + rule.after - (rule.taps - 1) * rule.dilation - 1
-        outputs = (room + (rule.stride - 1) * ceil_mode) // rule.stride + 1
-        outputs -= ceil_mode and (outputs - 1) * rule.stride >= size + rule.before
-        return cls(size, outputs, **window)
+        return replace(rule, outputs=rule.count(ceil_mode))
+
+    @property
+    def room(self) -> int:
+        """How far the window can slide. It is negative if x with its padding is too short."""
+        return self.size + self.before + self.after - (self.taps - 1) * self.dilation - 1
+
+    def count(self, ceil_mode: bool) -> int:
+        if not ceil_mode:
+            return self.room // self.stride + 1
+        last = -(-self.room // self.stride)
+        return last if last * self.stride >= self.size + self.before else last + 1
 
     @property
     def step(self) -> int:
@@ -95,10 +108,10 @@ class Pooling(Rule):
     def most_taps(self) -> int:
         return self.taps
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         corner = np.arange(self.outputs) * self.stride - self.before
 
-        def taps_below(bound: int) -> NDArray[Any]:
+        def taps_below(bound: int) -> Array:
             return np.clip(-((corner - bound) // self.dilation), 0, self.taps)
 
         skipped = taps_below(0)
@@ -114,7 +127,7 @@ class Adaptive(Rule):
     def most_taps(self) -> int:
         return self.size // self.outputs + 1
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         edges = np.arange(self.outputs + 1) * self.size
         start = edges[:-1] // self.outputs
         taps = -(-edges[1:] // self.outputs) - start
@@ -127,11 +140,17 @@ class Resizing(Rule):
     coordinates: str
     """One of `COORDINATES`, by ONNX's names, or "pytorch_" and one of its nearest modes."""
     rounding: str | None = None
-    """To the nearest input. None interpolates."""
+    """One of `ROUNDINGS`, which picks the nearest input. None interpolates."""
     crop: tuple[float, float] = (0, 1)
     """The part of the axis that "tf_crop_and_resize" takes. Its windows outside are empty."""
 
-    def table(self) -> NDArray[Any]:
+    def filtered(self, cubic: float | None, antialias: bool, excludes_outside: bool) -> "Filtering":
+        """The same coordinates, with a wider filter."""
+        return Filtering(
+            **asdict(self), cubic=cubic, antialias=antialias, excludes_outside=excludes_outside
+        )
+
+    def table(self) -> Array:
         if self.rounding:
             # In float32, ties fall as they do in PyTorch and onnxruntime.
             real = np.float32 if max(self.size, self.outputs) < 1 << 22 else np.float64
@@ -185,7 +204,7 @@ class Filtering(Resizing):
     def most_taps(self) -> int:
         return 2 * math.ceil((1 if self.cubic is None else 2) / self._narrowing)
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         start, taps, weights = self._windows()
         return self._entries(start, taps * self._inside(), weights[:, 0])
 
@@ -196,7 +215,7 @@ class Filtering(Resizing):
     def _narrowing(self) -> float:
         return min(self.scale, 1) if self.antialias else 1
 
-    def _windows(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    def _windows(self) -> tuple[Array, Array, Array]:
         sources, taps = self._sources(np.float64)[:, None], self.most_taps
         places = np.floor(sources).astype(np.int64) + np.arange(1 - taps // 2, 1 + taps // 2)
         d, held = abs(places - sources) * self._narrowing, np.clip(places, 0, self.size - 1)
@@ -216,9 +235,9 @@ class Filtering(Resizing):
 class Padding(Rule):
     before: int
     mode: Any
-    """One of NumPy's."""
+    """One of the modes of `numpy.pad`."""
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         places = np.pad(
             np.arange(1, self.size + 1),
             (self.before, self.outputs - self.size - self.before),
@@ -241,7 +260,7 @@ class Adjoint(Rule):
     def most_taps(self) -> int:
         return int(_readers(self.rule)[2].shape[1])
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         first, count, weights = _readers(self.rule)
         return self._entries(first, count, weights[:, 0])
 
@@ -250,7 +269,7 @@ class Adjoint(Rule):
 
 
 @functools.lru_cache(32)
-def _readers(rule: Rule) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+def _readers(rule: Rule) -> tuple[Array, Array, NDArray[np.float32]]:
     """For each input, the outputs from its first reader to its last, and its weights there."""
     table, each = _tables(rule)
     outputs, taps = np.nonzero(np.arange(table["taps"].max()) < table["taps"][:, None])
@@ -294,7 +313,7 @@ class Excerpt(Rule):
     def most_taps(self) -> int:
         return self.taps
 
-    def table(self) -> NDArray[Any]:
+    def table(self) -> Array:
         return np.frombuffer(self.entries, ENTRY).copy()
 
     def weights(self) -> NDArray[np.float32] | None:
@@ -304,7 +323,7 @@ class Excerpt(Rule):
 
 
 @functools.lru_cache(32)
-def _tables(rule: Rule) -> tuple[NDArray[Any], NDArray[np.float32] | None]:
+def _tables(rule: Rule) -> tuple[Array, NDArray[np.float32] | None]:
     return rule.table(), rule.weights()
 
 
@@ -313,7 +332,7 @@ class Resample(Op):
     """Each output is the weighted sum, or the maximum, of the window that the rules give it."""
 
     rules: tuple[Rule | None, ...]
-    """For each axis. None leaves the axis as it is."""
+    """A rule for each axis. None leaves the axis as it is."""
     maximum: bool = False
     fill: float = 0.0
     """The value of an empty window."""

@@ -7,7 +7,7 @@ from vkconv.ir.op import Axes, Op, Shapes, Types
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 MOST_SAMPLES = 128
-"""Of a region's bin, on each axis. A larger bin gets no more."""
+"""The most samples that a bin of a region gets on each axis."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RoiAlign(Op):
 
     bins: tuple[int, int]
     samples: int
-    """Of a bin, on each axis. 0 means one for each of its pixels."""
+    """The samples of a bin on each axis. 0 means one for each of its pixels."""
     maximum: bool = False
 
     def infer(self, operands: Types) -> Types:

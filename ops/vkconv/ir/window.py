@@ -7,7 +7,7 @@ class Window(NamedTuple):
     size: int
     outputs: int
     reach: int
-    """From the filter's first tap to its last."""
+    """The inputs that the filter spans, from its first tap to its last."""
     stride: int
     before: int
     after: int
@@ -29,8 +29,8 @@ class Window(NamedTuple):
         return made, range(self.size)
 
     def padding(self, made: range, read: range) -> tuple[int, int]:
-        """With which these inputs give these outputs. It is negative after inputs that no output
-        reads, and after a transposed convolution's last tap.
+        """The padding with which these inputs give these outputs. It is negative after inputs that
+        no output reads, and after a transposed convolution's last tap.
         """
         near, far = (read, made) if self.transposed else (made, read)
         first = near.start * self.stride - self.before

@@ -1,48 +1,23 @@
-"""What handlers need for their inputs, and for the constants that they make."""
+"""PyTorch's rules for a handler's operands."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.operands import constant
-from vkconv.functional.operands import converted
-from vkconv.functional.shape import expand, transpose
-from vkconv.ir.elementwise import broadcast
+from vkconv.core.dtypes import Shape
+from vkconv.core.tensor import Tensor
+from vkconv.functional.operands import as_type
+from vkconv.torch.registry import result_dtype
 
 
-def as_type(x: Any, dtype: Dtype) -> Any:
-    """An operand, from one or from a number."""
-    if isinstance(x, int | float):
-        return constant(x, dtype)
-    return x if x.dtype == dtype else converted(x, dtype)
+def in_result_type(x: Tensor) -> Tensor:
+    """This also widens int32 places, which stand for int64 until an op needs more."""
+    return as_type(x, result_dtype())
 
 
-def expanded(x: Any, shape: Sequence[int]) -> Any:
-    if (shape := tuple(shape)) == x.shape:
-        return x
-    if broadcast([x.shape, shape]) != shape:
-        raise ValueError(f"{x.shape} cannot be expanded to {shape}")
-    return expand(x, shape)
+def axis_of(x: Tensor, dim: int) -> int:
+    return dim % max(x.ndim, 1)
 
 
-def filled(shape: Sequence[int], value: Any, dtype: Dtype) -> Any:
-    return expanded(as_type(value, dtype), shape)
-
-
-def axis_of(x: Any, dim: int) -> int:
-    return dim % max(len(x.shape), 1)
-
-
-def axes_of(x: Any, dims: int | Sequence[int] | None) -> Shape:
-    """None, and an empty list, mean all. A single number has none."""
-    rank = len(x.shape)
-    listed = [dims] if isinstance(dims, int) else dims or range(rank)
-    return tuple(sorted({dim % rank for dim in listed})) if rank else ()
-
-
-def swapped(x: Any, first: int = -2, second: int = -1) -> Any:
-    axes = list(range(len(x.shape)))
-    if len(axes) < 2:
-        return x
-    axes[first], axes[second] = axes[second], axes[first]
-    return transpose(x, axes)
+def axes_of(x: Tensor, dims: int | Sequence[int] | None) -> Shape:
+    """None, and an empty list, mean all axes. A single number has none."""
+    listed = [dims] if isinstance(dims, int) else dims or range(x.ndim)
+    return tuple(sorted({dim % x.ndim for dim in listed})) if x.ndim else ()

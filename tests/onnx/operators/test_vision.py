@@ -10,8 +10,10 @@ from tests.support.onnx_models import (
     assert_agrees,
     one_node,
     run_node,
+    theirs,
 )
 from tests.support.values import assert_close, normal
+from vkconv.functional.sampling import roi_align
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("guarded")]
 
@@ -116,3 +118,10 @@ def test_weight_standardization_as_a_batch_norm_in_training_mode():
     model, feed = one_node("BatchNormalization", x, *given, outputs=3, training_mode=1)
     del model.graph.output[1:]
     assert_agrees(model, feed)
+
+
+def test_the_public_roi_align_takes_torchvisions_boxes():
+    boxes = np.float32([[1, 0, 0, 25, 17], [0, 3.3, 2.1, 4, 9.5]])
+    options = {"output_height": 3, "output_width": 4, "spatial_scale": 0.5}
+    model, feed = one_node("RoiAlign", X, boxes[:, 1:], [1, 0], **options)
+    assert_close(roi_align(X, boxes, (3, 4), 0.5, aligned=True), theirs(model).run(None, feed)[0])

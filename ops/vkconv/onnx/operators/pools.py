@@ -1,156 +1,139 @@
 """Pooling, and its reverse."""
 
 import math
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from vkconv.compiler.guards import check_indices
 from vkconv.core import parsing
-from vkconv.core.dtypes import FLOAT32
+from vkconv.core.dtypes import Array
+from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.functional import index
-from vkconv.functional.elementwise import evaluate
-from vkconv.functional.operands import floats
-from vkconv.functional.pools import pooled
+from vkconv.functional import windows
 from vkconv.functional.reduce import reduced
-from vkconv.ir.elementwise import call
 from vkconv.ir.resample import Pooling
-from vkconv.onnx.operands import as_type, check_size, filled, ints, typed
-from vkconv.onnx.operators.layers import AUTO_PAD, padding
+from vkconv.onnx.operands import ints
+from vkconv.onnx.operators.layers import AUTO_PAD, Sizes, halves, overhang, padding
 from vkconv.onnx.registry import operator
 
 
-def _windows(
-    op: str, x: Any, window: tuple[Any, ...], counts_padding: bool = False
-) -> list[dict[str, Any]]:
-    kernel_shape, auto_pad, dilations, pads, strides = window
-    rank = len(x.shape) - 2
-    if len(kernel_shape) != rank:
+def _rules(
+    x: Tensor,
+    kernel_shape: Sizes,
+    auto_pad: str,
+    ceil_mode: int,
+    dilations: PerAxis,
+    pads: Sizes | None,
+    strides: PerAxis,
+) -> dict[int, Pooling]:
+    if len(kernel_shape) != (rank := x.ndim - 2):
         raise ValueError(f"kernel_shape {kernel_shape} does not suit X {x.shape}")
-    taps = parsing.per_axis(op, "kernel_shape", kernel_shape, rank, 1)
-    strides = parsing.per_axis(op, "strides", strides, rank, 1)
-    dilations = parsing.per_axis(op, "dilations", dilations, rank, 1)
-    pairs = padding(auto_pad, pads, x.shape[2:], taps, strides, dilations)
-    windows = []
-    for n, stride, dilation, pair in zip(taps, strides, dilations, pairs, strict=True):
-        before, after = parsing.per_axis(op, "pads", pair, 2, 0)
-        # ONNX's tests count the part of a dilated window that `ceil_mode` lets stick out. Of other
-        # windows they say nothing, and PyTorch and onnxruntime do not count it.
-        divisor = 1 if op == "lp_pool" else n if counts_padding and dilation > 1 else None
-        windows.append(
-            {"taps": n, "stride": stride, "dilation": dilation, "before": before, "after": after}
-            | {"divisor": divisor, "counts_padding": counts_padding or not any(pair)}
-        )
-    return windows
+    taps = parsing.per_axis("pool", "kernel_shape", kernel_shape, rank, 1)
+    strides = parsing.per_axis("pool", "strides", strides, rank, 1)
+    dilations = parsing.per_axis("pool", "dilations", dilations, rank, 1)
+    window = x.shape[2:], taps, strides, dilations
+    if auto_pad.startswith("SAME"):
+        pairs = halves(overhang(*window), auto_pad)
+    else:
+        given = 0 if auto_pad == "VALID" else pads or 0
+        pairs = padding("", parsing.per_axis("pool", "pads", given, 2 * rank, 0), *window)
+    rules, axes = {}, zip(*window, pairs, strict=True)
+    for axis, (size, count, stride, dilation, (before, after)) in enumerate(axes, 2):
+        rule = Pooling(size, 0, count, stride, dilation, before, after)
+        # onnxruntime rounds toward zero, so a window may be larger than x with its padding.
+        outputs = rule.count(True) if ceil_mode else math.trunc(rule.room / rule.stride) + 1
+        if outputs < 0 or not size:
+            raise ValueError(f"the window is larger than X {x.shape} with its padding")
+        rules[axis] = replace(rule, outputs=outputs)
+    return rules
 
 
 @operator("MaxPool", choices=AUTO_PAD, outputs=2)
 def max_pool(
-    X: Any,
+    X: Tensor,
     *,
     outputs: int,
-    kernel_shape: Any,
+    kernel_shape: Sizes,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Any = 1,
-    pads: Any = None,
-    strides: Any = 1,
+    dilations: PerAxis = 1,
+    pads: Sizes | None = None,
+    strides: PerAxis = 1,
     storage_order: int = 0,
 ) -> tuple[Tensor, ...]:
-    windows = _windows("max_pool", X, (kernel_shape, auto_pad, dilations, pads, strides))
-    y = as_type(
-        pooled("max_pool", floats(X, "max_pool", "X"), windows, bool(ceil_mode), True), X.dtype
-    )
+    rules = _rules(X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     if outputs == 1:
-        return (y,)
-    pairs = zip(X.shape[2:], windows, strict=True)
-    rules = [Pooling.fitted(size, bool(ceil_mode), **window) for size, window in pairs]
-    planes, area = math.prod(X.shape[:2]), math.prod(X.shape[2:])
-    taps = index.taken(X.reshape(planes, area), typed(_taps(rules, "C")), 1)
-    best = reduced("argmax", taps, "argmax", (1,), keepdims=True)
-    places = typed(_taps(rules, "F" if storage_order else "C")[None], np.int64)
-    return y, (
-        index.gathered(places, best, 1) + typed(np.arange(planes)[:, None, None] * area)
-    ).reshape(y.shape)
-
-
-def _taps(rules: list[Pooling], order: Any) -> Any:
-    """(taps, outputs): each window's places in its plane. One that is cut repeats its last tap."""
-    check_size([rule.outputs * rule.taps for rule in rules], 8)
-    places = []
-    for axis, rule in enumerate(rules):
-        table, shape = rule.table(), np.ones((2, len(rules)), int)
-        shape[:, axis] = rule.taps, rule.outputs
-        steps = np.minimum(np.arange(rule.taps)[:, None], np.maximum(table["taps"], 1) - 1)
-        places.append((table["start"] + steps * rule.dilation).reshape(shape.ravel()))
-    flat = np.ravel_multi_index(np.broadcast_arrays(*places), [r.size for r in rules], order=order)
-    return flat.reshape(math.prod(rule.taps for rule in rules), -1)
+        return (windows.pooled("max_pool", X, rules, maximum=True),)
+    y, places = windows.peaks(X, rules)
+    return y, windows.places_in_batch(places, X.shape, column_major=bool(storage_order))
 
 
 @operator("MaxUnpool", known=("output_shape",))
 def max_unpool(
-    X: Any,
-    indices: Any,
-    output_shape: Any = None,
+    X: Tensor,
+    indices: Tensor,
+    output_shape: Array | None = None,
     *,
-    kernel_shape: Any,
-    pads: Any = None,
-    strides: Any = 1,
+    kernel_shape: Sizes,
+    pads: Sizes | None = None,
+    strides: PerAxis = 1,
 ) -> Tensor:
     cropped = np.sum(padding("", pads, X.shape[2:], kernel_shape, strides, 1), 1)
     shape = (*X.shape[:2], *ints((np.array(X.shape[2:]) - 1) * strides + kernel_shape - cropped))
-    shape = shape if output_shape is None else tuple(ints(output_shape))
-    check_indices(indices, size := math.prod(shape))
-    zeros, count = filled([size], 0, X.dtype), math.prod(X.shape)
-    return index.scattered(zeros, indices.reshape(count), X.reshape(count), 0).reshape(shape)
+    return windows.unpooled(X, indices, shape if output_shape is None else (*ints(output_shape),))
 
 
 @operator("AveragePool", choices=AUTO_PAD)
 def average_pool(
-    X: Any,
+    X: Tensor,
     *,
-    kernel_shape: Any,
+    kernel_shape: Sizes,
+    opset: int = 19,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Any = 1,
-    pads: Any = None,
-    strides: Any = 1,
+    dilations: PerAxis = 1,
+    pads: Sizes | None = None,
+    strides: PerAxis = 1,
     count_include_pad: int = 0,
 ) -> Tensor:
-    window = (kernel_shape, auto_pad, dilations, pads, strides)
-    windows = _windows("avg_pool", X, window, bool(count_include_pad))
-    return pooled("avg_pool", X, windows, bool(ceil_mode), maximum=False)
+    rules = _rules(X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    for axis, rule in rules.items():
+        # What sticks out past the padding seldom counts. It does in ONNX's test of a dilated window
+        # with `ceil_mode`, and in onnxruntime's older opsets without `ceil_mode`.
+        counts_all = rule.dilation > 1 if ceil_mode else rule.room < 0 and opset < 19
+        if count_include_pad and counts_all:
+            rules[axis] = replace(rule, divisor=rule.taps)
+        elif not count_include_pad and (rule.before or rule.after):
+            rules[axis] = replace(rule, counts_padding=False)
+    return windows.pooled("avg_pool", X, rules, maximum=False)
 
 
 @operator("LpPool", choices=AUTO_PAD)
 def lp_pool(
-    X: Any,
+    X: Tensor,
     *,
-    kernel_shape: Any,
+    kernel_shape: Sizes,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Any = 1,
-    pads: Any = None,
-    strides: Any = 1,
+    dilations: PerAxis = 1,
+    pads: Sizes | None = None,
+    strides: PerAxis = 1,
     p: int = 2,
 ) -> Tensor:
-    windows = _windows("lp_pool", X, (kernel_shape, auto_pad, dilations, pads, strides))
-    powers = evaluate("pow", call("pow", call("abs", "a"), float(p)), X, dtype=FLOAT32)
-    sums = pooled("lp_pool", powers, windows, bool(ceil_mode), maximum=False)
-    return evaluate("pow", call("pow", "a", 1 / p), sums, dtype=X.dtype)
+    rules = _rules(X, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return windows.lp_pooled(X, rules, float(p))
 
 
 @operator("GlobalLpPool")
-def global_lp_pool(X: Any, *, p: int = 2) -> Tensor:
-    return lp_pool(X, kernel_shape=X.shape[2:], p=p)
+def global_lp_pool(X: Tensor, *, p: int = 2) -> Tensor:
+    return windows.lp_pooled(X, None, float(p))
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(X: Any) -> Tensor:
-    return reduced("avg_pool", X, "mean", tuple(range(2, len(X.shape))), keepdims=True)
+def global_average_pool(X: Tensor) -> Tensor:
+    return reduced("avg_pool", X, "mean", tuple(range(2, X.ndim)), keepdims=True)
 
 
 @operator("GlobalMaxPool")
-def global_max_pool(X: Any) -> Tensor:
-    return reduced("max_pool", X, "max", tuple(range(2, len(X.shape))), keepdims=True)
+def global_max_pool(X: Tensor) -> Tensor:
+    return reduced("max_pool", X, "max", tuple(range(2, X.ndim)), keepdims=True)

@@ -1,29 +1,30 @@
 """`Resize`, and `Upsample` before it."""
 
 import math
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from vkconv.core import parsing
-from vkconv.functional import index
-from vkconv.functional.elementwise import evaluate, where
-from vkconv.functional.operands import floats
-from vkconv.functional.resample import resampled
-from vkconv.ir.elementwise import call
-from vkconv.ir.resample import COORDINATES, ROUNDINGS, Filtering, Resizing
-from vkconv.onnx.operands import ints, typed
+from vkconv.core.dtypes import Array, Shape
+from vkconv.core.tensor import Tensor
+from vkconv.functional.resample import resized
+from vkconv.ir.resample import COORDINATES, ROUNDINGS, Resizing
+from vkconv.onnx.operands import ints
 from vkconv.onnx.registry import operator
-from vkrt import UnsupportedError
+
+_Wanted: TypeAlias = dict[int, tuple[int, float]]
+"""The outputs and the scale of each axis."""
 
 
 @operator("Upsample", known=("scales",), choices={"mode": ("nearest", "linear", "bilinear")})
-def upsample(X: Any, scales: Any, *, mode: str = "nearest") -> Any:
+def upsample(X: Tensor, scales: Array | None, *, mode: str = "nearest") -> Tensor:
     rules = {}
-    for axis, (outputs, scale) in _by_scales(X, range(len(X.shape)), scales).items():
+    for axis, (outputs, scale) in _by_scales(X, tuple(range(X.ndim)), scales).items():
         rounding = None if mode != "nearest" else "ceil" if scale < 1 else "floor"
-        rules[axis] = Resizing(X.shape[axis], outputs, scale, "asymmetric", rounding)
+        rule = Resizing(X.shape[axis], outputs, scale, "asymmetric", rounding)
+        rules[axis] = rule.filtered(-0.75, False, False) if mode == "cubic" else rule
     return _resized(X, rules)
 
 
@@ -38,87 +39,62 @@ def upsample(X: Any, scales: Any, *, mode: str = "nearest") -> Any:
     },
 )
 def resize(
-    X: Any,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
+    X: Tensor,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
     *,
     opset: int,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
     keep_aspect_ratio_policy: str = "stretch",
-    axes: Any = None,
+    axes: Sequence[int] | None = None,
     antialias: int = 0,
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
-) -> Any:
+) -> Tensor:
     if opset < 11:
         return upsample(X, roi, mode=mode)  # The second input was `scales` then.
-    chosen, coordinates = (
-        parsing.axes("Resize", "axes", axes, X.ndim),
-        coordinate_transformation_mode,
-    )
+    chosen = parsing.axes("Resize", "axes", axes, X.ndim)
     if sizes is not None and sizes.size:
         wanted = _by_sizes(X, chosen, ints(sizes), keep_aspect_ratio_policy)
     else:
         wanted = _by_scales(X, chosen, scales)
-        fractional = any(abs(X.shape[a] * s - n) > 1e-6 * n for a, (n, s) in wanted.items())
-        if fractional and coordinates == "align_corners":
-            raise UnsupportedError(
-                "with align_corners, scales must give whole sizes: ONNX and PyTorch disagree on "
-                "the rest. Give sizes instead"
-            )
-    crops = [(0, 1)] * len(chosen)
-    if coordinates == "tf_crop_and_resize":
-        crops = [*map(tuple, np.reshape(roi, (2, len(chosen))).T.tolist())]
+    coordinates, crops = coordinate_transformation_mode, dict.fromkeys(chosen, (0.0, 1.0))
+    if coordinates == "tf_crop_and_resize" and roi is not None and roi.size:
+        cropped = chosen if roi.size == 2 * len(chosen) else range(X.ndim)
+        crops = dict(zip(cropped, map(tuple, roi.reshape(2, -1).T.tolist()), strict=True))
     rules, rounding = {}, nearest_mode if mode == "nearest" else None
-    for (axis, (outputs, scale)), crop in zip(wanted.items(), crops, strict=True):
-        rules[axis] = rule = Resizing(X.shape[axis], outputs, scale, coordinates, rounding, crop)
+    for axis, (outputs, scale) in wanted.items():
+        rules[axis] = Resizing(X.shape[axis], outputs, scale, coordinates, rounding, crops[axis])
         if mode == "cubic" or (antialias and mode == "linear"):
-            rules[axis] = Filtering(
-                **asdict(rule),
-                cubic=cubic_coeff_a if mode == "cubic" else None,
-                antialias=bool(antialias),
-                excludes_outside=bool(exclude_outside),
-            )
+            cubic = cubic_coeff_a if mode == "cubic" else None
+            rules[axis] = rules[axis].filtered(cubic, bool(antialias), bool(exclude_outside))
     return _resized(X, rules, extrapolation_value)
 
 
-def _by_scales(x: Any, axes: Any, scales: Any) -> dict[int, tuple[int, float]]:
+def _by_scales(x: Tensor, axes: Shape, scales: Array | None) -> _Wanted:
     if scales is None or len(scales) != len(axes) or not all(0 < s < math.inf for s in scales):
         raise ValueError(f"it needs sizes, or {len(axes)} scales above 0; got scales {scales}")
     pairs = zip(axes, np.asarray(scales, np.float32), strict=True)
     return {axis: (int(scale * np.float32(x.shape[axis])), float(scale)) for axis, scale in pairs}
 
 
-def _by_sizes(x: Any, axes: Any, sizes: list[int], policy: str) -> dict[int, tuple[int, float]]:
+def _by_sizes(x: Tensor, axes: Shape, sizes: list[int], policy: str) -> _Wanted:
     if min(sizes) < 0:
         raise ValueError(f"sizes cannot be negative, got {sizes}")
-    wanted = {
-        a: (n, n / x.shape[a] if n != x.shape[a] else 1) for a, n in zip(axes, sizes, strict=True)
-    }
+    pairs = zip(axes, sizes, strict=True)
+    wanted = {axis: (n, n / x.shape[axis] if n != x.shape[axis] else 1) for axis, n in pairs}
     if policy == "stretch":
         return wanted
     scale = (min if policy == "not_larger" else max)(scale for _, scale in wanted.values())
     return {axis: (math.floor(x.shape[axis] * scale + 0.5), scale) for axis in axes}
 
 
-def _resized(x: Any, rules: dict[int, Resizing], fill: float = 0.0) -> Any:
+def _resized(x: Tensor, rules: dict[int, Resizing], fill: float = 0.0) -> Tensor:
     rules = {axis: rule for axis, rule in rules.items() if (rule.scale, rule.crop) != (1, (0, 1))}
     if all((rule.outputs, rule.crop) == (rule.size, (0, 1)) for rule in rules.values()):
         return x  # As in onnxruntime and PyTorch, whatever the scales.
-    if x.dtype.kind == "f":
-        return resampled("resize", x, rules, fill=fill)
-    if all(rule.rounding for rule in rules.values()):  # float32 could not hold every integer.
-        for axis, rule in rules.items():
-            table = rule.table()
-            x = index.taken(x, typed(table["start"], np.int64), axis)
-            if not table["taps"].all():
-                inside = table["taps"].reshape(-1, *[1] * (x.ndim - 1 - axis))
-                x = where(typed(inside, bool), x, typed(fill, x.dtype))
-        return x
-    limits, y = np.iinfo(x.dtype), resampled("resize", floats(x, "resize", "X"), rules, fill=fill)
-    rounded = call("clip", call("round", "a"), float(limits.min), float(limits.max))
-    return evaluate("round", rounded, y, dtype=x.dtype)
+    return resized(x, rules, fill)
