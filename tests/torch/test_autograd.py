@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import func, nn
 from torch.autograd import forward_ad
-from torch.autograd.functional import jacobian
+from torch.autograd.functional import hessian, jacobian
 
 import vkconv
 from tests.torch.support import assert_same, compiled, small_net
@@ -76,6 +76,12 @@ def test_the_tangents_of_gradients_are_kept():
         assert_same(tangents(compiled(two_results, strict=False)), tangents(two_results))
     with pytest.raises(vkconv.UnsupportedError, match="strict, and lacks forward-mode"):
         tangents(compiled(two_results))
+
+
+@pytest.mark.parametrize("function", [lambda x: (x.sin() * x).sum(), lambda x: (2 * x).exp().sum()])
+def test_a_second_derivative_is_an_error_and_not_zero(function):
+    with pytest.raises(RuntimeError, match="double backward"):
+        hessian(compiled(function), torch.ones(2))
 
 
 def test_compiled_autograd():

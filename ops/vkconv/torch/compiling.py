@@ -87,7 +87,8 @@ class _Compiler:
         if donated := TracingContext.get().fw_metadata.bw_donated_idxs:
             donated.clear()
         program = AtenProgram(module, self._training, _weights(is_trained=True), self._user_outputs)
-        return self._for_aot_autograd(saved.noting_versions(program, self._saved_in_eager), module)
+        watched = saved.noting_versions(program, self._saved_in_eager)
+        return self._for_aot_autograd(transforms.refusing_second_order(watched), module)
 
     def backward(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
         """Autograd adds to gradients in place, so two of them must not be views of one."""

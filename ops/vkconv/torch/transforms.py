@@ -1,4 +1,4 @@
-"""Tensors that carry more than Dynamo saw: a batch of gradients, or a tangent."""
+"""Differentiation that Dynamo did not see: in batches, in forward mode, or of second order."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from torch._C import _vmapmode_decrement_nesting, _vmapmode_increment_nesting
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-from vkconv.torch.saved import Pass
+from vkconv.torch.saved import OnDevice, Pass
 
 
 def have_tangents(arguments: Sequence[object]) -> bool:
@@ -35,6 +35,31 @@ def for_each_sample(backward: Pass, arguments: list[object]) -> list[object]:
         return [None if g[0] is None else _add_batch_dim(torch.stack(g), 0, level) for g in found]
     finally:
         _vmapmode_increment_nesting()
+
+
+def refusing_second_order(forward: Pass) -> Pass:
+    """PyTorch refuses a gradient of a gradient only if it leads back to the inputs through a saved
+    tensor. Otherwise it gives zeros. So one saved tensor is made to depend on all inputs.
+    """
+
+    def run(arguments: list[object]) -> list[object]:
+        inputs = [each for each in arguments if getattr(each, "requires_grad", False)]
+        results = forward(arguments)
+        saved = [
+            each for each in results if isinstance(each, OnDevice) and each.is_floating_point()
+        ]
+        if saved:
+            with torch.enable_grad():
+                _Dependence.apply(saved, *inputs)
+        return results
+
+    return run
+
+
+class _Dependence(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: object, saved: list[OnDevice], *inputs: torch.Tensor) -> OnDevice:
+        return saved[0]
 
 
 def _is_batched(value: object) -> bool:
