@@ -104,3 +104,10 @@ def test_the_manual_names_all_that_is_exported():
     manual = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("api", "compile"))
     manual += " ".join(f"{stem}{n}d" for stem in re.findall(r"(\w+)1d/2d/3d", manual) for n in "23")
     assert [name for name in vkconv.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize(("page", "word"), [("api", "a view"), ("compile", "writes=")])
+def test_the_examples_of_writes_work(page, word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S)
+    (example,) = [block for block in blocks if word in block]
+    exec(example, {"vkconv": vkconv})
