@@ -29,8 +29,19 @@ layout(constant_id = 8) const uint ACTIVATION_2 = 0;
 
 const uint PARTS = CELL == LSTM ? 2 : 1;
 
-float f(float v) { return activate(limit(v, -bound, bound), ACTIVATION_0, alphas[0], betas[0]); }
-float g(float v) { return activate(limit(v, -bound, bound), ACTIVATION_1, alphas[1], betas[1]); }
+// ONNX gives a cell more activations than an epilogue has.
+float cell_function(float v, uint kind, float alpha, float beta) {
+    if (kind == MULADD) return multiply_add(alpha, v, beta);
+    if (kind == ELU) return v > 0 ? v : alpha * (exp(v) - 1);
+    if (kind == SOFTPLUS) return larger(v, 0) + log1p(exp(-abs(v)));
+    if (kind == SOFTSIGN) return v / (1 + abs(v));
+    if (kind == THRESHOLDED_RELU) return v > alpha ? v : 0;
+    if (kind == SCALED_TANH) return alpha * stable_tanh(beta * v);
+    return activate(v, kind, alpha, beta);
+}
+
+float f(float v) { return cell_function(limit(v, -bound, bound), ACTIVATION_0, alphas[0], betas[0]); }
+float g(float v) { return cell_function(limit(v, -bound, bound), ACTIVATION_1, alphas[1], betas[1]); }
 
 float own(Address base, uint row, uint unit) { return load_lanes(base, bounded(row * units + unit), 1, LAST_LANE, false); }
 
@@ -61,7 +72,7 @@ void main() {
     else if (CELL == GRU_RESET) state.x = f(sums.y) * h;
     else if (CELL == LSTM) {
         state.y = f(sums.z + extras.z * c) * c + f(sums.x + extras.x * c) * g(sums.w);
-        state.x = f(sums.y + extras.y * state.y) * activate(state.y, ACTIVATION_2, alphas[2], betas[2]);
+        state.x = f(sums.y + extras.y * state.y) * cell_function(state.y, ACTIVATION_2, alphas[2], betas[2]);
     } else {
         const float reset = CELL == GRU ? f(sums.y) : 1;
         state.x = (1 - f(sums.x)) * g(given.z + reset * (recurrent.z + extras.z)) + f(sums.x) * h;

@@ -45,6 +45,8 @@ class Scoring(NamedTuple):
             return scores
         queries, keys = (np.arange(size) for size in scores.shape[-2:])
         places = constant(queries[:, None] + self.lead, INT32), constant(keys, INT32)
+        if len(self.masks) > 1:  # The chain has room for only one more operand.
+            return where(places[0] >= places[1], scores, -math.inf)
         causal = call("where", call("less", "b", "c"), -math.inf, "a")
         return evaluate("mask", causal, scores, *places)
 

@@ -4,7 +4,6 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
 from vkconv.compiler.guards import check_range
-from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.operands import operand, quantization
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type, floats
@@ -76,14 +75,8 @@ def scaled_matmul(
 
     With `transposed`, b is a matrix that is stored as a linear layer's weight is.
     """
-    # Before it is scaled, the product may not fit float16.
-    wide = FLOAT32 if a.dtype == FLOAT16 and alpha != 1 else None
-    if a.dtype.kind == "f" and min(a.ndim, b.ndim) > 1:
-        y = apply(
-            "linear" if transposed else "matmul",
-            Matmul(linear=transposed, dtype=wide),
-            {"x": a, "w": b},
-        )
+    if transposed and a.dtype.kind == "f":
+        y = linear(a, b)
     else:
         y = exact_matmul(a, b.T if transposed else b)
     y = y if alpha == 1 else y * alpha

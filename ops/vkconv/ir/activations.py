@@ -5,10 +5,10 @@ import numbers
 from typing import NamedTuple, TypeAlias
 
 NAMES = ("relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "tanh", "hardswish")
-"""Those that a convolution's `activation` takes."""
+"""The names that a convolution's `activation` takes."""
 
 KINDS = ("identity", *NAMES, "clip", "hardsigmoid", "prelu")
-"""Those that a fusion can give it too."""
+"""All that an epilogue can apply. Only a fusion gives it the last three."""
 
 ActivationLike: TypeAlias = str | tuple[str, float] | None
 

@@ -10,7 +10,7 @@ from vkconv.ir.op import Axes, Shapes, Types, broadcast_axes
 
 _FEW_ROWS = 4
 MAX_COLUMNS = 1 << 18
-"""Of weights that are read as they are stored."""
+"""The most columns of weights that are read as they are stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +50,12 @@ class Matmul(Contraction):
         if axis == rank - 1:
             return None
         batched = axis < rank - 2 and len(shapes["w"]) > 2
-        roles = ("x", "residual", *("w", "up") * batched)
+        roles = ("x", "residual", "w", "up") if batched else ("x", "residual")
         return {role: own for role, own in broadcast_axes(axis, shapes).items() if role in roles}
 
     def flops(self, shapes: Shapes) -> int:
-        return 2 * math.prod(shapes["y"]) * shapes["x"][-1] * (1 + ("up" in shapes))
+        products = 2 if "up" in shapes else 1
+        return 2 * products * math.prod(shapes["y"]) * shapes["x"][-1]
 
 
 @dataclass(frozen=True, kw_only=True)

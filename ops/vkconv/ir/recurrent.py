@@ -25,15 +25,15 @@ class Recurrence(Op):
 
     cell: str
     backward: tuple[bool, ...]
-    """For each direction."""
+    """Whether each direction runs backward in time."""
     activations: tuple[Activation, ...]
     bound: float = math.inf
-    """Of a gate, before its activation."""
+    """The magnitude to which a gate is clipped before its activation."""
 
     def infer(self, operands: Types) -> Types:
         times, batch, *_, units = operands["x"].shape
         directions, gates = len(self.backward), GATES[self.cell]
-        states = (directions, batch, 1 + (self.cell == "lstm"), units)
+        states = (directions, batch, 2 if self.cell == "lstm" else 1, units)
         wanted = {"x": (times, batch, directions, gates, units), "initial": states}
         wanted |= {"r": (directions, units, gates, units), "extra": (directions, 3, units)}
         for role, operand in operands.items():

@@ -11,7 +11,8 @@ FUNCTION = _numbered(
     "add sub mul div muladd max min pow abs sign floor ceil sqrt exp log erf elu softplus "
     "equal less less_equal where not_equal trunc copysign round_float16 round_bfloat16 "
     "log1p expm1 round fmod mod sin cos tan asin acos atan sinh cosh asinh acosh atanh "
-    "atan2 hypot floor_divide quotient bit_and bit_or bit_xor shift_left shift_right random_bits"
+    "atan2 hypot floor_divide quotient bit_and bit_or bit_xor shift_left shift_right random_bits "
+    "softsign thresholded_relu scaled_tanh"  # Only recurrent cells have these.
 )
 REDUCTION = _numbered("sum product maximum minimum argmax")
 PADDING = _numbered("zeros reflect replicate circular symmetric")

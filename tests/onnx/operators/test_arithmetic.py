@@ -94,9 +94,48 @@ def test_an_lstm_in_its_rare_forms(device, attributes):
     agrees("LSTM", *given, direction="bidirectional", hidden_size=3, outputs=3, **attributes)
 
 
+@pytest.mark.parametrize(
+    "names", [["Softsign", "Elu"], ["ScaledTanh", "Softplus"], ["Affine", "ThresholdedRelu"]]
+)
+def test_a_cell_takes_each_of_onnxs_activations(device, names):
+    given = normal(3, 2, 4), Stored(normal(1, 9, 4) / 2), Stored(normal(1, 9, 3) / 2)
+    numbers = {"activation_alpha": [0.4, 0.1], "activation_beta": [0.7]}
+    agrees("GRU", *given, hidden_size=3, activations=names, **numbers)
+
+
+def test_random_doubles(device):
+    x = np.full(4000, 0.25)
+    for op, inputs, attributes, mean in [
+        ("RandomUniform", [], {"shape": [4000], "dtype": 11, "high": 3.0}, 1.5),
+        ("RandomNormalLike", [x], {"mean": 2.0}, 2),
+        ("Bernoulli", [x], {}, 0.25),
+        ("Dropout", [x, None, True], {}, 0.25),
+    ]:
+        (y,) = run_node(op, *inputs, **attributes)
+        assert y.dtype == np.float64
+        assert y.std() > 0.2
+        assert y.mean() == pytest.approx(mean, rel=0.15)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+def test_quantization_to_16_bits(device, dtype):
+    factors = Stored(1e-4, "f4"), Stored(7, dtype)
+    agrees("QuantizeLinear", normal(2, 9) * 4, *factors)
+    agrees("DequantizeLinear", integers(0, 30000, 2, 9, dtype=dtype), *factors)
+
+
 def test_attention_with_a_start_and_an_end_for_each_sequence(device):
     given = normal(2, 5, 4), Stored(normal(4, 12)), Stored(normal(12)), np.int32([5, 4, 1, 0])
     agrees("com.microsoft.Attention", *given, num_heads=2)
+    agrees(
+        "com.microsoft.Attention",
+        *given[:3],
+        np.int32([5, 4]),
+        None,
+        normal(1, 2, 5, 5),
+        num_heads=2,
+        unidirectional=1,
+    )
 
 
 def test_quantized_pools_with_the_channels_last(device):

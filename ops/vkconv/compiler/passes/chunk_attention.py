@@ -1,7 +1,7 @@
 """Attention in chunks of queries, so that its scores take a bounded workspace.
 
-Each row of the scores belongs to one query. So all from the product that makes them to the product
-that uses them can be done for a few rows at a time, and each result is still computed as it was.
+Each row of the scores belongs to one query. So the steps from the first product to the second can
+run on a few rows at a time, and each result is still computed as it was.
 """
 
 import math
@@ -16,7 +16,7 @@ from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Reduce, Softmax
 
 MOST_SCORES = 1 << 24
-"""Of one chunk, which is 64 MiB in float32. A chunk has at least one query."""
+"""The scores in one chunk, which take 64 MiB in float32. A chunk has at least one query."""
 
 
 def chunk_attention(graph: Graph, most_scores: int = MOST_SCORES) -> None:
@@ -48,7 +48,7 @@ def _by_row(node: Node) -> dict[str, Value]:
 
 
 def _region(softmax: Node) -> list[Node]:
-    """The nodes around a softmax that hold scores, in order. None if no product makes them."""
+    """The nodes around a softmax that hold scores, in order. Empty if no product makes them."""
     found, waiting, size = set[Node](), [softmax], math.prod(softmax.y.shape)
     while waiting:
         if (node := waiting.pop()) not in found:
@@ -65,7 +65,8 @@ def _region(softmax: Node) -> list[Node]:
         for reader in value.readers.keys() - found:
             if _keeps_rows(reader) and value in _by_row(reader).values():
                 found.add(reader)
-                waiting += [reader] * (not isinstance(reader.op, Matmul))
+                if not isinstance(reader.op, Matmul):
+                    waiting.append(reader)
     region = sorted(found, key=lambda node: node.position)
     # The chunks take the last node's place, so nothing before that may need a whole value.
     for node in region:

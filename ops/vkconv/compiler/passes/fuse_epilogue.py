@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,8 +58,8 @@ def _per_channel(
     channels = y.shape[axis]
     if function == "add" and values and bias is None and runs_along(values[0], axis, y):
         return _Ending(epilogue, {"bias": _flattened(graph, values[0], after)})
-    sources = values + [bias] * (bias is not None)
-    if any(value is None or value.constant is None for value in sources):
+    sources = values if bias is None else [*values, bias]
+    if any(value.constant is None for value in sources):
         return None
 
     def fold() -> Weights | None:
@@ -68,11 +68,11 @@ def _per_channel(
         return None if table is None else pack(table)
 
     key = ("table", channels, function, *[e if isinstance(e, float) else None for e in others])
-    table = graph.derived(key, filter(None, sources), fold)
+    table = graph.derived(key, sources, fold)
     return _Ending(epilogue._replace(table=True), {"bias": table}) if table else None
 
 
-def _array(argument: Argument) -> Any:
+def _array(argument: Argument) -> channel_table.Array:
     return np.asarray(
         values_of(argument) if isinstance(argument, Value) else argument, "f8"
     ).ravel()
@@ -96,8 +96,10 @@ def _other(node: Node, function: str, others: list[Argument]) -> _Ending | None:
             return _Ending(epilogue._replace(gain=gain), {})
         case "add" | "mul", [Value() as other] if other.shape == node.y.shape:
             if "residual" not in node.inputs:
-                order: Any = "times" if function == "mul" else "before" if plain else "after"
-                return _Ending(epilogue._replace(order=order), {"residual": other})
+                ordered = epilogue._replace(
+                    order="times" if function == "mul" else "before" if plain else "after"
+                )
+                return _Ending(ordered, {"residual": other})
     return None
 
 

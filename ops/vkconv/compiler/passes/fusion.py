@@ -20,7 +20,7 @@ class Pattern:
     name: str
     rewrite: Rewrite
     definition: Callable[..., Any]
-    """Of a module of ops, and then of the arguments and the constants."""
+    """The unfused computation. It takes a module of ops, the arguments and the constants."""
     arguments: tuple[Shape, ...]
     constants: tuple[Shape, ...] = ()
     """The shapes of a typical use."""

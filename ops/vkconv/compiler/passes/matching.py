@@ -10,14 +10,14 @@ Argument: TypeAlias = Value | float
 
 
 def on_integers(node: Node) -> bool:
-    """Such a node wraps its result around as it stores it, so nothing is fused with it."""
+    """Whether it computes in integers. Its result wraps around when stored, so it never fuses."""
     assert isinstance(node.op, Elementwise)
     dtypes = [value.dtype for value in (node.y, *node.inputs.values())]
     return node.y.dtype.kind != "f" and node.op.on_integers(dtypes)
 
 
 def single_call(node: Node | None) -> tuple[str, list[Argument]] | None:
-    """None unless it is one step, on floats alone."""
+    """A node's function and arguments. None unless it is one step, on floats alone."""
     if node is None or not isinstance(node.op, Elementwise) or len(node.op.steps) > 1:
         return None
     inputs = node.inputs

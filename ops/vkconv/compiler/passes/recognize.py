@@ -29,6 +29,8 @@ _ERF = ("add", ("erf", [("div", "x", math.sqrt(2)), ("mul", "x", math.sqrt(0.5))
 _SHIFTED = ("sub", "x", ("row_max", "x"))
 _TOTAL = ("row_sum", ("exp", _SHIFTED))
 
+_LAST_STEPS = ("mul", "div", "sub")
+
 FORMS: dict[str, Form] = {
     "silu": ("mul", "x", ("sigmoid", "x")),
     "hardswish": [
@@ -46,11 +48,7 @@ FORMS: dict[str, Form] = {
 
 def recognize(graph: Graph, node: Node) -> Node | None:
     """Only the last node is replaced. The others go if nothing else needs them."""
-    if not isinstance(node.op, Elementwise) or node.op.steps[0].function not in (
-        "mul",
-        "div",
-        "sub",
-    ):
+    if not isinstance(node.op, Elementwise) or node.op.steps[0].function not in _LAST_STEPS:
         return None
     for name, form in FORMS.items():
         if (found := _match(form, node.y, {"type": node.y.dtype})) is None:
@@ -76,7 +74,7 @@ def recognize(graph: Graph, node: Node) -> Node | None:
 
 
 def _match(form: Form, argument: Argument, found: dict[str, Any]) -> dict[str, Any] | None:
-    """`found`, with what this part binds."""
+    """Returns `found` and the names that this part binds, or None if it does not match."""
     if isinstance(form, list):
         for each in form:
             if match := _match(each, argument, found):
@@ -111,7 +109,8 @@ def _match_node(form: Form, node: Node | None, found: dict[str, Any]) -> dict[st
         return None
     if node.op.steps[0].function != function or (made := single_call(node)) is None:
         return None
-    for arguments in (made[1], made[1][::-1])[: 1 + (function in ("add", "mul"))]:
+    commutes = function in ("add", "mul")
+    for arguments in (made[1], made[1][::-1]) if commutes else (made[1],):
         bound = found
         for part, argument in zip(parts, arguments, strict=True):
             bound = bound and _match(part, argument, bound)

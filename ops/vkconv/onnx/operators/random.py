@@ -12,9 +12,10 @@ from vkconv.functional import random
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type
 from vkconv.onnx.model import Node
+from vkconv.onnx.operators.casts import TYPES
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
-_FLOATS = {"dtype": (1, 10)}
+_FLOATS = {"dtype": (1, 10, 11)}
 
 _seeds = [np.random.SeedSequence()]
 
@@ -66,7 +67,7 @@ def random_normal_like(
     return random.normal(input.shape, key, mean, scale, _dtype(dtype or _number(input)))
 
 
-@operator("Bernoulli", choices={"dtype": (1, 2, 3, 6, 7, 9, 10)})
+@operator("Bernoulli", choices={"dtype": TYPES})
 def bernoulli(input: Tensor, key: Tensor, *, dtype: int = 0) -> Tensor:
     """It has a handler because ONNX's function body draws doubles."""
     return random.bernoulli(input.shape, key, input, _dtype(dtype or _number(input)))

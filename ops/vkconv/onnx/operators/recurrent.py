@@ -19,6 +19,12 @@ _ACTIVATIONS = {
     "sigmoid": ("sigmoid",),
     "leakyrelu": ("leaky_relu", 0.01),
     "hardsigmoid": ("hardsigmoid", 0.2, 0.5),
+    "affine": ("muladd", 1.0, 0.0),
+    "elu": ("elu", 1.0),
+    "softplus": ("softplus",),
+    "softsign": ("softsign",),
+    "thresholdedrelu": ("thresholded_relu", 1.0),
+    "scaledtanh": ("scaled_tanh", 1.0, 1.0),
 }
 
 
