@@ -68,6 +68,31 @@ def test_a_loop_with_state_captures_and_scan_outputs(trips, limit):
     assert_agrees(model, {"x": X, "trips": np.array(trips), "limit": np.array(limit, "f4")})
 
 
+def test_constants_in_a_loop_are_folded_and_fail_only_where_they_are_reached():
+    model = parsed("""g (float[3, 4] x, int64 trips, bool bad) => (y, rows) <bool yes = {1}> {
+        y, rows = Loop(trips, yes, x) <body = b (int64 i, bool c, float[3, 4] v)
+            => (bool d, float[3, 4] w, float row) {
+            d = Identity(c)  k = Constant<value_floats = [1.0, 2.0]>()
+            at = Constant<value_int = 1>()
+            row = Gather(k, at)
+            step = If(bad) <then_branch = t () => (a) { far = Add(at, at)  a = Gather(k, far) },
+                            else_branch = e () => (a) { a = Neg(row) }>
+            w = Add(v, step) }> }""")
+    feed = {"x": X, "trips": np.array(2), "bad": np.array(False)}
+    session = ort.InferenceSession(model)
+    assert_same(session.run(None, feed), [X - 2 - 2, np.float32([2, 2])])
+    assert "Constant" not in session.explain(feed)
+    with pytest.raises(ort.InvalidArgument, match="got 2"):
+        session.run(None, feed | {"bad": np.array(True)})
+
+
+def test_a_host_step_downloads_a_value_once(device):
+    model = parsed("""g (float[3, 4] x) => (y) {
+        r = Relu(x)  a = Cast<to = 11>(r)  b = Cast<to = 11>(r)  y = Add(a, b) }""")
+    assert_agrees(model, {"x": X})
+    assert device.stats().bytes_downloaded == X.nbytes
+
+
 def test_a_scan_backward_along_other_axes():
     model = parsed("""g (float[3, 4] x, float[3] first) => (last, sums) {
         doubled = Add(x, x)

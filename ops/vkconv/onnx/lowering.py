@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.ir.op import Op
 from vkconv.onnx import errors
-from vkconv.onnx.model import Model, Node, OnnxValue, read_from_outside
+from vkconv.onnx.model import Model, Node, OnnxValue, every_node
 from vkconv.onnx.registry import OPERATORS
 from vkrt import UnsupportedError
 
@@ -52,12 +52,18 @@ class NodeCall(NamedTuple):
 
 def evaluate(calls: Sequence[NodeCall], values: dict[str, OnnxValue]) -> None:
     """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
-    own = trace.current()
+    own, downloaded = trace.current(), dict[str, OnnxValue]()
     with contextlib.nullcontext() if own else host.evaluating(), np.errstate(all="ignore"):
         for call in calls:
             if own:
                 own.label, guards.current.get().subject = call.node.name, str(call.node)
-            values.update(_results(call, values, downloads=own is None and not call.is_blind))
+            if own or call.is_blind:
+                values.update(_results(call, values))
+                continue
+            for name in call.node.reads:
+                if name not in downloaded:
+                    downloaded[name] = map_tensors(on_host, values[name])
+            values.update(_results(call, downloaded))
 
 
 def read(value: OnnxValue) -> Any:
@@ -77,17 +83,13 @@ def on_host(x: Tensor) -> Tensor:
     return x if x.storage.host is not None else Tensor.on_host(x.numpy())
 
 
-def _results(
-    call: NodeCall, values: Mapping[str, OnnxValue], downloads: bool = False
-) -> dict[str, OnnxValue]:
+def _results(call: NodeCall, values: Mapping[str, OnnxValue]) -> dict[str, OnnxValue]:
     node = call.node
     try:
         for name, wanted in node.conditions:
             if bool(read(values[name]).item()) != wanted:
                 return dict.fromkeys(node.makes)
         inputs = [*map(values.get, call.inputs)]
-        if downloads:
-            inputs = map_tensors(on_host, inputs)
         for at in call.as_arrays:
             inputs[at] = read(inputs[at])
         made = call.handler(*inputs)
@@ -124,29 +126,41 @@ class _LoadTimeExecutor(host.HostExecutor):
 def folded(model: Model) -> Model:
     """The model less the nodes that the host can work out before any input is known."""
     constants = {name: constant(array_of(x)) for name, x in model.constants.items()}
-    nodes, token = [], executor.set(_LoadTimeExecutor())
+    token = executor.set(_LoadTimeExecutor())
     try:
-        for node in model.nodes:
-            if results := _folded(node, model.opset, constants):
-                constants |= results
-            else:
-                nodes.append(node)
+        nodes = [*_unfolded(model.nodes, model.opset, constants, always_run=True)]
     finally:
         executor.reset(token)
-    used = constants.keys() & read_from_outside(nodes, [each.name for each in model.outputs])
-    kept = {
-        name: from_array(array_of(constants[name]), name) for name in used - model.constants.keys()
-    }
-    kept |= {name: x for name, x in model.constants.items() if name in used}
+    used = {name for node in every_node(nodes) for name in node.reads}
+    bodies = [body for node in every_node(nodes) if (body := node.body)]
+    used.update(each.name for graph in (model, *bodies) for each in graph.outputs)
+    kept = {name: from_array(array_of(x), name) for name, x in constants.items() if name in used}
     return replace(model, nodes=nodes, constants=kept)
 
 
+def _unfolded(
+    nodes: Sequence[Node], opset: int, constants: dict[str, Tensor], always_run: bool
+) -> Iterator[Node]:
+    """The nodes that stay. The results of the others are added to `constants`."""
+    for node in nodes:
+        if body := node.body:
+            inner = [*_unfolded(body.nodes, opset, constants, always_run=False)]
+            node = replace(node, attributes=node.attributes | {"body": replace(body, nodes=inner)})
+        try:
+            results = _folded(node, opset, constants)
+        except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
+            if always_run and not node.conditions:
+                raise
+            results = {}  # It is an error only in a run that gets there.
+        constants |= results
+        if not results:
+            yield node
+
+
 def _folded(node: Node, opset: int, constants: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A node's results, or none if it has to stay or if they would take much more memory."""
-    may_fail_unchosen = node.conditions and node.inputs
-    if OPERATORS[node.op].on_host or may_fail_unchosen:
-        return {}
-    if not all(name in constants for name in node.inputs if name):
+    """A node's results, or none if it needs a run or if they would take much more memory."""
+    inputs = [name for name in node.inputs if name]
+    if OPERATORS[node.op].on_host or not all(map(constants.__contains__, inputs)):
         return {}
     try:
         with np.errstate(all="ignore"):
@@ -154,8 +168,8 @@ def _folded(node: Node, opset: int, constants: Mapping[str, Tensor]) -> dict[str
     except _NeedsDeviceError:
         return {}
     tensors = {name: x for name, x in results.items() if is_tensor(x)}
-    before = sum([_stored_bytes(constants[name]) for name in node.inputs if name])
-    grows = node.inputs and sum(map(_stored_bytes, tensors.values())) > max(_SMALL, 2 * before)
+    before = sum([_stored_bytes(constants[name]) for name in inputs])
+    grows = inputs and sum(map(_stored_bytes, tensors.values())) > max(_SMALL, 2 * before)
     return {} if grows or len(tensors) < len(results) else tensors
 
 

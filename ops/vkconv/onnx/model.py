@@ -1,7 +1,8 @@
 """An ONNX model as plain data."""
 
+import functools
 import graphlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -53,13 +54,17 @@ class Node:
     conditions: tuple[tuple[str, bool], ...] = ()
     """For a node in a branch: it runs only if these values are so. The outermost comes first."""
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[str]:
         return [name for name in (*self.inputs, *dict(self.conditions)) if name]
 
     @property
     def makes(self) -> list[str]:
         return [name for name in self.outputs if name]
+
+    @property
+    def body(self) -> "Body | None":
+        return self.attributes.get("body") if self.op in ("Loop", "Scan") else None
 
     def __str__(self) -> str:
         return f"{self.op} node {self.name!r}"
@@ -100,6 +105,14 @@ def tensors_in(value: OnnxValue) -> list[Tensor]:
     if isinstance(value, list):
         return value
     return [] if value is None else [value]
+
+
+def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
+    """The nodes, and those in their loops."""
+    for node in nodes:
+        yield node
+        if node.body:
+            yield from every_node(node.body.nodes)
 
 
 def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:

@@ -1,23 +1,16 @@
 """Reporting all that a model needs and vkconv lacks, at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from onnx import TensorProto
 
 from vkconv.compiler.explain import printable
 from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors
-from vkconv.onnx.model import Body, Model, Node
+from vkconv.onnx.model import Model, Node, every_node
 from vkconv.onnx.operators import casts
 from vkconv.onnx.registry import OPERATORS
-
-
-def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        if isinstance(body := node.attributes.get("body"), Body):
-            yield from every_node(body.nodes)
 
 
 def loosest_precision(model: Model) -> Precision:
