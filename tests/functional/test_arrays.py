@@ -1,15 +1,12 @@
 """Creation, shape and sorting ops against NumPy, eagerly and compiled."""
 
-import types
-
 import numpy as np
 import pytest
 
 import vkconv
-from vkconv.core.methods import OPS
+from vkconv.functional.index import put_along_axis
 
 TYPES = ["float32", "float16", "int64", "int32", "int8", "uint8", "bool"]
-XP = types.SimpleNamespace(**OPS)
 
 
 def sample(dtype, *shape):
@@ -89,15 +86,15 @@ def test_ops_give_numpys_values_and_views(name):
     for dtype in TYPES:
         x = sample(dtype, 2, 3, 4)
         expected = before_and_after_a_write(np, x, op)
-        assert_equal(before_and_after_a_write(XP, vkconv.asarray(x), op), expected)
-    compiled = vkconv.compile(lambda x: before_and_after_a_write(XP, x, op))
+        assert_equal(before_and_after_a_write(vkconv, vkconv.asarray(x), op), expected)
+    compiled = vkconv.compile(lambda x: before_and_after_a_write(vkconv, x, op))
     for x in sample("float32", 2, 3, 4), sample("int64", 2, 3, 4):
         assert_equal(compiled(x), before_and_after_a_write(np, x, op))
 
 
 @pytest.mark.parametrize("name", COPIES)
 def test_copies_can_be_written(name):
-    y = COPIES[name](XP, vkconv.asarray(sample("int32", 2, 3, 4)))
+    y = COPIES[name](vkconv, vkconv.asarray(sample("int32", 2, 3, 4)))
     for each in y if isinstance(y, tuple) else [y]:
         each[...] = 5
         assert (each.numpy() == 5).all()
@@ -112,20 +109,20 @@ def test_new_tensors_can_be_written(dtype):
             each[0] = 1
         return made
 
-    assert_equal(program(XP), program(np))
-    assert_equal(vkconv.compile(lambda: program(XP))(), program(np))
+    assert_equal(program(vkconv), program(np))
+    assert_equal(vkconv.compile(lambda: program(vkconv))(), program(np))
 
 
 def test_new_tensors_default_to_float32_and_int64():
-    assert_equal(XP.zeros(()), np.float32(0))
-    assert_equal(XP.full(2, 2**53 + 1), np.full(2, 2**53 + 1))
-    assert_equal(XP.full(2, True), np.full(2, True))
-    assert_equal(XP.eye(2), np.eye(2, dtype="f"))
-    assert_equal(XP.arange(20240130, 20240134), np.arange(20240130, 20240134))
-    assert_equal(XP.arange(1, 0, -0.1), np.arange(1, 0, -0.1).astype("f"))
-    assert_equal(XP.arange(3, dtype="float16"), np.arange(3, dtype="float16"))
-    assert_equal(XP.linspace(0, 1, 3, endpoint=False), np.float32([0, 1 / 3, 2 / 3]))
-    assert_equal(XP.zeros((0, 3), "int8"), np.zeros((0, 3), "int8"))
+    assert_equal(vkconv.zeros(()), np.float32(0))
+    assert_equal(vkconv.full(2, 2**53 + 1), np.full(2, 2**53 + 1))
+    assert_equal(vkconv.full(2, True), np.full(2, True))
+    assert_equal(vkconv.eye(2), np.eye(2, dtype="f"))
+    assert_equal(vkconv.arange(20240130, 20240134), np.arange(20240130, 20240134))
+    assert_equal(vkconv.arange(1, 0, -0.1), np.arange(1, 0, -0.1).astype("f"))
+    assert_equal(vkconv.arange(3, dtype="float16"), np.arange(3, dtype="float16"))
+    assert_equal(vkconv.linspace(0, 1, 3, endpoint=False), np.float32([0, 1 / 3, 2 / 3]))
+    assert_equal(vkconv.zeros((0, 3), "int8"), np.zeros((0, 3), "int8"))
 
 
 def test_zeros_are_made_on_the_device(device, monkeypatch):
@@ -136,53 +133,55 @@ def test_zeros_are_made_on_the_device(device, monkeypatch):
         return upload(array, *rest)
 
     monkeypatch.setattr(device.runtime, "upload", counting)
-    assert not XP.zeros((300, 300)).numpy().any()
-    assert_equal(XP.eye(300), np.eye(300, dtype="f"))
+    assert not vkconv.zeros((300, 300)).numpy().any()
+    assert_equal(vkconv.eye(300), np.eye(300, dtype="f"))
     assert 0 < max(sizes) <= 300
 
 
 def test_sorting_is_stable_and_a_nan_is_the_largest():
     x = np.float32([0.0, np.nan, -0.0, 2, -np.inf, 2, 0.0, np.inf])
-    assert XP.argsort(x).tolist() == np.argsort(x, kind="stable").tolist()
-    assert XP.argsort(x, descending=True).tolist() == [1, 7, 3, 5, 0, 2, 6, 4]
-    values, indices = XP.topk(x, 2, dim=0, largest=False)
+    assert vkconv.argsort(x).tolist() == np.argsort(x, kind="stable").tolist()
+    assert vkconv.argsort(x, descending=True).tolist() == [1, 7, 3, 5, 0, 2, 6, 4]
+    values, indices = vkconv.topk(x, 2, dim=0, largest=False)
     assert (values.tolist(), indices.tolist()) == ([-np.inf, 0], [4, 0])
-    assert vkconv.compile(lambda x: XP.topk(x, 3))(x).indices.tolist() == [1, 7, 3]
+    assert vkconv.compile(lambda x: vkconv.topk(x, 3))(x).indices.tolist() == [1, 7, 3]
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_nonzero(dtype):
     for x in sample(dtype, 3, 5, 2), sample(dtype, 1500), np.zeros((2, 2), dtype):
-        assert_equal(XP.nonzero(vkconv.asarray(x)), np.nonzero(x))
-        assert_equal(XP.nonzero(x), np.nonzero(x))
+        assert_equal(vkconv.nonzero(vkconv.asarray(x)), np.nonzero(x))
+        assert_equal(vkconv.nonzero(x), np.nonzero(x))
 
 
 def test_pixel_unshuffle_undoes_pixel_shuffle():
     x = sample("int32", 2, 8, 3, 5)
-    assert_equal(XP.pixel_unshuffle(XP.pixel_shuffle(x, 2), 2), x)
+    assert_equal(vkconv.pixel_unshuffle(vkconv.pixel_shuffle(x, 2), 2), x)
 
 
 @pytest.mark.parametrize(
     ("error", "call"),
     [
-        (IndexError, lambda x: XP.take(x, [6])),
-        (IndexError, lambda x: XP.take_along_axis(x, vkconv.asarray([[-4]]), 1)),
-        (TypeError, lambda x: XP.take(x, [0.5])),
-        (TypeError, vkconv.compile(XP.nonzero)),
-        (TypeError, vkconv.compile(lambda x: XP.repeat(x, x[0].astype("int32"), 1))),
-        (ValueError, lambda x: XP.squeeze(x, 0)),
-        (ValueError, lambda x: XP.broadcast_to(x, (2, 4))),
-        (ValueError, lambda x: XP.reshape(x.T, 6, copy=False)),
-        (ValueError, lambda x: XP.diagonal(x).fill(1)),
-        (ValueError, lambda x: XP.topk(x, 4)),
-        (ValueError, lambda x: XP.repeat(x, -1)),
-        (ValueError, lambda x: XP.zeros((2, -1))),
-        (OverflowError, lambda x: XP.full(2, 300, "int8")),
+        (IndexError, lambda x: vkconv.take(x, [6])),
+        (IndexError, lambda x: vkconv.take(x, [5, 6])),
+        (IndexError, lambda x: vkconv.take(x, -7)),
+        (IndexError, lambda x: vkconv.take_along_axis(x, vkconv.asarray([[-4]]), 1)),
+        (TypeError, lambda x: vkconv.take(x, [0.5])),
+        (TypeError, vkconv.compile(vkconv.nonzero)),
+        (TypeError, vkconv.compile(lambda x: vkconv.repeat(x, x[0].astype("int32"), 1))),
+        (ValueError, lambda x: vkconv.squeeze(x, 0)),
+        (ValueError, lambda x: vkconv.broadcast_to(x, (2, 4))),
+        (ValueError, lambda x: vkconv.reshape(x.T, 6, copy=False)),
+        (ValueError, lambda x: vkconv.diagonal(x).fill(1)),
+        (ValueError, lambda x: vkconv.topk(x, 4)),
+        (ValueError, lambda x: vkconv.repeat(x, -1)),
+        (ValueError, lambda x: vkconv.zeros((2, -1))),
+        (OverflowError, lambda x: vkconv.full(2, 300, "int8")),
     ],
 )
 def test_bad_arguments(error, call):
     with pytest.raises(error):
-        call(XP.ones((2, 3)))
+        call(vkconv.ones((2, 3)))
 
 
 @pytest.mark.parametrize("count", [3, 1500])
@@ -190,7 +189,7 @@ def test_put_along_axis(count):
     x, values = sample("int64", 2, 5), sample("int64", 2, count)
     at, t = np.random.default_rng(0).integers(-5, 5, (2, count)), vkconv.asarray(x)
     np.put_along_axis(x, at, values, 1)
-    XP.put_along_axis(t, vkconv.asarray(at), values, dim=1)
+    put_along_axis(t, vkconv.asarray(at), values, dim=1)
     assert_equal(t, x)
 
 

@@ -16,7 +16,7 @@ from vkconv.compiler import host, trace
 from vkconv.compiler.apply import apply, write
 from vkconv.compiler.guards import check_indices, check_range
 from vkconv.core import parsing
-from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
+from vkconv.core.dtypes import BOOL, INT32, INT64, Array, Shape
 from vkconv.core.operands import constant, is_tensor, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import function, where
@@ -24,7 +24,7 @@ from vkconv.functional.known import assigned_value, filled, host_values, iota, k
 from vkconv.functional.logic import equal
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import count_nonzero, reduced, running
-from vkconv.functional.shape import along, broadcast_to, expand, expand_dims
+from vkconv.functional.shape import along, broadcast_to, expand, expand_dims, reshaped
 from vkconv.ir.index import MOST_IN_ORDER, Gather, Scatter, TopK
 from vkconv.ir.op import with_size
 
@@ -41,13 +41,10 @@ def take(x: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """The slices at these indices along an axis, or the elements of the flattened x."""
     source, axis = _with_axis("take", x, axis)
     places, size = _indices("take", indices), source.shape[axis]
+    if run := _run(known_values(places), size):
+        shape = (*source.shape[:axis], *places.shape, *source.shape[axis + 1 :])
+        return reshaped(along(source, axis, run).copy(), shape)  # In a plan, it is only a view.
     check_indices(places, size)
-    if (known := known_values(places)) is not None and known.size:
-        first = known.item(0) % size
-        run = range(first, first + known.size)
-        if run.stop <= size and (known.size == 1 or np.array_equal(known.ravel(), run)):
-            shape = (*source.shape[:axis], *places.shape, *source.shape[axis + 1 :])
-            return along(source, axis, run).copy().reshape(shape)  # In a plan, it is only a view.
     return taken(source, places, axis)
 
 
@@ -305,6 +302,16 @@ def _indices(op: str, indices: ArrayLike) -> Tensor:
     if places.dtype.kind not in "iu":
         raise TypeError(f"{op}: indices must be integers, got {places.dtype}")
     return places
+
+
+def _run(indices: Array | None, size: int) -> range | None:
+    """The places, if the indices name neighbours in their order, within an axis of this size."""
+    if indices is None or not indices.size:
+        return None
+    first = indices.item(0) + size if indices.item(0) < 0 else indices.item(0)
+    run = range(first, first + indices.size)
+    is_run = indices.size == 1 or np.array_equal(indices.ravel(), np.arange(len(run)) + first)
+    return run if is_run and first >= 0 and run.stop <= size else None
 
 
 def _combined(

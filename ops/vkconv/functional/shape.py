@@ -36,7 +36,8 @@ def squeeze(x: ArrayLike, axis: PerAxis | None = None) -> Tensor:
     chosen = parsing.axes("squeeze", "axis", axis, source.ndim)
     if axis is not None and any(source.shape[each] != 1 for each in chosen):
         raise ValueError(f"squeeze: axis {axis} of {source.shape} must have size 1")
-    return source.reshape([n for at, n in enumerate(source.shape) if n != 1 or at not in chosen])
+    kept = [n for at, n in enumerate(source.shape) if n != 1 or at not in chosen]
+    return reshaped(source, tuple(kept))
 
 
 @parsing.axis_or_dim
@@ -47,7 +48,7 @@ def expand_dims(x: ArrayLike, axis: PerAxis = 0) -> Tensor:
     shape = list(source.shape)
     for at in sorted(parsing.axes("expand_dims", "axis", added, source.ndim + len(added))):
         shape.insert(at, 1)
-    return source.reshape(shape)
+    return reshaped(source, tuple(shape))
 
 
 @parsing.axis_or_dim

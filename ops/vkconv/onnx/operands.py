@@ -12,4 +12,4 @@ Ints: TypeAlias = int | Sequence[int] | Array
 
 
 def ints(value: Ints) -> list[int]:
-    return [int(item) for item in np.ravel(value)]
+    return [*map(int, np.asarray(value).ravel().tolist())]
