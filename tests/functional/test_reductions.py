@@ -61,6 +61,15 @@ def test_logarithms_of_sums_do_not_overflow(device):
     assert_close(vkconv.log_softmax(x[0], axis=0).numpy(), [0, 1] - np.logaddexp(0, 1), 1e-5)
 
 
+def test_an_rms_norm_that_is_written_with_rsqrt_is_recognized(device):
+    def written_out(x):
+        return x * vkconv.rsqrt(vkconv.square(x).mean(-1, keepdims=True) + 1e-6)
+
+    x, plan = vkconv.asarray(normal(4, 8)), vkconv.compile(written_out)
+    assert "rms_norm" in str(plan.explain(x))
+    assert_close(plan(x).numpy(), written_out(x).numpy(), 1e-5)
+
+
 def test_instance_norm(device):
     x, weight = normal(2, 3, 7), normal(3)
     expected = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5)

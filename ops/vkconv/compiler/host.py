@@ -73,7 +73,7 @@ class HostExecutor(Executor):
 
     def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
         if any(x.storage.host is None for x in given.values()):
-            types = (*given.values(), *infer(name, op, given).values())
+            types = [*(x.type for x in given.values()), *infer(name, op, given).values()]
             if not DEVICE_TYPES.issuperset(each.dtype for each in types):  # Only the host can.
                 given = {role: Tensor.on_host(x.numpy()) for role, x in given.items()}
         if not evaluates(op, given):

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
-from vkconv.ir.elementwise import Formula, call
+from vkconv.ir.elementwise import RSQRT, Formula, call
 
 
 def sqrt(x: ArrayLike) -> Tensor:
@@ -16,7 +16,7 @@ def sqrt(x: ArrayLike) -> Tensor:
 
 def rsqrt(x: ArrayLike) -> Tensor:
     """1 / sqrt(x)."""
-    return evaluate("rsqrt", call("div", 1.0, call("sqrt", "a")), x)
+    return evaluate("rsqrt", RSQRT, x)
 
 
 def hypot(a: ArrayLike, b: ArrayLike) -> Tensor:

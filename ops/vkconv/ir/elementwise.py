@@ -93,6 +93,7 @@ class Elementwise(Op):
         return dtype if exact or dtype.kind == "f" else FLOAT32
 
 
+RSQRT = call("div", 1.0, call("sqrt", "a"))
 COPY = Elementwise((ChainInstruction("identity", ("a",)),))
 
 

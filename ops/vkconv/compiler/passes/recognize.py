@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from vkconv.compiler.passes.matching import Argument, single_call
 from vkconv.core.dtypes import FLOAT32
-from vkconv.ir.elementwise import ChainInstruction, Elementwise
+from vkconv.ir.elementwise import RSQRT, ChainInstruction, Elementwise, steps_of
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.reduce import Norm, Reduce, Softmax
 
@@ -19,7 +19,7 @@ def _product(a: Form, b: Form, c: Form) -> Form:
 
 def _normalized(v: Form) -> Form:
     variance = ("add", ("mean", [("pow", v, 2.0), ("mul", v, v)]), "eps")
-    inverse = [("div", 1.0, ("sqrt", variance)), ("pow", variance, -0.5)]
+    inverse = [("div", 1.0, ("sqrt", variance)), ("pow", variance, -0.5), ("rsqrt", variance)]
     return [("div", v, ("sqrt", variance)), ("mul", v, inverse)]
 
 
@@ -29,6 +29,7 @@ _ERF = ("add", ("erf", [("div", "x", math.sqrt(2)), ("mul", "x", math.sqrt(0.5))
 _SHIFTED = ("sub", "x", ("row_max", "x"))
 _TOTAL = ("row_sum", ("exp", _SHIFTED))
 
+_RSQRT = steps_of(RSQRT)
 _LAST_STEPS = ("mul", "div", "sub")
 
 FORMS: dict[str, Form] = {
@@ -107,6 +108,8 @@ def _match_node(form: Form, node: Node | None, found: dict[str, Any]) -> dict[st
         return bound and _match(parts[0], node.inputs["x"], bound)
     if node is None or not isinstance(node.op, Elementwise):
         return None
+    if function == "rsqrt":  # It is one op of two steps.
+        return _match(parts[0], node.inputs["a"], found) if node.op.steps == _RSQRT else None
     if node.op.steps[0].function != function or (made := single_call(node)) is None:
         return None
     commutes = function in ("add", "mul")
