@@ -18,7 +18,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.ir.op import Op
 from vkconv.onnx import errors
-from vkconv.onnx.model import Model, Node, OnnxValue, every_node
+from vkconv.onnx.model import Model, OnnxNode, OnnxValue, every_node
 from vkconv.onnx.registry import OPERATORS
 from vkrt import UnsupportedError
 
@@ -28,7 +28,7 @@ _SMALL = 1 << 18  # Bytes of a folded constant that may be much larger than what
 class NodeCall(NamedTuple):
     """A node with its handler, to which the attributes are bound."""
 
-    node: Node
+    node: OnnxNode
     handler: Callable[..., object]
     inputs: list[str]
     as_arrays: list[int]
@@ -36,7 +36,7 @@ class NodeCall(NamedTuple):
     is_blind: bool
 
     @classmethod
-    def of(cls, node: Node, opset: int) -> "NodeCall":
+    def of(cls, node: OnnxNode, opset: int) -> "NodeCall":
         operator, inputs = OPERATORS[node.op], list(node.inputs)
         while inputs and not inputs[-1]:
             inputs.pop()
@@ -133,14 +133,15 @@ def folded(model: Model) -> Model:
         executor.reset(token)
     used = {name for node in every_node(nodes) for name in node.reads}
     bodies = [body for node in every_node(nodes) if (body := node.body)]
-    used.update(each.name for graph in (model, *bodies) for each in graph.outputs)
+    used.update(each.name for each in model.outputs)
+    used.update(each.name for body in bodies for each in body.outputs)
     kept = {name: from_array(array_of(x), name) for name, x in constants.items() if name in used}
     return replace(model, nodes=nodes, constants=kept)
 
 
 def _unfolded(
-    nodes: Sequence[Node], opset: int, constants: dict[str, Tensor], always_run: bool
-) -> Iterator[Node]:
+    nodes: Sequence[OnnxNode], opset: int, constants: dict[str, Tensor], always_run: bool
+) -> Iterator[OnnxNode]:
     """The nodes that stay. The results of the others are added to `constants`."""
     for node in nodes:
         if body := node.body:
@@ -157,7 +158,7 @@ def _unfolded(
             yield node
 
 
-def _folded(node: Node, opset: int, constants: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _folded(node: OnnxNode, opset: int, constants: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A node's results, or none if it needs a run or if they would take much more memory."""
     inputs = [name for name in node.inputs if name]
     if OPERATORS[node.op].on_host or not all(map(constants.__contains__, inputs)):

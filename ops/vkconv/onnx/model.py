@@ -43,7 +43,7 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     op: str
     name: str
     inputs: tuple[str, ...]
@@ -78,7 +78,7 @@ class Body:
     captures: list[str]
     """The values from outside that it reads."""
     outputs: list[NodeArg]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Model:
     overridable: list[NodeArg]
     """The inputs that have an initializer. They are among the constants."""
     outputs: list[NodeArg]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     constants: dict[str, Weights]
     metadata: ModelMetadata
 
@@ -107,7 +107,7 @@ def tensors_in(value: OnnxValue) -> list[Tensor]:
     return [] if value is None else [value]
 
 
-def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
+def every_node(nodes: Sequence[OnnxNode]) -> Iterator[OnnxNode]:
     """The nodes, and those in their loops."""
     for node in nodes:
         yield node
@@ -115,7 +115,7 @@ def every_node(nodes: Sequence[Node]) -> Iterator[Node]:
             yield from every_node(node.body.nodes)
 
 
-def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
+def needed(nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[OnnxNode]:
     """The nodes that lead to these values, in an order in which they can run."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.makes}
     needs: dict[int, list[int]] = {}
@@ -130,7 +130,7 @@ def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
     return [nodes[index] for index in order]
 
 
-def read_from_outside(nodes: Sequence[Node], outputs: Iterable[str]) -> list[str]:
+def read_from_outside(nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[str]:
     """The values that these nodes and outputs need, and that none of the nodes makes."""
     made = {name for node in nodes for name in node.makes}
     names = [*(name for node in nodes for name in node.reads), *outputs]

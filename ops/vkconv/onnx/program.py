@@ -16,7 +16,7 @@ from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.onnx import errors, lowering, staging
-from vkconv.onnx.model import Model, Node, OnnxValue, tensors_in
+from vkconv.onnx.model import Model, OnnxNode, OnnxValue, tensors_in
 from vkconv.onnx.operators.control import Subgraph
 from vkconv.onnx.staging import OnnxStep
 
@@ -161,7 +161,7 @@ def explanation(parts: Sequence[str]) -> Explanation:
     return Explanation.joined(lines, plans)
 
 
-def _call_of(model: Model, node: Node) -> lowering.NodeCall:
+def _call_of(model: Model, node: OnnxNode) -> lowering.NodeCall:
     """The handler of a loop gets its body as a program."""
     if body := node.body:
         inputs = [*body.inputs, *body.captures]

@@ -11,7 +11,15 @@ from onnx import helper
 
 from vkconv.core.weights import Weights, from_array
 from vkconv.onnx import errors, files, functions
-from vkconv.onnx.model import Body, Model, ModelMetadata, Node, NodeArg, needed, read_from_outside
+from vkconv.onnx.model import (
+    Body,
+    Model,
+    ModelMetadata,
+    NodeArg,
+    OnnxNode,
+    needed,
+    read_from_outside,
+)
 from vkconv.onnx.registry import REWRITES
 
 FIRST_OPSET = 7
@@ -86,7 +94,7 @@ class _Reader:
         graph: onnx.GraphProto,
         scope: ChainMap[str, str],
         conditions: tuple[tuple[str, bool], ...],
-    ) -> Iterator[Node]:
+    ) -> Iterator[OnnxNode]:
         if graph.sparse_initializer:
             raise errors.NotImplemented("sparse initializers are not supported")
         for proto in graph.node:
@@ -102,7 +110,7 @@ class _Reader:
                     REWRITES[node.op](node) if node.op in REWRITES and not node.fault else [node]
                 )
 
-    def _branches(self, node: Node, scope: ChainMap[str, str]) -> Iterator[Node]:
+    def _branches(self, node: OnnxNode, scope: ChainMap[str, str]) -> Iterator[OnnxNode]:
         """The nodes of both branches, each under its condition, and a choice for each output."""
         (condition,), sides = node.inputs, []
         for attribute, holds in (("then_branch", True), ("else_branch", False)):
@@ -135,7 +143,7 @@ class _Reader:
         node: onnx.NodeProto,
         scope: ChainMap[str, str],
         conditions: tuple[tuple[str, bool], ...],
-    ) -> Node:
+    ) -> OnnxNode:
         attributes = {
             each.name: self._plain(helper.get_attribute_value(each)) for each in node.attribute
         }
@@ -149,7 +157,7 @@ class _Reader:
             and onnx.defs.has(op, self._opset)
         ):
             fault = self._fault(node)
-        return Node(op, name, inputs, outputs, attributes, fault, conditions)
+        return OnnxNode(op, name, inputs, outputs, attributes, fault, conditions)
 
     def _plain(self, value: object) -> object:
         if isinstance(value, list) and value and isinstance(value[0], bytes):

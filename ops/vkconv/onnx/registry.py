@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from vkconv.onnx.model import Node
+from vkconv.onnx.model import OnnxNode
 
 _Handler = TypeVar("_Handler", bound=Callable[..., object])
 
@@ -41,7 +41,7 @@ class Operator:
 
 OPERATORS: dict[str, Operator] = {}
 
-REWRITES: dict[str, Callable[[Node], list[Node]]] = {}
+REWRITES: dict[str, Callable[[OnnxNode], list[OnnxNode]]] = {}
 """For the operators that become several nodes as a model is read. The helpers' names start with
 "vkconv.".
 """
@@ -49,9 +49,6 @@ REWRITES: dict[str, Callable[[Node], list[Node]]] = {}
 
 def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     """Register a handler. `about` has fields of `Operator`."""
-    about.pop("compares", None)
-    if about.pop("runs", None) == "host":
-        about["on_host"] = True
 
     def register(handler: _Handler) -> _Handler:
         parameters = tuple(inspect.signature(handler).parameters)
@@ -61,7 +58,7 @@ def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     return register
 
 
-def helper_of(node: Node, op: str, *inputs: str, **attributes: object) -> Node:
+def helper_of(node: OnnxNode, op: str, *inputs: str, **attributes: object) -> OnnxNode:
     """A node that works out one value for another, and has the same name."""
     output = f"{op} for {node.outputs}"
-    return Node(f"vkconv.{op}", node.name, inputs, (output,), attributes, None, node.conditions)
+    return OnnxNode(f"vkconv.{op}", node.name, inputs, (output,), attributes, None, node.conditions)

@@ -16,10 +16,10 @@ from onnx import helper
 from vkconv.compiler import stages
 from vkconv.compiler.stages import GraphStep, SlottedNode, first_slot
 from vkconv.core.dtypes import DEVICE_TYPES
-from vkconv.onnx.model import Model, Node
+from vkconv.onnx.model import Model, OnnxNode
 from vkconv.onnx.registry import OPERATORS
 
-OnnxStep: TypeAlias = GraphStep[Node, str]
+OnnxStep: TypeAlias = GraphStep[OnnxNode, str]
 
 _ELEMENTS = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
 
@@ -55,14 +55,14 @@ class _Placing:
         self.slots: dict[str, int] = defaultdict(int)
         """The first slot in which each value is there."""
         self.known = set(model.constants)
-        self.floating: dict[str, Node] = {}
-        self.placed: dict[int, list[Node]] = defaultdict(list)
+        self.floating: dict[str, OnnxNode] = {}
+        self.placed: dict[int, list[OnnxNode]] = defaultdict(list)
         self._read = read
         self._foreign = {each.name for each in model.inputs if _is_foreign(each.element)}
         """The values of a type that the device lacks."""
         self._foreign |= {n for n, x in model.constants.items() if x.dtype not in DEVICE_TYPES}
 
-    def place(self, node: Node) -> None:
+    def place(self, node: OnnxNode) -> None:
         operator, slots, needs = OPERATORS[node.op], self.slots, _needs_values(node)
         others = [name for name in node.reads if name not in needs]
         downloaded = [first_slot(slots[name], True) for name in needs if name not in self.known]
@@ -82,7 +82,7 @@ class _Placing:
                 self.known.update(node.makes)
         slots |= dict.fromkeys(node.makes, slot)
 
-    def with_floating(self, nodes: list[Node]) -> set[Node]:
+    def with_floating(self, nodes: list[OnnxNode]) -> set[OnnxNode]:
         """These nodes, and the floating ones that they need."""
         found, waiting = set(nodes), [name for node in nodes for name in node.reads]
         while waiting:
@@ -92,7 +92,7 @@ class _Placing:
         return found
 
 
-def _foreign_outputs(node: Node, foreign: set[str]) -> list[str]:
+def _foreign_outputs(node: OnnxNode, foreign: set[str]) -> list[str]:
     """The outputs whose type the device lacks, by the type variables of ONNX's own schema."""
     if named := node.attributes.get("to", node.attributes.get("dtype")):
         return node.makes if _is_foreign(named) else []
@@ -114,7 +114,7 @@ def _foreign_outputs(node: Node, foreign: set[str]) -> list[str]:
     return found
 
 
-def _read_by_host(nodes: Sequence[Node], outputs: Collection[str]) -> set[str]:
+def _read_by_host(nodes: Sequence[OnnxNode], outputs: Collection[str]) -> set[str]:
     """The values that decide a plan, and the small ones that lead to them."""
     read = set(outputs)
     for node in reversed(nodes):
@@ -124,13 +124,13 @@ def _read_by_host(nodes: Sequence[Node], outputs: Collection[str]) -> set[str]:
     return read
 
 
-def _needs_values(node: Node) -> list[str]:
+def _needs_values(node: OnnxNode) -> list[str]:
     places = OPERATORS[node.op].known_places()
     names = [name for at, name in enumerate(node.inputs) if name and at in places]
     return [*names, *dict(node.conditions)]
 
 
-def _looks_at(node: Node) -> Sequence[str]:
+def _looks_at(node: OnnxNode) -> Sequence[str]:
     """The inputs whose values matter to a node on the host."""
     return _needs_values(node) if OPERATORS[node.op].describes else node.reads
 

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from vkconv.compiler.explain import printable
 from vkconv.ir.contraction import Precision
 from vkconv.onnx import errors
-from vkconv.onnx.model import Model, Node, every_node
+from vkconv.onnx.model import Model, OnnxNode, every_node
 from vkconv.onnx.operators import casts
 from vkconv.onnx.registry import OPERATORS
 
@@ -44,7 +44,7 @@ def check(model: Model) -> None:
         raise errors.NotImplemented("\n".join([heading, *lines]))
 
 
-def _problems(node: Node, used: set[str]) -> Iterator[str]:
+def _problems(node: OnnxNode, used: set[str]) -> Iterator[str]:
     if (operator := OPERATORS.get(node.op)) is None:
         yield ""
         return

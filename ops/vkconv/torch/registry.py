@@ -21,16 +21,16 @@ HANDLERS: dict[str, Callable[..., object]] = {}
 """By names such as "aten.add.Tensor"."""
 
 RANDOM: set[str] = set()
-"""The ops that take a key from `Call.keys`."""
+"""The ops that take a key from `AtenCall.keys`."""
 
 
-class Call(NamedTuple):
+class AtenCall(NamedTuple):
     node: fx.Node
     keys: Iterator[Tensor]
     """The keys of random streams, which are new on each run."""
 
 
-current: ContextVar[Call] = ContextVar("call")
+current: ContextVar[AtenCall] = ContextVar("call")
 
 
 def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:

@@ -1,7 +1,7 @@
 """Running an FX node's handler, while a stage is traced."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,11 +33,11 @@ def picks(node: fx.Node) -> bool:
     return node.target is operator.getitem
 
 
-def translate(node: fx.Node, values: Mapping[fx.Node, Any], keys: Iterator[Tensor]) -> Any:
+def translate(node: fx.Node, values: Mapping[fx.Node, object], keys: Iterator[Tensor]) -> Any:
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     if not is_aten(node):
         return node.target(*args, **kwargs)
-    own, token = trace.current(), registry.current.set(registry.Call(node, keys))
+    own, token = trace.current(), registry.current.set(registry.AtenCall(node, keys))
     assert own is not None
     own.label = guards.current.get().subject = node.name
     try:
@@ -47,7 +47,9 @@ def translate(node: fx.Node, values: Mapping[fx.Node, Any], keys: Iterator[Tenso
         registry.current.reset(token)
 
 
-def _bound(op: Any, args: Any, kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def _bound(
+    op: Any, args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[list[object], dict[str, object]]:
     positional, named = list(args), {}
     for parameter in op._schema.arguments[len(args) :]:  # noqa: SLF001 (it has no public name)
         value = kwargs.get(parameter.name, parameter.default_value)
@@ -60,7 +62,7 @@ def _bound(op: Any, args: Any, kwargs: Mapping[str, Any]) -> tuple[list[Any], di
     return positional, named
 
 
-def _typed(result: Any, inferred: Any) -> Any:
+def _typed(result: Any, inferred: Any) -> object:
     if isinstance(result, tuple | list):
         return [_typed(*pair) for pair in zip(result, inferred, strict=True)]
     if result is None or not isinstance(inferred, torch.Tensor):

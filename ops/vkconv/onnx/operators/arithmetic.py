@@ -11,7 +11,7 @@ from vkconv.functional import activations, arithmetic, elementwise, transcendent
 from vkconv.functional.operands import as_type
 from vkconv.onnx.registry import operator
 
-pointwise = functools.partial(operator, runs="both", never_shrinks=True)
+pointwise = functools.partial(operator, never_shrinks=True)
 
 
 def _unary(op: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

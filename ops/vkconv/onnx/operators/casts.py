@@ -8,14 +8,14 @@ from onnx import helper
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
-from vkconv.onnx.model import Node
+from vkconv.onnx.model import OnnxNode
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 from vkrt import UnsupportedError
 
 TYPES = [helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"]
 
 
-@operator("Cast", runs="both", never_shrinks=True, choices={"to": TYPES})
+@operator("Cast", never_shrinks=True, choices={"to": TYPES})
 def cast(input: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
     dtype = helper.tensor_dtype_to_np_dtype(to)
@@ -24,19 +24,19 @@ def cast(input: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -
     return as_type(input, dtype)
 
 
-@operator("CastLike", runs="both", never_shrinks=True, known=("target_type",))
+@operator("CastLike", never_shrinks=True, known=("target_type",))
 def cast_like(
     input: Tensor, target_type: Array, *, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
     return cast(input, to=helper.np_dtype_to_tensor_dtype(target_type.dtype))
 
 
-@operator("vkconv.TypeOf", runs="both", describes=True)
+@operator("vkconv.TypeOf", describes=True)
 def type_of(value: Tensor) -> Array:
     return np.zeros((), value.dtype)
 
 
-def _with_only_the_type(node: Node) -> list[Node]:
+def _with_only_the_type(node: OnnxNode) -> list[OnnxNode]:
     """So a constant that is cast to a tensor's type is still a constant."""
     typing = helper_of(node, "TypeOf", node.inputs[1])
     return [typing, replace(node, inputs=(node.inputs[0], *typing.outputs))]

@@ -11,7 +11,7 @@ from vkconv.functional.elementwise import where
 from vkconv.functional.known import filled
 from vkconv.functional.rearrange import tril, triu
 from vkconv.functional.reduce import count_nonzero
-from vkconv.onnx.model import Node
+from vkconv.onnx.model import OnnxNode
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
 _REDUCTIONS = {"none": None, "add": "sum", "mul": "prod"} | {n: n for n in ("max", "min", "mean")}
@@ -81,7 +81,7 @@ def one_hot(indices: Tensor, depth: Array, values: Tensor, *, axis: int = -1) ->
 operator("vkconv.Count")(count_nonzero)
 
 
-def _counted(node: Node) -> list[Node]:
+def _counted(node: OnnxNode) -> list[OnnxNode]:
     """The size of the result takes a stage of its own. The host reads only that number."""
     counting = helper_of(node, "Count", node.inputs[-1])
     return [counting, replace(node, inputs=(*node.inputs, *counting.outputs))]

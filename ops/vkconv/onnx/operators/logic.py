@@ -8,12 +8,12 @@ from vkconv.functional import elementwise, logic
 from vkconv.functional.known import filled
 from vkconv.onnx.operators.arithmetic import pointwise
 
-pointwise("Equal", compares=True)(logic.equal)
-pointwise("Less", compares=True)(logic.less)
-pointwise("Greater", compares=True)(logic.greater)
-pointwise("LessOrEqual", compares=True)(logic.less_equal)
-pointwise("GreaterOrEqual", compares=True)(logic.greater_equal)
-pointwise("IsNaN", compares=True)(logic.isnan)
+pointwise("Equal")(logic.equal)
+pointwise("Less")(logic.less)
+pointwise("Greater")(logic.greater)
+pointwise("LessOrEqual")(logic.less_equal)
+pointwise("GreaterOrEqual")(logic.greater_equal)
+pointwise("IsNaN")(logic.isnan)
 pointwise("And", "BitwiseAnd")(logic.bitwise_and)
 pointwise("Or", "BitwiseOr")(logic.bitwise_or)
 pointwise("Xor", "BitwiseXor")(logic.bitwise_xor)
@@ -26,7 +26,7 @@ def bit_shift(X: Tensor, Y: Tensor, *, direction: str) -> Tensor:
     return X << Y if direction == "LEFT" else X >> Y
 
 
-@pointwise("IsInf", compares=True)
+@pointwise("IsInf")
 def is_inf(X: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     if detect_negative and detect_positive:
         return logic.isinf(X)

@@ -11,7 +11,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional import random
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type
-from vkconv.onnx.model import Node
+from vkconv.onnx.model import OnnxNode
 from vkconv.onnx.operators.casts import TYPES
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
@@ -30,7 +30,7 @@ def key(*, generator: np.random.Generator) -> np.int64:
     return generator.integers(-(2**63), 2**63, dtype=np.int64)
 
 
-def _keyed(node: Node) -> list[Node]:
+def _keyed(node: OnnxNode) -> list[OnnxNode]:
     attributes = dict(node.attributes)
     seed = attributes.pop("seed", None)
     entropy = _seeds[0].spawn(1)[0] if seed is None else int(np.float32(seed).view(np.uint32))
@@ -78,7 +78,7 @@ def multinomial(input: Tensor, key: Tensor, *, dtype: int = 6, sample_size: int 
     return random.categorical(input, key, sample_size, _dtype(dtype))
 
 
-@operator("Dropout", runs="both", known=("ratio", "training_mode"), outputs=2)
+@operator("Dropout", known=("ratio", "training_mode"), outputs=2)
 def dropout(
     data: Tensor,
     ratio: Array | float | None = None,

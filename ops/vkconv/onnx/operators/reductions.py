@@ -77,7 +77,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 
 
 for _name in ("Sum", "Mean", "Max", "Min", "Prod"):
-    operator(f"Reduce{_name}", runs="both", known=("axes",))(_reduction(_name))
+    operator(f"Reduce{_name}", known=("axes",))(_reduction(_name))
 for _name in _COMPOSED:
     operator(f"Reduce{_name}", known=("axes",))(_reduction(_name))
 
