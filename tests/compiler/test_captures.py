@@ -1,6 +1,9 @@
 """A compiled function follows what it has captured, at known shapes as at new ones."""
 
+import collections
+import enum
 import functools
+import pathlib
 import types
 
 import numpy as np
@@ -90,3 +93,109 @@ def test_nothing_else_makes_it_trace_again():
         state["frames"] += 1
         model.steps += 1
     assert traces == [(3,), (1, 3)]
+
+
+Mode = enum.Enum("Mode", "A B")
+
+
+@pytest.mark.parametrize(
+    ("use", "first", "second"),
+    [
+        (lambda x, v: v(x), vkconv.sum, vkconv.mean),
+        (lambda x, v: x * float(v(2)), np.sqrt, np.square),
+        (lambda x, v: x[v], slice(1), slice(2)),
+        (lambda x, v: x * len(v), range(1), range(2)),
+        (lambda x, v: x * (2 if v is Mode.A else 3), Mode.A, Mode.B),
+        (lambda x, v: x * ("a" in v), {"a"}, {"b"}),
+        (lambda x, v: x * len(str(v)), pathlib.Path("a"), pathlib.Path("ab")),
+        (lambda x, v: x * sum(v), collections.deque([1]), collections.deque([2])),
+        (lambda x, v: x * v, np.ma.array(X), np.ma.array(2 * X)),
+        (lambda x, v: x * v[:3], np.broadcast_to(1.0, 1 << 26), np.broadcast_to(2.0, 1 << 26)),
+    ],
+)
+def test_a_name_for_any_kind_of_value(use, first, second):
+    value = first
+
+    def function(x):
+        return use(vkconv.asarray(x), value)
+
+    compiled = vkconv.compile(function)
+    before = compiled(X).tolist()
+    value = second
+    assert compiled(X).tolist() == function(X).tolist() != before
+
+
+def test_keys_and_attributes_whose_names_are_computed():
+    class Wrapper:
+        def __init__(self, **items):
+            self.items = items
+
+        def __getattr__(self, name):
+            return self.items[name]
+
+    params, model = {"bias": 0, "w0": X}, types.SimpleNamespace(gain0=1)
+    wrapper = Wrapper(scale=1)
+
+    @vkconv.compile
+    def function(x, at=0):
+        return x * params[f"w{at}"] * getattr(model, f"gain{at}") * wrapper.scale + params["bias"]
+
+    for owner, name, value, expected in [
+        (params, "w0", X, 1),
+        (params, "w0", 2 * X, 2),
+        (vars(model), "gain0", 3, 6),
+        (wrapper.items, "scale", 5, 30),
+    ]:
+        owner[name] = value
+        assert function(X).tolist() == [expected] * 3
+
+
+def test_what_a_base_class_reads_and_what_is_made_on_first_use():
+    class Base:
+        def forward(this, x):  # noqa: N805
+            return x * this.gain
+
+    class Layer(Base):
+        gain, w = 1, None
+
+        @vkconv.compile
+        def forward(self, x):
+            if self.w is None:
+                self.w = X.copy()
+            return super().forward(x) * self.w
+
+    layer = Layer()
+    assert layer.forward(X).tolist() == [1] * 3
+    layer.w = 2 * X
+    assert layer.forward(X).tolist() == [2] * 3
+    layer.gain = 3
+    assert layer.forward(X).tolist() == [6] * 3
+
+
+def test_what_only_the_caller_changes_makes_no_new_plan():
+    traces = []
+
+    class Meter:
+        frames, mean, gain = 0, 0.0, 2
+
+        @vkconv.compile
+        def step(self, x):
+            traces.append(0)
+            return x.mean() * self.gain
+
+        def __call__(self, x):
+            self.frames += 1
+            self.mean += float(self.step(x))
+
+    meter = Meter()
+    for _ in range(3):
+        meter(X)
+    assert (meter.mean, len(traces)) == (6, 1)
+
+
+def test_an_array_that_only_gives_its_shape():
+    traces = []
+    function = vkconv.compile(lambda x: traces.append(0) or x * frame.shape[0])
+    for frame in (np.zeros(2), np.ones(2), np.ones(3)):
+        assert function(X)[0] == len(frame)
+    assert len(traces) == 2

@@ -59,3 +59,36 @@ def test_what_is_refused():
     with pytest.raises(ValueError, match="must be one of cache, x, at"):
         vkconv.compile(append, writes="y")
     append(x[:, :1], x[:, 1], 0)
+
+
+@pytest.mark.parametrize("kind", [np.float32, vkconv.asarray])
+def test_an_argument_that_is_also_captured_is_refused(kind):
+    captured = kind([1.0, 2.0])
+
+    @vkconv.compile(writes="x")
+    def function(x):
+        x += 1
+        return x + captured
+
+    assert function(kind([0.0, 0.0])).tolist() == [2, 3]
+    with pytest.raises(ValueError, match="has captured"):
+        function(captured)
+
+
+def test_an_array_that_is_read_by_a_copy_is_refused():
+    class Elsewhere:
+        def __array__(self, dtype=None, copy=None):
+            return np.zeros((2, 2), "f4")
+
+    with pytest.raises(TypeError, match="must be in host memory"):
+        append(Elsewhere(), np.ones(2), 0)
+
+
+def test_the_result_of_a_nested_function_is_its_own():
+    tail = vkconv.compile(lambda x: x[1:])
+
+    def function(x):
+        tail(y := vkconv.copy(x)).fill(0)
+        return y
+
+    assert function(np.ones(2)).tolist() == vkconv.compile(function)(np.ones(2)).tolist() == [1, 1]

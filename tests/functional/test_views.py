@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -128,3 +129,39 @@ def test_numpys_functions_give_numpys_results():
         assert np.array_equal(function(t), function(values))
     assert np.array_equal(np.concatenate([t, t]), np.concatenate([values, values]))
     assert [10, 20, 30][vkconv.asarray(1)] == 20
+
+
+def test_threads_write_to_their_own_rows():
+    x = vkconv.compile(lambda: vkconv.zeros((4, 300)))()
+
+    def count(row):
+        for _ in range(20):
+            row += 1
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(count, x))
+    assert np.unique(x).tolist() == [20]
+
+
+def test_an_array_on_the_left():
+    x, whole = vkconv.asarray([1.0, 2.0]), np.ones(3)
+    part = whole[1:]
+    part += x
+    assert whole.tolist() == [1, 2, 3]
+    assert isinstance(part - x, vkconv.Tensor)
+    assert (part - x).tolist() == (part > x).tolist() == [1, 1]
+    assert np.add(x, x, where=x > 1, out=np.zeros(2)).tolist() == [0, 4]
+    with pytest.raises(TypeError):
+        np.add(part, part, out=x)
+    summed = vkconv.compile(lambda y: operator.iadd(np.ones(2), y))
+    assert summed(x).tolist() == [2, 3]
+
+
+def test_a_result_with_no_axes_serves_as_a_number():
+    x = vkconv.asarray([1.0, 1.52])
+    assert (round(x.mean(), 1), round(x.mean()), str(x[0])) == (1.3, 1, "1.0")
+    assert np.max(a=x) == np.float32(1.52)
+
+
+def test_diagonal_and_nonzero_are_methods():
+    assert vkconv.asarray([[0, 1], [1, 2]]).diagonal().nonzero()[0].tolist() == [1]

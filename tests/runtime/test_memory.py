@@ -96,11 +96,10 @@ def test_conversion_on_the_device(guarded):
     assert np.array_equal(vkconv.asarray(widened, np.float16), halves)
 
 
-def test_a_tensor_reshapes_and_copies_but_does_not_pickle():
+def test_a_tensor_reshapes_and_copies_and_pickles():
     tensor = vkconv.asarray(np.arange(6))
     assert vkconv.asarray(tensor) is tensor
     assert copy.deepcopy(tensor.reshape(-1, 3)).numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
     with pytest.raises(ValueError, match="cannot reshape"):
         tensor.reshape(4, -1)
-    with pytest.raises(TypeError, match=r"pickle its \.numpy"):
-        pickle.dumps(tensor)
+    assert pickle.loads(pickle.dumps(tensor[::-2])).tolist() == [5, 3, 1]

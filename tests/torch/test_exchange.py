@@ -57,3 +57,12 @@ def test_the_reference_gradients_are_autograds(check):
     y = torch.constant_pad_nd(y, (-pads).tolist()) if check.transposed else y
     for ours, theirs in zip(own.expected.values(), torch.autograd.grad(y, leaves, dy), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_compiled_function_follows_a_module(dtype):
+    model, x = torch.nn.Sequential(torch.nn.Linear(2, 1, dtype=dtype)), np.ones((1, 2))
+    function = vkconv.compile(lambda x: vkconv.linear(x, model[0].weight * 2))
+    for value in (1, 2):
+        torch.nn.init.constant_(model[0].weight, value)
+        assert function(x).item() == 4 * value

@@ -162,9 +162,13 @@ def run(
         plan.program.run(buffers, starts)
         return results
     buffers["y"] = target = out.storage.for_writing(device)
-    stays_unfinished, target.unfinished = target.unfinished and not out.is_whole, True
-    plan.program.run(buffers, starts)
-    target.unfinished = stays_unfinished
+    try:
+        plan.program.run(buffers, starts)
+    except BaseException:  # Marked any sooner, it would stop threads that use its other parts.
+        target.unfinished = True
+        raise
+    if out.is_whole:
+        target.unfinished = False
     return [out]
 
 

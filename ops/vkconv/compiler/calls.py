@@ -13,7 +13,7 @@ from vkconv.compiler.passes import Rounding
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.operands import operand
+from vkconv.core.operands import check_written, operand
 from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, inverse
@@ -89,11 +89,12 @@ def bound(name: str, call: FunctionCall) -> BoundCall:
         if not x.is_whole and x.size == x.storage.size and x.view.is_dense(x.view.order):
             x = Tensor(x.storage, x.view.transposed(order := x.view.order), x.is_writable)
         on_host = x.dtype.kind != "f" and x.storage.host is not None
-        written = _how_written(name, x) if id(array) in call.written else ""
+        written = ""
+        if id(array) in call.written:
+            check_written(name, array, x)
+            written = "in parts" if x.is_whole and not x.storage.is_lent else "whole"
         given.append(x)
         arguments.append(_Argument(x.view.shape, x.view.dtype, order, on_host, written))
-    if call.written:
-        _check_apart(name, given, arguments)
     device = common_device(name, given, call.settings.device)
     rounding = guards.rounding_for(given) if call.settings.precision == "half" else None
     roots = (*call.scope, *objects) if call.scope else ()
@@ -125,6 +126,16 @@ class Recorded(NamedTuple):
 
     def of_guards(self, tensors: list[Tensor]) -> list[Tensor]:
         return tensors[self.results + len(self.writes) :]
+
+    def check_apart(self, own: BoundCall) -> None:
+        """A plan takes the values of its arguments and captures as they were at the call."""
+        for at in {at for at, _ in self.writes}:
+            others = [*own.given[:at], *own.given[at + 1 :], *self.captures.tensors]
+            if any(map(own.given[at].overlaps, others)):
+                raise ValueError(
+                    "an argument that is written shares memory with another, or with something "
+                    "that the compiled function has captured"
+                )
 
     def write_back(self, own: BoundCall, tensors: list[Tensor]) -> None:
         for (at, way), value in zip(self.writes, tensors[self.results :], strict=False):
@@ -183,23 +194,3 @@ def _writes(
                 places.append((at, way))
                 values.append(value)
     return places, values
-
-
-def _how_written(name: str, x: Tensor) -> str:
-    array = x.storage.array
-    if x.storage.is_lent and array is not None and array.dtype != x.dtype:
-        raise TypeError(
-            f"{name}: an array that is written must have a tensor's type, such as {x.dtype}, "
-            f"and not {array.dtype}"
-        )
-    if not x.is_writable or (x.storage.is_lent and array is not None and not array.flags.writeable):
-        raise ValueError(f"{name}: an argument that is named in writes= is read-only")
-    return "in parts" if x.is_whole and not x.storage.is_lent else "whole"
-
-
-def _check_apart(name: str, given: Sequence[Tensor], arguments: Sequence[_Argument]) -> None:
-    """A plan takes each argument's values as they were at the call."""
-    for at, x in enumerate(given):
-        others = [other for index, other in enumerate(given) if index != at]
-        if arguments[at].written and any(map(x.overlaps, others)):
-            raise ValueError(f"{name}: an argument that is written shares memory with another")

@@ -5,22 +5,15 @@ from another, as in `w * 2`, and a name may be bound anew. So what the function 
 watched too.
 """
 
-import types
 import weakref
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from vkconv.compiler.constants import digest, state_of
 from vkconv.compiler.references import Getter, Way, references
-from vkconv.core.operands import in_memory, is_tensor, is_weights
+from vkconv.core.operands import is_tensor
+from vkconv.core.states import has_state, is_hashed, state_of
 from vkconv.core.storage import Storage
-
-_MOST_HASHED = 1 << 28  # Bytes. A larger array is watched only where an op was given it.
-_SCALARS = (int, float, str, bytes, type(None), np.generic)
-_BY_IDENTITY = (type, types.ModuleType, types.FunctionType)
-_NOTHING = object()
+from vkconv.core.tensor import Tensor, dense
 
 
 class _Watch(NamedTuple):
@@ -28,51 +21,51 @@ class _Watch(NamedTuple):
     """The place of the object from which it is reached. The roots are first."""
     get: Getter
     key: Hashable
-    same: object
-    """If this very object is found again, its state need not be worked out."""
     state: object
 
 
 class Captures:
     def __init__(self, roots: tuple[object, ...]) -> None:
         """Make it before the function is traced. `roots` has it, and its other arguments."""
-        self._before = {way: _state(value) for way, value in references(roots)}
+        self._before = {way: state_of(value) for way, value in references(roots)}
+        self.tensors: list[Tensor] = []
+        """All of each storage that an op was given."""
         self._watches: list[_Watch] = []
         self._storages: dict[Storage, Hashable] = {}
 
     def settle(self, roots: tuple[object, ...], captured: dict[Storage, Hashable]) -> None:
-        """Call it after the tracing, whose own changes, as to a counter, are left unwatched."""
+        """Call it after the tracing. What that has changed, such as a counter, is left unwatched,
+        unless it has only filled in what was None or missing.
+        """
         places: dict[Way, int] = {(): 0}
         watched: set[int] = set()
         for way, value in references(roots):
-            state = _state(value)
-            if way[:-1] in places and _is_same(self._before.get(way, _NOTHING), state):
-                same = value if value is state or isinstance(value, _SCALARS) else _NOTHING
-                self._watches.append(_Watch(places[way[:-1]], *way[-1], same, state))
+            before = self._before.get(way)
+            if way[:-1] in places and (before is None or has_state(value, before)):
+                state = state_of(value) if before is None else before
+                self._watches.append(_Watch(places[way[:-1]], *way[-1], state))
                 places[way] = len(self._watches)
-                if _is_hashed(value):
+                if is_hashed(value):
                     watched.add(id(value))
             elif is_tensor(value) and value.storage.snapshot is not None:
                 # The function has kept a constant that it made, which its caller may write to.
-                captured[value.storage] = state_of(value.storage)
+                captured[value.storage] = value.storage.state()
         self._before = {}
         _drop_temporaries([storage for storage in captured if storage.is_lent])
-        self._storages = {
-            storage: state
-            for storage, state in captured.items()
-            if not storage.is_traced and id(storage.array) not in watched
-        }
+        kept = [storage for storage in captured if not storage.is_traced]
+        self.tensors = [Tensor(each, dense((each.size,), each.dtype)) for each in kept]
+        self._storages = {each: captured[each] for each in kept if id(each.array) not in watched}
 
     def hold(self, roots: tuple[object, ...]) -> bool:
         found: list[object] = [roots]
         try:
-            for parent, get, key, same, state in self._watches:
+            for parent, get, key, state in self._watches:
                 found.append(value := get(found[parent], key))
-                if value is not same and not _is_same(_state(value), state):
+                if not has_state(value, state):
                     return False
         except (LookupError, AttributeError, TypeError, ValueError):
             return False
-        return all(state_of(storage) == state for storage, state in self._storages.items())
+        return all(storage.state() == state for storage, state in self._storages.items())
 
 
 def _drop_temporaries(storages: list[Storage]) -> None:
@@ -86,26 +79,3 @@ def _drop_temporaries(storages: list[Storage]) -> None:
         storage.array = None
     for storage, array in owners.items():
         storage.array = array()
-
-
-def _state(value: Any) -> object:
-    """All about an object that matters, other than the objects that it leads to."""
-    if isinstance(value, types.FunctionType) and value.__closure__:
-        return "closure", value.__code__  # Its cells could hold the plan's owner.
-    if isinstance(value, _BY_IDENTITY) or is_weights(value):
-        return value
-    if isinstance(value, tuple | list | dict):
-        return type(value), len(value)
-    if isinstance(value, _SCALARS):
-        return type(value), repr(value) if isinstance(value, float | np.floating) else value
-    if is_tensor(value):
-        return value.storage, value.storage.version, value.view
-    return "object", digest(in_memory(value)) if _is_hashed(value) else type(value)
-
-
-def _is_hashed(value: object) -> bool:
-    return (array := in_memory(value)) is not None and array.nbytes <= _MOST_HASHED
-
-
-def _is_same(first: object, second: object) -> bool:
-    return first is second or (type(first) is type(second) is tuple and first == second)

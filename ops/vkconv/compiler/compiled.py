@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from vkconv.compiler import trace, tree
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.plans import Plans
+from vkconv.core.operands import is_tensor
 
 
 class Compiled:
@@ -31,7 +33,9 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace.current() is not None:  # Within another compiled function, it joins that graph.
-            return self._evaluate(args, kwargs)
+            results: list[Any] = []
+            outline = tree.flatten(self._evaluate(args, kwargs), results)
+            return tree.rebuild(outline, (y.copy() if is_tensor(y) else y for y in results))
         return self._plans.start(self._call(args, kwargs))()
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
@@ -59,7 +63,7 @@ class Compiled:
     @property
     def __captured__(self) -> tuple[object, ...]:
         """Where the search for what a function has captured goes on."""
-        return self.function, *self.first
+        return (types.MethodType(self.function, *self.first) if self.first else self.function,)
 
     def _evaluate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.function(*self.first, *args, **kwargs)

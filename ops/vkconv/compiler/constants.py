@@ -2,14 +2,10 @@
 
 from collections.abc import Container, Hashable, Mapping
 
-import numpy as np
-import xxhash
-
 from vkconv.compiler import host
 from vkconv.compiler.apply import run
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Array
-from vkconv.core.storage import Snapshot, Storage
+from vkconv.core.storage import Snapshot, Storage, digest
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, from_array, frozen
 from vkconv.ir.memo import Memo
@@ -61,7 +57,7 @@ class Constants:
         """It is equal for two tensors only if their values are."""
         storage = x.storage
         if self._may_change(x):
-            self.captured.setdefault(storage, state_of(storage))
+            self.captured.setdefault(storage, storage.state())
             return self.captured[storage], x.view
         if storage.snapshot is not None and not _is_few(x):
             return storage.snapshot, x.view
@@ -71,22 +67,6 @@ class Constants:
         storage = x.storage
         is_frozen = storage.snapshot is not None and not x.is_writable
         return storage.is_lent or not (is_frozen or storage.device is None or storage in self._own)
-
-
-def state_of(storage: Storage) -> Hashable:
-    """It changes whenever the elements do."""
-    return digest(storage.array) if storage.is_lent else (storage, storage.version)
-
-
-def digest(array: Array | None) -> Hashable:
-    assert array is not None
-    if array.size <= _FEW:
-        return array.shape, array.dtype, array.tobytes()
-    if not any(array.strides):
-        return array.shape, array.dtype, array.flat[0].tobytes()
-    in_memory = array.transpose(order := np.argsort(array.strides)[::-1])
-    data = np.ascontiguousarray(in_memory).reshape(-1).view(np.uint8)
-    return array.shape, array.dtype, order.tobytes(), xxhash.xxh3_128_intdigest(data.data)
 
 
 def _is_few(x: Tensor) -> bool:

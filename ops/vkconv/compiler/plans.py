@@ -42,6 +42,7 @@ class _Planned(NamedTuple):
         return None if memory is None else memory - self.arena.constant_bytes()
 
     def launched(self, own: BoundCall) -> tuple["_Planned", list[Tensor]]:
+        self.recorded.check_apart(own)
         self.recorded.checks.before(own.given)
         computed = self.runnable.run(own.given, self.room(own.call.settings.memory))
         return self, self.recorded.completed(computed, own.device)

@@ -3,19 +3,23 @@
 The search goes through closures, globals, attributes and containers, and runs none of their code.
 """
 
-import dis
 import functools
 import operator
 import sys
 import sysconfig
 import types
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from vkconv.core.operands import in_memory, is_tensor, is_weights
+from vkconv.core.bytecode import ANY, GLOBALS, Use, members, uses_of
+from vkconv.core.operands import in_memory, is_tensor
 
 _MOST_ITEMS = 4096  # A longer container is data, and is not searched.
-_MOST_DEPTH = 16
+_MOST_DEPTH = 32
+_LOOKUPS = ("__getattr__", "__getitem__")
+_LAYOUT = {"shape", "dtype", "ndim", "size"}
+_COMPUTED_NAMES = {Use(ANY, "getattr"), Use(ANY, "vars"), Use(ANY, "__dict__")}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 Getter: TypeAlias = Callable[[Any, Any], object]
@@ -23,78 +27,84 @@ Way: TypeAlias = tuple[tuple[Getter, Hashable], ...]
 """The steps to an object. Each is a function, and the key that it takes after the last object."""
 
 
-class Reference(NamedTuple):
-    way: Way
-    value: object
-
-
-def references(roots: tuple[object, ...]) -> list[Reference]:
-    """Parents come first. The code that is found adds names, so it searches until none is new."""
-    names: set[str] = set()
+def references(roots: tuple[object, ...]) -> list[tuple[Way, object]]:
+    """Parents come first. The code that is found adds uses, so it searches until none is new."""
+    uses: set[Use] = set()
     while True:
-        count = len(names)
-        found = list(_followed(Reference((), roots), names, set()))
-        if len(names) == count:
+        count = len(uses)
+        found = list(_followed((), roots, set(), uses, set()))
+        if len(uses) == count:
             return found
 
 
-def _followed(parent: Reference, names: set[str], seen: set[int]) -> Iterator[Reference]:
-    if id(parent.value) in seen or len(parent.way) > _MOST_DEPTH:
+def _followed(
+    way: Way, value: object, taken: set[str], uses: set[Use], seen: set[Hashable]
+) -> Iterator[tuple[Way, object]]:
+    """`taken` has all the members that the code takes from the value. Empty, it may take any."""
+    if (id(value), *sorted(taken)) in seen or len(way) > _MOST_DEPTH:
         return
-    seen.add(id(parent.value))
-    for get, key in _steps(parent.value, names):
+    seen.add((id(value), *sorted(taken)))
+    for get, key in _steps(value, taken, uses):
         try:
-            child = Reference((*parent.way, (get, key)), get(parent.value, key))
+            child = get(value, key)
         except (LookupError, AttributeError, ValueError):
             continue
-        yield child
-        yield from _followed(child, names, seen)
+        name = "self" if key == "__self__" else str(key)
+        is_named = key in taken or key == "__self__" or get in (_global, _cell)
+        if is_named and _is_array(child) and members(uses, name) <= _LAYOUT:
+            yield (*way, (_layout, (get, key))), _layout(value, (get, key))
+            continue
+        yield (onward := (*way, (get, key))), child
+        own = _taken(child, name, uses) if is_named else set()
+        yield from _followed(onward, child, own, uses, seen)
 
 
-def _steps(value: Any, names: set[str]) -> list[tuple[Getter, Hashable]]:
+def _taken(value: object, name: str, uses: set[Use]) -> set[str]:
+    taken = members(uses, name)
+    if isinstance(value, dict):
+        return taken if taken <= value.keys() else set()
+    taken |= members(uses, "self" if taken else None)  # What its methods take.
+    return set() if ANY in taken else taken
+
+
+def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Hashable]]:
     match value:
-        case dict() | tuple() | list() if len(value) > _MOST_ITEMS:
+        case dict() | tuple() | list() | deque() if len(value) > _MOST_ITEMS:
             return []
-        case dict():  # If the code names some keys, the others are taken to serve something else.
-            keys = names.intersection(value) or value
-            return [(dict.get, key) for key in value if key in keys or is_weights(value[key])]
-        case tuple() | list():
+        case dict():
+            return [(dict.get, key) for key in sorted(taken) or value]
+        case tuple() | list() | deque():
             return [(operator.getitem, at) for at in range(len(value))]
         case types.MethodType() | staticmethod() | classmethod() | property():
             return [(getattr, name) for name in ("__func__", "__self__", "fget")]
         case functools.partial():
             return [(getattr, name) for name in ("func", "args", "keywords")]
         case types.FunctionType():
-            return [] if _is_library(value.__globals__) else _steps_from_function(value, names)
+            return [] if _is_library(value.__globals__) else _steps_from_function(value, uses)
         case types.ModuleType() if _is_library(vars(value)):
             return []
     if hasattr(type(value), "__captured__"):
         return [(getattr, "__captured__")]
-    if not hasattr(value, "__dict__") and not hasattr(type(value), "__slots__"):
+    has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+    if not has_attributes or _is_array(value):
         return []
-    if is_tensor(value) or in_memory(value) is not None:
-        return []
-    return [(_attribute, name) for name in sorted(names | {"__call__"})]
+    names = {*_LOOKUPS, *(taken or members(uses, ANY) | {"__call__", "__iter__"})}
+    stored = getattr(value, "__dict__", {})
+    if not taken and not uses.isdisjoint(_COMPUTED_NAMES):
+        names |= stored.keys()
+    elif hasattr(type(value), "__getattr__"):  # A PyTorch module keeps its parameters in dicts.
+        names |= {name for name in stored if isinstance(stored[name], dict)}
+    bases = [(getattr, "__bases__")] if isinstance(value, type) else []  # For `super()`.
+    return [*[(_attribute, name) for name in sorted(names)], *bases]
 
 
-def _steps_from_function(function: Any, names: set[str]) -> list[tuple[Getter, Hashable]]:
-    used, globals_used = _names(function.__code__)
-    names |= used
-    steps: list[tuple[Getter, Hashable]] = [(_global, name) for name in sorted(globals_used)]
-    steps += [(_cell, at) for at in range(len(function.__closure__ or ()))]
+def _steps_from_function(function: Any, uses: set[Use]) -> list[tuple[Getter, Hashable]]:
+    uses |= (own := uses_of(function.__code__))
+    loaded = sorted(members(own, GLOBALS))
+    steps: list[tuple[Getter, Hashable]] = [(_global, name) for name in loaded]
+    steps += [(_cell, name) for name in function.__code__.co_freevars]
     defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
     return steps + [(getattr, name) for name in defaults]
-
-
-@functools.lru_cache(1024)
-def _names(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """What may be an attribute or a key, and the globals. Inner functions count too."""
-    used = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
-    loads = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            used, loads = used | _names(inner)[0], loads | _names(inner)[1]
-    return used, loads
 
 
 def _is_library(module: dict[str, Any]) -> bool:
@@ -109,12 +119,22 @@ def _is_library(module: dict[str, Any]) -> bool:
     return ours.isdisjoint(map(id, list(module.values())))
 
 
+def _is_array(value: object) -> bool:
+    return is_tensor(value) or in_memory(value) is not None
+
+
+def _layout(owner: object, step: tuple[Getter, Hashable]) -> str:
+    """It stands for an array whose values the code does not read."""
+    array: Any = step[0](owner, step[1])
+    return f"{array.shape} {array.dtype}"
+
+
 def _global(function: Any, name: str) -> object:
     return function.__globals__[name]
 
 
-def _cell(function: Any, at: int) -> object:
-    return function.__closure__[at].cell_contents
+def _cell(function: Any, name: str) -> object:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
 
 
 def _attribute(owner: Any, name: str) -> object:

@@ -40,7 +40,6 @@ def _equality(name: str) -> Callable[..., Any]:
 
 class Methods:
     __slots__ = ()
-    __array_priority__ = 100  # An array on the left leaves the work to us.
 
     __add__, __radd__, __iadd__ = _operator("add")
     __sub__, __rsub__, __isub__ = _operator("subtract")
@@ -81,9 +80,11 @@ class Methods:
     copy = _op("copy")
     cumprod = _op("cumprod")
     cumsum = _op("cumsum")
+    diagonal = _op("diagonal")
     max = _op("max")
     mean = _op("mean")
     min = _op("min")
+    nonzero = _op("nonzero")
     prod = _op("prod")
     repeat = _op("repeat")
     round = _op("round")

@@ -12,6 +12,8 @@ from vkconv.core.tensor import Tensor
 
 Number: TypeAlias = bool | int | float
 
+ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
 _INT64_MAX = 2**63 - 1
 _NUMBERS: Mapping[type, Dtype] = {bool: BOOL, int: INT64, float: FLOAT32}
 # NumPy can convert these too, but they cannot change. A class has its instances' attributes.
@@ -89,7 +91,22 @@ def in_memory(value: Any) -> Array | None:
     if is_pytorchs(value):
         is_plain = value.is_cpu and not value.is_sparse and not value.is_complex()
         return _from_pytorch(value) if is_plain and not value.is_quantized else None
-    return value if type(value) is np.ndarray and value.dtype.kind in "biuf" else None
+    is_plain = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return np.asarray(value) if is_plain else None
+
+
+def check_written(op: str, value: ArrayLike, x: Tensor) -> None:
+    """Refuse a value that a write to x, its `operand`, could not reach."""
+    array = x.storage.array if x.storage.is_lent else None
+    if array is not None:
+        is_copy = array.size and not np.may_share_memory(array, real_array(value, op))
+        if is_copy or array.dtype != x.dtype:
+            raise TypeError(
+                f"{op}: an array that is written must be in host memory and have a tensor's type, "
+                f"such as {x.dtype}, and not {getattr(value, 'dtype', type(value).__name__)}"
+            )
+    if not x.is_writable or (array is not None and not array.flags.writeable):
+        raise ValueError(f"{op}: an argument that is named in writes= is read-only")
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:
@@ -104,7 +121,7 @@ def is_array(value: object) -> bool:
         return True
     if isinstance(value, (tuple, list, dict, *_IMMUTABLE)):
         return False
-    for name in ("__array__", "__array_interface__", "__array_struct__"):
+    for name in ARRAY_PROTOCOLS:
         # The class goes first, since reading a property may copy all the values.
         if hasattr(type(value), name) or getattr(value, name, None) is not None:
             return True

@@ -1,10 +1,12 @@
 """The elements behind tensors, and where they are: on a device, on the host or in a trace."""
 
 import logging
+import threading
 from collections.abc import Hashable
 from typing import Protocol
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import vkrt
@@ -13,6 +15,8 @@ from vkconv.core.dtypes import Array, Dtype
 
 log = logging.getLogger(__name__)
 
+_MOST_UNHASHED = 64  # So few elements stand for themselves in a digest.
+_MOVING = threading.RLock()  # Two threads may write to one storage for the first time.
 _NO_VALUES = (
     "a tensor has no values while vkconv.compile traces the function, nor if it was kept from "
     "that. Use its shape and vkconv's ops, and read what the compiled function returns"
@@ -70,6 +74,10 @@ class Storage:
             return self.array
         return None if self.snapshot.quantization else self.snapshot.plain.array
 
+    def state(self) -> Hashable:
+        """It changes whenever the elements do."""
+        return digest(self.array) if self.is_lent else (self, self.version)
+
     def on(self, device: Device, packer: Packs | None = None) -> vkrt.Buffer:
         """The elements on a device, for reading. Only a snapshot keeps what it uploads or packs."""
         if self.buffer is not None:
@@ -86,12 +94,13 @@ class Storage:
 
     def for_writing(self, device: Device) -> vkrt.Buffer:
         """Its own memory on the device, to which the elements move if they were elsewhere."""
-        if self.buffer is None:
-            shared = self.snapshot is not None
-            buffer = device.runtime.copy(self.on(device)) if shared else self.on(device)
-            self.device, self.buffer, self.array, self.snapshot = device, buffer, None, None
-        self.version += 1
-        return self.buffer
+        with _MOVING:
+            if self.buffer is None:
+                shared = self.snapshot is not None
+                buffer = device.runtime.copy(self.on(device)) if shared else self.on(device)
+                self.device, self.buffer, self.array, self.snapshot = device, buffer, None, None
+            self.version += 1
+            return self.buffer
 
 
 class Snapshot:
@@ -133,3 +142,15 @@ class Snapshot:
         assert self.plain.array is not None
         kind = gguf.GGMLQuantizationType[self.quantization]
         return np.asarray(gguf.dequantize(self.plain.array.view(np.uint8), kind))
+
+
+def digest(array: Array | None) -> Hashable:
+    """It is equal for two arrays only if their values are."""
+    assert array is not None
+    if array.size <= _MOST_UNHASHED:
+        return array.shape, array.dtype, array.tobytes()
+    if not any(array.strides):
+        return array.shape, array.dtype, array.flat[0].tobytes()
+    in_memory = array.transpose(order := np.argsort(array.strides)[::-1])
+    data = np.ascontiguousarray(in_memory).reshape(-1).view(np.uint8)
+    return array.shape, array.dtype, order.tobytes(), xxhash.xxh3_128_intdigest(data.data)

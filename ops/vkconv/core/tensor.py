@@ -20,6 +20,12 @@ from vkconv.core.view import View
 _DLPACK_HOST = (1, 0)
 _NO_BYTES = np.dtype([])
 _MOST_PRINTED = 1 << 20  # Elements that are downloaded to print a tensor's corners.
+_OPERATORS = """
+    add subtract multiply divide floor_divide remainder pow matmul bitwise_and bitwise_or
+    bitwise_xor bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater
+    greater_equal
+"""
+_OPS_BY_UFUNC = {getattr(np, name): name for name in _OPERATORS.split()}
 
 dense = functools.lru_cache(4096)(View.dense)
 
@@ -187,6 +193,9 @@ class Tensor(Methods):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError(f"only an integer with no axes is an index, got {self.type[:2]}")
@@ -197,13 +206,28 @@ class Tensor(Methods):
             raise ValueError("a Tensor is on its device, so it cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """`array + tensor` is our op. NumPy does all else, so `array += tensor` writes in place.
+
+        A traced tensor has no values to write. There the name is bound to the sum.
+        """
+        is_operator = method == "__call__" and ufunc in _OPS_BY_UFUNC and inputs[0] is not self
+        if is_operator and (not kwargs or (self.storage.is_traced and "out" in kwargs)):
+            return OPS[_OPS_BY_UFUNC[ufunc]](*inputs)
+        written = inputs[:1] if method == "at" else kwargs.get("out", ())
+        if any(isinstance(each, Tensor) for each in written):
+            return NotImplemented
+        kwargs = {name: _for_numpy(value) for name, value in kwargs.items()}
+        return getattr(ufunc, method)(*map(_for_numpy, inputs), **kwargs)
+
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: Any
     ) -> Any:
         """NumPy's functions give NumPy's results. Some would call our method of the same name."""
         name = {"amax": "max", "amin": "min", "around": "round"}.get(own := function.__name__, own)
-        if args and args[0] is self and callable(getattr(Tensor, name, None)):
-            args = (self.numpy(), *args[1:])
+        if callable(getattr(Tensor, name, None)):
+            args = (*map(_for_numpy, args[:1]), *args[1:])
+            kwargs = {key: _for_numpy(x) if key == "a" else x for key, x in kwargs.items()}
         return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
@@ -226,7 +250,9 @@ class Tensor(Methods):
         return f"Tensor({values}, {about}, device={self.device.info.name!r})"
 
     def __str__(self) -> str:
-        return repr(self) if self.storage.is_traced else self._printed()
+        if self.storage.is_traced:
+            return repr(self)
+        return self._printed() if self.shape else str(self.numpy())
 
     def __format__(self, format_spec: str) -> str:
         return format(self.numpy(), format_spec) if format_spec else str(self)
@@ -237,7 +263,8 @@ class Tensor(Methods):
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a Tensor cannot be pickled: pickle its .numpy() instead")
+        """Its values, which load onto the default device."""
+        return OPS["asarray"], (self.numpy(),)
 
     def _viewed(self, array: Array) -> Array:
         """This view of the storage's elements."""
@@ -261,6 +288,10 @@ class Tensor(Methods):
                 ends = [corners[*before, : edge + 1], corners[*before, -edge:]]
                 corners = OPS["concat"](ends, axis)
         return np.array2string(corners.numpy(), threshold=0, **options)
+
+
+def _for_numpy(value: object) -> object:
+    return value.numpy() if isinstance(value, Tensor) else value
 
 
 def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
