@@ -147,7 +147,8 @@ def test_without_gradients(mode, training):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(dtype):
-    model, x = small_net(), torch.randn(4, 3, 8, 8)
+    """The values fit the type. Rounding them would flip ReLUs, in eager PyTorch too."""
+    model, x = small_net().to(dtype).float(), torch.randn(4, 3, 8, 8).to(dtype).float()
     exact = both_passes(copy.deepcopy(model), x)
     with torch.autocast("cpu", dtype):
         y = compiled(model)(x)
