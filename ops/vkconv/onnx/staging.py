@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -96,8 +95,8 @@ def _foreign_outputs(node: OnnxNode, foreign: set[str]) -> list[str]:
     """The outputs whose type the device lacks, by the type variables of ONNX's own schema."""
     if named := node.attributes.get("to", node.attributes.get("dtype")):
         return node.makes if _is_foreign(named) else []
-    if isinstance(value := node.attributes.get("value"), np.ndarray):
-        return [] if value.dtype in DEVICE_TYPES else node.makes
+    if (dtype := getattr(node.attributes.get("value"), "dtype", None)) is not None:
+        return [] if dtype in DEVICE_TYPES else node.makes
     if foreign.isdisjoint(node.inputs):
         return []
     if not onnx.defs.has(node.op):
