@@ -1,6 +1,7 @@
 """A compiled function follows what it has captured, at known shapes as at new ones."""
 
 import collections
+import contextlib
 import enum
 import functools
 import pathlib
@@ -199,3 +200,22 @@ def test_an_array_that_only_gives_its_shape():
     for frame in (np.zeros(2), np.ones(2), np.ones(3)):
         assert function(X)[0] == len(frame)
     assert len(traces) == 2
+
+
+def test_through_a_decorator_an_operator_and_a_mapping():
+    options = collections.UserDict(gain=1)
+
+    class Gain:
+        def __mul__(self, x):
+            return x * options["gain"]
+
+    gain = Gain()
+
+    @vkconv.compile
+    @contextlib.contextmanager(lambda: (yield))()
+    def function(x):
+        return gain * x
+
+    for value in (1, 2):
+        options["gain"] = value
+        assert function(X).tolist() == [value] * 3

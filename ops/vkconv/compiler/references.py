@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from vkconv.core.bytecode import ANY, GLOBALS, Use, members, uses_of
@@ -18,6 +18,8 @@ from vkconv.core.operands import in_memory, is_tensor
 _MOST_ITEMS = 4096  # A longer container is data, and is not searched.
 _MOST_DEPTH = 32
 _LOOKUPS = ("__getattr__", "__getitem__")
+_OPERATORS = "call iter len bool float index add radd sub rsub mul rmul truediv matmul rmatmul"
+_UNNAMED = {"__wrapped__", *(f"__{name}__" for name in _OPERATORS.split())}
 _LAYOUT = {"shape", "dtype", "ndim", "size"}
 _COMPUTED_NAMES = {Use(ANY, "getattr"), Use(ANY, "vars"), Use(ANY, "__dict__")}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -79,8 +81,10 @@ def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Ha
             return [(getattr, name) for name in ("__func__", "__self__", "fget")]
         case functools.partial():
             return [(getattr, name) for name in ("func", "args", "keywords")]
+        case types.FunctionType() if _is_library(value.__globals__):
+            return [(getattr, "__wrapped__")]  # As with `@torch.no_grad()`.
         case types.FunctionType():
-            return [] if _is_library(value.__globals__) else _steps_from_function(value, uses)
+            return _steps_from_function(value, uses)
         case types.ModuleType() if _is_library(vars(value)):
             return []
     if hasattr(type(value), "__captured__"):
@@ -88,11 +92,12 @@ def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Ha
     has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
     if not has_attributes or _is_array(value):
         return []
-    names = {*_LOOKUPS, *(taken or members(uses, ANY) | {"__call__", "__iter__"})}
+    names = {*_LOOKUPS, *(taken or members(uses, ANY) | _UNNAMED)}
     stored = getattr(value, "__dict__", {})
     if not taken and not uses.isdisjoint(_COMPUTED_NAMES):
         names |= stored.keys()
-    elif hasattr(type(value), "__getattr__"):  # A PyTorch module keeps its parameters in dicts.
+    elif hasattr(type(value), "__getattr__") or isinstance(value, Mapping):
+        # Such an object, as a PyTorch module, keeps its members in dicts.
         names |= {name for name in stored if isinstance(stored[name], dict)}
     bases = [(getattr, "__bases__")] if isinstance(value, type) else []  # For `super()`.
     return [*[(_attribute, name) for name in sorted(names)], *bases]
