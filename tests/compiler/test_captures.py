@@ -27,6 +27,7 @@ def scaled_by_a_global(x):
         lambda w: lambda x: x * w[::-1],
         lambda w: lambda x: x * (w + 0),
         lambda w: lambda x: x * float(w[0]),
+        lambda w: lambda x, by=types.MappingProxyType({1: w}): x * (by[1] + 0),
         lambda w: lambda x: x * vkconv.sqrt(w * w),
         lambda w: lambda x, layers=({"w": w},): x * layers[0]["w"].astype("f2"),
         lambda w: functools.partial(lambda by, x: x * by.w.copy(), types.SimpleNamespace(w=w)),

@@ -124,7 +124,7 @@ def test_printing_shows_the_values(device):
 
 def test_numpys_functions_give_numpys_results():
     t = vkconv.asarray(values := normal(2, 3))
-    for function in (np.sum, np.mean, np.amax, np.argmax, np.transpose, np.round, np.cumsum):
+    for function in (np.sum, np.mean, np.amax, np.argmax, np.transpose, np.round, np.flip):
         assert type(function(t)) is type(function(values))
         assert np.array_equal(function(t), function(values))
     assert np.array_equal(np.concatenate([t, t]), np.concatenate([values, values]))

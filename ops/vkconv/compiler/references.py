@@ -75,6 +75,8 @@ def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Ha
             return []
         case dict():
             return [(dict.get, key) for key in sorted(taken) or value]
+        case types.MappingProxyType():
+            return [(operator.getitem, key) for key in value]
         case tuple() | list() | deque():
             return [(operator.getitem, at) for at in range(len(value))]
         case types.MethodType() | staticmethod() | classmethod() | property():

@@ -223,9 +223,9 @@ class Tensor(Methods):
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: Any
     ) -> Any:
-        """NumPy's functions give NumPy's results. Some would call our method of the same name."""
+        """NumPy's functions give NumPy's results. Some would call our methods, or index us."""
         name = {"amax": "max", "amin": "min", "around": "round"}.get(own := function.__name__, own)
-        if callable(getattr(Tensor, name, None)):
+        if callable(getattr(Tensor, name, None)) or name in ("flip", "moveaxis", "rot90"):
             args = (*map(_for_numpy, args[:1]), *args[1:])
             kwargs = {key: _for_numpy(x) if key == "a" else x for key, x in kwargs.items()}
         return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
