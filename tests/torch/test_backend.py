@@ -213,6 +213,14 @@ def test_other_types_are_left_to_pytorch(dtype):
         assert_as_eager(lambda x: x * x + 1, torch.arange(5).to(dtype), strict=False, tolerance=0)
 
 
+@pytest.mark.parametrize("weights", ["meta", "cpu"])
+def test_working_out_shapes_on_the_meta_device_lacks_nothing(weights):
+    model = nn.Conv2d(3, 4, 3, device=weights)
+    ours = compiled(lambda x: torch.conv2d(x, model.weight.to("meta")).tanh() + torch.ones(()))
+    y = ours(torch.empty(2, 3, 8, 8, device="meta"))
+    assert (y.shape, y.is_meta) == ((2, 4, 6, 6), True)
+
+
 def test_a_graph_break():
     def branch(x):
         y = x.tanh()

@@ -114,8 +114,7 @@ def _rehearse(node: fx.Node, device: Device) -> None:
 
 def _is_on_meta(node: fx.Node) -> bool:
     """Tensors on PyTorch's meta device have no values, so such a node computes nothing."""
-    results = _tensors(node)
-    return bool(results) and all(each.is_meta for each in results)
+    return any(each.is_meta for own in (node, *node.all_input_nodes) for each in _tensors(own))
 
 
 def _tensors(node: fx.Node) -> list[torch.Tensor]:
