@@ -26,6 +26,7 @@ layout(constant_id = 5) const bool HAS_LENGTHS = false;
 layout(constant_id = 6) const uint ACTIVATION_0 = 0;
 layout(constant_id = 7) const uint ACTIVATION_1 = 0;
 layout(constant_id = 8) const uint ACTIVATION_2 = 0;
+layout(constant_id = 9) const bool ROUNDS_STATE = false;
 
 const uint PARTS = CELL == LSTM ? 2 : 1;
 
@@ -45,6 +46,21 @@ float g(float v) { return cell_function(limit(v, -bound, bound), ACTIVATION_1, a
 
 float own(Address base, uint row, uint unit) { return load_lanes(base, bounded(row * units + unit), 1, LAST_LANE, false); }
 
+// The scale and the zero point with which a byte spans one item's h and 0.
+vec2 byte_steps(uint line) {
+    float low = 0, high = 0;
+    uint k = 0;
+    do {
+        const float value = Floats(previous).v[line * PARTS * units + k];
+        low = min(low, value);
+        high = max(high, value);
+    } while (++k < units);
+    const float scale = high > low ? (high - low) / 255 : 1;
+    return vec2(scale, roundEven(-low / scale));
+}
+
+float rounded(float v, vec2 steps) { return limit(roundEven(v / steps.x), -steps.y, 255 - steps.y) * steps.x; }
+
 void main() {
     if (LANES == 1 && gl_GlobalInvocationID.x >= count) return;
     const uint at = first + own_step(count), steps = (units + LANES - 1) / LANES;
@@ -57,9 +73,11 @@ void main() {
         if (HAS_EXTRA && gate < 3) extras[gate] = own(extra, direction * 3 + gate, unit);
     }
     const float h = own(previous, line * PARTS, unit), c = own(previous, line * PARTS + PARTS - 1, unit);
+    const vec2 rounding = ROUNDS_STATE ? byte_steps(line) : vec2(1, 0);
     uint k = 0;
     do {
-        const float value = Floats(previous).v[line * PARTS * units + k];
+        const float stored = Floats(previous).v[line * PARTS * units + k];
+        const float value = ROUNDS_STATE ? rounded(stored, rounding) : stored;
         const float last = CELL == GRU_AFTER_RESET ? Floats(gated).v[line * units + k] : value;
         [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
             recurrent[gate] += (gate == 2 ? last : value) * own(r, (direction * units + k) * GATES + gate, unit);

@@ -120,6 +120,11 @@ def mish(x: ArrayLike) -> Tensor:
     return evaluate("mish", call("mul", "a", call("tanh", call("softplus", "a"))), x)
 
 
+def typed_relu(x: Tensor) -> Tensor:
+    """`relu`, but integers keep their type."""
+    return relu(x) if x.dtype.kind == "f" else function("max", x, 0)
+
+
 def sigmoid_gradient(dy: Tensor, y: Tensor) -> Tensor:
     slope = call("mul", "b", call("sub", 1.0, "b"))
     return evaluate("sigmoid_gradient", call("mul", "a", slope), dy, y)

@@ -16,12 +16,14 @@ from vkconv.core.dtypes import BOOL, FLOAT32, INT32, Dtype, Shape
 from vkconv.core.operands import constant, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, where
+from vkconv.functional.known import iota
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import expand
 from vkconv.ir.elementwise import broadcast, call
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.reduce import Softmax
+from vkrt import UnsupportedError
 
 
 class Scoring(NamedTuple):
@@ -87,6 +89,35 @@ def attended(scores: Tensor, v: Tensor, dtype: Dtype) -> Tensor:
     """The values, weighted by the scores' softmax. A row that is masked whole gives NaN."""
     shares = apply("softmax", Softmax(scores.ndim - 1, dtype=dtype), {"x": scores})
     return _product(shares, _for_each_head(v, scores), dtype)
+
+
+def by_head(x: Tensor, heads: int) -> Tensor:
+    """(batch, tokens, heads · width) as (batch, heads, tokens, width)."""
+    batch, tokens, width = x.shape
+    return x.reshape(batch, tokens, heads, width // heads).transpose(0, 2, 1, 3)
+
+
+def multi_head(
+    q: Tensor, k: Tensor, v: Tensor, scale: float | None, masks: Sequence[Tensor], causal: bool
+) -> Tensor:
+    """Attention with its heads joined again. If it is causal, the last query sees all keys."""
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    scores = Scoring(scale, masks, keys - queries if causal else None).scores(q, k)
+    y = attended(scores, v, q.dtype).transpose(0, 2, 1, 3)
+    return y.reshape(batch, queries, heads * v.shape[3])
+
+
+def key_mask(mask: Tensor, k: Tensor, hidden: float) -> Tensor:
+    """A term for the scores, which is `hidden` for the keys that a mask of integers hides."""
+    batch, _, keys, _ = k.shape
+    if mask.shape in ((batch,), (2 * batch,)):  # Each sequence's end, and perhaps its start.
+        end, *start = mask.reshape(-1, batch, 1, 1, 1)
+        visible = (end > iota(keys)) & (start[0] <= iota(keys)) if start else end > iota(keys)
+    elif mask.ndim in (2, 3):
+        visible = mask.reshape(len(mask), 1, -1, mask.shape[-1]) > 0
+    else:
+        raise UnsupportedError(f"a mask must be lengths, or have 2 or 3 axes; got {mask.shape}")
+    return where(visible, 0.0, hidden)
 
 
 def with_log_totals(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> tuple[Tensor, Tensor]:

@@ -124,6 +124,12 @@ def is_hot(indices: Tensor, count: int, axis: int) -> Tensor:
     return equal(where(places < 0, places + count, places), iota(count, indices.ndim - axis))
 
 
+def hardmax(x: Tensor, axis: int) -> Tensor:
+    """1 at the first largest value along an axis, and 0 elsewhere."""
+    places = iota(x.shape[axis], x.ndim - 1 - axis)
+    return as_type(x.argmax(axis, keepdims=True) == places, x.dtype)
+
+
 def gathered(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`take_along_axis`, unchecked."""
     return apply("gather", Gather(axis), {"x": x, "indices": indices})

@@ -6,21 +6,40 @@ Products are taken in float32, on whole numbers, and so are exact.
 import functools
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from vkconv.compiler import trace
 from vkconv.compiler.apply import apply
+from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT32, UINT8, Dtype, Shape
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
+from vkconv.functional import index
 from vkconv.functional.elementwise import evaluate, function, minimum
+from vkconv.functional.matmul import linear, matmul
+from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import reduced
+from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.ir.elementwise import Elementwise, call, steps_of
 from vkrt import UnsupportedError
 
 _EXACT = 1 << 24  # float32 holds every integer below this.
 _DEQUANTIZE = steps_of(call("mul", call("sub", "a", "b"), "c"))
+_Factor = TypeVar("_Factor", Tensor, Tensor | None)
+
+
+def along_axis(factor: _Factor, shape: Shape, axis: int, block_size: int = 0) -> _Factor:
+    """A scale or a zero point so that it broadcasts: one number, one for each place on an axis, or
+    one for each block of it.
+    """
+    if factor is None or factor.size == 1:
+        return factor if factor is None else factor.reshape(())
+    axis = parsing.axis("quantize", "axis", axis, len(shape))
+    if not block_size:
+        return factor.reshape(shape[axis], *[1] * (len(shape) - 1 - axis))
+    return index.taken(factor, constant(np.arange(shape[axis]) // block_size), axis)
 
 
 def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -61,7 +80,33 @@ def requantized(
     return quantized(function("mul", sums, ratio, dtype=FLOAT32), 1.0, y_zero)
 
 
-def accumulated(
+def matmul_sums(
+    a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None, b_transposed: bool = False
+) -> Tensor:
+    """The exact matrix product of a and b less their zero points."""
+    if a_zero is not None and a_zero.ndim == 1:
+        a_zero = along_axis(a_zero, a.shape, -2)
+    if b_transposed:
+        return _accumulated(linear, a, a_zero, b, along_axis(b_zero, b.shape, 0), (1,))
+    return _accumulated(matmul, a, a_zero, b, b_zero, (max(0, b.ndim - 2),))
+
+
+def conv_sums(
+    window: SlidingWindow,
+    groups: int,
+    x: Tensor,
+    x_zero: Tensor | None,
+    w: Tensor,
+    w_zero: Tensor | None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The exact convolution of x and w less their zero points, plus a bias of integers."""
+    product = functools.partial(window.conv, groups=groups)
+    sums = _accumulated(product, x, x_zero, w, along_axis(w_zero, w.shape, 0), (*range(1, w.ndim),))
+    return sums if bias is None else sums + as_type(along_axis(bias, sums.shape, 1), sums.dtype)
+
+
+def _accumulated(
     product: Callable[[Tensor, Tensor], Tensor],
     x: Tensor,
     x_zero: Tensor | None,

@@ -1,6 +1,7 @@
 """Recurrent layers: one matrix product for all times, and then a `Recurrence`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from vkconv.compiler import guards
@@ -11,8 +12,11 @@ from vkconv.functional.elementwise import where
 from vkconv.functional.known import filled, iota
 from vkconv.functional.matmul import linear
 from vkconv.functional.operands import as_type
+from vkconv.functional.quantized import dequantized, dynamically_quantized
 from vkconv.functional.shape import concat, stack
+from vkconv.ir.activations import Activation
 from vkconv.ir.recurrent import GATES, Recurrence
+from vkrt import UnsupportedError
 
 
 class RecurrentWeights(NamedTuple):
@@ -23,8 +27,10 @@ class RecurrentWeights(NamedTuple):
     biases: Tensor | None
     peepholes: Tensor | None
 
-    def coupled(self) -> "RecurrentWeights":
+    def coupled(self, ops: Sequence[Recurrence]) -> "RecurrentWeights":
         """For an LSTM whose forget gate is 1 less its input gate: sigmoid(−z) is 1 − sigmoid(z)."""
+        if any(op.activations[0].name != "sigmoid" for op in ops):
+            raise UnsupportedError("input_forget needs gates that are sigmoids")
 
         def tied(x: Tensor, groups: int = 1, gates: int = 4) -> Tensor:
             apart = x.reshape(len(x) * groups, gates, -1)
@@ -33,6 +39,30 @@ class RecurrentWeights(NamedTuple):
         biases = None if self.biases is None else tied(self.biases, groups=2)
         peepholes = None if self.peepholes is None else tied(self.peepholes, gates=3)
         return RecurrentWeights(tied(self.w), tied(self.r), biases, peepholes)
+
+
+def dequantized_gates(w: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """Weights in the usual layout, from bytes that are stored transposed.
+
+    Each direction has one scale and one zero point, or one for each of its gates' units.
+    """
+    return dequantized(w, scale.reshape(len(w), 1, -1), zero.reshape(len(w), 1, -1)).mT
+
+
+def rounded_to_bytes(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """A layer's input in 256 steps, which span its values up to the longest sequence's end."""
+    if not x.size:
+        return x
+    if lengths is not None:
+        x = where(lengths.max() > iota(len(x), 2), x, 0)
+    return dequantized(*dynamically_quantized(x))
+
+
+def by_direction(op: Recurrence, backward: tuple[Activation, ...]) -> list[Recurrence]:
+    """The ops of a layer whose second direction may have activations of its own."""
+    if len(op.backward) == 1 or backward in ((), op.activations):
+        return [op]
+    return [replace(op, backward=(False,)), replace(op, backward=(True,), activations=backward)]
 
 
 def layer(
@@ -58,6 +88,19 @@ def layer(
         results.append(layer([op], x, RecurrentWeights(w, r, biases, peepholes), states, lengths))
     y, *finals = zip(*results, strict=True)
     return [concat(y, 1), *map(concat, finals)]
+
+
+def batch_first_layer(
+    ops: Sequence[Recurrence],
+    x: Tensor,
+    weights: RecurrentWeights,
+    initial: Sequence[Tensor | None],
+    lengths: Tensor | None,
+) -> list[Tensor]:
+    """`layer`, with the batch as the first axis of x, of the states and of the results."""
+    states = [None if state is None else state.swapaxes(0, 1) for state in initial]
+    y, *finals = layer(ops, x.swapaxes(0, 1), weights, states, lengths)
+    return [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in finals)]
 
 
 def _operands(

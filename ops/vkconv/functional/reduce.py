@@ -1,7 +1,7 @@
 """Reductions and running totals, with NumPy's values. Integers add and multiply in int64."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from vkconv.core.operands import constant, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, with_numbers
 from vkconv.functional.operands import as_type
-from vkconv.functional.shape import concat, expand
+from vkconv.functional.shape import along, concat, expand, flip
 from vkconv.ir.elementwise import call
 from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Cumulative, Reduce
@@ -197,6 +197,21 @@ def running(kind: str, x: Tensor, axis: int, dtype: Dtype, include_initial: bool
         initial = expand(constant(int(kind == "prod"), x.dtype), with_size(x.shape, axis, 1))
         x = concat([initial, x], axis)
     return apply(f"cum{kind}", Cumulative(kind, axis, dtype=dtype), {"x": x})
+
+
+def scanned(kind: str, x: Tensor, axis: int, exclusive: bool, backward: bool) -> Tensor:
+    """`running` in the type of x. An exclusive total leaves out the element at its own place."""
+    if backward:
+        return flip(scanned(kind, flip(x, axis), axis, exclusive, False), axis)
+    if shifts := bool(exclusive and x.shape[axis]):
+        x = along(x, axis, range(x.shape[axis] - 1))
+    return running(kind, x, axis, x.dtype, include_initial=shifts)
+
+
+def last_place(find: Callable[..., Tensor], x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    """What `argmax` or `argmin` finds, but of equal values the last."""
+    from_the_end = find(flip(x, axis), axis, keepdims=keepdims)
+    return x.shape[axis] - 1 - from_the_end
 
 
 def moments(x: Tensor, axes: Shape, correction: float = 0) -> tuple[Tensor, Tensor]:

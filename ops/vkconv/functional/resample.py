@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,9 @@ from vkconv.functional.windows import (
 from vkconv.ir.elementwise import call
 from vkconv.ir.op import with_size
 from vkconv.ir.resample import Filtering, Padding, Resizing
+
+ResizedAxes: TypeAlias = dict[int, tuple[int, float]]
+"""The outputs and the scale of each axis."""
 
 _NEAREST = ("nearest", "nearest-exact")
 _SMOOTH = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
@@ -98,6 +102,26 @@ def resize_rules(
             rule = rule.filtered(-0.75, antialias=False, excludes_outside=False)
         rules[axis] = rule
     return rules
+
+
+def outputs_by_scales(shape: Shape, axes: Shape, scales: Array | None) -> ResizedAxes:
+    """The products are taken in float32 and rounded down."""
+    if scales is None or len(scales) != len(axes) or not all(0 < s < math.inf for s in scales):
+        raise ValueError(f"it needs sizes, or {len(axes)} scales above 0; got scales {scales}")
+    pairs = zip(axes, np.asarray(scales, np.float32), strict=True)
+    return {axis: (int(scale * np.float32(shape[axis])), float(scale)) for axis, scale in pairs}
+
+
+def outputs_by_sizes(shape: Shape, axes: Shape, sizes: list[int], policy: str) -> ResizedAxes:
+    """Unless the policy is "stretch", all axes get the smallest or the largest of the scales."""
+    if min(sizes) < 0:
+        raise ValueError(f"sizes cannot be negative, got {sizes}")
+    pairs = zip(axes, sizes, strict=True)
+    wanted = {axis: (n, n / shape[axis] if n != shape[axis] else 1) for axis, n in pairs}
+    if policy == "stretch":
+        return wanted
+    scale = (min if policy == "not_larger" else max)(scale for _, scale in wanted.values())
+    return {axis: (math.floor(shape[axis] * scale + 0.5), scale) for axis in axes}
 
 
 def resized(x: Tensor, rules: Mapping[int, Resizing], fill: float = 0.0) -> Tensor:

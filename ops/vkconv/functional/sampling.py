@@ -19,6 +19,7 @@ from vkconv.functional.known import check_size
 from vkconv.functional.matmul import matmul
 from vkconv.functional.operands import as_type, floats
 from vkconv.functional.shape import concat, shape_of
+from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.ir.elementwise import call
 from vkconv.ir.sample import MOST_SAMPLES, RoiAlign, Sample
 
@@ -131,9 +132,7 @@ def deform_conv(
     offset: Tensor,
     bias: Tensor | None,
     mask: Tensor | None,
-    strides: PerAxis,
-    pads_before: PerAxis,
-    dilations: PerAxis,
+    window: SlidingWindow,
     groups: int,
     offset_groups: int,
 ) -> Tensor:
@@ -142,8 +141,9 @@ def deform_conv(
     rank, count, places = len(image), math.prod(taps), math.prod(outputs)
     planes = batch * offset_groups
     check_size([count, places, rank], 8)
-    corners = np.indices(outputs).reshape(rank, places).T * strides - pads_before
-    unmoved = corners + (np.indices(taps).reshape(rank, count).T * dilations)[:, None]
+    pads_before = [before for before, _ in window.padding(image, taps)]
+    corners = np.indices(outputs).reshape(rank, places).T * window.strides - pads_before
+    unmoved = corners + (np.indices(taps).reshape(rank, count).T * window.dilations)[:, None]
     moves = as_type(offset, FLOAT32).reshape(planes, count, rank, places).mT
     given = {
         "x": x.reshape(planes, channels // offset_groups, *image),

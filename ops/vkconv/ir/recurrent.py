@@ -29,6 +29,8 @@ class Recurrence(Op):
     activations: tuple[Activation, ...]
     bound: float = math.inf
     """The magnitude to which a gate is clipped before its activation."""
+    rounds_state: bool = False
+    """Whether each item's h is rounded to 256 steps, which span its values and 0, before r."""
 
     def infer(self, operands: Types) -> Types:
         times, batch, *_, units = operands["x"].shape

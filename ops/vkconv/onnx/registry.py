@@ -1,12 +1,13 @@
 """The table of operators.
 
 A handler's parameters have the specification's names: inputs come by position, and attributes by
-keyword. An attribute that is no parameter is refused, so none can be ignored.
+keyword. A parameter whose type is a dataclass gets the attributes that are its fields. Any other
+attribute is refused, so none can be ignored.
 """
 
 import inspect
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
 
 from vkconv.onnx.model import OnnxNode
@@ -51,11 +52,25 @@ def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     """Register a handler. `about` has fields of `Operator`."""
 
     def register(handler: _Handler) -> _Handler:
-        parameters = tuple(inspect.signature(handler).parameters)
-        OPERATORS.update(dict.fromkeys(names, Operator(handler, parameters, **about)))
+        OPERATORS.update(dict.fromkeys(names, Operator(*_with_groups(handler), **about)))
         return handler
 
     return register
+
+
+def _with_groups(handler: Callable[..., object]) -> tuple[Callable[..., object], tuple[str, ...]]:
+    """The handler as it is called with single attributes, and the names that it takes."""
+    own = inspect.signature(handler).parameters
+    kinds = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups = {name: [each.name for each in fields(kind)] for name, kind in kinds.items()}
+
+    def grouped(*inputs: object, **given: object) -> object:
+        for name, keys in groups.items():
+            given[name] = kinds[name](**{key: given.pop(key) for key in keys if key in given})
+        return handler(*inputs, **given)
+
+    names = [key for name in own for key in groups.get(name, [name])]
+    return grouped if groups else handler, tuple(names)
 
 
 def helper_of(node: OnnxNode, op: str, *inputs: str, **attributes: object) -> OnnxNode:

@@ -13,6 +13,11 @@ def in_result_type(x: Tensor) -> Tensor:
     return as_type(x, result_dtype())
 
 
+def with_an_axis(x: Tensor) -> Tensor:
+    """PyTorch lets a single number have the axis 0."""
+    return x if x.shape else x.reshape(1)
+
+
 def axis_of(x: Tensor, dim: int) -> int:
     return dim % max(x.ndim, 1)
 

@@ -82,14 +82,26 @@ def test_dynamic_quantize_matmul():
     )
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("per_channel", [False, True])
-def test_a_dynamically_quantized_lstm(tmp_path, per_channel):
+@pytest.mark.parametrize(
+    ("per_channel", "lengths", "attributes"),
+    [(False, None, {}), (True, np.int32([4]), {"clip": 0.7})],
+)
+def test_a_dynamically_quantized_lstm(tmp_path, per_channel, lengths, attributes):
+    """One sequence, since onnxruntime's scales for a batch depend on its number of threads."""
     weights = (Stored(normal(2, *shape) / 3) for shape in ((32, 5), (32, 8), (64,)))
-    model, feed = one_node(
-        "LSTM", normal(6, 2, 5), *weights, hidden_size=8, direction="bidirectional"
-    )
+    x, attributes = normal(6, 1, 5), attributes | {"hidden_size": 8, "direction": "bidirectional"}
+    x[-1] *= 3  # It sets the scale only if a sequence gets there.
+    model, feed = one_node("LSTM", x, *weights, lengths, normal(2, 1, 8), outputs=3, **attributes)
     onnx.save(model, path := tmp_path / "m.onnx")
     quantize(path, path, "dynamic", [], per_channel=per_channel, reduce_range=True)
     assert onnx.load(path).graph.node[0].op_type == "DynamicQuantizeLSTM"
-    assert_agrees(path, feed, tolerance=0.02)
+    assert_agrees(path, feed)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_with_a_window_that_is_shorter_than_its_stride(auto_pad):
+    x, w = integers(0, 9, 1, 2, 10, 9, dtype="u1"), Stored(integers(0, 9, 2, 2, 1, 2, dtype="u1"))
+    window = {"auto_pad": auto_pad, "strides": [5, 5]}
+    agrees("ConvInteger", x, w, **window)
+    factors = Stored(1, "f4"), Stored(0, "u1")
+    agrees("QLinearConv", x, *factors, w, *factors, *factors, **window)

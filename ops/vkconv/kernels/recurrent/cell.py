@@ -45,7 +45,8 @@ class _CellStep:
     def __init__(self, target: Target, op: Recurrence, views: Mapping[str, View]) -> None:
         _, directions, batch, _, units = views["y"].shape
         self._lanes = lanes = target.lanes if units >= target.lanes else 1
-        self._work = 2 * BYTE_COST * GATES[op.cell] * units * lanes
+        reads = GATES[op.cell] + 1 if op.rounds_state else GATES[op.cell]
+        self._work = 2 * BYTE_COST * reads * units * lanes
         self._info = target.info
         limit = split.most(target.info, _INVOCATIONS // lanes, self._work)
         self._parts = [*split.boxes([directions * batch * ceil_div(units, lanes)], limit)]
@@ -53,6 +54,7 @@ class _CellStep:
         self._constants = {f"ACTIVATION_{i}": enums.FUNCTION[name] for i, name in enumerate(names)}
         self._constants |= {"GATES": GATES[op.cell], "DIRECTIONS": directions, "LANES": lanes}
         self._constants |= {"HAS_EXTRA": "extra" in views, "HAS_LENGTHS": "lengths" in views}
+        self._constants |= {"ROUNDS_STATE": op.rounds_state}
         self._sizes = {"units": units, "batch": batch, "bound": op.bound}
         self._numbers = {"alphas": alphas, "betas": betas}
 

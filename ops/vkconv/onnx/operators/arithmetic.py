@@ -39,6 +39,7 @@ for _name in ("Tanh", "Erf"):
     operator(_name)(_unary(getattr(transcendental, _name.lower())))
 for _name in ("Sigmoid", "HardSwish", "Softplus", "Softsign", "Mish"):
     operator(_name)(_unary(getattr(activations, _name.lower())))
+operator("Relu")(activations.typed_relu)
 
 
 @pointwise("Div")
@@ -74,11 +75,6 @@ def clip(
         largest = float(np.finfo(input.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
     return elementwise.clip(input, min, max)
-
-
-@operator("Relu")
-def relu(X: Tensor) -> Tensor:
-    return activations.relu(X) if X.dtype.kind == "f" else elementwise.maximum(X, 0)
 
 
 @operator("LeakyRelu")

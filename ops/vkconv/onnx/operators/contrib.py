@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from vkconv.core.dtypes import INT32
-from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional.activations import gelu
 from vkconv.functional.known import filled
 from vkconv.functional.matmul import scaled_matmul
+from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.onnx.operators import arithmetic, indexing, layers, norms, products
 from vkconv.onnx.registry import OPERATORS, operator
 
@@ -38,24 +38,10 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: PerAxis = 1,
+    window: SlidingWindow,
     group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: PerAxis = 1,
 ) -> Tensor:
-    y = layers.conv(
-        X,
-        W,
-        B,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = window.conv(X, W, B, group)
     parameters = dict(zip(_ACTIVATIONS.get(activation, ()), activation_params, strict=False))
     return _activated(y if Z is None else y + Z, activation, parameters)
 

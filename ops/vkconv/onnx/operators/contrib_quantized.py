@@ -1,18 +1,24 @@
 """The operators of `com.microsoft` that onnxruntime's quantizer writes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from vkconv.core.dtypes import FLOAT32
-from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional import activations, arithmetic
 from vkconv.functional.elementwise import where
 from vkconv.functional.operands import as_type
-from vkconv.functional.quantized import dequantized, dynamically_quantized, quantized, requantized
+from vkconv.functional.quantized import (
+    dequantized,
+    dynamically_quantized,
+    matmul_sums,
+    quantized,
+    requantized,
+)
+from vkconv.functional.recurrent import RecurrentWeights, dequantized_gates, rounded_to_bytes
 from vkconv.functional.shape import concat
+from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.onnx.operators import layers, norms, pools, recurrent
-from vkconv.onnx.operators.quantized import matmul_sums
 from vkconv.onnx.registry import operator
 
 
@@ -75,22 +81,13 @@ def qlinear_global_average_pool(*inputs: Tensor, channels_last: int = 0) -> Tens
 @operator("com.microsoft.QLinearAveragePool", choices=layers.AUTO_PAD)
 def qlinear_average_pool(
     *inputs: Tensor,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
+    window: SlidingWindow,
     ceil_mode: int = 0,
     channels_last: int = 0,
     count_include_pad: int = 0,
-    pads: Sequence[int] | None = None,
-    strides: PerAxis = 1,
 ) -> Tensor:
     pool = functools.partial(
-        pools.average_pool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
+        pools.average_pool, window=window, ceil_mode=ceil_mode, count_include_pad=count_include_pad
     )
     return _pooled(pool, channels_last, *inputs)
 
@@ -176,24 +173,8 @@ def dynamic_quantize_lstm(
     R_scale: Tensor,
     R_zero_point: Tensor,
     *,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    input_forget: int = 0,
+    cell: recurrent.CellOptions,
 ) -> tuple[Tensor, ...]:
-    """onnxruntime also rounds the input and each state to 8 bits. Here they stay float32."""
-    w, r = (
-        dequantized(x, scale.reshape(len(x), 1, -1), zero.reshape(len(x), 1, -1)).mT
-        for x, scale, zero in ((W, W_scale, W_zero_point), (R, R_scale, R_zero_point))
-    )
-    return recurrent.lstm(
-        X,
-        w,
-        r,
-        B,
-        sequence_lens,
-        initial_h,
-        initial_c,
-        P,
-        direction=direction,
-        input_forget=input_forget,
-    )
+    w, r = dequantized_gates(W, W_scale, W_zero_point), dequantized_gates(R, R_scale, R_zero_point)
+    x, weights = rounded_to_bytes(X, sequence_lens), RecurrentWeights(w, r, B, P)
+    return cell.run("LSTM", x, weights, [initial_h, initial_c], sequence_lens, rounds_state=True)

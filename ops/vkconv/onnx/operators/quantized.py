@@ -1,39 +1,21 @@
 """The standard operators of quantized models."""
 
-from collections.abc import Sequence
-from typing import TypeVar
-
-import numpy as np
 from onnx import TensorProto, helper
 
-from vkconv.compiler.apply import apply
-from vkconv.core import parsing
-from vkconv.core.dtypes import INT32, Shape
-from vkconv.core.operands import constant
-from vkconv.core.parsing import PerAxis
+from vkconv.core.dtypes import INT32
 from vkconv.core.tensor import Tensor
-from vkconv.functional import index
-from vkconv.functional.call import Form, Options, parse
-from vkconv.functional.matmul import linear, matmul
 from vkconv.functional.operands import as_type
-from vkconv.functional.quantized import accumulated, dequantized, quantized, requantized
-from vkconv.ir.conv import Conv
-from vkconv.onnx.operators.layers import AUTO_PAD, filter_rank, padding
+from vkconv.functional.quantized import (
+    along_axis,
+    conv_sums,
+    dequantized,
+    matmul_sums,
+    quantized,
+    requantized,
+)
+from vkconv.functional.sliding_window import SlidingWindow
+from vkconv.onnx.operators.layers import AUTO_PAD
 from vkconv.onnx.registry import operator
-
-_Factor = TypeVar("_Factor", Tensor, Tensor | None)
-
-
-def along_axis(factor: _Factor, shape: Shape, axis: int, block_size: int = 0) -> _Factor:
-    """A scale or a zero point so that it broadcasts: one number, one for each place on an axis, or
-    one for each block of it.
-    """
-    if factor is None or factor.size == 1:
-        return factor if factor is None else factor.reshape(())
-    axis = parsing.axis("quantize", "axis", axis, len(shape))
-    if not block_size:
-        return factor.reshape(shape[axis], *[1] * (len(shape) - 1 - axis))
-    return index.taken(factor, constant(np.arange(shape[axis]) // block_size), axis)
 
 
 @operator(
@@ -82,25 +64,6 @@ def dequantize_linear(
     return as_type(dequantized(x, scale, zero), dtype)
 
 
-def matmul_sums(
-    a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None, b_transposed: bool = False
-) -> Tensor:
-    if a_zero is not None and a_zero.ndim == 1:
-        a_zero = along_axis(a_zero, a.shape, -2)
-    if b_transposed:
-        return accumulated(linear, a, a_zero, b, along_axis(b_zero, b.shape, 0), (1,))
-    return accumulated(matmul, a, a_zero, b, b_zero, (max(0, b.ndim - 2),))
-
-
-def _conv_sums(
-    op: Conv, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None
-) -> Tensor:
-    def product(images: Tensor, filters: Tensor) -> Tensor:
-        return apply("conv", op, {"x": images, "w": filters})
-
-    return accumulated(product, x, x_zero, w, along_axis(w_zero, w.shape, 0), (*range(1, w.ndim),))
-
-
 @operator("MatMulInteger")
 def matmul_integer(
     A: Tensor, B: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
@@ -115,18 +78,10 @@ def conv_integer(
     x_zero_point: Tensor | None = None,
     w_zero_point: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: PerAxis = 1,
+    window: SlidingWindow,
     group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: PerAxis = 1,
 ) -> Tensor:
-    pairs = padding(auto_pad, pads, x.shape[2:], w.shape[2:], strides, dilations)
-    op = parse(
-        Form("conv", filter_rank(x, w, kernel_shape)), Options(strides, pairs, dilations, group)
-    )
-    return as_type(_conv_sums(op, x, x_zero_point, w, w_zero_point), INT32)
+    return as_type(conv_sums(window, group, x, x_zero_point, w, w_zero_point), INT32)
 
 
 @operator("QLinearMatMul")
@@ -158,17 +113,8 @@ def qlinear_conv(
     y_zero_point: Tensor,
     B: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: PerAxis = 1,
+    window: SlidingWindow,
     group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: PerAxis = 1,
 ) -> Tensor:
-    pairs = padding(auto_pad, pads, x.shape[2:], w.shape[2:], strides, dilations)
-    op = parse(
-        Form("conv", filter_rank(x, w, kernel_shape)), Options(strides, pairs, dilations, group)
-    )
-    sums = _conv_sums(op, x, x_zero_point, w, w_zero_point)
-    sums = sums if B is None else sums + as_type(along_axis(B, sums.shape, 1), sums.dtype)
+    sums = conv_sums(window, group, x, x_zero_point, w, w_zero_point, B)
     return requantized(sums, x_scale, along_axis(w_scale, sums.shape, 1), y_scale, y_zero_point)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
-from vkconv.functional.recurrent import RecurrentWeights, layer
+from vkconv.functional.recurrent import RecurrentWeights, batch_first_layer, by_direction, layer
 from vkconv.ir.activations import Activation
 from vkconv.ir.recurrent import Recurrence
 from vkconv.onnx.registry import operator
@@ -28,6 +29,40 @@ _ACTIVATIONS = {
 }
 
 
+@dataclass(frozen=True)
+class CellOptions:
+    """The attributes of the recurrent operators."""
+
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    activations: Sequence[str] = ()
+    clip: float = math.inf
+    direction: str = "forward"
+    hidden_size: int = 0
+    input_forget: int = 0
+    layout: int = 0
+    linear_before_reset: int = 0
+
+    def run(
+        self,
+        name: str,
+        x: Tensor,
+        weights: RecurrentWeights,
+        initial: Sequence[Tensor | None],
+        lengths: Tensor | None,
+        rounds_state: bool = False,
+    ) -> tuple[Tensor, ...]:
+        cell = "gru_after_reset" if name == "GRU" and not self.linear_before_reset else name.lower()
+        names, count = self.activations or _USUAL[name], len(_USUAL[name])
+        functions = _activations(names, self.activation_alpha, self.activation_beta)
+        backward = DIRECTIONS[self.direction]
+        op = Recurrence(cell, backward, functions[:count], self.clip, rounds_state)
+        ops = by_direction(op, functions[count:])
+        weights = weights.coupled(ops) if self.input_forget else weights
+        results = (batch_first_layer if self.layout else layer)(ops, x, weights, initial, lengths)
+        return tuple(as_type(each, x.dtype) for each in results)
+
+
 def _layer(name: str) -> Callable[..., tuple[Tensor, ...]]:
     def handler(
         X: Tensor,
@@ -39,42 +74,16 @@ def _layer(name: str) -> Callable[..., tuple[Tensor, ...]]:
         initial_c: Tensor | None = None,
         P: Tensor | None = None,
         *,
-        activation_alpha: Sequence[float] = (),
-        activation_beta: Sequence[float] = (),
-        activations: Sequence[str] | None = None,
-        clip: float = math.inf,
-        direction: str = "forward",
-        hidden_size: int = 0,
-        input_forget: int = 0,
-        layout: int = 0,
-        linear_before_reset: int = 0,
+        cell: CellOptions,
     ) -> tuple[Tensor, ...]:
-        cell = "gru_after_reset" if name == "GRU" and not linear_before_reset else name.lower()
-        functions = _activations(activations or _USUAL[name], activation_alpha, activation_beta)
-        count, backward = len(_USUAL[name]), DIRECTIONS[direction]
-        first, second = functions[:count], functions[count:]
-        ops = [Recurrence(cell, backward, first, clip)]
-        if len(backward) == 2 and second not in ((), first):
-            ops = [Recurrence(cell, (False,), first, clip), Recurrence(cell, (True,), second, clip)]
-        weights = RecurrentWeights(W, R, B, P)
-        if input_forget:
-            if any(op.activations[0].name != "sigmoid" for op in ops):
-                raise UnsupportedError("input_forget needs gates that are sigmoids")
-            weights = weights.coupled()
         initial = [initial_h, initial_c] if name == "LSTM" else [initial_h]
-        if layout:
-            X = X.swapaxes(0, 1)
-            initial = [None if state is None else state.swapaxes(0, 1) for state in initial]
-        y, *finals = layer(ops, X, weights, initial, sequence_lens)
-        if layout:
-            y, finals = y.transpose(2, 0, 1, 3), [state.swapaxes(0, 1) for state in finals]
-        return tuple(as_type(each, X.dtype) for each in (y, *finals))
+        return cell.run(name, X, RecurrentWeights(W, R, B, P), initial, sequence_lens)
 
     return handler
 
 
 CHOICES = {"direction": DIRECTIONS}
-lstm = operator("LSTM", choices=CHOICES, outputs=3)(_layer("LSTM"))
+operator("LSTM", choices=CHOICES, outputs=3)(_layer("LSTM"))
 for _name in ("RNN", "GRU"):
     operator(_name, choices=CHOICES, outputs=2)(_layer(_name))
 

@@ -1,12 +1,11 @@
 """The operators that read an image at places which a tensor gives."""
 
 from vkconv.core.dtypes import Array
-from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional import sampling
+from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.ir.sample import MOST_SAMPLES
 from vkconv.onnx.operands import ints
-from vkconv.onnx.operators.layers import Sizes, padding
 from vkconv.onnx.registry import operator
 
 _MODES = {"linear": "bilinear", "cubic": "bicubic"}
@@ -72,13 +71,8 @@ def deform_conv(
     B: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: PerAxis = 1,
+    window: SlidingWindow,
     group: int = 1,
-    kernel_shape: Sizes | None = None,
     offset_group: int = 1,
-    pads: Sizes | None = None,
-    strides: PerAxis = 1,
 ) -> Tensor:
-    before = [pair[0] for pair in padding("", pads, X.shape[2:], W.shape[2:], strides, dilations)]
-    window = strides, before, dilations
-    return sampling.deform_conv(X, W, offset, B, mask, *window, group, offset_group)
+    return sampling.deform_conv(X, W, offset, B, mask, window, group, offset_group)

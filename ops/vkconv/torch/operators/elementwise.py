@@ -25,6 +25,7 @@ for _module, _names in _SAME_NAME.items():
     for _name in _names.split():
         handles(_name)(getattr(_module, _name))
 handles("neg")(arithmetic.negative)
+handles("relu")(activations.typed_relu)
 handles("elu")(activations.scaled_elu)
 handles("sigmoid_backward")(activations.sigmoid_gradient)
 handles("tanh_backward")(activations.tanh_gradient)
@@ -130,8 +131,3 @@ handles("clamp_max")(lambda x, high: clamp(x, None, high))
 def masked_fill(x: Tensor, mask: Tensor, value: float) -> Tensor:
     """Decomposed into `where`, it would take a number that overflows float16."""
     return function("where", mask, checked_number(value), x)
-
-
-@handles("relu")
-def relu(x: Tensor) -> Tensor:
-    return activations.relu(x) if x.dtype.kind == "f" else function("max", x, 0)

@@ -8,13 +8,9 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional import index
 from vkconv.functional.operands import as_type
 from vkconv.functional.subscripts import updated
-from vkconv.torch.operands import axis_of, in_result_type
+from vkconv.torch.operands import axis_of, in_result_type, with_an_axis
 from vkconv.torch.operators import casts
 from vkconv.torch.registry import handles, require, result_dtype
-
-
-def _with_an_axis(x: Tensor) -> Tensor:
-    return x if x.shape else x.reshape(1)
 
 
 def _sum(x: Tensor) -> str:
@@ -29,13 +25,13 @@ def embedding(weight: Tensor, indices: Tensor, *for_the_gradient: object) -> Ten
 
 @handles("index_select")
 def index_select(x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    check_indices(indices, (source := _with_an_axis(x)).shape[dim], from_the_end=False)
+    check_indices(indices, (source := with_an_axis(x)).shape[dim], from_the_end=False)
     return index.taken(source, indices.reshape(indices.size if x.shape else ()), axis_of(x, dim))
 
 
 @handles("gather")
 def gather(x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
-    y = index.gather_elements(_with_an_axis(x), _with_an_axis(indices), dim, from_the_end=False)
+    y = index.gather_elements(with_an_axis(x), with_an_axis(indices), dim, from_the_end=False)
     return y.reshape(indices.shape)
 
 
@@ -48,7 +44,7 @@ def scatter(
     reduction: str | None = None,
     include_self: bool = True,
 ) -> Tensor:
-    given = _with_an_axis(in_result_type(x)), _with_an_axis(indices), in_result_type(updates)
+    given = with_an_axis(in_result_type(x)), with_an_axis(indices), in_result_type(updates)
     y = index.scatter_elements(*given, dim, reduction, from_the_end=False, includes_x=include_self)
     return y.reshape(x.shape)
 

@@ -54,9 +54,7 @@ def convolution_backward(
     ]
 
 
-@handles("linear")
-def linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    return matmul.linear(x, w, bias)
+handles("linear")(matmul.linear)
 
 
 @handles("mm bmm")

@@ -6,15 +6,10 @@ from collections.abc import Callable, Sequence
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index, norms, reduce
 from vkconv.functional.operands import as_type
-from vkconv.torch.operands import axes_of, axis_of
+from vkconv.torch.operands import axes_of, axis_of, with_an_axis
 from vkconv.torch.registry import handles, require, result_dtype
 
 Dims = int | Sequence[int] | None
-
-
-def _with_an_axis(x: Tensor) -> Tensor:
-    """PyTorch lets a single number have the axis 0."""
-    return x.reshape(x.shape or (1,))
 
 
 def _reduce(kind: str, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
@@ -79,7 +74,7 @@ handles("cumprod")(functools.partial(_running, "prod"))
 
 
 def _softmax(op: Callable[..., Tensor], x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return op(as_type(_with_an_axis(x), result_dtype()), dim).reshape(x.shape)
+    return op(as_type(with_an_axis(x), result_dtype()), dim).reshape(x.shape)
 
 
 handles("_softmax")(functools.partial(_softmax, norms.softmax))

@@ -1,0 +1,126 @@
+"""Convolutions and pools whose padding may follow from their sizes, as ONNX describes them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from vkconv.core import parsing
+from vkconv.core.dtypes import Array, Shape
+from vkconv.core.parsing import PerAxis
+from vkconv.core.tensor import Tensor
+from vkconv.functional import conv as ops
+from vkconv.ir.resample import Pooling
+from vkrt import UnsupportedError
+
+Sizes: TypeAlias = Sequence[int]
+Pairs: TypeAlias = list[tuple[int, int]]
+"""The padding before and after each axis."""
+
+
+@dataclass(frozen=True)
+class SlidingWindow:
+    """A window's size, its steps and its padding. The fields have ONNX's names and defaults."""
+
+    auto_pad: str = "NOTSET"
+    dilations: PerAxis = 1
+    kernel_shape: Sizes = ()
+    """A convolution may leave it to its weights."""
+    pads: Sizes = ()
+    """Those before each axis, and then those after."""
+    strides: PerAxis = 1
+
+    def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
+        op = (ops.conv1d, ops.conv2d, ops.conv3d)[self._filter_rank(x, w) - 1]
+        if self._is_same:  # onnxruntime moves windows that leave inputs out inward.
+            skipped = self._halves(np.minimum(self._overhang(x.shape[2:], w.shape[2:]) + 1, 0))
+            x = x[..., *(slice(-before, None) for before, _ in skipped)]
+        pairs = self.padding(x.shape[2:], w.shape[2:])
+        return op(x, w, bias, self.strides, pairs, self.dilations, groups)
+
+    def conv_transpose(
+        self,
+        x: Tensor,
+        w: Tensor,
+        bias: Tensor | None,
+        groups: int,
+        output_padding: PerAxis,
+        output_shape: Sizes,
+    ) -> Tensor:
+        rank, image = self._filter_rank(x, w), np.array(x.shape[2:])
+        pairs = self.padding(x.shape[2:], w.shape[2:])
+        if output_shape or self._is_same:
+            full = (image - 1) * self.strides + self._reach(w.shape[2:]) + output_padding
+            wanted = output_shape[-rank:] or np.minimum(image * self.strides, full)
+            pairs = self._halves(np.maximum(full - wanted, 0))
+            output_padding = (np.maximum(wanted - full, 0) + output_padding).tolist()
+        op = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[rank - 1]
+        return op(x, w, bias, self.strides, pairs, output_padding, groups, self.dilations)
+
+    def pool_rules(self, shape: Shape, ceil_mode: bool) -> dict[int, Pooling]:
+        if len(self.kernel_shape) != (rank := len(shape) - 2):
+            raise ValueError(f"kernel_shape {self.kernel_shape} does not suit X {shape}")
+        taps = parsing.per_axis("pool", "kernel_shape", self.kernel_shape, rank, 1)
+        strides = parsing.per_axis("pool", "strides", self.strides, rank, 1)
+        dilations = parsing.per_axis("pool", "dilations", self.dilations, rank, 1)
+        if self._is_same:
+            pairs = self._halves(self._overhang(shape[2:], taps))
+        else:
+            given = 0 if self.auto_pad == "VALID" else self.pads or 0
+            pairs = _paired(parsing.per_axis("pool", "pads", given, 2 * rank, 0), rank)
+        rules, axes = {}, zip(shape[2:], taps, strides, dilations, pairs, strict=True)
+        for axis, (size, count, stride, dilation, (before, after)) in enumerate(axes, 2):
+            rule = Pooling(size, 0, count, stride, dilation, before, after)
+            # onnxruntime rounds toward zero, so a window may be larger than x with its padding.
+            outputs = rule.count(True) if ceil_mode else math.trunc(rule.room / rule.stride) + 1
+            if outputs < 0 or not size:
+                raise ValueError(f"the window is larger than X {shape} with its padding")
+            rules[axis] = replace(rule, outputs=outputs)
+        return rules
+
+    def unpooled_shape(self, shape: Shape) -> Shape:
+        """The smallest input for which a pool's result has this shape."""
+        padding = np.sum(self.padding(shape[2:], self.kernel_shape), 1)
+        image = (np.array(shape[2:]) - 1) * self.strides + self._reach(self.kernel_shape) - padding
+        return (*shape[:2], *image.tolist())
+
+    def padding(self, image: Sizes, taps: Sizes) -> Pairs:
+        if self.auto_pad not in ("NOTSET", "") and any(self.pads):
+            raise ValueError(f"it has both auto_pad={self.auto_pad} and pads={self.pads}")
+        if self._is_same:
+            return self._halves(np.maximum(self._overhang(image, taps), 0))
+        return _paired(self.pads or [0] * 2 * len(taps), len(taps))
+
+    @property
+    def _is_same(self) -> bool:
+        return self.auto_pad.startswith("SAME")
+
+    def _reach(self, taps: Sizes) -> Array:
+        return np.asarray((np.array(taps) - 1) * self.dilations + 1)
+
+    def _overhang(self, image: Sizes, taps: Sizes) -> Array:
+        """How far the windows of `SAME` reach past x. It is negative if they leave some out."""
+        last_starts = (np.array(image) - 1) // self.strides * self.strides
+        return np.asarray(last_starts + self._reach(taps) - image)
+
+    def _halves(self, totals: Array) -> Pairs:
+        odd_first, pairs = self.auto_pad != "SAME_UPPER", []
+        for total in totals.tolist():
+            before = math.trunc((total + odd_first) / 2)
+            pairs.append((before, max(total - before, 0)))
+        return pairs
+
+    def _filter_rank(self, x: Tensor, w: Tensor) -> int:
+        if x.ndim != w.ndim or tuple(self.kernel_shape or w.shape[2:]) != w.shape[2:]:
+            raise ValueError(
+                f"X {x.shape}, W {w.shape} and kernel_shape {self.kernel_shape} do not agree"
+            )
+        if not 3 <= w.ndim <= 5:
+            raise UnsupportedError(f"a filter can have 1 to 3 axes, and W is {w.shape}")
+        return w.ndim - 2
+
+
+def _paired(pads: Sizes, rank: int) -> Pairs:
+    return list(zip(pads[:rank], pads[rank:], strict=True))
