@@ -122,7 +122,8 @@ void fetch(uint i, Address base, uint form) {
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) registers[i][e] = from_byte(bytes >> e * step, element_of(form));
     } else [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         const uint index = index_of(form) + (access_of(form, 0) == BROADCAST ? 0 : e);
-        registers[i][e] = to_float(load_long(base, index, element_of(form)));
+        const Long whole = load_long(base, index, element_of(form));
+        registers[i][e] = element_of(form) == INT64 ? nearest_float(whole) : float(int(whole.x));
     }
 }
 

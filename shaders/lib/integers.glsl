@@ -32,9 +32,19 @@ Long long_multiply(Long a, Long b) { return Long(a.x * b.x, high_product(a.x, b.
 
 bool long_less(Long a, Long b) { return a.y == b.y ? a.x < b.x : int(a.y) < int(b.y); }
 
+// It may round twice, and so be one step off.
 float to_float(Long a) {
     const Long size = long_abs(a);
     precise const float value = fma(float(size.y), 4294967296.0, float(size.x));
+    return is_negative(a) ? -value : value;
+}
+
+// The highest 32 bits are kept, and the lowest of them also says whether any dropped bit was set.
+float nearest_float(Long a) {
+    const Long size = long_abs(a);
+    const uint dropped = findMSB(size.y) + 1;
+    const uint kept = long_right(size, dropped).x | uint(long_left(Long(size.x, 0), 32 - dropped).x != 0);
+    const float value = float(kept) * uintBitsToFloat(127 + dropped << 23);
     return is_negative(a) ? -value : value;
 }
 
