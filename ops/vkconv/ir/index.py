@@ -54,6 +54,11 @@ class Scatter(Op):
             )
         return {"y": Type(x.shape, self.dtype or x.dtype)}
 
+    def axes_read(self, axis: int, shapes: Shapes) -> Axes | None:
+        if axis == self.axis or shapes["updates"][axis] != shapes["x"][axis]:
+            return None
+        return broadcast_axes(axis, shapes)
+
 
 @dataclass(frozen=True)
 class TopK(Op):

@@ -182,3 +182,16 @@ def test_a_halo_that_is_one_pixel_short_is_seen(monkeypatch):
     assert error() < 1e-5
     monkeypatch.setattr(Window, "_inputs", short)
     assert error() > 1e-2
+
+
+def test_a_write_to_every_other_column_goes_in_tiles_of_rows():
+    x, w = normal(1, 8, 96, 20), normal(8, 8, 3, 3) / 8
+
+    def striped(x):
+        y = vkconv.conv2d(x, w, padding=1)
+        y[..., ::2] += 1
+        return vkconv.conv2d(y, w, padding=1)
+
+    tiled = vkconv.compile(striped, memory=x.nbytes)
+    assert tile_count(tiled.explain(x)) >= 2
+    assert_close(tiled(x), striped(x).numpy(), 1e-5)
