@@ -4,7 +4,24 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from numpy import bool, float16, float32, int8, int32, int64, uint8
+from numpy import (
+    bool,
+    can_cast,
+    e,
+    finfo,
+    float16,
+    float32,
+    iinfo,
+    inf,
+    int8,
+    int32,
+    int64,
+    isdtype,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+)
 
 from vkconv.core.context import Device, device, devices
 from vkconv.core.loading import load_weights
@@ -82,10 +99,29 @@ from vkconv.functional.creation import (
     zeros,
     zeros_like,
 )
-from vkconv.functional.einsum import einsum, tensordot, vecdot
-from vkconv.functional.elementwise import clip, fmax, fmin, maximum, minimum, where
-from vkconv.functional.index import argsort, nonzero, sort, take, take_along_axis, topk
+from vkconv.functional.einsum import dot, einsum, outer, tensordot, vecdot
+from vkconv.functional.elementwise import (
+    clip,
+    fmax,
+    fmin,
+    maximum,
+    minimum,
+    nan_to_num,
+    result_type,
+    where,
+)
+from vkconv.functional.index import (
+    argsort,
+    nonzero,
+    one_hot,
+    put_along_axis,
+    sort,
+    take,
+    take_along_axis,
+    topk,
+)
 from vkconv.functional.logic import (
+    allclose,
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -97,6 +133,7 @@ from vkconv.functional.logic import (
     greater,
     greater_equal,
     invert,
+    isclose,
     isfinite,
     isinf,
     isnan,
@@ -121,6 +158,7 @@ from vkconv.functional.norms import (
     rms_norm,
     softmax,
 )
+from vkconv.functional.patches import fold, unfold
 from vkconv.functional.pools import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -132,8 +170,14 @@ from vkconv.functional.pools import (
     avg_pool2d,
     avg_pool3d,
     max_pool1d,
+    max_pool1d_with_indices,
     max_pool2d,
+    max_pool2d_with_indices,
     max_pool3d,
+    max_pool3d_with_indices,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
 )
 from vkconv.functional.rearrange import (
     diff,
@@ -168,7 +212,7 @@ from vkconv.functional.reduce import (
     var,
 )
 from vkconv.functional.resample import interpolate, pad
-from vkconv.functional.sampling import affine_grid, grid_sample
+from vkconv.functional.sampling import affine_grid, grid_sample, roi_align
 from vkconv.functional.shape import (
     broadcast_arrays,
     broadcast_to,
@@ -177,9 +221,11 @@ from vkconv.functional.shape import (
     diagonal,
     expand_dims,
     flip,
+    hstack,
     matrix_transpose,
     moveaxis,
     permute_dims,
+    ravel,
     reshape,
     split,
     squeeze,
@@ -187,6 +233,7 @@ from vkconv.functional.shape import (
     swapaxes,
     transpose,
     unstack,
+    vstack,
 )
 from vkconv.functional.transcendental import (
     acos,
@@ -259,6 +306,7 @@ __all__ = [
     "add",
     "affine_grid",
     "all",
+    "allclose",
     "amax",
     "amin",
     "any",
@@ -296,6 +344,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "celu",
     "clip",
@@ -322,6 +371,8 @@ __all__ = [
     "diagonal",
     "diff",
     "divide",
+    "dot",
+    "e",
     "einsum",
     "elu",
     "empty",
@@ -333,6 +384,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "finfo",
     "flip",
     "float16",
     "float32",
@@ -341,6 +393,7 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "fold",
     "from_dlpack",
     "full",
     "full_like",
@@ -352,13 +405,18 @@ __all__ = [
     "group_norm",
     "hardsigmoid",
     "hardswish",
+    "hstack",
     "hypot",
+    "iinfo",
+    "inf",
     "instance_norm",
     "int8",
     "int32",
     "int64",
     "interpolate",
     "invert",
+    "isclose",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
@@ -386,8 +444,14 @@ __all__ = [
     "matrix_transpose",
     "max",
     "max_pool1d",
+    "max_pool1d_with_indices",
     "max_pool2d",
+    "max_pool2d_with_indices",
     "max_pool3d",
+    "max_pool3d_with_indices",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "maximum",
     "mean",
     "meshgrid",
@@ -397,14 +461,20 @@ __all__ = [
     "mod",
     "moveaxis",
     "multiply",
+    "nan",
+    "nan_to_num",
     "negative",
+    "newaxis",
     "nonzero",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
+    "outer",
     "pack",
     "pad",
     "permute_dims",
+    "pi",
     "pixel_shuffle",
     "pixel_unshuffle",
     "positive",
@@ -412,14 +482,18 @@ __all__ = [
     "power",
     "prelu",
     "prod",
+    "put_along_axis",
+    "ravel",
     "reciprocal",
     "relu",
     "relu6",
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "right_shift",
     "rms_norm",
+    "roi_align",
     "roll",
     "round",
     "rsqrt",
@@ -457,9 +531,11 @@ __all__ = [
     "trunc",
     "tune",
     "uint8",
+    "unfold",
     "unstack",
     "var",
     "vecdot",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

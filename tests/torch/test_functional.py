@@ -1,7 +1,5 @@
 """The public ops on pictures, beside their namesakes in `torch.nn.functional`."""
 
-import types
-
 import numpy as np
 import pytest
 import torch
@@ -10,21 +8,13 @@ from torch.nn import functional as f
 import vkconv
 from tests.support.values import normal
 from tests.torch.support import assert_as_eager
-from vkconv.functional import index, patches, pools, rearrange, resample, sampling
 
 X = normal(2, 4, 9, 12)
-OPS = types.SimpleNamespace(
-    **{
-        n: op
-        for m in (index, patches, pools, rearrange, resample, sampling)
-        for n, op in vars(m).items()
-    }
-)
 
 
 def assert_same(name, *args, **options):
     theirs = [torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in args]
-    expected, op = getattr(f, name)(*theirs, **options), getattr(OPS, name)
+    expected, op = getattr(f, name)(*theirs, **options), getattr(vkconv, name)
     for ours in op(*args, **options), vkconv.compile(op)(*args, **options):
         pairs = zip(ours, expected, strict=True) if isinstance(ours, tuple) else [(ours, expected)]
         for own, wanted in pairs:

@@ -42,7 +42,7 @@ class Constants:
 
         def results() -> list[Weights]:
             if on_host:
-                return [from_array(host.evaluated(name, op, given))]
+                return [from_array(host.evaluated(op, given, types["y"]))]
             made = run(name, op, {role: _transient(x) for role, x in given.items()}, self._device)
             if any(x.storage.host is None for x in given.values()):  # They stay on the device.
                 return [Weights.of(Snapshot(y.storage), y.shape) for y in made]

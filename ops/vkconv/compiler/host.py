@@ -12,7 +12,8 @@ import numpy as np
 
 from vkconv.compiler.apply import Executor, compacted, executor, infer
 from vkconv.core.context import Device
-from vkconv.core.dtypes import DEVICE_TYPES, FLOAT16, FLOAT32, Array, Dtype
+from vkconv.core.dtypes import DEVICE_TYPES, FLOAT16, FLOAT32, Array, Dtype, Type
+from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.index import Gather, Scatter, TopK
@@ -21,12 +22,8 @@ from vkconv.ir.movement import Concat, Reshape
 from vkconv.ir.op import Op
 from vkconv.ir.reduce import Cumulative, Norm, Reduce, Softmax
 from vkconv.ir.resample import Padding, Resample
-from vkrt import UnsupportedError
 
 Arrays: TypeAlias = Mapping[str, Array]
-
-MAX_CONSTANT = 1 << 30
-"""Bytes of one result."""
 
 
 def _power(base: Array, exponent: Array) -> Array:
@@ -78,7 +75,7 @@ class HostExecutor(Executor):
                 given = {role: Tensor.on_host(x.numpy()) for role, x in given.items()}
         if not evaluates(op, given):
             return super().apply(name, op, given)
-        return [Tensor.on_host(evaluated(name, op, given))]
+        return [Tensor.on_host(evaluated(op, given, infer(name, op, given)["y"]))]
 
     def copy(self, x: Tensor, device: Device | None = None) -> Tensor:
         if (array := x.host) is None or device is not None:
@@ -117,13 +114,9 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
     return not (sums and given["x"].dtype in (FLOAT32, FLOAT16))
 
 
-def evaluated(name: str, op: Op, given: Mapping[str, Tensor]) -> Array:
-    shape, dtype, _ = result = infer(name, op, given)["y"]
-    if (size := result.size * dtype.itemsize) > MAX_CONSTANT:
-        raise UnsupportedError(
-            f"a constant of shape {shape} is too large to fold: it takes {size:,} bytes, "
-            f"and the limit is {MAX_CONSTANT:,}"
-        )
+def evaluated(op: Op, given: Mapping[str, Tensor], result: Type) -> Array:
+    shape, dtype, _ = result
+    check_size(shape, dtype.itemsize)
     # A Python float keeps its precision, for a float64 operand.
     arrays: Any = {role: x.storage.host if x.is_weak else x.host for role, x in given.items()}
     with np.errstate(all="ignore"):

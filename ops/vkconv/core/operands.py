@@ -1,7 +1,8 @@
 """How what a user passes becomes a tensor, and with which type."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.core.dtypes import BOOL, DEVICE_TYPES, FLOAT32, INT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
+from vkrt import UnsupportedError
 
 Number: TypeAlias = bool | int | float
 
@@ -18,6 +20,9 @@ _INT64_MAX = 2**63 - 1
 _NUMBERS: Mapping[type, Dtype] = {bool: BOOL, int: INT64, float: FLOAT32}
 # NumPy can convert these too, but they cannot change. A class has its instances' attributes.
 _IMMUTABLE = (int, float, str, bytes, type(None), np.generic, type)
+
+MAX_CONSTANT = 1 << 30
+"""The bytes of one constant that the host works out."""
 
 
 def operand(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Tensor:
@@ -58,9 +63,20 @@ def number(value: Number, dtype: Dtype) -> Tensor:
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     """Host values of our own making, with exactly this type or else NumPy's."""
-    with np.errstate(over="ignore"):
-        array = np.asarray(values)
-        return Tensor.on_host(array if dtype is None else array.astype(dtype, copy=False))
+    array = np.asarray(values)
+    if dtype is not None and array.dtype != dtype:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    return Tensor.on_host(array)
+
+
+def check_size(shape: Sequence[int], itemsize: int) -> None:
+    """Call it before a constant is made."""
+    if (size := math.prod(map(int, shape)) * itemsize) > MAX_CONSTANT:
+        raise UnsupportedError(
+            f"a constant of shape {tuple(shape)} is too large to fold: it takes {size:,} bytes, "
+            f"and the limit is {MAX_CONSTANT:,}"
+        )
 
 
 def device_type(dtype: Dtype) -> Dtype:

@@ -70,7 +70,8 @@ def axis(op: str, name: str, value: Any, rank: int) -> int:
 
 def axes(op: str, name: str, value: Any, rank: int) -> Shape:
     """Distinct axes. None means all."""
-    listed = range(rank) if value is None else [value] if np.ndim(value) == 0 else value
+    is_single = not isinstance(value, list | tuple | range) and np.ndim(value) == 0
+    listed = range(rank) if value is None else [value] if is_single else value
     found = tuple(axis(op, name, item, rank) for item in listed)
     if len(set(found)) < len(found):
         raise ValueError(f"{op}: {name} repeats an axis: {value!r}")

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler import guards
 from vkconv.core import parsing
-from vkconv.core.dtypes import BOOL, INT8, INT64, Dtype
+from vkconv.core.dtypes import BOOL, FLOAT32, INT8, INT64, Dtype
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import binary, evaluate, function, rounded_alike
@@ -136,6 +136,15 @@ def round(x: ArrayLike, decimals: int = 0) -> Tensor:
 def type_for_bools(*operands: Tensor) -> Dtype | None:
     """Where a function of bools is no bool, NumPy takes them as int8."""
     return INT8 if all(each.dtype == BOOL for each in operands) else None
+
+
+def scaled_term(x: Tensor | float, factor: float, dtype: Dtype) -> Tensor | float:
+    """factor · x, as a term of a sum in that type. The product alone may not fit float16."""
+    if factor == 1:
+        return x
+    if isinstance(x, int | float):
+        return x * factor
+    return function("mul", x, factor, dtype=FLOAT32 if dtype.kind == "f" else dtype)
 
 
 def check_divisor(a: Tensor, b: Tensor, error: type[Exception], message: str) -> None:

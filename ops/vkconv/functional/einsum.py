@@ -81,6 +81,19 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[int | Sequence[in
     return _product(_Term(left, first), _Term(right, second), {*first} ^ {*second}).value
 
 
+def dot(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """As `numpy.dot`: the sum of products over a's last axis and the rows of b."""
+    left, right = _in_one_type("dot", a, b)
+    if not left.ndim or not right.ndim:
+        return left * right
+    return tensordot(left, right, (-1, -min(right.ndim, 2)))
+
+
+def outer(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The matrix of each element of a times each element of b."""
+    return operand(a, "outer", "a").ravel()[:, None] * operand(b, "outer", "b").ravel()
+
+
 @parsing.axis_or_dim
 def vecdot(a: ArrayLike, b: ArrayLike, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along an axis. The other axes broadcast."""

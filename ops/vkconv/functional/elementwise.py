@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply
-from vkconv.core.dtypes import BOOL, FLOAT16, INT64, Dtype
+from vkconv.core import dtypes, parsing
+from vkconv.core.dtypes import BOOL, FLOAT16, INT64, Dtype, Type
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import converted, together
@@ -41,6 +42,20 @@ def with_numbers(name: str, x: ArrayLike, *numbers: float) -> Tensor:
 
 def common_type(*operands: Tensor) -> Dtype:
     return promoted([each.type for each in operands])
+
+
+def result_type(*arrays_and_dtypes: ArrayLike | Dtype | type) -> Dtype:
+    """The type in which arithmetic on these gives its result. A type stands for an array."""
+    op = "result_type"
+    if not arrays_and_dtypes:
+        raise ValueError(f"{op}: give at least one array or type")
+    types = [
+        Type((1,), dtypes.parse(op, each))
+        if isinstance(each, np.dtype | type | str)
+        else operand(each, op, "an operand").type
+        for each in arrays_and_dtypes
+    ]
+    return promoted(types)
 
 
 def rounded_alike(op: str, a: ArrayLike, b: ArrayLike) -> list[Tensor]:
@@ -101,6 +116,21 @@ def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor:
         chooser = converted(chooser, BOOL)
     given = dict(zip(OPERANDS, (chooser, *branches), strict=False))
     return apply("where", _single("where", 3, None), given)
+
+
+def nan_to_num(
+    x: ArrayLike, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """x with numbers for its NaNs and infinities: by default 0, and the ends of its type."""
+    op, source = "nan_to_num", operand(x, "nan_to_num", "x")
+    if source.dtype.kind != "f":
+        return source.copy()
+    largest = float(np.finfo(source.dtype).max)
+    high = largest if posinf is None else parsing.number(op, "posinf", posinf)
+    low = -largest if neginf is None else parsing.number(op, "neginf", neginf)
+    y = call("where", call("not_equal", "a", "a"), parsing.number(op, "nan", nan), "a")
+    y = call("where", call("equal", "a", math.inf), high, y)
+    return evaluate(op, call("where", call("equal", "a", -math.inf), low, y), source)
 
 
 @functools.cache

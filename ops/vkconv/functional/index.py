@@ -293,6 +293,14 @@ def compressed(x: Tensor, condition: Tensor, count: int, axis: int | None) -> Te
     return taken(source, places, axis)
 
 
+def unique_on_host(x: Array, axis: int | None, by_value: bool) -> tuple[Array, ...]:
+    """All the results of `numpy.unique`, in the order of the values or of their first places."""
+    values, firsts, inverse, counts = np.unique(x, True, True, True, axis)
+    order = np.arange(len(firsts)) if by_value else np.argsort(firsts)
+    indices = firsts[order], np.argsort(order)[inverse.ravel()], counts[order]
+    return np.take(values, order, axis or 0), *(each.astype(np.int64) for each in indices)
+
+
 def _with_axis(op: str, x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     """Without an axis, x is flattened."""
     source = operand(x, op, "x")

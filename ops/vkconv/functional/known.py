@@ -7,22 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler import trace
-from vkconv.compiler.host import MAX_CONSTANT
 from vkconv.core.dtypes import INT64, Array, Dtype
-from vkconv.core.operands import constant, is_tensor, lent, operand, real_array
+from vkconv.core.operands import check_size, constant, is_tensor, lent, operand, real_array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
 from vkconv.functional.shape import broadcast_to, expand
-from vkrt import UnsupportedError
-
-
-def check_size(shape: Sequence[int], itemsize: int) -> None:
-    """Call it before a constant is made."""
-    if (size := math.prod(map(int, shape)) * itemsize) > MAX_CONSTANT:
-        raise UnsupportedError(
-            f"a constant of shape {tuple(shape)} is too large to fold: it takes {size:,} bytes, "
-            f"and the limit is {MAX_CONSTANT:,}"
-        )
 
 
 def filled(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Tensor:

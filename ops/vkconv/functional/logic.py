@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler import host, trace
+from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, FLOAT32, INT64
 from vkconv.core.operands import lent, operand
 from vkconv.core.tensor import Tensor
@@ -47,6 +48,27 @@ def greater(a: ArrayLike, b: ArrayLike) -> Tensor:
 def greater_equal(a: ArrayLike, b: ArrayLike) -> Tensor:
     """a >= b."""
     return _compared("less_equal", b, a)
+
+
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether |a − b| ≤ atol + rtol · |b|. An infinity is close only to itself."""
+    op, first, second = "isclose", operand(a, "isclose", "a"), operand(b, "isclose", "b")
+    relative, absolute = parsing.number(op, "rtol", rtol), parsing.number(op, "atol", atol)
+    within = call("less_equal", "a", call("muladd", call("abs", "b"), relative, absolute))
+    close = evaluate(op, within, _distance(first, second), second) & isfinite(second)
+    close = close | equal(first, second)
+    if parsing.flag(op, "equal_nan", equal_nan):
+        return close | (isnan(first) & isnan(second))
+    return close
+
+
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere. It waits for the device."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def isnan(x: ArrayLike) -> Tensor:
@@ -121,6 +143,15 @@ def bitwise_left_shift(a: ArrayLike, b: ArrayLike) -> Tensor:
 def bitwise_right_shift(a: ArrayLike, b: ArrayLike) -> Tensor:
     """a >> b, which keeps the sign."""
     return binary("shift_right", a, b, type_for_bools(*_integers("bitwise_right_shift", a, b)))
+
+
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    """|a − b| in float32. Integers are subtracted before they are rounded."""
+    if a.dtype.kind == "f" or b.dtype.kind == "f":
+        return evaluate("distance", call("abs", call("sub", "a", "b")), a, b, dtype=FLOAT32)
+    wrapped = function("max", a, b, dtype=INT64) - function("min", a, b, dtype=INT64)
+    unsigned = call("where", call("less", "a", 0.0), call("add", "a", 2 * _INT64_END), "a")
+    return evaluate("distance", unsigned, wrapped, dtype=FLOAT32)
 
 
 def _integers(op: str, *values: ArrayLike) -> list[Tensor]:

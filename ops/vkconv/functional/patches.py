@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from vkconv.core import parsing
 from vkconv.core.dtypes import INT32
-from vkconv.core.operands import constant
+from vkconv.core.operands import check_size, constant
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional.index import taken
-from vkconv.functional.known import check_size
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import reduced
 from vkconv.functional.resample import pad, padded

@@ -7,10 +7,9 @@ import numpy as np
 
 from vkconv.compiler import guards
 from vkconv.core.dtypes import FLOAT32, INT32, INT64, Dtype
-from vkconv.core.operands import constant
+from vkconv.core.operands import check_size, constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
-from vkconv.functional.known import check_size
 from vkconv.functional.norms import softmax
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import reduced

@@ -128,15 +128,8 @@ def std(
 @parsing.axis_or_dim
 def logsumexp(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) over some axes or over all, with no overflow on the way."""
-    op = "logsumexp"
-    source, axes = _parsed(op, x, axis, keepdims)
-    wide = working_type(source)
-    largest = float(np.finfo(wide).max)
-    # The bounds keep a row of infinities from giving ∞ − ∞.
-    peak = with_numbers("clip", reduced(op, source, "max", axes, True, wide), -largest, largest)
-    shares = evaluate(op, call("exp", call("sub", "a", "b")), source, peak, dtype=wide)
-    total = reduced(op, shares, "sum", axes, True)
-    y = evaluate(op, call("add", call("log", "a"), "b"), total, peak, dtype=_float_type(source))
+    source, axes = _parsed("logsumexp", x, axis, keepdims)
+    y = log_of_exponentials(source, axes, _float_type(source))
     return y if keepdims else without(y, axes)
 
 
@@ -212,6 +205,17 @@ def last_place(find: Callable[..., Tensor], x: Tensor, axis: int, keepdims: bool
     """What `argmax` or `argmin` finds, but of equal values the last."""
     from_the_end = find(flip(x, axis), axis, keepdims=keepdims)
     return x.shape[axis] - 1 - from_the_end
+
+
+def log_of_exponentials(x: Tensor, axes: Shape, dtype: Dtype) -> Tensor:
+    """`logsumexp` in that type. The axes stay, with size 1."""
+    op, wide = "logsumexp", working_type(x)
+    largest = float(np.finfo(wide).max)
+    # The bounds keep a row of infinities from giving ∞ − ∞.
+    peak = with_numbers("clip", reduced(op, x, "max", axes, True, wide), -largest, largest)
+    shares = evaluate(op, call("exp", call("sub", "a", "b")), x, peak, dtype=wide)
+    total = reduced(op, shares, "sum", axes, True)
+    return evaluate(op, call("add", call("log", "a"), "b"), total, peak, dtype=dtype)
 
 
 def moments(x: Tensor, axes: Shape, correction: float = 0) -> tuple[Tensor, Tensor]:

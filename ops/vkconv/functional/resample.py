@@ -124,8 +124,17 @@ def outputs_by_sizes(shape: Shape, axes: Shape, sizes: list[int], policy: str) -
     return {axis: (math.floor(shape[axis] * scale + 0.5), scale) for axis in axes}
 
 
+def changing(rules: Mapping[int, Resizing]) -> dict[int, Resizing]:
+    """The rules that change x. As in onnxruntime, x stays as it is if it keeps its shape."""
+    if all((rule.outputs, rule.crop) == (rule.size, (0, 1)) for rule in rules.values()):
+        return {}
+    return {axis: rule for axis, rule in rules.items() if (rule.scale, rule.crop) != (1, (0, 1))}
+
+
 def resized(x: Tensor, rules: Mapping[int, Resizing], fill: float = 0.0) -> Tensor:
     """x resized in its own type. `fill` is the value of outputs that a crop puts outside x."""
+    if not rules:
+        return x
     if x.dtype not in KERNEL_TYPES and all(rule.rounding for rule in rules.values()):
         for axis, rule in rules.items():  # float32 could not hold every value.
             table = rule.table()

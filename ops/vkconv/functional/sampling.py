@@ -10,12 +10,11 @@ from vkconv.compiler import guards
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT32, INT64, Shape
-from vkconv.core.operands import constant
+from vkconv.core.operands import check_size, constant
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional.conv import conv1d
 from vkconv.functional.elementwise import evaluate, maximum
-from vkconv.functional.known import check_size
 from vkconv.functional.matmul import matmul
 from vkconv.functional.operands import as_type, floats
 from vkconv.functional.shape import concat, shape_of

@@ -29,6 +29,11 @@ def reshape(x: ArrayLike, shape: PerAxis, *, copy: bool | None = None) -> Tensor
     return apart(y, source) if copy else y
 
 
+def ravel(x: ArrayLike) -> Tensor:
+    """x with one axis. It is a view if it can be."""
+    return owned(x, "ravel").ravel()
+
+
 @parsing.axis_or_dim
 def squeeze(x: ArrayLike, axis: PerAxis | None = None) -> Tensor:
     """x without these axes of size 1, or without all such axes."""
@@ -146,6 +151,17 @@ def stack(arrays: Arrays, axis: int = 0) -> Tensor:
     return _joined("stack", [p.reshape(*shape[:axis], 1, *shape[axis:]) for p in parts], axis)
 
 
+def hstack(arrays: Arrays) -> Tensor:
+    """The arrays side by side: joined along axis 1, or along axis 0 if they are vectors."""
+    parts = [_with_rank(part, 1) for part in _listed("hstack", arrays)]
+    return _joined("hstack", parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(arrays: Arrays) -> Tensor:
+    """The arrays joined along axis 0. A vector counts as a row."""
+    return _joined("vstack", [_with_rank(part, 2) for part in _listed("vstack", arrays)], 0)
+
+
 @parsing.axis_or_dim
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of x along an axis, each without that axis."""
@@ -216,6 +232,10 @@ def _listed(op: str, arrays: Arrays) -> list[Tensor]:
     if not isinstance(arrays, list | tuple) or not arrays:
         raise TypeError(f"{op}: expected a list of arrays, got {arrays!r:.60}")
     return together(op, arrays, "an array")
+
+
+def _with_rank(x: Tensor, least: int) -> Tensor:
+    return reshaped(x, (1,) * (least - x.ndim) + x.shape)
 
 
 def _joined(op: str, parts: list[Tensor], axis: int) -> Tensor:

@@ -80,6 +80,23 @@ class SlidingWindow:
             rules[axis] = replace(rule, outputs=outputs)
         return rules
 
+    def mean_rules(
+        self, shape: Shape, ceil_mode: bool, counts_padding: bool, counts_oversize: bool
+    ) -> dict[int, Pooling]:
+        """What sticks out past the padding seldom counts in a mean.
+
+        It does in ONNX's test of a dilated window with `ceil_mode`. With `counts_oversize`, as in
+        onnxruntime's older opsets, it also does for a window larger than x with its padding.
+        """
+        rules = self.pool_rules(shape, ceil_mode)
+        for axis, rule in rules.items():
+            counts_all = rule.dilation > 1 if ceil_mode else rule.room < 0 and counts_oversize
+            if counts_padding and counts_all:
+                rules[axis] = replace(rule, divisor=rule.taps)
+            elif not counts_padding and (rule.before or rule.after):
+                rules[axis] = replace(rule, counts_padding=False)
+        return rules
+
     def unpooled_shape(self, shape: Shape) -> Shape:
         """The smallest input for which a pool's result has this shape."""
         padding = np.sum(self.padding(shape[2:], self.kernel_shape), 1)

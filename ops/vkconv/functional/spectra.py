@@ -6,11 +6,10 @@ import numpy as np
 
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, Array, Dtype
-from vkconv.core.operands import constant
+from vkconv.core.operands import check_size, constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional.conv import conv1d
 from vkconv.functional.index import taken
-from vkconv.functional.known import check_size
 from vkconv.functional.matmul import matmul
 from vkconv.functional.operands import as_type
 from vkconv.functional.resample import pad

@@ -37,8 +37,10 @@ def moving_average(old: Tensor, new: Tensor, rate: float, factor: float = 1.0) -
     return evaluate("batch_norm", moved, old, new, dtype=old.dtype)
 
 
-def samples_per_channel(x: Tensor) -> int:
-    return math.prod([x.shape[axis] for axis in _other_axes(x)])
+def bessel(x: Tensor) -> float:
+    """The factor that makes each channel's variance unbiased."""
+    count = _samples_per_channel(x)
+    return count / (count - 1) if count > 1 else math.inf
 
 
 def batch_norm_gradients(
@@ -52,11 +54,15 @@ def batch_norm_gradients(
     d_bias = reduced(op, dy, "sum", _other_axes(x), True, wide)
     d_weight = reduced(op, products, "sum", _other_axes(x), True) * inverse
     if training:  # The mean and the variance depend on x too.
-        count = samples_per_channel(x)
+        count = _samples_per_channel(x)
         slope, shift = d_weight * inverse / count, d_bias / count
         through_statistics = evaluate(op, _SCALED_DEVIATION, x, mean, slope, shift, dtype=wide)
         dy = function("sub", dy, through_statistics, dtype=wide)
     return function("mul", dy, scale, dtype=wide), d_weight.ravel(), d_bias.ravel()
+
+
+def _samples_per_channel(x: Tensor) -> int:
+    return math.prod([x.shape[axis] for axis in _other_axes(x)])
 
 
 def _other_axes(x: Tensor) -> Shape:

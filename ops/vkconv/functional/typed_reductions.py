@@ -13,7 +13,7 @@ from vkconv.core.dtypes import Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import function
 from vkconv.functional.known import filled
-from vkconv.functional.reduce import logsumexp, reduced, working_type
+from vkconv.functional.reduce import log_of_exponentials, reduced, working_type
 from vkconv.functional.transcendental import log, sqrt
 
 Reduction: TypeAlias = Callable[[Tensor, Shape], Tensor]
@@ -58,8 +58,8 @@ def log_of_sum(x: Tensor, axes: Shape) -> Tensor:
     return log(_wide_total(x, axes))
 
 
-def log_of_exponentials(x: Tensor, axes: Shape) -> Tensor:
-    return logsumexp(x, axes, keepdims=True)
+def logsumexp(x: Tensor, axes: Shape) -> Tensor:
+    return log_of_exponentials(x, axes, x.dtype)
 
 
 def _wide(x: Tensor) -> Dtype | None:

@@ -11,12 +11,12 @@ from vkconv.compiler.apply import apply
 from vkconv.compiler.guards import check_indices
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT16, FLOAT32, INT32, INT64, Shape
-from vkconv.core.operands import constant
+from vkconv.core.operands import check_size, constant
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.index import scattered, taken
-from vkconv.functional.known import check_size, filled
+from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type, floats
 from vkconv.functional.reduce import reduced
 from vkconv.ir.elementwise import call

@@ -61,8 +61,12 @@ def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
 def _with_groups(handler: Callable[..., object]) -> tuple[Callable[..., object], tuple[str, ...]]:
     """The handler as it is called with single attributes, and the names that it takes."""
     own = inspect.signature(handler).parameters
-    kinds = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
-    groups = {name: [each.name for each in fields(kind)] for name, kind in kinds.items()}
+    kinds = {name: each.annotation for name, each in own.items()}
+    groups = {
+        name: [each.name for each in fields(kind)]
+        for name, kind in kinds.items()
+        if is_dataclass(kind)
+    }
 
     def grouped(*inputs: object, **given: object) -> object:
         for name, keys in groups.items():

@@ -114,3 +114,7 @@ def test_a_range_of_large_integers():
 
 def test_squeeze_may_name_an_axis_twice():
     agrees("Squeeze", X, Stored([0, 0]))
+
+
+def test_squeeze_may_name_an_axis_from_both_ends():
+    agrees("Squeeze", normal(1, 3, 1), Stored([-1, 2]))

@@ -6,8 +6,9 @@ import numpy as np
 from onnx import helper
 
 from vkconv.core.dtypes import Array
+from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
-from vkconv.functional.known import check_size, counted
+from vkconv.functional.known import counted
 from vkconv.onnx.operands import ints
 from vkconv.onnx.registry import operator
 

@@ -11,6 +11,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.activations import gelu
 from vkconv.functional.known import filled
 from vkconv.functional.matmul import scaled_matmul
+from vkconv.functional.shape import moveaxis
 from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.onnx.operators import arithmetic, indexing, layers, norms, products
 from vkconv.onnx.registry import OPERATORS, operator
@@ -81,10 +82,8 @@ def fused_matmul(
 
 
 def _turned(x: Tensor, transposed: int, batch_second: int) -> Tensor:
-    if x.ndim < 2 or not (transposed or batch_second):
-        return x
-    *batch, row, column = [*range(1, x.ndim - 1), 0, x.ndim - 1] if batch_second else range(x.ndim)
-    return x.transpose([*batch, column, row] if transposed else [*batch, row, column])
+    x = moveaxis(x, 0, -2) if batch_second and x.ndim > 2 else x
+    return x.mT if transposed and x.ndim > 1 else x
 
 
 def _gelu(approximate: str) -> Callable[..., Tensor]:

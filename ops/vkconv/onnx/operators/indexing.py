@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from vkconv.core.dtypes import INT64, Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
@@ -102,7 +100,4 @@ def compress(input: Tensor, condition: Tensor, count: Array, *, axis: int | None
 
 @operator("Unique", on_host=True, outputs=4)
 def unique(X: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
-    values, firsts, inverse, counts = np.unique(X, True, True, True, axis)
-    order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
-    indices = firsts[order], np.argsort(order)[inverse.ravel()], counts[order]
-    return np.take(values, order, axis or 0), *(each.astype(np.int64) for each in indices)
+    return index.unique_on_host(X, axis, bool(sorted))

@@ -7,10 +7,10 @@ import numpy as np
 
 from vkconv.core import parsing
 from vkconv.core.dtypes import Array
+from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
 from vkconv.functional import rearrange
 from vkconv.functional import shape as ops
-from vkconv.functional.known import check_size
 from vkconv.functional.resample import padded
 from vkconv.onnx.operands import Ints, ints
 from vkconv.onnx.registry import operator
@@ -37,7 +37,9 @@ def flatten(input: Tensor, *, axis: int = 1) -> Tensor:
 
 @operator("Squeeze", known=("axes",), never_shrinks=True)
 def squeeze(data: Tensor, axes: Ints | None = None) -> Tensor:
-    return ops.squeeze(data, None if axes is None else sorted(set(ints(axes))) or None)
+    listed = () if axes is None else ints(axes)  # One axis may be named twice.
+    chosen = {parsing.axis("Squeeze", "an axis", axis, data.ndim) for axis in listed}
+    return ops.squeeze(data, sorted(chosen) or None)
 
 
 @operator("Unsqueeze", known=("axes",), never_shrinks=True)

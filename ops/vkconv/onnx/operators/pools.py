@@ -1,7 +1,5 @@
 """Pooling, and its reverse."""
 
-from dataclasses import replace
-
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional import windows
@@ -40,15 +38,7 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Tensor:
-    rules = window.pool_rules(X.shape, bool(ceil_mode))
-    for axis, rule in rules.items():
-        # What sticks out past the padding seldom counts. It does in ONNX's test of a dilated window
-        # with `ceil_mode`, and in onnxruntime's older opsets without `ceil_mode`.
-        counts_all = rule.dilation > 1 if ceil_mode else rule.room < 0 and opset < 19
-        if count_include_pad and counts_all:
-            rules[axis] = replace(rule, divisor=rule.taps)
-        elif not count_include_pad and (rule.before or rule.after):
-            rules[axis] = replace(rule, counts_padding=False)
+    rules = window.mean_rules(X.shape, bool(ceil_mode), bool(count_include_pad), opset < 19)
     return windows.pooled("avg_pool", X, rules, maximum=False)
 
 

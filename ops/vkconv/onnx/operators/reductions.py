@@ -38,7 +38,7 @@ for _name, _op in {
     "ReduceL2": typed_reductions.l2_norm,
     "ReduceSumSquare": typed_reductions.sum_of_squares,
     "ReduceLogSum": typed_reductions.log_of_sum,
-    "ReduceLogSumExp": typed_reductions.log_of_exponentials,
+    "ReduceLogSumExp": typed_reductions.logsumexp,
 }.items():
     operator(_name, known=("axes",))(_reduction(_name, _op))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vkconv.core import parsing
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
-from vkconv.functional.resample import outputs_by_scales, outputs_by_sizes, resized
+from vkconv.functional.resample import changing, outputs_by_scales, outputs_by_sizes, resized
 from vkconv.ir.resample import COORDINATES, ROUNDINGS, Resizing
 from vkconv.onnx.operands import ints
 from vkconv.onnx.registry import operator
@@ -18,7 +18,7 @@ def upsample(X: Tensor, scales: Array | None, *, mode: str = "nearest") -> Tenso
         rounding = None if mode != "nearest" else "ceil" if scale < 1 else "floor"
         rule = Resizing(X.shape[axis], outputs, scale, "asymmetric", rounding)
         rules[axis] = rule.filtered(-0.75, False, False) if mode == "cubic" else rule
-    return _resized(X, rules)
+    return resized(X, changing(rules))
 
 
 @operator(
@@ -65,11 +65,4 @@ def resize(
         if mode == "cubic" or (antialias and mode == "linear"):
             cubic = cubic_coeff_a if mode == "cubic" else None
             rules[axis] = rules[axis].filtered(cubic, bool(antialias), bool(exclude_outside))
-    return _resized(X, rules, extrapolation_value)
-
-
-def _resized(x: Tensor, rules: dict[int, Resizing], fill: float = 0.0) -> Tensor:
-    rules = {axis: rule for axis, rule in rules.items() if (rule.scale, rule.crop) != (1, (0, 1))}
-    if all((rule.outputs, rule.crop) == (rule.size, (0, 1)) for rule in rules.values()):
-        return x  # As in onnxruntime and PyTorch, whatever the scales.
-    return resized(x, rules, fill)
+    return resized(X, changing(rules), extrapolation_value)

@@ -4,7 +4,6 @@ import functools
 
 import torch
 
-from vkconv.core.dtypes import FLOAT32
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional import activations, arithmetic, elementwise, logic, transcendental
@@ -81,12 +80,7 @@ handles("fmin")(lambda a, b: elementwise.fmin(*promoted(a, b)))
 
 
 def _combined(name: str, a: Tensor | float, b: Tensor | float, alpha: float) -> Tensor:
-    if isinstance(b, int | float) and alpha != 1:
-        b = b * alpha
-    elif alpha != 1:  # The product alone may not fit float16.
-        wide = FLOAT32 if result_dtype().kind == "f" else result_dtype()
-        b = elementwise.function("mul", b, alpha, dtype=wide)
-    return function(name, a, b)
+    return function(name, a, arithmetic.scaled_term(b, alpha, result_dtype()))
 
 
 handles("add.Tensor add.Scalar")(functools.partial(_combined, "add"))

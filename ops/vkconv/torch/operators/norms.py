@@ -1,6 +1,5 @@
 """The norms. Statistics are float32, and those that nothing reads are never computed."""
 
-import math
 from collections.abc import Sequence
 
 from vkconv.core.dtypes import FLOAT32
@@ -66,10 +65,8 @@ def tracked_batch_norm(
     if not training:
         return [*stored_batch_norm(x, weight, bias, old_mean, old_var, 0, eps), old_mean, old_var]
     y, mean, inverse, variance = training_norms.batch_norm(x, weight, bias, eps)
-    count = training_norms.samples_per_channel(x)
-    unbiased = count / (count - 1) if count > 1 else math.inf
     new_mean = training_norms.moving_average(old_mean, mean, momentum)
-    new_var = training_norms.moving_average(old_var, variance, momentum, unbiased)
+    new_var = training_norms.moving_average(old_var, variance, momentum, training_norms.bessel(x))
     return [y, mean, inverse, new_mean, new_var]
 
 
