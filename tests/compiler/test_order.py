@@ -95,7 +95,7 @@ def test_the_adds_before_a_norm_keep_their_order(total):
 
 # These approximate a function to within its tolerance, in whichever order their terms are added.
 APPROXIMATIONS = {"sigmoid", "stable_tanh", "normal_cdf", "erf", "expm1", "log1p"}
-APPROXIMATIONS |= {"sine", "arctangent", "area_sine", "total_log1p"}
+APPROXIMATIONS |= {"sine", "angle_of", "arctangent", "area_sine", "total_log1p"}
 APPROXIMATIONS |= {"quotient"}  # It corrects its guess with integers.
 SHADERS = [
     path
