@@ -44,7 +44,7 @@ float nearest_float(Long a) {
     const Long size = long_abs(a);
     const uint dropped = findMSB(size.y) + 1;
     const uint kept = long_right(size, dropped).x | uint(long_left(Long(size.x, 0), 32 - dropped).x != 0);
-    const float value = float(kept) * uintBitsToFloat(127 + dropped << 23);
+    precise const float value = float(kept) * uintBitsToFloat(127 + dropped << 23);
     return is_negative(a) ? -value : value;
 }
 
