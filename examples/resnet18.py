@@ -19,7 +19,7 @@ import vkconv
 from vkconv import reference
 from vkconv.reference import ops as reference_ops
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # Of ImageNet's channels.
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's statistics.
 
 
 def resnet18(ops: Any, weights: Mapping[str, Any], x: Any) -> Any:

@@ -13,7 +13,7 @@ from skimage import data, transform
 import vkconv
 from vkconv import reference
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # Of ImageNet's channels.
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's statistics.
 
 
 def main() -> None:

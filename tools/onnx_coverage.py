@@ -29,7 +29,7 @@ INEXACT = "Not refused: within the tolerance of float64's values, but not of the
 
 @functools.cache
 def cases() -> list[Any]:
-    """Those in the default domain whose inputs and outputs are tensors of the device's types."""
+    """The default domain's cases whose inputs and outputs are tensors of the device's types."""
     with warnings.catch_warnings(action="ignore"):
         every = load_model_tests(kind="node")
     found = []
@@ -74,7 +74,7 @@ def _array(value: Any) -> Any:
 
 
 def listed_version() -> str:
-    """Of the onnx that the page was written with. Each release has its own cases."""
+    """The version of onnx that the page was written with. Each release has its own cases."""
     (version,) = re.findall(r"^onnx (\S+) has", TABLE.read_text("utf-8"), re.MULTILINE)
     return str(version)
 

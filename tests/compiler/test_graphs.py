@@ -9,6 +9,8 @@ import vkconv
 from tests.support.values import assert_close, normal, seeded
 from tests.support.vendors import GPUS
 from vkconv import reference
+from vkconv.compiler.apply import apply_all
+from vkconv.ir.reduce import Moments
 from vkconv.reference import ops as reference_ops
 
 NHWC, NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -166,3 +168,14 @@ def test_the_padding_of_channels_is_never_multiplied(emulate, debug_log, channel
     x = normal(2, 16, 5, 6, dtype="f2")
     assert_close(vkconv.compile(network)(vkconv, x), network(reference_ops, x.astype(float)))
     assert "'X_VECTOR_WIDTH': 8, " in debug_log.text
+
+
+def test_an_op_with_several_results():
+    def moments(x):
+        return apply_all("moments", Moments((1,)), {"x": vkconv.asarray(x)})
+
+    x = normal(3, 50)
+    folded = vkconv.compile(lambda: moments(x))
+    for mean, variance in (moments(x), vkconv.compile(moments)(x), folded()):
+        assert_close(mean, x.mean(1, keepdims=True))
+        assert_close(variance, x.var(1, keepdims=True))

@@ -111,3 +111,12 @@ def test_the_examples_of_writes_work(page, word):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S)
     (example,) = [block for block in blocks if word in block]
     exec(example, {"vkconv": vkconv})
+
+
+def test_no_two_classes_share_a_name():
+    paths = [
+        path for top in ("ops", "vkrt", "perf", "tools") for path in (ROOT / top).rglob("*.py")
+    ]
+    source = "\n".join(path.read_text("utf-8") for path in paths)
+    names = re.findall(r"^ *class _?(\w+)", source, re.M)
+    assert [name for name in set(names) if names.count(name) > 1] == []

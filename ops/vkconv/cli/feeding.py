@@ -175,9 +175,9 @@ class Feeder:
             raise ValueError(f"the model's input is {self._input.shape}: give --size, or --x")
         return self._fixed | {self._input.name: _typed(np.zeros(sizes, np.uint8), self._input)}
 
-    def channels_of(self, result: object) -> int | None:
+    def channels_of(self, result: NDArray[Any] | list[Any] | None) -> int | None:
         """The channels of a result that has the axes of one picture."""
-        if not isinstance(result, np.ndarray) or result.ndim != 4 or len(result) != 1:
+        if result is None or isinstance(result, list) or result.ndim != 4 or len(result) != 1:
             return None
         is_plane = all(result.shape[axis] > 1 for axis in self.axes)
         return result.shape[self.channel_axis] if is_plane else None

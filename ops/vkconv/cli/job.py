@@ -85,7 +85,9 @@ class FileJob:
 
     def _run(self, fit: Fit, x: NDArray[Any]) -> Arrays:
         results = fit.run(x)
-        if not all(isinstance(each, np.ndarray) and each.dtype.kind != "O" for each in results):
+        if any(
+            each is None or isinstance(each, list) or each.dtype.kind == "O" for each in results
+        ):
             raise TypeError("a result is a sequence or text, which no file of the command holds")
         if self.profiles:
             self.profiles = False

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from vkconv.core.bytecode import ANY, GLOBALS, Use, members, uses_of
+from vkconv.core.bytecode import ANY, GLOBALS, NameUse, members, uses_of
 from vkconv.core.operands import in_memory, is_tensor
 
 _MOST_ITEMS = 4096  # A longer container is data, and is not searched.
@@ -21,7 +21,7 @@ _LOOKUPS = ("__getattr__", "__getitem__")
 _OPERATORS = "call iter len bool float index add radd sub rsub mul rmul truediv matmul rmatmul"
 _UNNAMED = {"__wrapped__", *(f"__{name}__" for name in _OPERATORS.split())}
 _LAYOUT = {"shape", "dtype", "ndim", "size"}
-_COMPUTED_NAMES = {Use(ANY, "getattr"), Use(ANY, "vars"), Use(ANY, "__dict__")}
+_COMPUTED_NAMES = {NameUse(ANY, "getattr"), NameUse(ANY, "vars"), NameUse(ANY, "__dict__")}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 Getter: TypeAlias = Callable[[Any, Any], object]
@@ -31,7 +31,7 @@ Way: TypeAlias = tuple[tuple[Getter, Hashable], ...]
 
 def references(roots: tuple[object, ...]) -> list[tuple[Way, object]]:
     """Parents come first. The code that is found adds uses, so it searches until none is new."""
-    uses: set[Use] = set()
+    uses: set[NameUse] = set()
     while True:
         count = len(uses)
         found = list(_followed((), roots, set(), uses, set()))
@@ -40,7 +40,7 @@ def references(roots: tuple[object, ...]) -> list[tuple[Way, object]]:
 
 
 def _followed(
-    way: Way, value: object, taken: set[str], uses: set[Use], seen: set[Hashable]
+    way: Way, value: object, taken: set[str], uses: set[NameUse], seen: set[Hashable]
 ) -> Iterator[tuple[Way, object]]:
     """`taken` has all the members that the code takes from the value. Empty, it may take any."""
     if (id(value), *sorted(taken)) in seen or len(way) > _MOST_DEPTH:
@@ -61,7 +61,7 @@ def _followed(
         yield from _followed(onward, child, own, uses, seen)
 
 
-def _taken(value: object, name: str, uses: set[Use]) -> set[str]:
+def _taken(value: object, name: str, uses: set[NameUse]) -> set[str]:
     taken = members(uses, name)
     if isinstance(value, dict):
         return taken if taken <= value.keys() else set()
@@ -69,7 +69,7 @@ def _taken(value: object, name: str, uses: set[Use]) -> set[str]:
     return set() if ANY in taken else taken
 
 
-def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Hashable]]:
+def _steps(value: Any, taken: set[str], uses: set[NameUse]) -> list[tuple[Getter, Hashable]]:
     match value:
         case dict() | tuple() | list() | deque() if len(value) > _MOST_ITEMS:
             return []
@@ -105,7 +105,7 @@ def _steps(value: Any, taken: set[str], uses: set[Use]) -> list[tuple[Getter, Ha
     return [*[(_attribute, name) for name in sorted(names)], *bases]
 
 
-def _steps_from_function(function: Any, uses: set[Use]) -> list[tuple[Getter, Hashable]]:
+def _steps_from_function(function: Any, uses: set[NameUse]) -> list[tuple[Getter, Hashable]]:
     uses |= (own := uses_of(function.__code__))
     loaded = sorted(members(own, GLOBALS))
     steps: list[tuple[Getter, Hashable]] = [(_global, name) for name in loaded]

@@ -11,7 +11,7 @@ ANY = ""
 GLOBALS = "globals()"
 
 
-class Use(NamedTuple):
+class NameUse(NamedTuple):
     """`self.w` is ("self", "w"), and `cfg["a"].b` is both ("cfg", "a") and ("a", "b")."""
 
     owner: str
@@ -21,29 +21,29 @@ class Use(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def uses_of(code: types.CodeType) -> frozenset[Use]:
+def uses_of(code: types.CodeType) -> frozenset[NameUse]:
     """Inner functions count too. A method's first parameter is always called "self"."""
     words = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str))]
-    uses = {Use(ANY, word) for word in words}
+    uses = {NameUse(ANY, word) for word in words}
     steps = _instructions(code)
     for step, following in itertools.pairwise(steps):
         if step.opname == "LOAD_GLOBAL":
-            uses.add(Use(GLOBALS, step.argval))
+            uses.add(NameUse(GLOBALS, step.argval))
         if "LOAD" in step.opname and step.opname != "LOAD_CLOSURE":
             *others, last = _names(step) or [ANY]
             takes_member = following.opname.endswith(("_ATTR", "_METHOD"))
-            uses |= {Use(name, ANY) for name in others}
-            uses.add(Use(last, following.argval if takes_member else ANY))
+            uses |= {NameUse(name, ANY) for name in others}
+            uses.add(NameUse(last, following.argval if takes_member else ANY))
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             uses |= uses_of(inner)
     scope = code.co_qualname.rpartition(".")[0]
     if code.co_argcount and scope and not scope.endswith(">"):
-        uses |= {Use("self", member) for owner, member in uses if owner == code.co_varnames[0]}
-    return frozenset(uses - {Use(ANY, ANY)})
+        uses |= {NameUse("self", member) for owner, member in uses if owner == code.co_varnames[0]}
+    return frozenset(uses - {NameUse(ANY, ANY)})
 
 
-def members(uses: Iterable[Use], name: str | None) -> set[str]:
+def members(uses: Iterable[NameUse], name: str | None) -> set[str]:
     return {member for owner, member in uses if owner == name}
 
 

@@ -23,7 +23,7 @@ _BY_VALUE = (
 )
 
 
-class _Instance(NamedTuple):
+class _PlainObject(NamedTuple):
     """The state of an object of which only the attributes matter."""
 
     kind: type
@@ -33,7 +33,7 @@ def has_state(value: object, state: object) -> bool:
     """Each call of a compiled function asks this, so the common cases go first."""
     if value is state:
         return True
-    if type(state) is _Instance:
+    if type(state) is _PlainObject:
         return type(value) is state.kind
     present = state_of(value)
     if type(present) is not type(state):
@@ -65,7 +65,7 @@ def state_of(value: object) -> object:
         return "array", digest(in_memory(value))
     if any(hasattr(type(value), name) for name in ARRAY_PROTOCOLS):
         return "other array", id(value), value  # While it is held, no other has its id.
-    return _Instance(type(value))
+    return _PlainObject(type(value))
 
 
 def is_hashed(value: object) -> bool:

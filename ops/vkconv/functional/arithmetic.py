@@ -17,7 +17,7 @@ from vkconv.ir.elementwise import call
 _NOT_NEGATIVE = guards.Guard(
     0, 2**64, ValueError, "pow: integers to negative integer powers are not allowed, got {}"
 )
-_MOST_DECIMALS = 38  # Of a power of 10 that float32 holds.
+_MOST_DECIMALS = 38  # The largest exponent of 10 that float32 holds.
 
 
 def add(a: ArrayLike, b: ArrayLike) -> Tensor:

@@ -29,7 +29,7 @@ class SlidingWindow:
     kernel_shape: Sizes = ()
     """A convolution may leave it to its weights."""
     pads: Sizes = ()
-    """Those before each axis, and then those after."""
+    """The padding before each axis, and then the padding after each."""
     strides: PerAxis = 1
 
     def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
