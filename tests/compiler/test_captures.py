@@ -8,9 +8,11 @@ import pathlib
 import types
 
 import numpy as np
+import onnx
 import pytest
 
 import vkconv
+from vkconv.compiler.references import references
 
 X = np.ones(3, np.float32)
 SCALE = np.ones(3)
@@ -220,3 +222,10 @@ def test_through_a_decorator_an_operator_and_a_mapping():
     for value in (1, 2):
         options["gain"] = value
         assert function(X).tolist() == [value] * 3
+
+
+def test_installed_libraries_are_not_searched():
+    def function(x):
+        return np.linalg.norm(x) + np.float32(onnx.helper.make_node.__name__)
+
+    assert [value for _, value in references((function,))] == [function, np, onnx]

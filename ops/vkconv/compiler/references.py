@@ -89,6 +89,8 @@ def _steps(value: Any, taken: set[str], uses: set[NameUse]) -> list[tuple[Getter
             return _steps_from_function(value, uses)
         case types.ModuleType() if _is_library(vars(value)):
             return []
+        case type() if _is_library(getattr(sys.modules.get(value.__module__), "__dict__", {})):
+            return []
     if hasattr(type(value), "__captured__"):
         return [(getattr, "__captured__")]
     has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
@@ -122,8 +124,9 @@ def _is_library(module: dict[str, Any]) -> bool:
     if not str(module.get("__file__")).startswith(_INSTALLED):
         return False
     vkconv = sys.modules["vkconv"]
-    ours = {id(vkconv), *(id(getattr(vkconv, name)) for name in vkconv.__all__)}
-    return ours.isdisjoint(map(id, list(module.values())))
+    ops = [each for each in vars(vkconv).values() if isinstance(each, types.FunctionType)]
+    ours = [vkconv, *(each for each in ops if each.__module__.startswith("vkconv"))]
+    return set(map(id, ours)).isdisjoint(map(id, list(module.values())))
 
 
 def _is_array(value: object) -> bool:
