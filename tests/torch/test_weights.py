@@ -13,6 +13,7 @@ from tests.torch.support import assert_same, both_passes, compiled, small_net
 from vkconv.compiler import fitting
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup
+from vkconv.torch import compiling
 from vkconv.torch.program import AtenProgram
 
 
@@ -208,6 +209,8 @@ def test_a_program_frees_its_plans_at_once(device):
 
 
 def test_plans_go_when_the_compiler_is_reset(device):
+    """Also if a graph on another device keeps alive what all graphs share."""
+    _other_graph = compiling._sharing(None, [])
     with freed_at_once(device):
         compiled(lambda x: (x @ x).softmax(0) @ x)(torch.randn(256, 256))
         torch.compiler.reset()

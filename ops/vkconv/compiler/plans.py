@@ -5,6 +5,7 @@ import functools
 import gc
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ class Sharing:
 
     def __init__(self) -> None:
         self.constants = memo.Shared()
-        self._arenas: dict[Device, Arena] = {}
+        self._arenas = weakref.WeakValueDictionary[Device, Arena]()  # The plans own them.
 
     def arena(self, device: Device) -> Arena:
         return self._arenas.get(device) or self._arenas.setdefault(device, Arena(device))
