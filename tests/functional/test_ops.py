@@ -107,10 +107,11 @@ def test_transposes_pads_and_reductions(guarded, data, shape):
     ],
 )
 def test_a_gpu_transposes_in_tiles(open_device, debug_log, shape, order, dtype, workgroups):
-    open_device(guarded=True, architecture="unknown", max_workgroups=(workgroups, 1, 1))
+    device = open_device(guarded=True, architecture="unknown", max_workgroups=(workgroups, 1, 1))
     x = normal(*shape, dtype=dtype)
     assert np.array_equal(vkconv.transpose(x, order), x.transpose(order))
-    assert "building transpose" in debug_log.text
+    can_store = dtype == "float32" or device.info.float16
+    assert ("building transpose" in debug_log.text) == can_store
 
 
 @pytest.mark.kernels
