@@ -68,7 +68,7 @@ def test_banks_and_lines_of_a_weight_gradient(dtype, layout):
 def test_banks_and_lines_of_a_transpose(dtype):
     x = operand(CASES["3x3"].x, dtype, "NCHW")
     with rdna3.counting(sample=6) as found:
-        vkconv.transpose(x, (0, 2, 3, 1))
+        vkconv.transpose(x, (0, 2, 3, 1)).copy()
     assert [counts.shader.split("-")[0] for counts in found] == ["transpose"]
     assert_lean(found)
 

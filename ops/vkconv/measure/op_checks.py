@@ -86,8 +86,9 @@ GROUPS: dict[str, list[Example]] = {
         _of("interpolate", (2, 3, 500), size=999, mode="linear", align_corners=True),
         _of("pad", _IMAGE, pad_width=((0, 1), (2, 0), (1, 1), (3, 2)), constant_values=1.5),
         _of("pad", _ROWS, pad_width=3, mode="reflect"),
-        _of("transpose", _IMAGE, axes=(0, 2, 3, 1)),
-        Example("slice", lambda ops, x: x[1, 2:, ::-2, None, 4:-4], (_IMAGE,)),
+        # A view alone runs no kernel.
+        Example("transpose, copied", lambda ops, x: x.transpose(0, 2, 3, 1).copy(), (_IMAGE,)),
+        Example("slice, copied", lambda ops, x: x[1, 2:, ::-2, None, 4:-4].copy(), (_IMAGE,)),
         Example("concat", lambda ops, a, b: ops.concat([a, b], 1), (_IMAGE, (2, 3, 45, 60))),
         Example("pixel_shuffle", lambda ops, x: ops.pixel_shuffle(x, 2), (_IMAGE,)),
     ],
