@@ -30,7 +30,7 @@ def main() -> None:
 
     unfolded = reference.conv(x, weight, -mean, stride=2, padding=3) * scale[:, None, None]
     error = reference.error(y, np.maximum(unfolded + model["bn1.bias"][:, None, None], 0))
-    print(f"{y}: relative error {error:.1e} against float64")
+    print(f"{y.shape}: relative error {error:.1e} against float64")
     sys.exit(None if error <= 1e-5 else "That is more than 1e-5.")
 
 
