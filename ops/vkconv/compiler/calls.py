@@ -14,7 +14,6 @@ from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape
 from vkconv.core.operands import check_written, operand
-from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, inverse
 from vkconv.core.weights import Weights
@@ -120,8 +119,7 @@ class Recorded(NamedTuple):
     def completed(self, computed: list[Tensor], device: Device) -> list[Tensor]:
         """All of the plan's tensors."""
         for at, weights in self.constants.items():
-            storage = Storage(weights.size, weights.dtype, device, snapshot=weights.snapshot)
-            computed.insert(at, Tensor(storage, weights.view))  # A write moves it to the device.
+            computed.insert(at, weights.writable(device))
         return computed
 
     def of_guards(self, tensors: list[Tensor]) -> list[Tensor]:

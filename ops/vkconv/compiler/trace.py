@@ -136,9 +136,9 @@ class Trace(Executor):
 
     def _holding(self, weights: Weights) -> Tensor:
         """A constant of this trace. It can be written, and keeps its values after the trace."""
-        storage = Storage(weights.size, weights.dtype, self.device, snapshot=weights.snapshot)
-        self._values[storage] = {}
-        return Tensor(storage, weights.view, is_whole=True)
+        tensor = weights.writable(self.device)
+        self._values[tensor.storage] = {}
+        return tensor
 
     def _node(
         self, name: str, op: Op, given: Mapping[str, Tensor], types: Types | None = None

@@ -28,7 +28,7 @@ MAX_CONSTANT = 1 << 30
 def operand(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Tensor:
     """A tensor as it is, or one that borrows a host array for the time of a call.
 
-    So an op that could return a view of it takes `asarray` instead.
+    So an op that could return a view of it takes `owned` instead.
     """
     if isinstance(value, Tensor):
         snapshot = value.storage.snapshot

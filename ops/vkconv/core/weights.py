@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vkconv.core.context import Device
 from vkconv.core.dtypes import FLOAT32, UINT8, Shape
 from vkconv.core.methods import OPS
 from vkconv.core.operands import operand
@@ -35,6 +36,11 @@ class Weights(Tensor):
     def reshape(self, *shape: int | Sequence[int]) -> "Weights":
         """The same snapshot, and the same layouts on the device, under another shape."""
         return Weights(self.storage, super().reshape(*shape).view, is_writable=False, is_whole=True)
+
+    def writable(self, device: Device) -> Tensor:
+        """A tensor that shares these values, until a write moves it to the device."""
+        storage = Storage(self.size, self.dtype, device, snapshot=self.snapshot)
+        return Tensor(storage, self.view, is_whole=True)
 
     def __repr__(self) -> str:
         name = f"{self.snapshot.name!r} " if self.snapshot.name else ""

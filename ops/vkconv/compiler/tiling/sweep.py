@@ -17,7 +17,7 @@ from vkconv.compiler.tiling.statistics import Statistic
 from vkconv.compiler.tiling.tile import Places, Ports, Tile, box_of, is_whole, relative
 from vkconv.core.context import Device
 from vkconv.core.tensor import Tensor
-from vkconv.core.view import Order, c_order
+from vkconv.core.view import Order, c_order, inverse
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.memo import Memo
 
@@ -159,7 +159,7 @@ class Sweep:
         ):
             assert value.producer is not None
             made = device.runtime.mapped(buffer).view(dtype).reshape(shape)
-            made = made.transpose(np.argsort(self._orders.get(value, c_order(len(shape)))))
+            made = made.transpose(inverse(self._orders.get(value, c_order(len(shape)))))
             kept = tile.kept(value)
             parts[value] = made[box_of(relative(kept, tile.made(value.producer)))]
             if value.producer not in statistics:
@@ -181,4 +181,4 @@ def on_host(value: Value, order: Order | None = None) -> NDArray[Any]:
         raise vkrt.OutOfMemoryError(
             f"a value of shape {value.shape} takes {nbytes:,} bytes, which the host cannot hold"
         ) from None
-    return array.transpose(np.argsort(order))
+    return array.transpose(inverse(order))

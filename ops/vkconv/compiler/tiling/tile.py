@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from vkconv.compiler.tiling import statistics
 from vkconv.compiler.tiling.direction import Band, Direction
 from vkconv.compiler.tiling.stage import TileStage
 from vkconv.compiler.tiling.statistics import Box
 from vkconv.core.dtypes import Type
-from vkconv.core.view import Order, c_order
+from vkconv.core.view import Order, c_order, inverse
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Slice, Transpose
 
@@ -64,7 +62,7 @@ class Tile:
             order = orders.get(value, c_order(len(places)))
             argument = graph.argument(tuple([len(places[axis]) for axis in order]), value.dtype)
             sources[argument] = source
-            return _transposed(graph, argument, tuple(np.argsort(order).tolist()))
+            return _transposed(graph, argument, inverse(order))
 
         for node in filter(self.runs, stage.nodes):
             op = statistics.for_a_tile(node) if self.gathers(node) else node.op
