@@ -11,6 +11,22 @@ class Span(NamedTuple):
     operand: str
     offset: int
     size: int
+    gaps: int = 0
+    """How many of its bytes the dispatch leaves alone, such as those between strides. They count
+    for barriers, and not as bytes moved.
+    """
+
+    @property
+    def touched(self) -> int:
+        return self.size - self.gaps
+
+    def touching(self, nbytes: int) -> "Span":
+        """The same range, of which the dispatch loads or stores at most so many bytes."""
+        return Span(self.operand, self.offset, self.size, max(0, self.size - nbytes))
+
+    def share(self, part: int, whole: int) -> "Span":
+        """The same range, for a dispatch that does a part of the work on it."""
+        return self.touching(self.touched * part // whole)
 
 
 class Dispatch(NamedTuple):
@@ -61,7 +77,7 @@ class Transfer(NamedTuple):
     @classmethod
     def of(cls, source: Span, target: Span) -> "Transfer":
         ends = ((source, False), (target, True))
-        bindings = [(name, at, at + size, written, 0) for (name, at, size), written in ends]
+        bindings = [(name, at, at + size, written, 0) for (name, at, size, _), written in ends]
         return cls(tuple(bindings), source.size)
 
     def moved(self, places: Places) -> "Transfer":

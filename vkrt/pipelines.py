@@ -103,7 +103,7 @@ class Pipelines:
             [
                 (operand, start, start + size, written, layout[name][0])
                 for spans, written in ((dispatch.reads, False), (dispatch.writes, True))
-                for name, (operand, start, size) in spans.items()
+                for name, (operand, start, size, _) in spans.items()
             ]
         )
         return PreparedDispatch(dispatch, handle, bytes(push), bindings, dispatch.work)

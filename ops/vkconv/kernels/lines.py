@@ -21,6 +21,9 @@ class Lines:
     """
 
     def __init__(self, views: Mapping[str, View], shape: Shape, axis: int, *along: str) -> None:
+        self._lengths = {
+            role: views[role].shape[axis] if views[role].strides[axis] else 1 for role in along
+        }
         self._reach = {
             role: (views[role].shape[axis] - 1) * views[role].strides[axis] * views[role].itemsize
             for role in along
@@ -42,8 +45,10 @@ class Lines:
         work: float,
         vector_width: int = 1,
         longest: float | None = None,
+        steps: int = 1,
     ) -> Iterator[Dispatch]:
-        """`work` is for each invocation on average, and `longest` for one that takes more.
+        """`work` is for each invocation on average, and `longest` for one that takes more. An
+        invocation touches `steps` places of its line.
 
         Invocations may share all of their lines. The shader then has `AXIS`, the axis of the box
         that tells them apart, and `first`, where the box starts on it.
@@ -54,10 +59,13 @@ class Lines:
         limit = vector_width * split.most(info, _INVOCATIONS, vector_width * work)
         for box in split.boxes(walk.sizes, limit, vector_width, walk.too_wide):
             encoding = walk.encode(box)
-            reads = {
-                role: span._replace(size=span.size + self._reach.get(role, 0))
-                for role, span in walk.spans(box).items()
-            }
+            reads = walk.spans(box)
+            for role, reach in self._reach.items():
+                starts, itemsize = reads[role], walk.views[role].itemsize
+                most = min(
+                    starts.touched * self._lengths[role], split.count(box) * steps * itemsize
+                )
+                reads[role] = starts._replace(size=starts.size + reach).touching(most)
             writes, tiling = {"y": reads.pop("y")}, {"AXES": len(box), "VECTOR_WIDTH": vector_width}
             listed: dict[str, float | list[int]] = dict(arguments)
             listed["words"] = strided.filled(encoding.words, words)

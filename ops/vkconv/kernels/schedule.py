@@ -1,6 +1,8 @@
 """Schedules: the dispatches and workspaces that carry out an op, and running them."""
 
 import functools
+import itertools
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -44,7 +46,8 @@ def span_of(view: View) -> vkrt.Span:
     """The bytes of a whole view with no negative stride, for a kernel that may reach any of it."""
     if (size := view.extent * view.itemsize) > SPAN_LIMIT:
         raise vkrt.UnsupportedError(f"an operand can have {SPAN_LIMIT:,} bytes, and has {size:,}")
-    return vkrt.Span(view.operand, view.offset * view.itemsize, size)
+    span = vkrt.Span(view.operand, view.offset * view.itemsize, size)
+    return span.touching(math.prod(itertools.compress(view.shape, view.strides)) * view.itemsize)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -93,7 +96,7 @@ class Schedule:
     def _moved(self, places: Mapping[str, tuple[str, int]]) -> "Schedule":
         def moved(span: vkrt.Span) -> vkrt.Span:
             operand, offset = places.get(span.operand, (span.operand, 0))
-            return vkrt.Span(operand, offset + span.offset, span.size)
+            return vkrt.Span(operand, offset + span.offset, span.size, span.gaps)
 
         dispatches = [
             dispatch._replace(

@@ -91,8 +91,10 @@ def strides(sizes: Sequence[int]) -> list[int]:
 
 def span(operand: str, box: Box, steps: Sequence[int], itemsize: int, first: int = 0) -> Span:
     """The bytes from the lowest element of a strided view that the box holds to the highest."""
-    low = high = first
+    low, high, touched = first, first, itemsize
     for places, step in zip(box, steps, strict=True):
         start, end = places[0] * step, places[-1] * step
         low, high = (low + start, high + end) if step > 0 else (low + end, high + start)
-    return Span(operand, low * itemsize, (high + 1 - low) * itemsize)
+        touched *= len(places) if step else 1
+    size = (high + 1 - low) * itemsize
+    return Span(operand, low * itemsize, size, max(0, size - touched))

@@ -73,7 +73,8 @@ def _launch(
     arguments = {f"{role}_stride": view.strides[op.axis] for role, view in given.items()}
     arguments |= {"size": y.shape[op.axis], "y_stride": y.strides[op.axis], "steps": steps}
     path = shader_storing("scatter", y, builder.info)
-    builder.launch(lines.dispatches(builder.info, path, constants, arguments, _WORK * steps))
+    work = _WORK * steps
+    builder.launch(lines.dispatches(builder.info, path, constants, arguments, work, steps=steps))
 
 
 def _distinct(indices: View, axis: int) -> View:
@@ -109,9 +110,10 @@ def _sorted(builder: ScheduleBuilder, op: Scatter, indices: View, updates: View,
         lines = Lines(views, with_size(shape, axis, invocations), axis, *views)
         path = shader_storing("scatter_sorted", y, builder.info)
         arguments = strides | {"length": length}
+        work, longest = _WORK * steps, _WORK * most_steps
         builder.launch(
             lines.dispatches(
-                builder.info, path, constants, arguments, _WORK * steps, longest=_WORK * most_steps
+                builder.info, path, constants, arguments, work, longest=longest, steps=steps
             )
         )
 

@@ -63,8 +63,8 @@ def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Disp
     for box in split.boxes(sizes, max(most, teams.teams), 1, too_wide):
         rows, reads = split.count(box), {}
         if splits:
-            _, start, size = span("x", box, 4)
-            reads["x"] = Span(SUMS, start, size + (splits - 1) * columns * width * 4)
+            steps = (1, sizes[0], pitches["x"], columns)
+            reads["x"] = split.span(SUMS, (*box, range(splits)), steps, width * 4)
         if size := epilogue.bias_size:
             places, each = (box[0], width * size) if last else (box[1], size)
             reads["bias"] = Span("bias", places.start * each, len(places) * each)

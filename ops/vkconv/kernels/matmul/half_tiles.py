@@ -42,7 +42,7 @@ class HalfTiled(Blocked):
 
     def x_span(self, subproblem: Subproblem) -> Span:
         span, beyond = subproblem.x_span(), -len(subproblem.c) % _x_vector_width(subproblem)
-        return Span(span.operand, span.offset, span.size + beyond * subproblem.x.itemsize)
+        return span._replace(size=span.size + beyond * subproblem.x.itemsize)
 
     def _tile_constants(self, subproblem: Subproblem, layout: WeightLayout) -> dict[str, float]:
         return self._constants(subproblem, layout, _x_vector_width(subproblem)) | {

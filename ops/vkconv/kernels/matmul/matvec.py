@@ -70,6 +70,7 @@ class Matrices:
         most = max(1, (1 << 19) // (self.block * chunks))
         arguments = self.arguments()
         arguments |= {"plain_bytes": self.plain_bytes, "packed_bytes": self.packed_bytes}
+        plain, packed = Span("plain", 0, self.count * self.plain_bytes), Span("w", 0, self.nbytes)
         return Schedule(
             [
                 Dispatch(
@@ -77,8 +78,8 @@ class Matrices:
                     constants=self.constants(),
                     invocations=self.block,
                     arguments={**arguments, "first": (own.start, 0, matrix)},
-                    reads={"plain": Span("plain", 0, self.count * self.plain_bytes)},
-                    writes={"packed": Span("w", 0, self.nbytes)},
+                    reads={"plain": plain.share(len(own), self.count * blocks)},
+                    writes={"packed": packed.share(len(own), self.count * blocks)},
                     grid=(len(own), chunks, 1),
                     work=2 * BYTE_COST * self.packed_bytes * len(own) / blocks,
                 )
@@ -180,7 +181,8 @@ def _dispatches(
     }
     arguments = matrices.arguments() | epilogue.arguments()
     arguments |= {"pixels": pixels, "picks": share, "experts": matrices.count, "matrix_bytes": each}
-    whole = {name: Span(name, 0, matrices.count * each) for name in _WEIGHTS if name in sizes}
+    weights = Span("w", 0, matrices.count * each).touching(rows.images * each)
+    whole = {name: weights._replace(operand=name) for name in _WEIGHTS if name in sizes}
     if epilogue.bias_size:
         whole["bias"] = Span("bias", 0, k * epilogue.bias_size)
     # Weights are seldom reused here, so moving them costs more than multiplying.
@@ -197,6 +199,8 @@ def _dispatches(
         reads |= {n: span(n, images, m) for n, m in (("residual", k), ("ids", 1)) if n in sizes}
         grid = ceil_div(len(images) * pixels, config.rows), ceil_div(k, matrices.block)
         for tiles, blocks in split.boxes(grid, most_workgroups, 1, split.past_the_grid(info)):
+            own = {name: read.share(len(blocks), grid[1]) for name, read in whole.items()}
+            y = span("y", images, k).share(len(tiles) * len(blocks), grid[0] * grid[1])
             yield Dispatch(
                 shader=shader("matvec", half=sizes["y"] == 2),
                 constants=constants,
@@ -206,8 +210,8 @@ def _dispatches(
                     "first": (tiles[0], blocks[0]),
                     "rows": len(images) * pixels,
                 },
-                reads=reads,
-                writes={"y": span("y", images, k)},
+                reads=reads | own,
+                writes={"y": y},
                 grid=(len(tiles), len(blocks), 1),
                 work=work * len(tiles) * len(blocks),
                 subgroup_size=matrices.block if config.lanes else 0,

@@ -52,7 +52,9 @@ class WeightLayout(NamedTuple):
             index(subproblem.groups[-1], last_k, self.reduction_length(subproblem) - self.vector)
             + self.vector
         )
-        return Span("w", start * self.itemsize, (end - start) * self.itemsize)
+        span = Span("w", start * self.itemsize, (end - start) * self.itemsize)
+        channels = len(subproblem.groups) * (last_k + 1 - subproblem.k.start)
+        return span.touching(channels * self.reduction_length(subproblem) * self.itemsize)
 
 
 class Rearrangement(NamedTuple):
@@ -105,9 +107,9 @@ class Rearrangement(NamedTuple):
         dispatches, offset = [], 0
         for taps in self.phases:
             size = self._bytes_per_tap * math.prod(map(len, taps))
-            dispatches += self._phase(
-                taps, Span(self.plain, 0, plain_bytes), Span("w", offset, size), info
-            )
+            read = groups * c * k * math.prod(map(len, taps)) * self.plain_size
+            plain = Span(self.plain, 0, plain_bytes).touching(read)
+            dispatches += self._phase(taps, plain, Span("w", offset, size), info)
             offset += size
         return Schedule(dispatches)
 
@@ -158,8 +160,8 @@ class Rearrangement(NamedTuple):
                 },
                 invocations=_INVOCATIONS,
                 arguments=arguments | {"first_k": _INVOCATIONS * ks[0], "first_job": own_jobs[0]},
-                reads={"plain": plain} | scale,
-                writes={"packed": packed},
+                reads={"plain": plain.share(len(ks) * len(own_jobs), math.prod(grid))} | scale,
+                writes={"packed": packed.share(len(ks) * len(own_jobs), math.prod(grid))},
                 grid=(len(ks), len(own_jobs), 1),
                 work=8 * BYTE_COST * each * len(ks) * len(own_jobs),
             )

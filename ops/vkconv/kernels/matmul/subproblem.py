@@ -56,8 +56,9 @@ class Image(NamedTuple):
             + self.offset((depth[end], height[end], width[end]))
             for end in (0, -1)
         ]
-        size = self.itemsize
-        return Span(self.operand, (first - start) * size, (last + 1 - first) * size)
+        size, count = self.itemsize, len(images) * len(channels) * math.prod(map(len, box))
+        reach = last + 1 - first
+        return Span(self.operand, (first - start) * size, reach * size, (reach - count) * size)
 
 
 class Axis(NamedTuple):
@@ -89,6 +90,11 @@ class Axis(NamedTuple):
         if mode == "symmetric":
             low, high = min(low, 2 * size - 1 - high), max(high, -1 - low)
         return range(min(max(low, 0), size - 1), min(max(high, 0), size - 1) + 1)
+
+    def touched(self, inputs: range) -> int:
+        """How many of its `inputs` are read. A stride or a dilation can leave some out."""
+        step = math.gcd(self.stride, self.dilation) if self.taps > 1 else self.stride
+        return min(len(inputs[::step]), len(self.outputs) * self.taps)
 
     def is_plain(self, x_size: int, y_size: int) -> bool:
         """Whether it maps all of x one to one onto all of y."""
@@ -156,7 +162,9 @@ class Subproblem(NamedTuple):
         return tuple([axis.inputs(size, self.padding_mode) for axis, size in sized])
 
     def x_span(self) -> Span:
-        return self.x.span(self.images, self.x_channels, self.x_box())
+        channels, box = self.x_channels, self.x_box()
+        count = len(self.images) * len(channels) * math.prod(map(Axis.touched, self.axes, box))
+        return self.x.span(self.images, channels, box).touching(count * self.x.itemsize)
 
     def y_span(self) -> Span:
         return self.y.span(self.images, self.y_channels, self.y_box)

@@ -57,5 +57,6 @@ def _in_order(builder: ScheduleBuilder, kind: str, axis: int, **views: View) -> 
             constants={"KIND": enums.reduction(kind), "FORM_CARRY": strided.UNUSED},
             arguments={"steps": steps, "x_stride": x.strides[axis], "y_stride": y.strides[axis]},
             work=16 * BYTE_COST * steps,
+            steps=steps,
         )
     )

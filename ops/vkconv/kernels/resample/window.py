@@ -164,8 +164,8 @@ def _pass(
     joined = builder.table(_joined(tables, weights))
 
     def span(view: View, box: split.Box, steps: tuple[int, ...]) -> Span:
-        operand, start, size = split.span(view.operand, box, steps, view.itemsize, view.offset)
-        return Span(operand, start, size + (lanes - 1) * view.itemsize)
+        with_lanes = (range(lanes), *box)
+        return split.span(view.operand, with_lanes, (1, *steps), view.itemsize, view.offset)
 
     def x_span(box: split.Box, x: View = x) -> Span:
         read = list(box)
@@ -203,7 +203,7 @@ def _pass(
         spread = max((i for i in plain if len(box[i]) > 2), default=None)
         axis, outputs = (0, 1) if spread is None else (spread, 4)
         count = split.count(box) // len(box[axis]) * ceil_div(len(box[axis]), outputs)
-        read = x_span(box)
+        read = x_span(box).touching(split.count(box) * lanes * window * x.itemsize)
         places = {"places": x_span(box, about.places)} if about.places else {}
         yield Dispatch(
             shader=shader("window", half=y.itemsize == 2),
