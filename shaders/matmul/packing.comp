@@ -1,8 +1,8 @@
 #version 460
-// Repacks plain weights as [group][k / block][index / vector][k % block][index % vector]. Reduction
+// Repacks plain weights as [phase][group][k / block][index / vector][k % block][index % vector]. Reduction
 // indices go (c / chunk, tap, c % chunk). Zeros fill K up to whole blocks, and C up to whole vectors.
 //
-// The source is read through strides, which can flip a filter, take a part of it, or swap k and c.
+// The source is read through strides, which can swap k and c. phases.py describes the phases.
 // An invocation copies up to BATCH taps of one (group, k, c), or with POINTWISE up to BATCH channels of
 // one (group, k). `vector` is a power of 2. Workgroups have k on x and the rest on y.
 //
@@ -19,12 +19,14 @@ layout(constant_id = 3) const bool PACKED_HALF = false;
 layout(constant_id = 4) const bool POINTWISE = false;  // Whether there is one tap.
 layout(constant_id = 5) const bool SCALED = false;     // Whether `scale` has a factor for each c.
 layout(constant_id = 6) const bool JOINED = false;     // Whether the source's groups of `plain_k` become one.
+layout(constant_id = 7) const bool FLIPPED = false;    // Whether a phase's taps are in reverse order.
+layout(constant_id = 8) const bool PHASED = false;     // Whether there are several phases.
 
 layout(push_constant) uniform Arguments {
     Address plain, packed, scale;
     uvec3 taps;  // (S, R, T)
-    uint first_tap;
-    ivec3 tap_strides;
+    uint packed_per_tap;
+    uvec3 phases;
     uint group_stride, k_stride, c_stride, plain_k;
     uint K, C, block, chunk, vector;
     uint first_k, first_job;
@@ -36,7 +38,7 @@ uint padded_c = (C + vector - 1) / vector * vector, blocks = (K + block - 1) / b
 uint filter_start(uint group, uint k) {
     k = min(k, K - 1);
     if (JOINED) group = k / plain_k, k %= plain_k;
-    return first_tap + group * group_stride + k * k_stride;
+    return group * group_stride + k * k_stride;
 }
 
 void copy_channels(uint k, uint job) {
@@ -51,20 +53,39 @@ void copy_channels(uint k, uint job) {
     }
 }
 
+// A tap's place among the phases.
+struct Tap {
+    uint before;  // The taps of all earlier phases.
+    uint count;   // The taps of its own phase.
+    uint index;   // Its place among those.
+};
+
+Tap placed(uint tap) {
+    if (!PHASED) return Tap(0, taps.x * taps.y * taps.z, tap);
+    const uvec3 place = uvec3(tap % taps.x, tap / taps.x % taps.y, tap / taps.x / taps.y);
+    const uvec3 index = place / phases, phase = place - index * phases;
+    const uvec3 fewest = taps / phases, longer = taps - fewest * phases;
+    const uvec3 count = fewest + uvec3(lessThan(phase, longer)), before = phase * fewest + min(phase, longer);
+    return Tap(
+        before.z * taps.y * taps.x + count.z * (before.y * taps.x + count.y * before.x),
+        count.x * count.y * count.z,
+        (index.z * count.y + index.y) * count.x + index.x);
+}
+
 void copy_taps(uint k, uint job) {
     const uint tap_count = taps.x * taps.y * taps.z, batches = (tap_count + BATCH - 1) / BATCH;
     const uint c = job / batches % padded_c, group = job / batches / padded_c;
     const uint from = filter_start(group, k) + min(c, C - 1) * c_stride;
-    const uint first_index = c / chunk * chunk * tap_count + c % chunk - c % vector;
-    const uint row = (group * blocks + k / block) * padded_c * tap_count + first_index;
-    const uint to = row * block + k % block * vector + c % vector;
+    const uint channels_before = (group * blocks + k / block) * padded_c + c / chunk * chunk;
+    const uint in_chunk = (c % chunk - c % vector) * block + k % block * vector + c % vector;
 
     uint tap = job % batches * BATCH;
     const uint end = min(tap + BATCH, tap_count);
     do {
-        const ivec3 shift = ivec3(tap % taps.x, tap / taps.x % taps.y, tap / taps.x / taps.y) * tap_strides;
-        const float value = load(plain, from + uint(shift.x + shift.y + shift.z), PLAIN_HALF);
-        store(packed, to + tap * chunk * block, k < K && c < C ? value : 0, PACKED_HALF);
+        const Tap own = placed(tap);
+        const uint row = channels_before * own.count + (FLIPPED ? own.count - 1 - own.index : own.index) * chunk;
+        const float value = load(plain, from + tap, PLAIN_HALF);
+        store(packed, own.before * packed_per_tap + row * block + in_chunk, k < K && c < C ? value : 0, PACKED_HALF);
     } while (++tap < end);
 }
 

@@ -64,7 +64,9 @@ class Rearrangement(NamedTuple):
     shape: Triple
     """Groups, and input and output channels of a group."""
     filter: Triple
-    phases: tuple[tuple[range, ...], ...]
+    phases: Triple
+    """The number of phases on each axis."""
+    flipped: bool
     strides: Triple
     """The strides of the plain weights: from group to group, along K and along C."""
     plain_k: int
@@ -77,12 +79,12 @@ class Rearrangement(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, layout: WeightLayout, plain: str = "plain") -> "Rearrangement":
         shape = (problem.groups, problem.c, problem.k)
-        used = tuple(phases.filters(problem))
         (_, c, k), taps = shape, problem.taps
         inner = (taps, k * taps) if problem.transposed else (c * taps, taps)
         strides = problem.w_strides or (c * k * taps, *inner)
+        order = phases.counts(problem), problem.transposed and taps > 1
         return cls(
-            layout, shape, problem.filter, used, strides, k, problem.w_size, plain, problem.scaled
+            layout, shape, problem.filter, *order, strides, k, problem.w_size, plain, problem.scaled
         )
 
     def __str__(self) -> str:
@@ -90,7 +92,7 @@ class Rearrangement(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self._bytes_per_tap * math.prod(self.filter)
+        return self._packed_per_tap * math.prod(self.filter) * self.layout.itemsize
 
     def schedule(self, info: DeviceInfo) -> Schedule:
         groups, c, k = self.shape
@@ -104,32 +106,20 @@ class Rearrangement(NamedTuple):
                 f"the weights take {max(self.nbytes, plain_bytes):,} bytes, and one layer's can "
                 f"take {SPAN_LIMIT:,}. Split the layer by output channels"
             )
-        dispatches, offset = [], 0
-        for taps in self.phases:
-            size = self._bytes_per_tap * math.prod(map(len, taps))
-            read = groups * c * k * math.prod(map(len, taps)) * self.plain_size
-            plain = Span(self.plain, 0, plain_bytes).touching(read)
-            dispatches += self._phase(taps, plain, Span("w", offset, size), info)
-            offset += size
-        return Schedule(dispatches)
+        read = groups * c * k * math.prod(self.filter) * self.plain_size
+        return Schedule(self._dispatches(Span(self.plain, 0, plain_bytes).touching(read), info))
 
     @property
-    def _bytes_per_tap(self) -> int:
+    def _packed_per_tap(self) -> int:
         groups, c, k = self.shape
-        layout = self.layout
-        return groups * round_up(c, layout.vector) * round_up(k, layout.block) * layout.itemsize
+        return groups * round_up(c, self.layout.vector) * round_up(k, self.layout.block)
 
-    def _phase(
-        self, taps: tuple[range, ...], plain: Span, packed: Span, info: DeviceInfo
-    ) -> list[Dispatch]:
+    def _dispatches(self, plain: Span, info: DeviceInfo) -> list[Dispatch]:
         groups, c, k = self.shape
-        _, rows, columns = self.filter
-        pitches = (rows * columns, columns, 1)
-        steps = [axis.step if len(axis) > 1 else 0 for axis in taps]
-        arguments: dict[str, int | list[int]] = {
-            "taps": [len(axis) for axis in taps][::-1],
-            "first_tap": sum(axis[0] * pitch for axis, pitch in zip(taps, pitches, strict=True)),
-            "tap_strides": [step * pitch for step, pitch in zip(steps, pitches, strict=True)][::-1],
+        arguments: dict[str, int | Triple] = {
+            "taps": self.filter[::-1],
+            "phases": self.phases[::-1],
+            "packed_per_tap": self._packed_per_tap,
             **dict(zip(("group_stride", "k_stride", "c_stride"), self.strides, strict=True)),
             "plain_k": self.plain_k,
             "K": k,
@@ -139,7 +129,7 @@ class Rearrangement(NamedTuple):
             "vector": self.layout.vector,
         }
         halves = {"PLAIN_HALF": self.plain_size == 2, "PACKED_HALF": self.layout.itemsize == 2}
-        count = math.prod(map(len, taps))
+        count = math.prod(self.filter)
         channels = round_up(k, self.layout.block)
         padded_c, batch = round_up(c, self.layout.vector), _TAPS if count > 1 else _CHANNELS
         jobs = groups * (
@@ -147,12 +137,14 @@ class Rearrangement(NamedTuple):
         )
         each = _INVOCATIONS * min(count if count > 1 else batch, batch)  # What a workgroup moves.
         scale = {"scale": Span("scale", 0, 4 * c)} if self.scaled else {}
-        grid = ceil_div(channels, _INVOCATIONS), jobs
+        grid, packed = (ceil_div(channels, _INVOCATIONS), jobs), Span("w", 0, self.nbytes)
         return [
             Dispatch(
                 shader=shader("packing", half=halves["PACKED_HALF"]),
                 constants={
                     "BATCH": batch,
+                    "FLIPPED": self.flipped,
+                    "PHASED": max(self.phases) > 1,
                     "JOINED": self.plain_k != k,
                     "POINTWISE": count == 1,
                     "SCALED": self.scaled,

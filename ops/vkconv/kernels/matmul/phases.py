@@ -8,21 +8,28 @@ inserted zero is ever multiplied.
 import itertools
 import math
 
-from vkconv.kernels.matmul.problem import Problem
+from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Axis, Image, Subproblem
 from vkconv.kernels.schedule import round_up
+
+
+def counts(problem: Problem) -> Triple:
+    """The phases that have taps, on each axis. Taps that are so far apart share a phase."""
+    if not problem.transposed:
+        return 1, 1, 1
+    axes = zip(problem.filter, problem.stride, problem.dilation, strict=True)
+    depth, height, width = [min(taps, step // math.gcd(step, gap)) for taps, step, gap in axes]
+    return depth, height, width
 
 
 def filters(problem: Problem) -> list[tuple[range, ...]]:
     """For each phase, the taps that it uses on each axis. They do not depend on the image."""
     if not problem.transposed:
         return [tuple(map(range, problem.filter))]
-    per_axis = []
-    for taps, stride, dilation in zip(
-        problem.filter, problem.stride, problem.dilation, strict=True
-    ):
-        step = stride // math.gcd(stride, dilation)
-        per_axis.append([range(first, taps, step)[::-1] for first in range(min(step, taps))])
+    per_axis = [
+        [range(first, taps, count)[::-1] for first in range(count)]
+        for taps, count in zip(problem.filter, counts(problem), strict=True)
+    ]
     return list(itertools.product(*per_axis))
 
 
