@@ -9,7 +9,8 @@
 // With LANES > 1, axis 0 has no table and counts vectors of neighbours in x and y (lanes.glsl).
 //
 // For a max pool's gradient (ir/peaks.py), the tables have places where they would have weights.
-// FIND_PEAKS goes over each window twice: for its maximum, and then for the first place that has it.
+// FIND_PEAKS goes over each window twice: for its maximum, and then for the first place that has it,
+// which it stores in `places`.
 // TO_PEAKS adds up those of x whose `places` are the output's own.
 //
 // variants: HALF
@@ -38,6 +39,7 @@ layout(constant_id = 9) const uint UNROLLED = 4;  // Longer windows are loops.
 layout(constant_id = 10) const uint WEIGHTED = 0;
 // For a mean, the tables have divisors where they would have weights, and the plain sum is divided once.
 layout(constant_id = 11) const bool DIVIDES = false;
+layout(constant_id = 12) const bool KEEPS_VALUES = false;  // Whether FIND_PEAKS stores the peaks too, in y.
 
 const bool POOLS_MAX = KIND == PEAK || KIND == FIND_PEAKS;
 
@@ -153,7 +155,8 @@ void main() {
     }
     [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
         const uint index = y_index + distances[e] * y_strides[SPREAD_AXIS];
-        if (KIND == FIND_PEAKS) OutWords(y).v[index] = from_the_end(floatBitsToUint(values[e]));
+        if (KEEPS_VALUES) store(y, index, peaks[e], Y_HALF);
+        if (KIND == FIND_PEAKS) OutWords(places).v[index] = from_the_end(floatBitsToUint(values[e]));
         else store(y, index, DIVIDES && fewest_taps > 0 ? divide(values[e], divisor) : values[e], Y_HALF);
     }
 }

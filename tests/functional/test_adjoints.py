@@ -5,7 +5,7 @@ import pytest
 
 import vkconv
 from tests.support.values import assert_close, normal
-from vkconv.compiler.apply import apply
+from vkconv.compiler.apply import apply, apply_all
 from vkconv.functional.windows import resampled
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adaptive, Adjoint, Filtering, Padding, Pooling, Resizing
@@ -50,5 +50,10 @@ def test_a_gradient_goes_to_the_first_peak_of_each_window(guarded, channels, dty
 
     found = apply("", FindPeaks(rules), {"x": vkconv.asarray(x)})
     assert found.numpy().tolist() == places.tolist()
+    finding = FindPeaks(rules, keeps_values=True)
+    again, values = apply_all("", finding, {"x": vkconv.asarray(x)})
+    assert again.numpy().tolist() == places.tolist()
+    peaks = np.take_along_axis(x.reshape(2, 63, -1), places.reshape(2, 20, -1), 1)
+    np.testing.assert_array_equal(values.numpy(), peaks.reshape(dy.shape), strict=True)
     routed = apply("", ToPeaks(rules), {"x": vkconv.asarray(dy), "places": found})
     assert_close(routed, dx.reshape(x.shape))

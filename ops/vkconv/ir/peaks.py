@@ -18,11 +18,15 @@ class FindPeaks(Op):
     """The place of the largest value in each window. The first of equal values wins, and a NaN."""
 
     rules: tuple[Rule | None, ...]
+    keeps_values: bool = False
+    """Whether the largest "values" are a result too."""
 
     def infer(self, operands: Types) -> Types:
         if (count := math.prod([rule.size for rule in self.rules if rule])) > MOST_PLACES:
             raise ValueError(f"an image can have {MOST_PLACES:,} places, got {count:,}")
-        return {"y": Type(Resample(self.rules).infer(operands)["y"].shape, INT32)}
+        values = Resample(self.rules).infer(operands)["y"]
+        places = Type(values.shape, INT32)
+        return {"y": places, "values": values} if self.keeps_values else {"y": places}
 
 
 @dataclass(frozen=True)

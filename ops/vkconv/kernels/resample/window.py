@@ -1,5 +1,6 @@
 """Pooling, resizing and padding: the host's side of window.comp."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,8 @@ class _Pass(NamedTuple):
     places: View | None = None
     """The places of the peaks, for "to_peaks". They have the layout of x."""
     divides: bool = False
+    values: View | None = None
+    """Where "find_peaks" stores the peaks themselves. They have the layout of y."""
 
 
 def lower(builder: ScheduleBuilder, op: Resample, views: Mapping[str, View]) -> str:
@@ -76,7 +79,10 @@ def _in_passes(
 
 
 def find_peaks(builder: ScheduleBuilder, op: FindPeaks, views: Mapping[str, View]) -> str:
-    return _in_one_pass(builder, "find_peaks", op.rules, views)
+    if not op.keeps_values:
+        return _in_one_pass(builder, "find_peaks", op.rules, views)
+    with builder.storable(views["values"]) as values:
+        return _in_one_pass(builder, "find_peaks", op.rules, {**views, "values": values})
 
 
 def to_peaks(builder: ScheduleBuilder, op: ToPeaks, views: Mapping[str, View]) -> str:
@@ -94,9 +100,13 @@ def _in_one_pass(
     about = _Pass(kind, places=places and builder.dense(places, order))
     image = (x if kind == "find_peaks" else y).shape
     place_strides = {a: math.prod([image[b] for b in rules if b > a]) for a in rules}
-    with builder.writing(y, order) as written:
-        axes = _axes(x, written, order, rules, place_strides)
-        builder.launch(_pass(builder, about, x, written, axes))
+    with contextlib.ExitStack() as results:
+        y = results.enter_context(builder.writing(y, order))
+        if "values" in views:
+            about = about._replace(
+                values=results.enter_context(builder.writing(views["values"], order))
+            )
+        builder.launch(_pass(builder, about, x, y, _axes(x, y, order, rules, place_strides)))
     return "window"
 
 
@@ -193,7 +203,8 @@ def _pass(
         "UNROLLED": _UNROLLED,
         "DIVIDES": about.divides,
     }
-    constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": y.itemsize == 2}
+    half = (about.values or y).itemsize == 2
+    constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": half, "KEEPS_VALUES": bool(about.values)}
     constants["WEIGHTED"] = sum(1 << i for i in weights)
     unrolled = math.prod(n for n in taps if 0 < n <= _UNROLLED)
     plain = [i for i in range(_AXES) if i not in tables] if unrolled <= _SPREAD_TAPS else []
@@ -205,8 +216,12 @@ def _pass(
         count = split.count(box) // len(box[axis]) * ceil_div(len(box[axis]), outputs)
         read = x_span(box).touching(split.count(box) * lanes * window * x.itemsize)
         places = {"places": x_span(box, about.places)} if about.places else {}
+        writes = {"y": y_span(box)}
+        if about.kind == "find_peaks":  # The shader's y is for floats.
+            values = {"y": span(about.values, box, y_strides)} if about.values else {}
+            writes = {"places": writes["y"], **values}
         yield Dispatch(
-            shader=shader("window", half=y.itemsize == 2),
+            shader=shader("window", half=half),
             constants=constants | {"SPREAD_AXIS": axis, "OUTPUTS": outputs},
             invocations=_INVOCATIONS,
             arguments={
@@ -220,7 +235,7 @@ def _pass(
                 "fill": about.fill,
             },
             reads={"x": read, "tables": joined} | places,
-            writes={"y": y_span(box)},
+            writes=writes,
             grid=(ceil_div(count, per_workgroup), 1, 1),
             work=serial.work(builder.info, work * split.count(box), work * outputs / lanes),
             subgroup_size=lanes if lanes > 1 else 0,
