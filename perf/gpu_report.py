@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import vkconv
-from perf import ceilings, peers, processor, report
+from perf import peers, processor, report
 from perf.sweep import Side, SuiteSweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
@@ -78,7 +78,7 @@ def _steps(device: vkconv.Device, into: report.Json, path: Path) -> Iterator[str
     for check in _checks(device):
         into.setdefault("checks", []).append(check)
         yield check["name"]
-    into["ceilings"] = ceilings.measure(device)
+    into["ceilings"] = report.ceilings_of(device)
     for sweep in _sweeps(device.info):
         yield from (case.name for case in sweep.run(device, into, path))
 

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 import vkconv
 from perf import processor, ratios, table
+from vkconv.compiler import ceilings
 from vkrt.files import replacing
 
 VERSION = 2
@@ -41,6 +42,13 @@ def begin(info: vkconv.DeviceInfo) -> Json:
         },
         "sweeps": [],
     }
+
+
+def ceilings_of(device: vkconv.Device) -> Json:
+    """A device whose timestamps stand still gets 0 for both."""
+    if (found := ceilings.measured(device)) is None:
+        return {"gflops": 0, "gbps": 0}
+    return {"gflops": found.flops["floats"] / 1e9, "gbps": found.bandwidth / 1e9}
 
 
 def save(report: Json, path: Path) -> None:
@@ -79,8 +87,8 @@ def markdown(report: Json) -> str:
 
 
 def summary(report: Json) -> Iterator[str]:
-    if ceilings := report.get("ceilings"):
-        yield f"Ceilings: {ceilings['gflops']:.0f} GFLOPS, {ceilings['gbps']:.1f} GB/s."
+    if rates := report.get("ceilings"):
+        yield f"Ceilings: {rates['gflops']:.0f} GFLOPS, {rates['gbps']:.1f} GB/s."
     if checks := report.get("checks"):
         failed = sum(not check["passed"] for check in checks)
         yield f"Checks: {len(checks) - failed} passed, {failed} failed."

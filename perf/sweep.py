@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 import vkconv
-from perf import ceilings, peers, ratios, report
+from perf import peers, ratios, report
 from vkconv.cli.common import GradientOption
 from vkconv.core.settings import Switches
 from vkconv.kernels.conv import records, select
@@ -209,7 +209,7 @@ def main(
     if not any(chosen.values()):
         raise typer.BadParameter("no case has that in its name", param_hint="--filter")
 
-    result = report.begin(device.info) | {"ceilings": ceilings.measure(device)}
+    result = report.begin(device.info) | {"ceilings": report.ceilings_of(device)}
     dtype = "float16" if half else "float32"
     for name, cases in chosen.items():
         timing_options = host, seconds, tune_seconds, runs

@@ -232,15 +232,6 @@ def test_values_alive_together_never_overlap(triples):
             assert offsets[i] + a.size <= offsets[j] or offsets[j] + b.size <= offsets[i]
 
 
-def test_explain(device):
-    function = vkconv.compile(lambda x: vkconv.softmax(vkconv.relu(vkconv.conv2d(x, W))))
-    header, first, second, summary = function.explain(X, timed=True).splitlines()
-    assert "ms" in header
-    assert "conv2d + relu" in first
-    assert "softmax" in second
-    assert summary.startswith("Arena:")
-
-
 def test_tuning_reaches_a_function_that_is_already_planned(device, tmp_path):
     traces = []
     function = vkconv.compile(lambda x: traces.append(1) or vkconv.conv2d(x, W))

@@ -9,10 +9,11 @@ from unittest.mock import Mock
 import pytest
 
 import vkconv
-from perf import ceilings, compare, ggml, gpu_report, peers, processor, ratios, rehearsal, report
+from perf import compare, ggml, gpu_report, peers, processor, ratios, rehearsal, report
 from perf.sweep import Side, SuiteSweep, cross
+from vkconv.compiler import ceilings
 from vkconv.kernels.policy import Target
-from vkconv.measure import checks, config_checks, op_checks, timing, tuning
+from vkconv.measure import checks, config_checks, op_checks, tuning
 from vkconv.measure.suites import Case
 
 SAMPLES = Path(__file__).parent
@@ -126,8 +127,8 @@ def test_gpu_report_outlives_a_refused_check_and_a_clock_that_stands_still(
     monkeypatch.setattr(op_checks, "GROUPS", {"one": op_checks.GROUPS["elementwise"][:1]})
     configs = config_checks.listing(Target(device.info))[:1]
     monkeypatch.setattr(config_checks, "listing", lambda target: configs)
-    monkeypatch.setattr(timing, "on_device", lambda device, record: lambda: 0.0)
-    monkeypatch.setattr(ceilings, "_COPY_BYTES", 1 << 20)
+    monkeypatch.setattr(device.runtime, "time", lambda record: 0.0)
+    monkeypatch.setattr(ceilings, "_measured", {})
     monkeypatch.setattr(gpu_report, "_sweeps", lambda info: [])
     gpu_report.main(out=(path := tmp_path / "report.json"))
     stored = report.load(path)

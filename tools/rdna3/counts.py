@@ -36,6 +36,8 @@ class Counts:
     shared_writes: Cost
     load_lines: Cost
     store_lines: Cost
+    touched_bytes: int
+    """The distinct bytes of global memory that it loaded or stored."""
 
     @property
     def shader(self) -> str:
@@ -84,6 +86,7 @@ def count(dispatch: Dispatch, kernel: MachineKernel, visits: Array, traffic: Tra
         shared_writes=traffic.passes[Use.STORE],
         load_lines=traffic.lines[Use.LOAD],
         store_lines=traffic.lines[Use.STORE],
+        touched_bytes=traffic.touched_bytes,
     )
 
 

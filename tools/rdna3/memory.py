@@ -227,6 +227,8 @@ def _scalar_load(instruction: Instruction) -> Action:
     def load(waves: Waves) -> None:
         running = waves.running[:, 0]
         addresses = read(waves)[running, 0] & ADDRESS_MASK & ~3
+        if waves.traffic:
+            waves.traffic.touch(addresses, size)
         values = _gathered(waves.memory.locate(addresses, size, Use.LOAD), addresses.size, size)
         words = np.empty((waves.count, size // 4), np.uint32)
         words[running] = values.view(np.uint32).reshape(addresses.size, -1)

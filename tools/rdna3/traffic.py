@@ -29,9 +29,23 @@ class Traffic:
     def __init__(self) -> None:
         self.lines: dict[Use, Cost] = defaultdict(Cost)
         self.passes: dict[Use, Cost] = defaultdict(Cost)
+        self._starts: dict[int, set[int]] = defaultdict(set)
+        """The addresses of the accesses to global memory, by their size."""
+
+    @property
+    def touched_bytes(self) -> int:
+        """The distinct bytes of global memory that were loaded or stored."""
+        places = [
+            np.add.outer([*starts], np.arange(n)).ravel() for n, starts in self._starts.items()
+        ]
+        return len(np.unique(np.concatenate(places))) if places else 0
+
+    def touch(self, addresses: Array, size: int) -> None:
+        self._starts[size].update(np.unique(addresses).tolist())
 
     def add_global(self, addresses: Array, enabled: Array, size: int, use: Use) -> None:
         """The lines that each wave touches, beside those that its distinct bytes would fill."""
+        self.touch(addresses[enabled], size)
         ends = np.concatenate([addresses, addresses + size - 1], 1)
         lines = _distinct(ends // LINE_BYTES, np.tile(enabled, 2))
         distinct_bytes = _distinct(addresses, enabled).sum(1) * size

@@ -39,9 +39,9 @@ class Compiled:
         return self._plans.start(self._call(args, kwargs))()
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
-        """The steps for these arguments, with their fusions, kernels and memory.
+        """The steps for these arguments, with their fusions, kernels, memory, bytes and arithmetic.
 
-        With `timed`, each step is also run and timed on the device.
+        With `timed`, each step is also run, and its time is set beside the device's ceilings.
         """
         return self._plans.explain(self._call(args, kwargs), timed)
 

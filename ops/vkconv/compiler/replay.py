@@ -18,7 +18,7 @@ from vkconv.compiler.placement import ALIGNED, Placement, key_of
 from vkconv.compiler.plan import Plan, built, watched
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Array, Dtype, Shape
+from vkconv.core.dtypes import Array
 from vkconv.core.storage import Snapshot
 
 _BUILDERS = 8
@@ -29,12 +29,7 @@ class Layer(NamedTuple):
 
     label: str
     names: tuple[str, ...]
-    kernel: str
-    shape: Shape
-    dtype: Dtype
-    workspace_bytes: int
-    moved_bytes: int
-    """The bytes of its operands and results."""
+    plan: Plan
     steps: Sequence[vkrt.Runnable]
 
 
@@ -121,8 +116,7 @@ class Replay:
 
         self.layers = []
         for node, plan in zip(placement.nodes, plans, strict=True):
-            workspaces, moved = plan.schedule.workspaces, 0
-            places = {name: in_arena((node, name)) for name in workspaces}
+            places = {name: in_arena((node, name)) for name in plan.schedule.workspaces}
             for name, data in plan.schedule.tables.items():
                 if placement.frugal:
                     places[name] = (own := f"{name} of {id(plan)}"), 0
@@ -144,10 +138,8 @@ class Replay:
                 else:
                     name, start = (per_call[base], 0) if base in per_call else in_arena(base)
                 places[role] = name, start + view.offset // ALIGNED * ALIGNED * view.itemsize
-                moved += view.size * view.itemsize
-            about = node.label, node.names, plan.kernel, node.y.shape, node.y.dtype
             steps = [step.moved(places) for step in plan.program.steps]
-            self.layers.append(Layer(*about, sum(workspaces.values()), moved, steps))
+            self.layers.append(Layer(node.label, node.names, plan, steps))
 
     def zeros(self) -> list[vkrt.Buffer]:
         """Arguments to time it with."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vkconv.compiler.explain import Explanation, explain
+from vkconv.compiler.explain import Explanation, ceilings_of, explain
 from vkconv.compiler.placement import Placement
 from vkconv.compiler.replay import Arena, Replay
 from vkconv.core.context import Device
@@ -36,10 +36,11 @@ class Whole:
         ]
 
     def explain(self, given: Sequence[Tensor], room: int | None, timed: bool) -> Explanation:
+        replay, limits = self._replay, ceilings_of(self._device, timed)
         if not timed:
-            return explain(self._replay, None)
+            return explain(replay, limits, None)
         device = self._reserved(room)
-        return explain(self._replay, self._replay.time([value.on(device) for value in given]))
+        return explain(replay, limits, replay.time([value.on(device) for value in given]))
 
     def _reserved(self, room: int | None) -> Device:
         most = self._most_idle if room is None else room - self._port_bytes

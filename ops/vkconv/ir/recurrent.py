@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vkconv.core.dtypes import FLOAT32, Type
 from vkconv.ir.activations import Activation
-from vkconv.ir.op import Op, Types
+from vkconv.ir.op import Op, Shapes, Types
 
 GATES = {"rnn": 1, "gru": 3, "gru_after_reset": 3, "lstm": 4}
 """In ONNX's order. A "gru" resets its product, and a "gru_after_reset" the state before it."""
@@ -42,3 +42,6 @@ class Recurrence(Op):
             if operand.shape != (shape := wanted.get(role, (batch,))):
                 raise ValueError(f"{role} must have shape {shape}, got {operand.shape}")
         return {"y": Type((times, *states), FLOAT32)}
+
+    def flops(self, shapes: Shapes) -> int:
+        return 2 * math.prod(shapes["x"]) * shapes["x"][-1]

@@ -9,8 +9,9 @@ import numpy as np
 
 from vkconv.compiler import stages
 from vkconv.compiler.calls import FunctionCall
-from vkconv.compiler.explain import Explanation, printable
+from vkconv.compiler.explain import Explanation, printable, summary
 from vkconv.compiler.plans import Plans
+from vkconv.compiler.roofline import Totals
 from vkconv.compiler.stages import StageSetup
 from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
@@ -158,7 +159,10 @@ def explanation(parts: Sequence[str]) -> Explanation:
             number += 1
             lines.append(f"Stage {number}:")
         lines.append(part)
-    return Explanation.joined(lines, plans)
+    totals = Totals.of(plan.totals for plan in plans)
+    if len(plans) > 1:
+        lines.append(f"All stages, once each: {summary(totals)}.")
+    return Explanation.joined(lines, plans, totals)
 
 
 def _call_of(model: Model, node: OnnxNode) -> lowering.NodeCall:

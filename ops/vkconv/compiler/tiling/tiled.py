@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TypeAlias
 
-from vkconv.compiler.explain import Explanation, explain
+from vkconv.compiler.explain import Explanation, ceilings_of, explain, summary
 from vkconv.compiler.replay import Arena
+from vkconv.compiler.roofline import Totals
 from vkconv.compiler.tiling.sweep import Arrays, Sweep, on_host
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Array
@@ -72,11 +73,14 @@ class Tiled:
     def explain(self, given: Sequence[Tensor], room: int | None, timed: bool) -> Explanation:
         """Each stage with the plan of its most common tile, which `timed` runs on zeros."""
         nodes, parts, lines = self._graph.nodes(), [], []
+        limits, of_tiles = ceilings_of(self._device, timed), []
         for number, sweep in enumerate(self._sweeps, 1):
             replay, stage = next(iter(sweep.replays.values())), sweep.stage
             if timed:
                 self._arena.reserve(sweep.arena_bytes, (room or self.nbytes) - sweep.port_bytes)
-            parts.append(explain(replay, replay.time(replay.zeros()) if timed else None))
+            parts.append(explain(replay, limits, replay.time(replay.zeros()) if timed else None))
+            of_kinds = {key: limits.totals(each) for key, each in sweep.replays.items()}
+            of_tiles += [of_kinds[key] for key, _ in sweep.tiles]
             ends = " to ".join(dict.fromkeys(_name(stage.nodes[at]) for at in (0, -1)))
             grid, steps = ("×".join(map(str, each)) for each in (sweep.grid, sweep.steps))
             tiles = f"{grid} tiles of {steps}" if len(sweep.tiles) > 1 else "1 tile"
@@ -85,13 +89,13 @@ class Tiled:
                 f"{_extra(sweep.flops, stage.nodes)}.",
                 parts[-1],
             ]
-        tile_count = sum([len(sweep.tiles) for sweep in self._sweeps])
-        flops = sum([sweep.flops for sweep in self._sweeps])
-        lines.append(
-            f"Tiled: {len(self._sweeps)} stages, {tile_count} tiles, {_extra(flops, nodes)}. "
-            f"At most {self.nbytes / 2**20:.2f} MiB beside the weights."
-        )
-        return Explanation.joined(lines, parts)
+        totals, flops = Totals.of(of_tiles), sum([sweep.flops for sweep in self._sweeps])
+        lines += [
+            f"All tiles: {summary(totals)}, without the copies to and from the host.",
+            f"Tiled: {len(self._sweeps)} stages, {len(of_tiles)} tiles, {_extra(flops, nodes)}. "
+            f"At most {self.nbytes / 2**20:.2f} MiB beside the weights.",
+        ]
+        return Explanation.joined(lines, parts, totals)
 
 
 def _array(x: Tensor) -> Array:

@@ -1,5 +1,5 @@
 #version 460
-// The device's ceilings, for perf/. With STEPS > 0, an invocation does nothing but
+// The device's ceilings in float32 and in memory. With STEPS > 0, an invocation does nothing but
 // STEPS × UNROLL × CHAINS multiply-adds. With none, it copies four quads from x to y.
 
 #extension GL_GOOGLE_include_directive : require
