@@ -53,6 +53,9 @@ def test_operands_in_another_order_do_not_merge():
         (lambda x: vkconv.concat([*vkconv.split(x, 2, 1), x], 1), ["concat"]),
         (lambda x: vkconv.concat(vkconv.split(x, 2, 1)[::-1], 1), ["slice", "slice", "concat"]),
         (lambda x: vkconv.concat(vkconv.split(x, 2, 1), 0), ["slice", "slice", "concat"]),
+        (lambda x: vkconv.concat([-x, x], 1)[:, 8:], []),
+        (lambda x: vkconv.concat([-x, x], 1)[:, :8:-2], ["slice"]),
+        (lambda x: vkconv.concat([x, x], 1)[:, 7:], ["concat", "slice"]),
         (lambda x: vkconv.layer_norm(x.reshape(2, 4, 48), 48).reshape(X), ["layer_norm"]),
         (
             lambda x: vkconv.layer_norm(x.reshape(-1, 16), 16).reshape(X),
@@ -71,3 +74,55 @@ def test_a_single_constant_becomes_a_number_unless_that_loses_something(constant
     product = node(after(simplify.simplify, lambda x: x * constant), "mul")
     assert product.op.numbers == numbers
     assert len(product.inputs) == 2 - len(numbers)
+
+
+IDLE = {
+    "x / 1": lambda x: x / 1,
+    "1 · x": lambda x: np.ones((1, 1), x.dtype) * x,
+    "x − 0": lambda x: x - 0,
+    "x + −0": lambda x: -0.0 + x,
+    "x¹": lambda x: x**1,
+    "no bounds": lambda x: vkconv.maximum(vkconv.clip(x), -np.inf),
+    "always": lambda x: vkconv.where(np.ones(X[1:], bool), x, x * 2),
+    "never": lambda x: vkconv.where(np.zeros(X[1:], bool), 0, x),
+    "either way": lambda x: vkconv.where(x > 0, x, x),
+    "there and back": lambda x: x.astype("float32").astype(x.dtype),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", IDLE)
+def test_arithmetic_that_does_nothing_goes(name, dtype):
+    graph = traced(IDLE[name], X, dtype=dtype)
+    simplify.simplify(graph)
+    assert (steps(graph), graph.results) == ([], graph.arguments)
+
+
+def test_integer_arithmetic_that_does_nothing_goes():
+    graph = traced(lambda x: (((0 + x) * 1 // 1) | 0) << 0, X, dtype="int32")
+    simplify.simplify(graph)
+    assert steps(graph) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: x + 0, "float32"),  # −0 becomes 0.
+        (lambda x: x - -0.0, "float32"),
+        (lambda x: 1 / x, "float32"),
+        (lambda x: 0 - x, "float32"),
+        (lambda x: x // 1, "float32"),
+        (lambda x: x * np.ones([1] * 5, "f4"), "float32"),
+        (lambda x: x * np.ones(1, "f4"), "float16"),
+        (lambda x: x / 1, "int32"),
+        (lambda x: (x * 1.0).astype("int32"), "int32"),
+        (lambda x: x.astype("float16").astype("float32"), "float32"),
+        (lambda x: x.astype("float32").astype("int32"), "int32"),
+        (lambda x: vkconv.where(np.arange(6) < 5, x, 0), "float32"),
+    ],
+)
+def test_arithmetic_stays_that_changes_a_bit_a_shape_or_a_type(function, dtype):
+    graph = traced(function, X, dtype=dtype)
+    before = steps(graph)
+    simplify.simplify(graph)
+    assert steps(graph) == before != []

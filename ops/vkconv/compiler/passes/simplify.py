@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable
 
+from vkconv.compiler.passes import idle
 from vkconv.compiler.passes.matching import on_integers
 from vkconv.ir.elementwise import OPERANDS, Elementwise, broadcast
 from vkconv.ir.graph import Graph, Node, Value, values_of
@@ -32,7 +33,7 @@ def merge_common_subexpressions(graph: Graph, with_numbers: bool = True) -> None
 
 def simplify(graph: Graph) -> None:
     for node in graph.nodes():
-        if rewrite := _REWRITES.get(type(node.op)):
+        if node in graph and (rewrite := _REWRITES.get(type(node.op))):
             rewrite(graph, node)
 
 
@@ -83,6 +84,24 @@ def _slice_or_expand(graph: Graph, node: Node) -> None:
         _bypass(graph, node, x)
 
 
+def _slice(graph: Graph, node: Node) -> None:
+    """A slice of a concat that lies within one part is a slice of that part."""
+    x, op = node.inputs["x"], node.op
+    assert isinstance(op, Slice)
+    if (joined := x.producer) and isinstance(joined.op, Concat):
+        axis = joined.op.axis
+        places = op.ranges[axis]
+        for part in joined.inputs.values():
+            size = part.shape[axis]
+            if 0 <= places[0] < size and 0 <= places[-1] < size and part.dtype == x.dtype:
+                within = Slice((*op.ranges[:axis], places, *op.ranges[axis + 1 :]))
+                node = graph.fuse([node], within, {"x": part})
+                graph.prune([x])
+                break
+            places = range(places.start - size, places.stop - size, places.step)
+    _slice_or_expand(graph, node)
+
+
 def _concat(graph: Graph, node: Node) -> None:
     """The parts of a split, if they are joined again in order, are the whole."""
     assert isinstance(node.op, Concat)
@@ -117,6 +136,13 @@ def _part_of(value: Value, axis: int) -> tuple[Value | None, range]:
 
 
 def _elementwise(graph: Graph, node: Node) -> None:
+    if same := idle.equal_of(graph, node):
+        _bypass(graph, node, same)
+    else:
+        _take_numbers(graph, node)
+
+
+def _take_numbers(graph: Graph, node: Node) -> None:
     """A constant with one element becomes a number in the op, which needs no memory."""
     assert isinstance(node.op, Elementwise)
     numbers = {role: n for role, v in node.inputs.items() if (n := _number(graph, v)) is not None}
@@ -141,7 +167,7 @@ def _number(graph: Graph, value: Value) -> float | None:
 _REWRITES = {
     Reshape: _reshape,
     Transpose: _transpose,
-    Slice: _slice_or_expand,
+    Slice: _slice,
     Expand: _slice_or_expand,
     Concat: _concat,
     Elementwise: _elementwise,
