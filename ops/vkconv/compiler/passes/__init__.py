@@ -13,6 +13,7 @@ from vkconv.compiler.passes import (
     fuse_scale,
     fusion,
     layout,
+    merge_moves,
     precision,
     simplify,
     views,
@@ -45,6 +46,7 @@ def placing(target: Target) -> list[Pass]:
     """These follow. If the graph does not fit its memory, they run on each tile's graph."""
     return [
         chunk_attention.chunk_attention,
+        *([merge_moves.merge_moves] if "fusion" not in target.switches.disabled else []),
         functools.partial(layout.choose_layouts, target=target),
         functools.partial(views.make_views, target=target),
     ]
