@@ -21,8 +21,8 @@ layout(constant_id = 15) const bool LONG = false;    // Whether a member's sum h
 
 // An invocation's place in the workgroup. Vulkan doesn't say which local IDs share a subgroup.
 #ifdef SHUFFLE
-layout(constant_id = 13) const uint LANES = 32;  // The host pins full subgroups of this size.
-uint seat() { return subgroup_index() * LANES + subgroup_lane(); }
+layout(constant_id = 13) const uint SUBGROUP = 32;  // The host pins full subgroups of this size.
+uint seat() { return subgroup_index() * SUBGROUP + subgroup_lane(); }
 #else
 uint seat() { return gl_LocalInvocationID.x; }
 #endif
@@ -84,7 +84,7 @@ uint turn = 0;
 // Swaps each row's value with the invocation whose seat differs in one bit.
 vec4 exchange(vec4 values, uint bit) {
 #ifdef SHUFFLE
-    if (bit < LANES) {
+    if (bit < SUBGROUP) {
         [[unroll]] for (uint e = 0; e < ROWS; e++) values[e] = shuffle_xor(values[e], bit);
         return values;
     }

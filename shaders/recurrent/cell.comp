@@ -1,23 +1,28 @@
 #version 460
-// One time step of a recurrent layer. An invocation has one hidden unit of one direction and one
-// item of the batch. With LANES > 1 a subgroup has so many neighbouring units (lanes.glsl).
+// One time step of a recurrent layer. A team (team.glsl) has one hidden unit of one direction and one
+// item of the batch, and its members share the product with h.
 //
-// ir/recurrent.py has the operands' shapes. `previous` and `y` are one step's states.
+// With LANES > 1 a subgroup has so many neighbouring units (lanes.glsl), and r is packed as
+// [direction][k][gate][unit]. ir/recurrent.py has the other shapes. `previous` and `y` are one step's states.
+//
+// variants: SHUFFLE
 
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
-#include "activation.glsl"
 #include "lanes.glsl"
 
 layout(push_constant) uniform Arguments {
     Address x, r, extra, lengths, previous, gated, y;
-    uint units, batch, count, first;
+    uint units, batch, rows, first;
     uint times[2];  // For each direction.
     float bound, alphas[3], betas[3];
 };
 
-layout(local_size_x_id = 0) in;
+layout(constant_id = 16) const uint VECTOR_WIDTH = 1;  // The places of h in one access.
+
+#include "team.glsl"
+
 layout(constant_id = 1) const uint CELL = 0;
 layout(constant_id = 2) const uint GATES = 1;
 layout(constant_id = 3) const uint DIRECTIONS = 1;
@@ -46,45 +51,61 @@ float g(float v) { return cell_function(limit(v, -bound, bound), ACTIVATION_1, a
 
 float own(Address base, uint row, uint unit) { return load_lanes(base, bounded(row * units + unit), 1, LAST_LANE, false); }
 
+vec4 vector_at(Address base, uint row, uint at) { return load_vector(base, row * units + at * VECTOR_WIDTH, VECTOR_WIDTH, false); }
+
 // The scale and the zero point with which a byte spans one item's h and 0.
 vec2 byte_steps(uint line) {
-    float low = 0, high = 0;
-    uint k = 0;
+    const uint vectors = units / VECTOR_WIDTH;
+    vec4 lows = vec4(0), highs = vec4(0);
+    uint at = member();
     do {
-        const float value = Floats(previous).v[line * PARTS * units + k];
-        low = min(low, value);
-        high = max(high, value);
-    } while (++k < units);
+        const vec4 values = vector_at(previous, line * PARTS, at);
+        lows = min(lows, values);
+        highs = max(highs, values);
+    } while ((at += MEMBERS) < vectors);
+    const float low = combine_team(lows, MINIMUM).x, high = combine_team(highs, MAXIMUM).x;
     const float scale = high > low ? (high - low) / 255 : 1;
     return vec2(scale, roundEven(-low / scale));
 }
 
-float rounded(float v, vec2 steps) { return limit(roundEven(v / steps.x), -steps.y, 255 - steps.y) * steps.x; }
+vec4 rounded(vec4 v, vec2 steps) {
+    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) v[e] = limit(roundEven(v[e] / steps.x), -steps.y, 255 - steps.y) * steps.x;
+    return v;
+}
+
+// What h adds to each gate of a unit. No team has more members than h has vectors.
+vec4 products(uint line, uint direction, uint unit) {
+    const uint vectors = units / VECTOR_WIDTH;
+    const vec2 rounding = ROUNDS_STATE ? byte_steps(line) : vec2(1, 0);
+    vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0));
+    uint at = member();
+    do {
+        const vec4 stored = vector_at(previous, line * PARTS, at);
+        const vec4 values = ROUNDS_STATE ? rounded(stored, rounding) : stored;
+        const vec4 last = CELL == GRU_AFTER_RESET ? vector_at(gated, line, at) : values;
+        [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
+            const vec4 weights = LANES > 1 ? vec4(own(r, (direction * units + at) * GATES + gate, unit))
+                                           : vector_at(r, (direction * GATES + gate) * units + unit, at);
+            sums[gate] += (gate == 2 ? last : values) * weights;
+        }
+    } while ((at += MEMBERS) < vectors);
+    vec4 totals = vec4(0);
+    [[unroll]] for (uint gate = 0; gate < GATES; gate++) totals[gate] = combine_team(sums[gate], SUM).x;
+    return totals;
+}
 
 void main() {
-    if (LANES == 1 && gl_GlobalInvocationID.x >= count) return;
-    const uint at = first + own_step(count), steps = (units + LANES - 1) / LANES;
+    const uint at = first + (LANES > 1 ? own_step(rows) : own_row()), steps = (units + LANES - 1) / LANES;
     const uint line = at / steps, unit = min((at - line * steps) * LANES, units - LANES);
     const uint direction = uint(line >= batch), item = line - direction * batch, time = direction == 0 ? times[0] : times[1];
 
-    vec4 given = vec4(0), recurrent = vec4(0), extras = vec4(0);
+    vec4 given = vec4(0), extras = vec4(0);
     [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
         given[gate] = own(x, ((time * batch + item) * DIRECTIONS + direction) * GATES + gate, unit);
         if (HAS_EXTRA && gate < 3) extras[gate] = own(extra, direction * 3 + gate, unit);
     }
     const float h = own(previous, line * PARTS, unit), c = own(previous, line * PARTS + PARTS - 1, unit);
-    const vec2 rounding = ROUNDS_STATE ? byte_steps(line) : vec2(1, 0);
-    uint k = 0;
-    do {
-        const float stored = Floats(previous).v[line * PARTS * units + k];
-        const float value = ROUNDS_STATE ? rounded(stored, rounding) : stored;
-        const float last = CELL == GRU_AFTER_RESET ? Floats(gated).v[line * units + k] : value;
-        [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
-            recurrent[gate] += (gate == 2 ? last : value) * own(r, (direction * units + k) * GATES + gate, unit);
-        }
-    } while (++k < units);
-
-    const vec4 sums = given + recurrent;
+    const vec4 recurrent = products(line, direction, unit), sums = given + recurrent;
     vec2 state;
     if (CELL == RNN) state.x = f(sums.x);
     else if (CELL == GRU_RESET) state.x = f(sums.y) * h;
@@ -96,5 +117,6 @@ void main() {
         state.x = (1 - f(sums.x)) * g(given.z + reset * (recurrent.z + extras.z)) + f(sums.x) * h;
     }
     if (HAS_LENGTHS && int(time) >= int(Words(lengths).v[item])) state = vec2(h, c);
+    if (LANES == 1 && (member() > 0 || !has_row())) return;
     [[unroll]] for (uint part = 0; part < PARTS; part++) OutFloats(y).v[(line * PARTS + part) * units + unit + lane] = state[part];
 }

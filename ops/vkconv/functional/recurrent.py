@@ -122,7 +122,7 @@ def _operands(
     zeros = filled((directions, batch, units), 0, x.dtype)
     return given | {
         "x": sums.reshape(times, batch, directions, gates, units),
-        "r": r.reshape(directions, gates, units, units).transpose(0, 3, 1, 2),
+        "r": r.reshape(directions, gates, units, units),
         "initial": stack([zeros if state is None else state for state in initial], 2),
     }
 

@@ -17,7 +17,7 @@ class Recurrence(Op):
     for an LSTM c. A direction that goes backward starts with the last time.
 
     - x, (times, batch, directions, gates, units): what the input and the biases add to the gates.
-    - r, (directions, units, gates, units): from each unit's h to the gates.
+    - r, (directions, gates, units, units): for each unit of a gate, the weights of h.
     - initial: the states before the first step.
     - extra, (directions, 3, units), optional: an LSTM's peepholes, or the bias in a GRU's reset.
     - lengths, int32 (batch,), optional: at later times the states stay as they are.
@@ -37,7 +37,7 @@ class Recurrence(Op):
         directions, gates = len(self.backward), GATES[self.cell]
         states = (directions, batch, 2 if self.cell == "lstm" else 1, units)
         wanted = {"x": (times, batch, directions, gates, units), "initial": states}
-        wanted |= {"r": (directions, units, gates, units), "extra": (directions, 3, units)}
+        wanted |= {"r": (directions, gates, units, units), "extra": (directions, 3, units)}
         for role, operand in operands.items():
             if operand.shape != (shape := wanted.get(role, (batch,))):
                 raise ValueError(f"{role} must have shape {shape}, got {operand.shape}")

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 import vkconv
 from vkconv import reference
+from vkconv.compiler.apply import apply
 from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.core.dtypes import Shape
+from vkconv.ir.activations import Activation
+from vkconv.ir.recurrent import Recurrence
 from vkconv.reference import bounds
 from vkconv.reference import ops as reference_ops
 
@@ -57,6 +60,24 @@ def _of(name: str, *shapes: Shape, **options: Any) -> Example:
 
 def _products(*examples: Example) -> list[Example]:
     return [replace(example, is_product=True) for example in examples]
+
+
+def _lstm(ops: Any, x: Any, r: Any) -> Any:
+    """The last h. vkconv's recurrent layers have no public function, so this states their op."""
+    units, r = r.shape[-1], r / 16
+    if ops is vkconv:
+        functions = tuple(map(Activation, ("sigmoid", "tanh", "tanh")))
+        given = {"x": x.reshape(-1, 1, 1, 4, units), "r": r[None]}
+        given["initial"] = vkconv.zeros((1, 1, 2, units))
+        return apply("lstm", Recurrence("lstm", (False,), functions), given)[-1, 0, 0, 0].astype(
+            x.dtype
+        )
+    h = c = np.zeros(units)
+    for sums in x:
+        entering, leaving, staying, new = sums + r @ h
+        c = ops.sigmoid(staying) * c + ops.sigmoid(entering) * ops.tanh(new)
+        h = ops.sigmoid(leaving) * ops.tanh(c)
+    return h
 
 
 _IMAGE, _CHANNELS, _ROWS = (2, 16, 45, 60), (16,), (130, 1025)
@@ -116,5 +137,6 @@ GROUPS: dict[str, list[Example]] = {
             "batch_norm", lambda ops, x, m: ops.batch_norm(x, m, m * m + 1), (_IMAGE, _CHANNELS)
         ),
     ],
+    "recurrent": [Example("lstm", _lstm, ((3, 4, 136),), ((4, 136, 136),))],
     "fusion": [Example(p.name, p.definition, p.arguments, p.constants) for p in PATTERNS],
 }

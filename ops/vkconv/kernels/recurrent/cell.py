@@ -1,18 +1,41 @@
 """A dispatch for each time step: the host's side of cell.comp."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
+from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View
 from vkconv.ir.activations import IDENTITY
 from vkconv.ir.recurrent import GATES, Recurrence
-from vkconv.kernels import enums, serial, split
+from vkconv.kernels import enums, split
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
-from vkrt import Dispatch, Span, UnsupportedError
+from vkconv.kernels.reduce.teams import Teams, shuffle_lanes
+from vkconv.kernels.schedule import BYTE_COST, Schedule, ceil_div, shader, span_of
+from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
 _INVOCATIONS = 64
+_MEMBERS = 32
 _MOST_UNITS = 16384
+
+
+@dataclass(frozen=True)
+class _UnitsLast:
+    """The packing of r for lanes, which lie across the units."""
+
+    r: View
+
+    @property
+    def nbytes(self) -> int:
+        return self.r.size * FLOAT32.itemsize
+
+    def schedule(self, info: DeviceInfo) -> Schedule:
+        builder, packed = (
+            ScheduleBuilder(Target(info)),
+            View.dense(self.r.shape, FLOAT32, (0, 3, 1, 2)),
+        )
+        builder.copy(self.r._replace(operand="plain"), packed._replace(operand="w"))
+        return builder.schedule
 
 
 def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -> str:
@@ -22,9 +45,16 @@ def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -
     reads = {
         role: span_of(builder.dense(view) if role == "lengths" else builder.plain(view))
         for role, view in views.items()
-        if role != "y"
+        if role not in ("y", "r")
     }
-    previous, launch = reads.pop("initial"), _CellStep(builder.target, op, views)
+    launch, r = _CellStep(builder.target, op, views), views["r"]
+    if launch.lanes > 1:
+        packing = _UnitsLast(View.dense(r.shape, r.dtype))
+        (packed,) = builder.pack(packing, builder.dense(r))
+        reads["r"] = Span(packed.operand, 0, packing.nbytes)
+    else:
+        reads["r"] = span_of(builder.plain(r))
+    previous = reads.pop("initial")
     gated = span_of(builder.workspace(tuple(states))) if op.cell == "gru_after_reset" else None
     with builder.writing(views["y"]) as y:
         for step in range(times):
@@ -41,36 +71,53 @@ def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -
     return "cell"
 
 
+def _teams(target: Target, rows: int, vectors: int) -> Teams:
+    """On a GPU, workgroups shrink down to one team until there is one for each core."""
+    if target.policy.serial:
+        return Teams(_INVOCATIONS, 1)
+    members = min(_MEMBERS, 1 << vectors.bit_length() - 1)
+    teams = 2 * _INVOCATIONS // members
+    while teams * members > _MEMBERS and ceil_div(rows, teams) < target.cores:
+        teams //= 2
+    return Teams(teams, members, lanes=shuffle_lanes(target, teams * members))
+
+
 class _CellStep:
     def __init__(self, target: Target, op: Recurrence, views: Mapping[str, View]) -> None:
         _, directions, batch, _, units = views["y"].shape
-        self._lanes = lanes = target.lanes if units >= target.lanes else 1
+        self.lanes = lanes = target.lanes if units >= target.lanes else 1
+        aligned = not any(n % 4 for n in (units, *(views[n].offset for n in ("r", "initial", "y"))))
+        width = 4 if aligned and lanes == 1 else 1
+        rows = directions * batch * ceil_div(units, lanes)
+        self._teams = teams = _teams(target, rows, units // width)
         reads = GATES[op.cell] + 1 if op.rounds_state else GATES[op.cell]
         self._work = 2 * BYTE_COST * reads * units * lanes
         self._info = target.info
-        limit = split.most(target.info, _INVOCATIONS // lanes, self._work)
-        self._parts = [*split.boxes([directions * batch * ceil_div(units, lanes)], limit)]
+        limit = split.most(target.info, teams.teams // lanes, self._work)
+        self._parts = [*split.boxes([rows], limit)]
         names, alphas, betas = zip(*(*op.activations, IDENTITY, IDENTITY)[:3], strict=True)
         self._constants = {f"ACTIVATION_{i}": enums.FUNCTION[name] for i, name in enumerate(names)}
         self._constants |= {"GATES": GATES[op.cell], "DIRECTIONS": directions, "LANES": lanes}
         self._constants |= {"HAS_EXTRA": "extra" in views, "HAS_LENGTHS": "lengths" in views}
-        self._constants |= {"ROUNDS_STATE": op.rounds_state}
+        self._constants |= {"ROUNDS_STATE": op.rounds_state, "VECTOR_WIDTH": width}
+        self._constants |= teams.constants
         self._sizes = {"units": units, "batch": batch, "bound": op.bound}
         self._numbers = {"alphas": alphas, "betas": betas}
 
     def __call__(
         self, cell: str, times: list[int], reads: Mapping[str, Span], y: Span
     ) -> Iterator[Dispatch]:
+        teams, lanes = self._teams, self.lanes
         for (part,) in self._parts:
-            place = {"count": len(part), "first": part.start}
+            place = {"rows": len(part), "first": part.start}
             yield Dispatch(
-                shader=shader("cell"),
+                shader=shader("cell", shuffle=teams.lanes > 0),
                 constants=self._constants | {"CELL": enums.CELL[cell]},
-                invocations=_INVOCATIONS,
+                invocations=teams.invocations,
                 arguments={**self._sizes, **self._numbers, **place, "times": times},
                 reads=reads,
                 writes={"y": y},
-                grid=(ceil_div(len(part) * self._lanes, _INVOCATIONS), 1, 1),
-                work=serial.work(self._info, self._work * len(part), self._work / self._lanes),
-                subgroup_size=self._lanes if self._lanes > 1 else 0,
+                grid=teams.grid(len(part) * lanes),
+                work=teams.work(self._info, len(part) * lanes, self._work / lanes),
+                subgroup_size=lanes if lanes > 1 else teams.lanes,
             )

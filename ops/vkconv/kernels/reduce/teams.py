@@ -21,11 +21,11 @@ _BLOCK = 64  # The terms in a block of team.glsl's sums.
 class Teams(NamedTuple):
     teams: int
     members: int
-    across: bool
-    lanes: int
+    across: bool = False
+    lanes: int = 0
     """The size of the subgroups within which members shuffle, or 0 if they don't."""
-    batch: int
-    long: bool
+    batch: int = 1
+    long: bool = False
 
     @classmethod
     def of(cls, target: Target, rows: int, steps: int, across: bool = False) -> "Teams":
@@ -44,7 +44,7 @@ class Teams(NamedTuple):
         if across and not on_cpu:
             invocations = max(invocations, min(_ACROSS_TEAMS * min(members, _ACROSS_MEMBERS), most))
         teams, each = max(1, invocations // members), ceil_div(steps, members)
-        lanes = _lanes(target, teams * members) if members > 1 else 0
+        lanes = shuffle_lanes(target, teams * members) if members > 1 else 0
         batch = 1 if each == 1 else _BATCH
         return cls(teams, members, across, lanes, batch, each > _BLOCK)
 
@@ -60,7 +60,7 @@ class Teams(NamedTuple):
             "ACROSS": self.across,
             "BATCH": self.batch,
             "LONG": self.long,
-            **({"LANES": self.lanes} if self.lanes else {}),
+            **({"SUBGROUP": self.lanes} if self.lanes else {}),
         }
 
     def grid(self, rows: int) -> tuple[int, int, int]:
@@ -87,7 +87,7 @@ def _most_invocations(target: Target) -> int:
     return 1 << most.bit_length() - 1
 
 
-def _lanes(target: Target, invocations: int) -> int:
+def shuffle_lanes(target: Target, invocations: int) -> int:
     """The subgroup size for shuffles, or 0 if it cannot be pinned. A subgroup that is not pinned
     may be partial, or have another size than the device reports.
     """
