@@ -2,7 +2,7 @@
 
 from vkrt.commands import Recording
 from vkrt.device import Runtime, Stats
-from vkrt.dispatch import Dispatch, Span, Transfer
+from vkrt.dispatch import Dispatch, Span, Transfer, Words
 from vkrt.errors import (
     DeviceLostError,
     Error,
@@ -34,4 +34,5 @@ __all__ = [
     "Stats",
     "Transfer",
     "UnsupportedError",
+    "Words",
 ]

@@ -21,7 +21,7 @@ from vkrt.errors import DeviceLostError, Error, ExitingError, UnsupportedError, 
 from vkrt.info import DeviceInfo
 from vkrt.memory import Buffer
 from vkrt.physical import PhysicalDevice
-from vkrt.pipelines import Pipelines, PreparedDispatch, Runnable
+from vkrt.pipelines import PUSH_BYTES, Pipelines, PreparedDispatch, Runnable
 from vkrt.queue import Queue
 
 _STAGING_BYTES = 16 << 20  # Larger transfers go in pieces.
@@ -188,8 +188,12 @@ class Runtime:
     ) -> Sequence[Runnable | Recording]:
         """Steps on buffers that never change, in a form that `run` takes at no cost per step."""
         parts: list[list[Runnable]] = []
-        room = 0.0
+        room, buffers = 0.0, dict(buffers)
         for step in steps:
+            if isinstance(step, PreparedDispatch) and len(step.arguments) > PUSH_BYTES:
+                parameters = self.upload(_parameters(step, buffers), np.uint8)
+                buffers[name := f"parameters {parameters.address}"] = parameters
+                step = step.with_parameters(name)
             if not parts or step.work > room:
                 parts.append([])
                 room = self.queue.budget
@@ -203,6 +207,8 @@ class Runtime:
         for step in steps:
             if isinstance(step, Recording):
                 self.queue.replay(step)
+            elif isinstance(step, PreparedDispatch) and len(step.arguments) > PUSH_BYTES:
+                self._launch_with_parameters(step, buffers)
             else:
                 self.queue.launch(step, buffers)
         if not self._timing:
@@ -283,6 +289,17 @@ class Runtime:
                 vk.call("vkDeviceWaitIdle", self.handle)
             self._parts.close()
 
+    def _launch_with_parameters(
+        self, step: PreparedDispatch, buffers: Mapping[str, Buffer]
+    ) -> None:
+        """The shader reads them where the host wrote them, since a copy would take a barrier."""
+        data = _parameters(step, buffers)
+        pool = self.pool if self.pool.mapped else self._allocator.staging
+        parameters = self._allocator.allocate(pool, data.size)
+        parameters.write(data, np.uint8)
+        own = {binding[0]: buffers[binding[0]] for binding in step.bindings}
+        self.queue.launch(step.with_parameters("parameters"), own | {"parameters": parameters})
+
     @_locked
     def _stage(self, buffer: Buffer, start: int, size: int) -> Buffer:
         stage = self._allocator.allocate(self._allocator.staging, size)
@@ -292,3 +309,7 @@ class Runtime:
     @_locked
     def _read(self, buffer: Buffer, into: NDArray[np.uint8]) -> None:
         into[:] = self.mapped(buffer)
+
+
+def _parameters(step: PreparedDispatch, buffers: Mapping[str, Buffer]) -> NDArray[np.uint8]:
+    return np.frombuffer(step.bound(buffers), np.uint8, offset=PUSH_BYTES)

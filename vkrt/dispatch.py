@@ -29,11 +29,17 @@ class Span(NamedTuple):
         return self.touching(self.touched * part // whole)
 
 
+Words: TypeAlias = Sequence[int | str]
+"""The argument "words", a list of any length. A name stands for the two words of that span's
+address. What does not fit the push constants goes to a parameter buffer: see words.glsl.
+"""
+
+
 class Dispatch(NamedTuple):
     """One launch of a shader. All names are the shader's own.
 
-    The address of each span in `reads` and `writes` goes to the push constant of that name, and
-    the shader must touch nothing outside those spans.
+    The address of each span in `reads` and `writes` goes to the push constant or the words of that
+    name, and the shader must touch nothing outside those spans.
     """
 
     shader: Path
@@ -43,7 +49,7 @@ class Dispatch(NamedTuple):
     """
     invocations: int
     """The invocations in a workgroup. Shaders take this as the constant with id 0."""
-    arguments: Mapping[str, float | Sequence[int]]
+    arguments: Mapping[str, float | Words]
     reads: Mapping[str, Span]
     writes: Mapping[str, Span]
     grid: tuple[int, int, int]
@@ -54,7 +60,7 @@ class Dispatch(NamedTuple):
 
 
 Binding: TypeAlias = tuple[str, int, int, bool, int]
-"""Operand, start, end, whether it is written, and where in the push constants its address goes."""
+"""Operand, start, end, whether it is written, and where in the arguments its address goes."""
 
 Places: TypeAlias = Mapping[str, tuple[str, int]]
 """For each operand, another operand and an offset in that."""

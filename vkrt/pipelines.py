@@ -5,7 +5,7 @@ import hashlib
 import logging
 import struct
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -16,11 +16,14 @@ from vkrt.dispatch import Binding, Dispatch, Places, Transfer, moved
 from vkrt.errors import DeviceLostError, Error, PipelineError
 from vkrt.files import replacing
 from vkrt.info import DeviceInfo
+from vkrt.memory import Buffer
 
 log = logging.getLogger("vkconv.pipelines")
 
 PUSH_BYTES = 128  # All that Vulkan guarantees.
 _CACHE_MAGIC = b"vkconv pipeline cache 1\n"
+_HAS_PARAMETERS = {"OPTIONAL_PARAMETER_BUFFER": True}
+_write_address = struct.Struct("Q").pack_into
 
 
 class PreparedDispatch(NamedTuple):
@@ -28,14 +31,28 @@ class PreparedDispatch(NamedTuple):
 
     dispatch: Dispatch
     pipeline: CData
-    push: bytes
+    arguments: bytes
+    """The push constants, and after them what the parameter buffer holds."""
     bindings: tuple[Binding, ...]
     work: float
 
     def moved(self, places: Places) -> "PreparedDispatch":
         """The same step, with each operand at an offset in another."""
         bindings = moved(self.bindings, places)
-        return PreparedDispatch(self.dispatch, self.pipeline, self.push, bindings, self.work)
+        return PreparedDispatch(self.dispatch, self.pipeline, self.arguments, bindings, self.work)
+
+    def bound(self, buffers: Mapping[str, Buffer]) -> bytearray:
+        """The arguments, with the addresses in these buffers."""
+        arguments = bytearray(self.arguments)
+        for operand, start, _, _, position in self.bindings:
+            _write_address(arguments, position, buffers[operand].address + start)
+        return arguments
+
+    def with_parameters(self, operand: str) -> "PreparedDispatch":
+        """The same step, with the arguments past the push constants read from this operand."""
+        position, _ = spirv.load(self.dispatch.shader).arguments["words"]
+        parameters = operand, 0, len(self.arguments) - PUSH_BYTES, False, position
+        return self._replace(bindings=(*self.bindings, parameters))
 
 
 Runnable: TypeAlias = PreparedDispatch | Transfer
@@ -80,6 +97,9 @@ class Pipelines:
         return len(self._ready)
 
     def prepare(self, dispatch: Dispatch, flags: int = 0) -> PreparedDispatch:
+        arguments, positions = _packed(dispatch)
+        if len(arguments) > PUSH_BYTES:
+            dispatch = dispatch._replace(constants={**dispatch.constants, **_HAS_PARAMETERS})
         constants = frozenset(dispatch.constants.items())
         key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
         if (handle := self._ready.get(key)) is None:
@@ -91,22 +111,14 @@ class Pipelines:
                     with self._turn:
                         self._build(pipeline, dispatch, flags)
                 handle = self._ready[key] = pipeline.handle
-        layout = spirv.load(dispatch.shader).arguments
-        push = bytearray(PUSH_BYTES)
-        for name, value in dispatch.arguments.items():
-            offset, code = layout[name]
-            if isinstance(value, (int, float)):
-                struct.pack_into(code, push, offset, value)
-            else:
-                struct.pack_into(code, push, offset, *value)
         bindings = tuple(
             [
-                (operand, start, start + size, written, layout[name][0])
+                (operand, start, start + size, written, positions[name])
                 for spans, written in ((dispatch.reads, False), (dispatch.writes, True))
                 for name, (operand, start, size, _) in spans.items()
             ]
         )
-        return PreparedDispatch(dispatch, handle, bytes(push), bindings, dispatch.work)
+        return PreparedDispatch(dispatch, handle, arguments, bindings, dispatch.work)
 
     def stop(self) -> None:
         """Wait for the builds in other threads, allow no more, and save the cache."""
@@ -181,6 +193,30 @@ class Pipelines:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as scratch:
                 scratch.write_bytes(_header(data) + data)
+
+
+def _packed(dispatch: Dispatch) -> tuple[bytes, dict[str, int]]:
+    """The arguments with no addresses in them yet, and where each name's address goes."""
+    layout = spirv.load(dispatch.shader).arguments
+    packed, positions = bytearray(PUSH_BYTES), {name: at for name, (at, _) in layout.items()}
+    for name, value in dispatch.arguments.items():
+        offset, code = layout[name]
+        if not isinstance(value, Sequence):
+            struct.pack_into(code, packed, offset, value)
+        elif name != "words":
+            struct.pack_into(code, packed, offset, *value)
+        else:
+            assert offset + 4 * len(code) == PUSH_BYTES, "the words end the push constants"
+            count = len(value) + sum([isinstance(word, str) for word in value])
+            words = [0, 0] if count > len(code) else []  # For the parameter buffer's address.
+            for word in value:
+                if isinstance(word, str):
+                    positions[word] = offset + 4 * len(words)
+                    words += 0, 0
+                else:
+                    words.append(word)
+            packed[offset : offset + 4 * len(words)] = struct.pack(f"{len(words)}I", *words)
+    return bytes(packed), positions
 
 
 def _specialization(module: spirv.Module, values: Mapping[str, float], invocations: int) -> CData:

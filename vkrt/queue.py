@@ -5,7 +5,6 @@ submission that fails or is interrupted therefore loses nothing: the batch is st
 Batches are numbered by tickets, which are the values of one timeline semaphore.
 """
 
-import struct
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,13 +13,12 @@ from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.commands import Command, Copy, Encoder, Launch, Recording
 from vkrt.memory import Buffer
-from vkrt.pipelines import PreparedDispatch, Runnable
+from vkrt.pipelines import PUSH_BYTES, PreparedDispatch, Runnable
 
 _MAX_COMMANDS = 128  # The most in one batch.
 _MAX_IN_FLIGHT = 3  # Batches. This bounds what an exit has to wait for.
 _EARLY_SHARE = 1 / 256  # A batch with this much of the budget is worth starting at once.
 _WAIT_NANOSECONDS = 50_000_000  # Waiting in slices lets Python see Ctrl-C.
-_write_address = struct.Struct("Q").pack_into
 
 
 class Queue:
@@ -199,9 +197,9 @@ def _bound(step: Runnable, buffers: Mapping[str, Buffer]) -> Launch | Copy:
     if not isinstance(step, PreparedDispatch):
         (source, start, end, *_), (target, offset, *_) = step.bindings
         return _copy(buffers[source], start, buffers[target], offset, end - start)
-    push, accesses = bytearray(step.push), []
-    for operand, start, end, written, position in step.bindings:
-        address = buffers[operand].address
-        _write_address(push, position, address + start)
-        accesses.append((address, start, end, written))
-    return Launch(accesses, step.pipeline, bytes(push), step.dispatch.grid)
+    accesses = [
+        (buffers[operand].address, start, end, written)
+        for operand, start, end, written, _ in step.bindings
+    ]
+    push = bytes(step.bound(buffers)[:PUSH_BYTES])
+    return Launch(accesses, step.pipeline, push, step.dispatch.grid)

@@ -13,7 +13,7 @@
 
 layout(push_constant) uniform Arguments {
     Address a, y;
-    uint words[22];
+    uint words[28];
 };
 
 #include "strided.glsl"
@@ -33,7 +33,7 @@ uvec2 corner;  // The tile's corner, on axis 0 and on A_AXIS.
 
 // Returns whether the place exists. Past an edge it takes the last element, so that no load is in a branch.
 bool move_to(uvec2 in_tile) {
-    const uvec2 wanted = corner + in_tile, place = min(wanted, uvec2(words[0], words[A_AXIS]) - 1);
+    const uvec2 wanted = corner + in_tile, place = min(wanted, uvec2(word(0), word(A_AXIS)) - 1);
     places[0] = place.x, places[A_AXIS] = place.y;
     return place == wanted;
 }
@@ -41,7 +41,7 @@ bool move_to(uvec2 in_tile) {
 void main() {
     uint at = gl_WorkGroupID.x;
     [[unroll]] for (uint axis = 0; axis < AXES; axis++) {
-        const uint step = axis == 0 || axis == A_AXIS ? TILE : 1, size = (words[axis] + step - 1) / step;
+        const uint step = axis == 0 || axis == A_AXIS ? TILE : 1, size = (word(axis) + step - 1) / step;
         const uint rest = axis + 1 == AXES ? 0 : quotient(at, size);
         places[axis] = (at - rest * size) * step;
         at = rest;

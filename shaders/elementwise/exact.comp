@@ -10,8 +10,8 @@
 #include "integers.glsl"
 
 layout(push_constant) uniform Arguments {
-    Address a, b, c, d, y;
-    uint words[22];
+    Address a, b, c, y;
+    uint words[24];
 };
 
 #include "strided.glsl"

@@ -6,6 +6,9 @@
 #ifndef ACTIVATION_GLSL
 #define ACTIVATION_GLSL
 
+#define INFINITY uintBitsToFloat(0x7F800000u)
+#define NAN uintBitsToFloat(0x7FC00000u)
+
 // Unlike clamp(), keeps a NaN.
 float limit(float v, float low, float high) {
     const float raised = v < low ? low : v;

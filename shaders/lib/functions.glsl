@@ -1,7 +1,8 @@
-// Functions of float32 that hold on their whole domain. It needs activation.glsl, integers.glsl and
-// rounded.glsl.
+// Functions of float32 that hold on their whole domain.
 
-const float INFINITY = uintBitsToFloat(0x7F800000u), NAN = uintBitsToFloat(0x7FC00000u);
+#include "activation.glsl"
+#include "integers.glsl"
+#include "rounded.glsl"
 
 // GLSL leaves these undefined outside their domains, or inexact near 0 and 1.
 float total_log(float v) { return v == 0 ? -INFINITY : v < 0 ? NAN : isnan(v) || isinf(v) ? v : v == 1 ? 0 : log(v); }

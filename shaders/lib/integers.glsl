@@ -1,6 +1,9 @@
 // Integers of every type as 64 bits in two words, the low one first. That needs no feature.
 // In memory each type has its true size.
 
+#ifndef INTEGERS_GLSL
+#define INTEGERS_GLSL
+
 #include "subwords.glsl"
 
 #define Long uvec2
@@ -77,3 +80,5 @@ void store_long(Address base, uint index, Long value, uint element) {
     else if (element == INT64) OutWords2(base).v[index] = value;
     else OutWords(base).v[index] = value.x;
 }
+
+#endif

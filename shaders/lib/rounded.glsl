@@ -4,6 +4,9 @@
 // is not 1. Here the driver's result is only a guess, which its remainder corrects. The remainder is an
 // integer, so it needs no fused multiply-add, and it is small, so 32 bits of each product are enough.
 
+#ifndef ROUNDED_GLSL
+#define ROUNDED_GLSL
+
 // A CPU driver's own results are rounded already, and three times as fast. vkrt/pipelines.py sets this.
 layout(constant_id = 98) const bool OPTIONAL_ON_CPU = false;
 
@@ -60,3 +63,5 @@ precise float square_root(float v) {
     const float root = from_units(units) * power_of_2(exponent_of(v) >> 1);
     return all(bvec2(is_normal(v), v > 0)) ? root : total_sqrt(v);
 }
+
+#endif

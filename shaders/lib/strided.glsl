@@ -1,12 +1,14 @@
 // A box of up to 8 axes, over which each operand has strides of its own (see kernels/strided.py).
 //
-// Axis 0 is the innermost. The includer declares `words`, which starts with the axes' sizes. An
+// Axis 0 is the innermost. The words (words.glsl) start with the axes' sizes. An
 // operand's *form* says how it is read:
 //
 //   bits 0 to 15   for each axis: BROADCAST, DENSE (it continues the operand's axis before it),
 //                  or STRIDED or REVERSED (its stride is the operand's next word)
 //   bits 16 to 23  its first word
-//   bits 24 to 31  its element type
+//   bits 24 to 27  its element type
+
+#include "words.glsl"
 
 layout(constant_id = 1) const uint AXES = 1;
 layout(constant_id = 2) const uint VECTOR_WIDTH = 1;  // Neighbours on axis 0 in one access: 1 or 4.
@@ -20,9 +22,8 @@ const uint UNUSED = ~0u;  // The form of an operand that is not there.
 
 uint places[8];
 
-uint element_of(uint form) { return form >> 24; }
 uint access_of(uint form, uint axis) { return form >> 2 * axis & 3; }
-uint steps_on(uint axis) { return axis == 0 ? (words[0] + STEP_WIDTH - 1) / STEP_WIDTH : words[axis]; }
+uint steps_on(uint axis) { return axis == 0 ? (word(0) + STEP_WIDTH - 1) / STEP_WIDTH : word(axis); }
 
 uint steps_in(uint first, uint last) {
     uint count = 1;
@@ -35,19 +36,19 @@ void locate(uint at, uint first, uint last) {
     [[unroll]] for (uint axis = first; axis < last; axis++) {
         const uint rest = axis + 1 == last ? 0 : quotient(at, steps_on(axis));
         places[axis] = at - rest * steps_on(axis);
-        if (axis == 0) places[0] = min(places[0] * STEP_WIDTH, words[0] - STEP_WIDTH);
+        if (axis == 0) places[0] = min(places[0] * STEP_WIDTH, word(0) - STEP_WIDTH);
         at = rest;
     }
 }
 
 uint index_of(uint form) {
-    uint index = 0, dense = 1, word = form >> 16 & 255;
+    uint index = 0, dense = 1, next = form >> 16 & 255;
     [[unroll]] for (uint axis = 0; axis < AXES; axis++) {
         const uint access = access_of(form, axis);
         if (access == BROADCAST) continue;
-        const uint stride = access == DENSE ? dense : words[word++];
-        index += stride * (access == REVERSED ? words[axis] - 1 - places[axis] : places[axis]);
-        dense = stride * words[axis];
+        const uint stride = access == DENSE ? dense : word(next++);
+        index += stride * (access == REVERSED ? word(axis) - 1 - places[axis] : places[axis]);
+        dense = stride * word(axis);
     }
     return index;
 }

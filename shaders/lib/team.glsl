@@ -27,8 +27,6 @@ uint seat() { return subgroup_index() * SUBGROUP + subgroup_lane(); }
 uint seat() { return gl_LocalInvocationID.x; }
 #endif
 
-const float INFINITY = uintBitsToFloat(0x7F800000u);
-
 uint member() { return ACROSS ? seat() / TEAMS : seat() % MEMBERS; }
 uint team() { return ACROSS ? seat() % TEAMS : seat() / MEMBERS; }
 

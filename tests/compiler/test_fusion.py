@@ -115,15 +115,15 @@ def test_a_value_that_is_still_needed_stays(guarded, count, definition):
     assert_fused(count, definition, [normal(5, 12, seed=s) for s in (1, 2)])
 
 
-def test_chains_end_at_8_ops_and_4_operands(guarded):
+def test_chains_end_at_16_ops_and_12_operands(guarded):
     def ops_in_a_row(count):
         return lambda ops, x: [x := ops.tanh(x) for _ in range(count)][-1]
 
-    assert_fused(1, ops_in_a_row(8), [X])
-    assert_fused(2, ops_in_a_row(9), [X])
-    arrays = [normal(7, 3, seed=seed) for seed in range(5)]
-    assert_fused(1, lambda ops, a, b, c, d: (a + b) * (c - d) * 2 + a, arrays[:4])
-    assert_fused(2, lambda ops, a, b, c, d, e: (a + b) * (c - d) + e, arrays)
+    assert_fused(1, ops_in_a_row(16), [X])
+    assert_fused(2, ops_in_a_row(17), [X])
+    arrays = [normal(7, 3, seed=seed) for seed in range(13)]
+    assert_fused(1, lambda ops, a, *others: sum(others, a) * 2 + a, arrays[:12])
+    assert_fused(2, lambda ops, a, *others: sum(others, a), arrays)
 
 
 def test_a_rounding_is_not_fused_away():

@@ -6,7 +6,8 @@ import pytest
 import vkconv
 from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
-from vkconv.ir.elementwise import COPY, Elementwise, call, steps_of
+from vkconv.ir.chain import call, steps_of
+from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.index import Gather, Scatter, TopK
 from vkconv.ir.matmul import Experts
 from vkconv.ir.movement import Concat, Reshape

@@ -131,6 +131,6 @@ def test_a_wrong_index_within_range(with_bug):
 
 
 def test_the_drivers_own_division(with_bug):
-    with_bug("elementwise/chain.comp", "return divide(u, v);", "return u / v;")
+    with_bug("lib/chain.glsl", "DIV, divide(u, v)", "DIV, u / v")
     with pytest.raises(AssertionError):
         assert_divides()

@@ -19,7 +19,8 @@ from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
 from vkconv.compiler.trace import Trace
 from vkconv.core.dtypes import FLOAT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
-from vkconv.ir.elementwise import Elementwise, call, steps_of
+from vkconv.ir.chain import call, steps_of
+from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Value
 from vkconv.ir.movement import Concat, Reshape, Transpose
 from vkconv.ir.reduce import Reduce

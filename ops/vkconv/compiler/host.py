@@ -15,6 +15,7 @@ from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES, FLOAT16, FLOAT32, Array, Dtype, Type
 from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
+from vkconv.ir.chain import Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.index import Gather, Scatter, TopK
 from vkconv.ir.matmul import Matmul
@@ -107,7 +108,9 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
     if type(op) not in _OPS or not op.folds or not are_known:
         return False
     if isinstance(op, Elementwise):
-        return all(step.function in _FUNCTIONS for step in op.steps)
+        return all(step.function in _FUNCTIONS and not step.kept for step in op.steps)
+    if isinstance(op, Fusible) and (op.prologue or op.epilogue):
+        return False
     if isinstance(op, Resample):
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
     sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul)

@@ -8,7 +8,7 @@ from vkconv.core import parsing
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, with_numbers
 from vkconv.functional.operands import floats
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _LINEAR_FROM = 20.0  # Above this, softplus(x) rounds to x.

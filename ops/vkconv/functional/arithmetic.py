@@ -12,7 +12,7 @@ from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import binary, evaluate, function, rounded_alike
 from vkconv.functional.operands import as_type
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 
 _NOT_NEGATIVE = guards.Guard(
     0, 2**64, ValueError, "pow: integers to negative integer powers are not allowed, got {}"

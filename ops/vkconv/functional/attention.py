@@ -20,7 +20,8 @@ from vkconv.functional.known import iota
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import expand
-from vkconv.ir.elementwise import broadcast, call
+from vkconv.ir.chain import call
+from vkconv.ir.elementwise import broadcast
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.reduce import Softmax
 from vkrt import UnsupportedError

@@ -12,7 +12,8 @@ from vkconv.core.dtypes import BOOL, FLOAT16, INT64, Dtype, Type
 from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import converted, together
-from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, promoted, steps_of
+from vkconv.ir.chain import Formula, call, steps_of
+from vkconv.ir.elementwise import OPERANDS, Elementwise, promoted
 
 
 def evaluate(op: str, formula: Formula, *values: ArrayLike, dtype: Dtype | None = None) -> Tensor:

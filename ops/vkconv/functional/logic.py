@@ -14,7 +14,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.arithmetic import type_for_bools
 from vkconv.functional.elementwise import binary, evaluate, function, rounded_alike
 from vkconv.functional.operands import as_type, converted
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 
 _WHOLE_FLOATS = 2**24  # float32 holds every integer up to here.
 _INT64_END = 2.0**63

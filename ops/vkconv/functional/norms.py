@@ -14,7 +14,7 @@ from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import moments, reduced, working_type
 from vkconv.functional.windows import resampled
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.reduce import Norm, Softmax
 from vkconv.ir.resample import Pooling
 

@@ -22,7 +22,8 @@ from vkconv.functional.matmul import linear, matmul
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import reduced
 from vkconv.functional.sliding_window import SlidingWindow
-from vkconv.ir.elementwise import Elementwise, call, steps_of
+from vkconv.ir.chain import call, steps_of
+from vkconv.ir.elementwise import Elementwise
 from vkrt import UnsupportedError
 
 _EXACT = 1 << 24  # float32 holds every integer below this.

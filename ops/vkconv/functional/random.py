@@ -13,7 +13,7 @@ from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.norms import softmax
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import reduced
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 
 _ROW = 4096
 _BITS = 24

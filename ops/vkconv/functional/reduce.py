@@ -15,7 +15,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, with_numbers
 from vkconv.functional.operands import as_type
 from vkconv.functional.shape import along, concat, expand, flip
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Cumulative, Reduce
 

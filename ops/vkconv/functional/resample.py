@@ -24,7 +24,7 @@ from vkconv.functional.windows import (
     resampled,
     resampled_gradient,
 )
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
 from vkconv.ir.resample import Filtering, Padding, Resizing
 

@@ -19,7 +19,7 @@ from vkconv.functional.matmul import matmul
 from vkconv.functional.operands import as_type, floats
 from vkconv.functional.shape import concat, shape_of
 from vkconv.functional.sliding_window import SlidingWindow
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.sample import MOST_SAMPLES, RoiAlign, Sample
 
 

@@ -7,7 +7,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.norms import inverse_deviation
 from vkconv.functional.reduce import moments, reduced, working_type
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 
 _DEVIATION = call("sub", "a", "b")
 _SCALED_DEVIATION = call("muladd", _DEVIATION, "c", "d")

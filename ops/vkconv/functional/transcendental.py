@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function
-from vkconv.ir.elementwise import RSQRT, Formula, call
+from vkconv.ir.chain import Formula, call
+from vkconv.ir.elementwise import RSQRT
 
 
 def sqrt(x: ArrayLike) -> Tensor:

@@ -19,7 +19,7 @@ from vkconv.functional.index import scattered, taken
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type, floats
 from vkconv.functional.reduce import reduced
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.peaks import FindPeaks, ToPeaks
 from vkconv.ir.resample import Adaptive, Adjoint, Pooling, Resample, Rule, Rules
 from vkrt import UnsupportedError

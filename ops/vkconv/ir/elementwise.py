@@ -1,20 +1,18 @@
 """Arithmetic, comparisons and activations, with NumPy's broadcasting."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+import string
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from vkconv.core.dtypes import BOOL, FLOAT32, Dtype, Shape, Type
 from vkconv.core.operands import device_type
+from vkconv.ir.chain import MAX_OPERANDS, Chain, ChainInstruction, call, kept_types, numbers_of
 from vkconv.ir.op import Axes, Op, Shapes, Types, broadcast_axes
 
-OPERANDS = ("a", "b", "c", "d")
-MAX_STEPS, MAX_NUMBERS = 8, 12
-RESULTS = tuple(f"t{index}" for index in range(MAX_STEPS))
-"""The names of the steps' results."""
+OPERANDS = tuple(string.ascii_lowercase[:MAX_OPERANDS])
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 EXACT = (
@@ -25,71 +23,31 @@ EXACT = (
 """The functions that keep integers integers. The others take them as float32."""
 
 
-class ChainInstruction(NamedTuple):
-    function: str
-    arguments: tuple[str | float, ...]
-    """Each is a number, or names an operand or an earlier step's result."""
-
-    def renamed(self, names: Mapping[str, str | float]) -> "ChainInstruction":
-        arguments = [names.get(a, a) if isinstance(a, str) else a for a in self.arguments]
-        return ChainInstruction(self.function, tuple(arguments))
-
-
-class Formula(NamedTuple):
-    """A step whose arguments may be calls too: the convenient way to write a short formula."""
-
-    function: str
-    arguments: tuple["Expression", ...]
-
-
-Expression: TypeAlias = Formula | str | float
-
-
-def call(function: str, *arguments: Expression) -> Formula:
-    return Formula(function, arguments)
-
-
-def steps_of(formula: Formula) -> tuple[ChainInstruction, ...]:
-    steps: dict[ChainInstruction, str] = {}
-
-    def name(part: Expression) -> str | float:
-        if not isinstance(part, Formula):
-            return part
-        step = ChainInstruction(part.function, tuple(map(name, part.arguments)))
-        return steps.setdefault(step, f"t{len(steps)}")
-
-    name(formula)
-    return tuple(steps)
-
-
 @dataclass(frozen=True)
 class Elementwise(Op):
-    """A straight-line program on up to four operands. Each step rounds to float32."""
+    """A chain on operands that broadcast together."""
 
-    steps: tuple[ChainInstruction, ...]
-
-    @property
-    def numbers(self) -> list[float]:
-        return [a for step in self.steps for a in step.arguments if isinstance(a, float)]
+    steps: Chain
 
     def infer(self, operands: Types) -> Types:
         shape = broadcast([operand.shape for operand in operands.values()])
-        return {"y": Type(shape, self.dtype or self._result_dtype(operands))}
+        y = Type(shape, self.dtype or self._result_dtype(operands))
+        return {"y": y, **kept_types(self.steps, shape)}
 
     def axes_read(self, axis: int, shapes: Shapes) -> Axes:
         return broadcast_axes(axis, shapes)
 
     def on_integers(self, dtypes: Iterable[Dtype]) -> bool:
         """Whether it computes in 64-bit integers, given the types of its operands and result."""
-        return not any(dtype.kind == "f" for dtype in dtypes) and not self.numbers
+        return not any(dtype.kind == "f" for dtype in dtypes) and not numbers_of(self.steps)
 
     def _result_dtype(self, operands: Types) -> Dtype:
-        function, arguments = self.steps[-1]
+        function, arguments, _ = self.steps[-1]
         if function in COMPARISONS:
             return BOOL
         condition = arguments[0] if function == "where" else None
         dtype = promoted([each for role, each in operands.items() if role != condition])
-        exact = len(self.steps) == 1 and function in EXACT and not self.numbers
+        exact = len(self.steps) == 1 and function in EXACT and not numbers_of(self.steps)
         return dtype if exact or dtype.kind == "f" else FLOAT32
 
 

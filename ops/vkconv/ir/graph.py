@@ -132,10 +132,21 @@ class Graph:
 
     def fuse(self, old: Sequence[Node], op: Op, inputs: dict[str, Value], **more: Value) -> Node:
         """Put one node in the place of one or several. It gives the results of the last."""
+        return self.put(old, op, inputs, old[-1].outputs | more, old[-1].position)
+
+    def put(
+        self,
+        old: Sequence[Node],
+        op: Op,
+        inputs: dict[str, Value],
+        outputs: dict[str, Value],
+        position: float,
+    ) -> Node:
+        """As `fuse`, with any of their results, and at any position."""
         for node in old:
             self.remove(node)
-        names, last = tuple([name for node in old for name in node.names]), old[-1]
-        return self._add(Node(op, inputs, last.outputs | more, names, old[0].label, last.position))
+        names = tuple([name for node in old for name in node.names])
+        return self._add(Node(op, inputs, outputs, names, old[0].label, position))
 
     def rewire(self, node: Node, **inputs: Value) -> None:
         """Give a node other operands in some roles."""

@@ -73,8 +73,6 @@ class ScheduleBuilder:
             self.launch(convert.dispatches(x, y, self.info))
             return
         walk = chain.walk_of({"a": x, "y": y})
-        if not chain.fits(COPY, walk):
-            walk = chain.walk_of({"a": self.copied(x, y.order), "y": y})
         if axis := transpose.turning_axis(walk, self.target):
             self.launch(transpose.dispatches(walk, axis, self.info))
         else:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
-from vkconv.kernels import serial, split, strided
+from vkconv.kernels import serial, split
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div
 from vkconv.kernels.strided import Walk
-from vkrt import DeviceInfo, Dispatch, UnsupportedError, spirv
+from vkrt import DeviceInfo, Dispatch, UnsupportedError, Words, spirv
 
 _INVOCATIONS = 128
 
@@ -54,7 +54,6 @@ class Lines:
         that tells them apart, and `first`, where the box starts on it.
         """
         walk, module = self.walk, spirv.load(shader)
-        words = len(module.arguments["words"][1])
         shared = walk.strides["y"].index(0) if "AXIS" in module.constants else None
         limit = vector_width * split.most(info, _INVOCATIONS, vector_width * work)
         for box in split.boxes(walk.sizes, limit, vector_width, walk.too_wide):
@@ -67,8 +66,8 @@ class Lines:
                 )
                 reads[role] = starts._replace(size=starts.size + reach).touching(most)
             writes, tiling = {"y": reads.pop("y")}, {"AXES": len(box), "VECTOR_WIDTH": vector_width}
-            listed: dict[str, float | list[int]] = dict(arguments)
-            listed["words"] = strided.filled(encoding.words, words)
+            listed: dict[str, float | Words] = dict(arguments)
+            listed["words"] = encoding.words
             if shared is not None:
                 tiling["AXIS"], listed["first"] = shared, box[shared].start
             yield Dispatch(

@@ -18,6 +18,7 @@ from vkconv.ir import (
     resample,
     sample,
 )
+from vkconv.ir.chain import Fusible, kept_types
 from vkconv.ir.op import Op
 from vkconv.kernels.builder import Packed, ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
@@ -83,7 +84,7 @@ def lower(
     builder = ScheduleBuilder(target, attempt, loaded=loaded)
     named = {role: view._replace(operand=role) for role, view in views.items()}
     with contextlib.ExitStack() as results:
-        for role in ("y", "sum"):
+        for role in ("y", "sum", *_kept_roles(op)):
             if role in named and not isinstance(op, _WRITE_ANY_VIEW):
                 named[role] = results.enter_context(builder.storable(named[role]))
         kernel = next(_KERNELS[kind] for kind in type(op).__mro__ if kind in _KERNELS)
@@ -96,3 +97,7 @@ def lower(
     if isinstance(choice, str):
         return Lowered(choice, builder.schedule, builder.packed, None)
     return Lowered(str(choice.config), builder.schedule, builder.packed, choice.problem)
+
+
+def _kept_roles(op: Op) -> list[str]:
+    return [*kept_types(op.prologue + op.epilogue, ())] if isinstance(op, Fusible) else []

@@ -36,10 +36,11 @@ def can_store(dtype: Dtype, info: vkrt.DeviceInfo) -> bool:
     return dtype != FLOAT16 or info.float16
 
 
-def shader_storing(stem: str, y: View, info: vkrt.DeviceInfo) -> Path:
-    """The variant with the narrow stores that y's type takes, if the device has them."""
-    half, byte = y.itemsize == 2 and info.float16, y.itemsize == 1 and info.byte_stores
-    return shader(stem, half=half, bytes=byte)
+def shader_storing(stem: str, info: vkrt.DeviceInfo, *results: View) -> Path:
+    """The variant with the narrow stores that the results' types take, if the device has them."""
+    sizes = {view.itemsize for view in results}
+    half = 2 in sizes and info.float16
+    return shader(stem, half=half, bytes=1 in sizes and info.byte_stores and not half)
 
 
 def span_of(view: View) -> vkrt.Span:

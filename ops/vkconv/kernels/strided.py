@@ -7,7 +7,7 @@ from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.schedule import SPAN_LIMIT
-from vkrt import Span, UnsupportedError
+from vkrt import Span, UnsupportedError, Words
 
 MAX_AXES = 8
 UNUSED = 0xFFFFFFFF
@@ -18,7 +18,7 @@ _DENSE, _STRIDED, _REVERSED = (enums.ACCESS[name] for name in ("dense", "strided
 
 
 class Encoding(NamedTuple):
-    words: list[int]
+    words: Words
     forms: dict[str, int]
 
     def constants(self, roles: Iterable[str]) -> dict[str, float]:
@@ -79,7 +79,7 @@ class Walk(NamedTuple):
         return Walk(self.views, [self.sizes[axis] for axis in order], strides)
 
     def encode(self, box: split.Box) -> Encoding:
-        """The push constants and the forms for a box. Operands with the same strides share their
+        """The words and the forms for a box. Operands with the same strides share their
         words.
         """
         words, forms = [*map(len, box)], {}
@@ -112,11 +112,3 @@ class Walk(NamedTuple):
             if (sum(reach) + 1) * self.views[role].itemsize > SPAN_LIMIT:
                 return reach.index(max(reach))
         return None
-
-
-def filled(words: list[int], count: int, last: Iterable[int] = ()) -> list[int]:
-    """Pads `words` with zeros to `count`, and puts `last` at the end in reverse order."""
-    end = [*last][::-1]
-    if len(words) + len(end) > count:
-        raise UnsupportedError("its operands have too many different strides")
-    return words + [0] * (count - len(words) - len(end)) + end

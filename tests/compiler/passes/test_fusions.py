@@ -37,7 +37,7 @@ def test_an_activation_moves_above_a_pixel_shuffle_unless_it_differs_by_channel(
 
 
 def test_a_comparison_fuses_with_its_choice_and_integers_with_nothing():
-    assert steps(compiled(lambda x: vkconv.where(x > 0, x, x * 2), X)) == ["mul + less + where"]
+    assert steps(compiled(lambda x: vkconv.where(x > 0, x, x * 2), X)) == ["less + mul + where"]
     assert steps(compiled(lambda x: x * 3 + 1 > 0, X, dtype="int8")) == ["mul", "add", "less"]
 
 

@@ -7,6 +7,7 @@ import vkconv
 from tests.support.graphs import node, steps, traced
 from tests.support.values import normal
 from vkconv.compiler.passes import simplify
+from vkconv.ir.chain import numbers_of
 
 X, W = (2, 8, 4, 6), normal(8, 8, 1, 1)
 
@@ -72,7 +73,7 @@ def test_moves_that_cancel(function, left):
 )
 def test_a_single_constant_becomes_a_number_unless_that_loses_something(constant, numbers):
     product = node(after(simplify.simplify, lambda x: x * constant), "mul")
-    assert product.op.numbers == numbers
+    assert numbers_of(product.op.steps) == numbers
     assert len(product.inputs) == 2 - len(numbers)
 
 

@@ -1,87 +1,120 @@
-"""Merging elementwise ops into chains."""
+"""Merging an elementwise op into another, or into the prologue or the epilogue of a fusible op."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from vkconv.compiler.passes.hoist import hoist
 from vkconv.compiler.passes.matching import on_integers
-from vkconv.core.dtypes import FLOAT16
-from vkconv.ir.contraction import Contraction
-from vkconv.ir.elementwise import (
-    COMPARISONS,
-    MAX_NUMBERS,
-    MAX_STEPS,
-    OPERANDS,
-    RESULTS,
-    ChainInstruction,
-    Elementwise,
-)
-from vkconv.ir.graph import Graph, Node
-from vkconv.ir.movement import Reshape, Transpose
-from vkconv.ir.reduce import Norm
+from vkconv.compiler.passes.splicing import closed, opened, position_for, unstored
+from vkconv.ir.chain import MAX_OPERANDS, RARE, Chain, Fusible, kept_types, operands_of
+from vkconv.ir.elementwise import OPERANDS, Elementwise
+from vkconv.ir.graph import Graph, Node, Value
 
-_MOST_MOVES = 4
+_OF_PROLOGUE, _OF_EPILOGUE = ([f"{own}{i + 1}" for i in range(MAX_OPERANDS)] for own in "xy")
 
 
-def absorb_producer(graph: Graph, node: Node) -> Node | None:
-    if not isinstance(later := node.op, Elementwise) or on_integers(node):
-        return None
-    for value in node.inputs.values():
-        before = value.producer
-        if before is None or not isinstance(first := before.op, Elementwise):
-            continue
-        # A smaller value would be computed many times over, and another type is a rounding.
-        exact = value.dtype.kind == "f" and value.dtype == node.y.dtype
-        exact |= first.steps[-1].function in COMPARISONS and not on_integers(before)
-        if value.sole_reader is not node or value.shape != node.y.shape or not exact:
-            continue
-        values = (*before.inputs.values(), *node.inputs.values())
-        operands = [each for each in dict.fromkeys(values) if each is not value]
-        count, numbers = len(first.steps), len(first.numbers) + len(later.numbers)
-        if len(operands) > len(OPERANDS) or numbers > MAX_NUMBERS:
-            continue
-        if count + len(later.steps) > MAX_STEPS:
-            continue
-        first_steps = _with_its_rounding(first, before)
-        roles = dict(zip(operands, OPERANDS, strict=False)) | {value: RESULTS[count - 1]}
-        early = {role: roles[each] for role, each in before.inputs.items()}
-        late = {role: roles[each] for role, each in node.inputs.items()}
-        late |= dict(zip(RESULTS, RESULTS[count:], strict=False))
-        steps = [s.renamed(early) for s in first_steps] + [s.renamed(late) for s in later.steps]
-        chain = Elementwise(tuple(steps), dtype=node.y.dtype)
-        return graph.fuse([before, node], chain, dict(zip(OPERANDS, operands, strict=False)))
-    return None
-
-
-def _with_its_rounding(op: Elementwise, node: Node) -> tuple[ChainInstruction, ...]:
-    """A cast to float16 rounds as it is stored. Within a chain it has to say so."""
-    last = op.steps[-1]
-    if last.function == "identity" and node.y.dtype == FLOAT16:
-        return (*op.steps[:-1], last._replace(function="round_float16"))
-    return op.steps
-
-
-def hoist(graph: Graph, node: Node) -> Node | None:
-    """Move a function of one value above the reshapes and transposes that lead to it, such as a
-    pixel shuffle's. It then follows an op that can absorb it.
+def join_producer(graph: Graph, node: Node) -> Node | None:
+    """An elementwise op joins an op that makes one of its operands. It takes in all chains first,
+    since those can go no further once it is in an epilogue.
     """
-    if not isinstance(node.op, Elementwise) or len(set(node.inputs.values())) > 1:
+    if not isinstance(node.op, Elementwise) or on_integers(node):
         return None
-    value, moves = node.inputs["a"], list[Node]()
-    while value.sole_reader and (move := value.producer) and len(moves) <= _MOST_MOVES:
-        if not isinstance(move.op, Reshape | Transpose):
-            break
-        moves.insert(0, move)
-        value = move.inputs["x"]
-    absorbs = value.producer and isinstance(value.producer.op, Contraction | Elementwise | Norm)
-    if not (absorbs and value.sole_reader and value.dtype == node.y.dtype):
-        return None
-    if not 0 < len(moves) <= _MOST_MOVES:
-        return None
-    op, positions = replace(node.op, dtype=value.dtype), [each.position for each in (*moves, node)]
-    graph.replace(node.y, moves[-1].y)
-    graph.remove(node)
-    early = graph.append(op, dict.fromkeys(node.inputs, value), {"y": value.type}, "", node.label)
-    early.names = node.names
-    graph.rewire(moves[0], x=early.y)
-    for each, position in zip((early, *moves), positions, strict=True):
-        each.position = position
+    # A smaller value would be computed many times over.
+    values = [v for v in node.inputs.values() if v.sole_reader is node and v.shape == node.y.shape]
+    producers = [v.producer for v in values if v.producer and v.producer.y is v]
+    producers.sort(key=lambda each: -each.position)
+    for join in (_join_chain, _join_epilogue, hoist):
+        for before in producers:
+            if fused := join(graph, before, node):
+                return fused
     return None
+
+
+def _join_chain(graph: Graph, before: Node, node: Node) -> Node | None:
+    if not isinstance(before.op, Elementwise) or on_integers(before):
+        return None
+    assert isinstance(node.op, Elementwise)
+    first = unstored(opened(before.op.steps, before, before.y), before.y, node)
+    if not (joined := first and closed(first + opened(node.op.steps, node), OPERANDS)):
+        return None
+    op = replace(node.op, steps=joined.chain, dtype=node.y.dtype)
+    if op.on_integers(value.dtype for value in (node.y, *joined.inputs.values())):
+        return None  # Its floats would all be inside it.
+    return _fused(graph, [before, node], op, joined.inputs, {"y": node.y, **joined.kept})
+
+
+def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
+    if not isinstance(op := before.op, Fusible):
+        return None
+    assert isinstance(node.op, Elementwise)
+    first = unstored(opened(op.epilogue, before, before.y), before.y, node)
+    if first is None or _has_rare(node.op.steps):
+        return None
+    steps = first + opened(node.op.steps, node)
+    if not (joined := closed(steps, _OF_EPILOGUE, {} if first else {before.y: "y"})):
+        return None
+    inputs = _without(before.inputs, op.epilogue) | joined.inputs
+    outputs = _without(before.outputs, op.epilogue) | joined.kept | {"y": node.y}
+    op = replace(op, epilogue=joined.chain, dtype=node.y.dtype)
+    return _fused(graph, [before, node], op, inputs, outputs)
+
+
+def join_prologue(graph: Graph, node: Node) -> Node | None:
+    """A fusible op takes in a chain that makes its x. If others need that value too, it is kept."""
+    if not isinstance(op := node.op, Fusible):
+        return None
+    x, fixed = node.inputs["x"], _without(node.inputs, op.prologue)
+    del fixed["x"]
+    for value in dict.fromkeys([x, *[node.inputs[role] for role in operands_of(op.prologue)]]):
+        before = value.producer
+        if before is None or not isinstance(before.op, Elementwise) or before.y is not value:
+            continue
+        if value.shape != x.shape or value in fixed.values():
+            continue
+        if on_integers(before) or _has_rare(before.op.steps):
+            continue
+        if not (first := unstored(opened(before.op.steps, before, value), value, node)):
+            continue
+        if value.sole_reader is not node:
+            if first[-1].kept:
+                continue
+            first[-1] = first[-1]._replace(kept=value)
+        steps = first + opened(op.prologue, node)
+        given = [x] * (x is not value) + [*before.inputs.values()]
+        whole = [each for each in given if each.shape == x.shape]
+        main = min(whole, key=lambda v: (v.dtype.kind != "f", v.constant is not None), default=None)
+        if main and (joined := closed(steps, _OF_PROLOGUE, {main: "x"})):
+            inputs = {"x": main} | fixed | joined.inputs
+            outputs = _without(node.outputs, op.prologue) | joined.kept
+            taking = replace(op, prologue=joined.chain, dtype=node.y.dtype)
+            if fused := _fused(graph, [before, node], taking, inputs, outputs):
+                fused.label = node.label
+                return fused
+    return None
+
+
+def _fused(
+    graph: Graph,
+    old: Sequence[Node],
+    op: Elementwise | Fusible,
+    inputs: dict[str, Value],
+    outputs: dict[str, Value],
+) -> Node | None:
+    """None if the op does not accept its chains, or no place in the order suits the node."""
+    if isinstance(op, Fusible) and not op.accepts({role: v.type for role, v in inputs.items()}):
+        return None
+    if (position := position_for(old, inputs, outputs)) is None:
+        return None
+    if not op.traps_overflow and any(node.op.traps_overflow for node in old):
+        op = replace(op, traps_overflow=True)
+    return graph.put(old, op, inputs, outputs, position)
+
+
+def _without(values: dict[str, Value], chain: Chain) -> dict[str, Value]:
+    """Those that are neither operands nor kept results of a chain."""
+    roles = {*operands_of(chain), *kept_types(chain, ())}
+    return {role: value for role, value in values.items() if role not in roles}
+
+
+def _has_rare(chain: Chain) -> bool:
+    return any(step.function in RARE for step in chain)

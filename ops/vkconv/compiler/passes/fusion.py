@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from vkconv.compiler.passes import fuse_chain, fuse_epilogue, fuse_norm
+from vkconv.compiler.passes import fuse_chain, fuse_epilogue, fuse_norm, hoist
 from vkconv.compiler.passes.recognize import recognize
 from vkconv.core.dtypes import Shape
 from vkconv.ir.graph import Graph, Node
@@ -34,7 +34,7 @@ PATTERNS = (
     Pattern("SiLU in pieces", recognize, lambda ops, x: x * ops.sigmoid(x), (_ROWS,)),
     Pattern(
         "tanh(reshape(conv))",
-        fuse_chain.hoist,
+        hoist.hoist_alone,
         lambda ops, x, w: ops.tanh(ops.conv2d(x, w).reshape(1, 32, -1)),
         (_IMAGE,),
         (_FILTERS,),
@@ -112,7 +112,7 @@ PATTERNS = (
     ),
     Pattern(
         "elementwise chain",
-        fuse_chain.absorb_producer,
+        fuse_chain.join_producer,
         lambda ops, x, y, b: ops.tanh(x * 0.5 + b) * ops.relu(y - x) / 3,
         (_ROWS, _ROWS),
         (_ROW,),

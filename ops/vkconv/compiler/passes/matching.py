@@ -24,7 +24,7 @@ def single_call(node: Node | None) -> tuple[str, list[Argument]] | None:
     for value in (node.y, *inputs.values()):
         if value.dtype.kind != "f":
             return None
-    ((function, arguments),) = node.op.steps
+    ((function, arguments, _),) = node.op.steps
     return function, [inputs[each] if isinstance(each, str) else each for each in arguments]
 
 

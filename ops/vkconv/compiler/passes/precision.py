@@ -16,9 +16,10 @@ import numpy as np
 
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
+from vkconv.ir.chain import RESULTS, ChainInstruction
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
-from vkconv.ir.elementwise import COMPARISONS, RESULTS, ChainInstruction, Elementwise
+from vkconv.ir.elementwise import COMPARISONS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.reduce import Norm, Reduce, Softmax
@@ -139,7 +140,7 @@ def _kept_exact(graph: Graph) -> set[Value]:
 def _suits_float16(node: Node) -> bool:
     if not isinstance(op := node.op, Elementwise):
         return isinstance(op, Contraction | Norm | Resample | Concat)
-    function, arguments = op.steps[-1]
+    function, arguments, _ = op.steps[-1]
     grows = function in ("exp", "pow") or (function == "mul" and arguments[0] == arguments[1])
     # An epsilon that is added last would be lost.
     tiny = any(isinstance(each, float) and 0 < abs(each) < _LEAST for each in arguments)

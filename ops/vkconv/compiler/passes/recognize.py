@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 from vkconv.compiler.passes.matching import Argument, single_call
 from vkconv.core.dtypes import FLOAT32
-from vkconv.ir.elementwise import RSQRT, ChainInstruction, Elementwise, steps_of
+from vkconv.ir.chain import ChainInstruction, steps_of
+from vkconv.ir.elementwise import RSQRT, Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.reduce import Norm, Reduce, Softmax
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from vkconv.compiler.passes import idle
 from vkconv.compiler.passes.matching import on_integers
+from vkconv.ir.chain import numbers_of
 from vkconv.ir.elementwise import OPERANDS, Elementwise, broadcast
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Expand, Reshape, Slice, Transpose
@@ -22,7 +23,7 @@ def merge_common_subexpressions(graph: Graph, with_numbers: bool = True) -> None
     """
     seen: dict[Hashable, Node] = {}
     for node in graph.nodes():
-        if not with_numbers and isinstance(node.op, Elementwise) and node.op.numbers:
+        if not with_numbers and isinstance(node.op, Elementwise) and numbers_of(node.op.steps):
             continue
         first = seen.setdefault((node.op, node.y.dtype, *node.inputs.items()), node)
         if first is not node:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from vkconv.core.dtypes import FLOAT32, Shape
+from vkconv.ir.chain import Formula, call, steps_of
 from vkconv.ir.conv import Conv, Pads
-from vkconv.ir.elementwise import OPERANDS, Elementwise, Formula, call, steps_of
+from vkconv.ir.elementwise import OPERANDS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Concat, Expand, Reshape, Slice
 from vkconv.ir.op import Op

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from vkconv.kernels import split, strided
+from vkconv.kernels import split
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, can_store, ceil_div, shader
 from vkconv.kernels.strided import Walk
@@ -11,7 +11,6 @@ from vkrt import DeviceInfo, Dispatch
 
 _INVOCATIONS = 128
 _TILE = 32
-_WORDS = 22
 
 
 def turning_axis(walk: Walk, target: Target) -> int:
@@ -45,7 +44,7 @@ def dispatches(walk: Walk, axis: int, info: DeviceInfo) -> Iterator[Dispatch]:
             shader=shader("transpose", half=walk.views["y"].itemsize == 2),
             constants=encoding.constants("ay") | tiling,
             invocations=_INVOCATIONS,
-            arguments={"words": strided.filled(encoding.words, _WORDS)},
+            arguments={"words": encoding.words},
             reads={"a": spans["a"]},
             writes={"y": spans["y"]},
             grid=(workgroups(box), 1, 1),

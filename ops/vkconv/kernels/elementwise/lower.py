@@ -3,23 +3,17 @@
 from collections.abc import Mapping
 
 from vkconv.core.view import View
-from vkconv.ir.elementwise import COPY, OPERANDS, Elementwise, Formula, steps_of
+from vkconv.ir.chain import Formula, steps_of
+from vkconv.ir.elementwise import COPY, OPERANDS, Elementwise
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise import chain
 
 
 def lower(builder: ScheduleBuilder, op: Elementwise, views: Mapping[str, View]) -> str:
-    y = views["y"]
     if op.steps == COPY.steps:
-        builder.copy(views["a"], y)
+        builder.copy(views["a"], views["y"])
         return "copy"
-    if chain.fits(op, walk := chain.walk_of(views)):
-        builder.launch(chain.dispatches(op, walk, builder.target))
-        return "chain"
-    # Dense operands take no room for their strides.
-    operands = {role: builder.dense(view) for role, view in views.items() if role != "y"}
-    with builder.writing(y) as dense:
-        builder.launch(chain.dispatches(op, chain.walk_of(operands | {"y": dense}), builder.target))
+    builder.launch(chain.dispatches(op, chain.walk_of(views), builder.target))
     return "chain"
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import View
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.matmul import finish, phases, split_k

@@ -16,7 +16,7 @@ def lower(builder: ScheduleBuilder, op: Gather, views: Mapping[str, View]) -> st
     builder.launch(
         lines.dispatches(
             builder.info,
-            shader_storing("gather", y, builder.info),
+            shader_storing("gather", builder.info, y),
             constants={},
             arguments={"size": x.shape[op.axis], "stride": stride},
             work=24 * BYTE_COST,

@@ -72,7 +72,7 @@ def _launch(
     constants = {"COMBINES": bool(op.reduction), "KIND": enums.reduction(op.reduction or "sum")}
     arguments = {f"{role}_stride": view.strides[op.axis] for role, view in given.items()}
     arguments |= {"size": y.shape[op.axis], "y_stride": y.strides[op.axis], "steps": steps}
-    path = shader_storing("scatter", y, builder.info)
+    path = shader_storing("scatter", builder.info, y)
     work = _WORK * steps
     builder.launch(lines.dispatches(builder.info, path, constants, arguments, work, steps=steps))
 
@@ -108,7 +108,7 @@ def _sorted(builder: ScheduleBuilder, op: Scatter, indices: View, updates: View,
     def launch(invocations: int, steps: int, most_steps: int, **more: View) -> None:
         views = {"entries": entries, "updates": updates, **more}
         lines = Lines(views, with_size(shape, axis, invocations), axis, *views)
-        path = shader_storing("scatter_sorted", y, builder.info)
+        path = shader_storing("scatter_sorted", builder.info, y)
         arguments = strides | {"length": length}
         work, longest = _WORK * steps, _WORK * most_steps
         builder.launch(

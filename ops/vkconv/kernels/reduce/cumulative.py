@@ -53,7 +53,7 @@ def _in_order(builder: ScheduleBuilder, kind: str, axis: int, **views: View) -> 
     builder.launch(
         Lines(views, with_size(x.shape, axis, 1), axis, "x", "y").dispatches(
             builder.info,
-            shader_storing("cumulative", y, builder.info),
+            shader_storing("cumulative", builder.info, y),
             constants={"KIND": enums.reduction(kind), "FORM_CARRY": strided.UNUSED},
             arguments={"steps": steps, "x_stride": x.strides[axis], "y_stride": y.strides[axis]},
             work=16 * BYTE_COST * steps,

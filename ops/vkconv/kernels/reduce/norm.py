@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.reduce import ADDENDS, Moments, Norm
-from vkconv.kernels import enums, split, strided
+from vkconv.kernels import enums, split
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.policy import Target
@@ -93,7 +93,7 @@ def _dispatches(op: Norm, walk: Walk, target: Target) -> Iterator[Dispatch]:
             constants=constants | encoding.constants(_ROLES),
             invocations=teams.invocations,
             subgroup_size=teams.lanes,
-            arguments={"words": strided.filled(encoding.words, _WORDS), **numbers},
+            arguments={"words": encoding.words, **numbers},
             reads=reads,
             writes=writes,
             grid=teams.grid(split.count(box) // op.length),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from vkconv.core.view import View
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.reduce import Softmax
 from vkconv.kernels import split
 from vkconv.kernels.builder import ScheduleBuilder

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View
-from vkconv.ir.elementwise import call
+from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
 from vkconv.ir.resample import Rule
 from vkconv.kernels.builder import ScheduleBuilder

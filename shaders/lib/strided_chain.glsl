@@ -1,0 +1,48 @@
+// The operands of chain.glsl at the present place of strided.glsl.
+//
+// With LANES > 1 (lanes.glsl) a subgroup has VECTOR_WIDTH times LANES neighbours on axis 0. Then all
+// operands are floats, and none runs backward along that axis.
+
+#include "chain.glsl"
+
+uint stride_on_0(uint form) {
+    return access_of(form, 0) == STRIDED ? word(form >> 16 & 255) : uint(access_of(form, 0) == DENSE);
+}
+
+vec4 load_strided(Address base, uint form) {
+    const uint index = index_of(form);
+    if (LANES > 1) {
+        vec4 values = vec4(0);
+        [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+            const uint stride = stride_on_0(form), first = bounded(index) + e * LANES * stride;
+            values[e] = load_lanes(base, first, stride, LAST_LANE, element_of(form) == FLOAT16);
+        }
+        return values;
+    }
+    const bool is_one = access_of(form, 0) == BROADCAST;
+    const vec4 values = load_values(base, index, is_one ? 1 : VECTOR_WIDTH, element_of(form));
+    return is_one ? values.xxxx : values;
+}
+
+void store_strided(Address base, uint form, vec4 values) {
+    if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+        store(base, index_of(form) + (e * LANES + lane) * stride_on_0(form), values[e], element_of(form) == FLOAT16);
+    } else {
+        store_values(base, index_of(form), VECTOR_WIDTH, values, element_of(form));
+    }
+}
+
+// Loads the chain's operands, and gives its value.
+vec4 evaluate_here(uint chain, vec4 own) {
+    [[unroll]] for (uint slot = 0; slot < operand_count(chain); slot++) {
+        operands[slot] = load_strided(address_of(chain, slot), form_of(chain, slot));
+    }
+    return evaluate(chain, own, VECTOR_WIDTH);
+}
+
+// Stores what the last evaluate_here() has kept.
+void store_kept(uint chain) {
+    [[unroll]] for (uint slot = operand_count(chain); slot < slot_count(chain); slot++) {
+        store_strided(address_of(chain, slot), form_of(chain, slot), operands[slot]);
+    }
+}
