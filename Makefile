@@ -7,7 +7,7 @@ PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
 # `make perf NAME=...` runs one of these modules of perf/.
-BENCHMARKS := sweep compare gradients models pytorch shapes targets tiling zoo
+BENCHMARKS := sweep compare gradients models pytorch roofline shapes targets tiling zoo
 WITH_PEERS := sweep models zoo
 NAME := sweep
 
@@ -68,6 +68,9 @@ perf:
 else ifeq ($(NAME),pytorch)
 perf: device .models/venv/ready .models/torchvulkan
 	PYTHONPATH=.models/torchvulkan tools/drivers.sh with fastest .models/venv/bin/python -m perf.pytorch $(ARGS)
+else ifeq ($(NAME),roofline)
+perf: .models/venv/ready
+	.models/venv/bin/python -m perf.roofline $(ARGS)
 else
 perf: device $(if $(filter $(WITH_PEERS),$(NAME)),.venv/perf.ready)
 	tools/drivers.sh with fastest $(BIN)/python -m perf.$(NAME) $(ARGS)
