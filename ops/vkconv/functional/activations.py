@@ -1,7 +1,5 @@
 """The activations of `torch.nn.functional`. They take integers and bools as float32."""
 
-import math
-
 from numpy.typing import ArrayLike
 
 from vkconv.core import parsing
@@ -9,6 +7,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, with_numbers
 from vkconv.functional.operands import floats
 from vkconv.ir.chain import call
+from vkconv.ir.elementwise import TANH_GELU
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _LINEAR_FROM = 20.0  # Above this, softplus(x) rounds to x.
@@ -52,10 +51,7 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     """x · Φ(x), or with `approximate="tanh"` the usual approximation of that."""
     if parsing.choice("gelu", "approximate", approximate, ("none", "tanh")) == "none":
         return function("gelu", x)
-    # (1 + tanh(u)) / 2 is sigmoid(2u).
-    scale = 2 * math.sqrt(2 / math.pi)
-    twice_u = call("mul", "a", call("muladd", call("mul", "a", "a"), 0.044715 * scale, scale))
-    return evaluate("gelu", call("mul", "a", call("sigmoid", twice_u)), x)
+    return evaluate("gelu", TANH_GELU, x)
 
 
 def sigmoid(x: ArrayLike) -> Tensor:

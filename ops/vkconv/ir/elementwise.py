@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and activations, with NumPy's broadcasting."""
 
 import itertools
+import math
 import string
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -52,6 +53,10 @@ class Elementwise(Op):
 
 
 RSQRT = call("div", 1.0, call("sqrt", "a"))
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_GAIN = call("muladd", call("mul", "a", "a"), 0.044715 * _GELU_SLOPE, _GELU_SLOPE)
+TANH_GELU = call("mul", "a", call("sigmoid", call("mul", "a", _GELU_GAIN)))
+"""(1 + tanh(u)) / 2 is sigmoid(2u)."""
 COPY = Elementwise((ChainInstruction("identity", ("a",)),))
 
 

@@ -33,6 +33,14 @@ _ROWS, _ROW, _MATRIX = (512, 1024), (1024,), (1024, 1024)
 PATTERNS = (
     Pattern("SiLU in pieces", recognize, lambda ops, x: x * ops.sigmoid(x), (_ROWS,)),
     Pattern(
+        "layer norm in pieces",
+        recognize,
+        lambda ops, x: (
+            (d := x - x.mean(-1, keepdims=True)) / ((d * d).mean(-1, keepdims=True) + 1e-5) ** 0.5
+        ),
+        (_ROWS,),
+    ),
+    Pattern(
         "tanh(reshape(conv))",
         hoist.hoist_alone,
         lambda ops, x, w: ops.tanh(ops.conv2d(x, w).reshape(1, 32, -1)),

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from vkconv.compiler.passes.matching import Argument, on_integers
-from vkconv.ir.elementwise import Elementwise
+from vkconv.compiler.passes.matching import Argument, call_of, on_integers
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Expand
 
@@ -30,20 +29,18 @@ _COMMUTING = ("add", "mul", "max", "min", "bit_or", "bit_xor")
 
 def equal_of(graph: Graph, node: Node) -> Value | None:
     """An earlier value that an elementwise node only repeats, if there is one."""
-    assert isinstance(node.op, Elementwise)
     exact = on_integers(node)
-    if len(node.op.steps) > 1 or not (exact or node.y.dtype.kind == "f"):
+    if not (exact or node.y.dtype.kind == "f") or (made := call_of(node.y)) is None:
         return None
-    step = node.op.steps[0]
-    arguments = [node.inputs[each] if isinstance(each, str) else each for each in step.arguments]
+    function, arguments = made
     found: list[Argument | None] = []
-    if step.function == "where":
+    if function == "where":
         found.append(_chosen(graph, *arguments))
-    elif (neutral := (_ON_INTEGERS if exact else _ON_FLOATS).get(step.function)) is not None:
-        for x, *others in (arguments, arguments[::-1])[: 1 + (step.function in _COMMUTING)]:
+    elif (neutral := (_ON_INTEGERS if exact else _ON_FLOATS).get(function)) is not None:
+        for x, *others in (arguments, arguments[::-1])[: 1 + (function in _COMMUTING)]:
             if all(_is(graph, each, number) for each, number in zip(others, neutral, strict=True)):
                 found.append(x)
-        if step.function == "identity":
+        if function == "identity" and isinstance(arguments[0], Value):
             found.append(_before_widening(arguments[0]))
     return next((x for x in found if isinstance(x, Value) and x.type == node.y.type), None)
 
@@ -80,11 +77,9 @@ def _chosen(graph: Graph, condition: Argument, a: Argument, b: Argument) -> Argu
     return None if known is None else a if known else b
 
 
-def _before_widening(x: Argument) -> Value | None:
+def _before_widening(x: Value) -> Value | None:
     """The operand of the cast that makes x, if that loses nothing."""
-    if not isinstance(x, Value) or (cast := x.producer) is None:
-        return None
-    if not isinstance(cast.op, Elementwise) or [s.function for s in cast.op.steps] != ["identity"]:
-        return None
-    (source,) = cast.inputs.values()
-    return source if np.can_cast(source.dtype, x.dtype) else None
+    match call_of(x):
+        case "identity", [Value() as source]:
+            return source if np.can_cast(source.dtype, x.dtype) else None
+    return None

@@ -16,6 +16,15 @@ def on_integers(node: Node) -> bool:
     return node.y.dtype.kind != "f" and node.op.on_integers(dtypes)
 
 
+def call_of(value: Value) -> tuple[str, list[Argument]] | None:
+    """The function and the arguments, of any types, of the one elementwise step that makes it."""
+    node = value.producer
+    if node is None or not isinstance(node.op, Elementwise) or len(node.op.steps) > 1:
+        return None
+    step = node.op.steps[0]
+    return step.function, [node.inputs[a] if isinstance(a, str) else a for a in step.arguments]
+
+
 def single_call(node: Node | None) -> tuple[str, list[Argument]] | None:
     """A node's function and arguments. None unless it is one step, on floats alone."""
     if node is None or not isinstance(node.op, Elementwise) or len(node.op.steps) > 1:
