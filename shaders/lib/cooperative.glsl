@@ -14,3 +14,11 @@ const int ROW_MAJOR = gl_CooperativeMatrixLayoutRowMajor, COLUMN_MAJOR = gl_Coop
 // The values of a matrix that this lane holds.
 #define OWN_COUNT(Matrix) Matrix(0).length()
 #define OWN_VALUE(matrix, i) matrix[i]
+
+// Multiplies each column of an accumulator by a float of shared memory. A stride of 0 repeats them in each row.
+#define SCALE_COLUMNS(sums, memory, first)                      \
+    do {                                                        \
+        Accumulator repeated;                                   \
+        coopMatLoad(repeated, memory, first, 0, ROW_MAJOR);     \
+        sums *= repeated;                                       \
+    } while (false)

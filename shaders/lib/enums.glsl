@@ -116,3 +116,8 @@ const uint TO_PEAKS = 3;
 const uint OF_WEIGHTS = 0;
 const uint OF_INPUT = 1;
 const uint OF_OUTPUT = 2;
+// SWEEP
+const uint ATTEND = 0;
+const uint TO_QUERIES = 1;
+const uint TO_KEYS = 2;
+const uint TO_VALUES = 3;

@@ -117,11 +117,3 @@ def test_attention_refuses_what_does_not_fit(device):
         vkconv.attention(q, q, q, normal(2, 4, 5, 5))
     with pytest.raises(TypeError, match="bools or floats"):
         vkconv.attention(q, q, q, np.ones((5, 5), int))
-
-
-def test_long_attention_holds_only_some_of_its_scores(device):
-    q = vkconv.asarray(normal(1, 2, 8192, 4))
-    plan = vkconv.compile(lambda q: vkconv.attention(q, q, q, q[..., 0:1].mT > 0, causal=True))
-    steps = str(plan.explain(q))
-    assert "(1, 2, 1024, 8192)" in steps
-    assert "8192, 8192)" not in steps

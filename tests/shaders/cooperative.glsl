@@ -65,3 +65,5 @@ Accumulator zero_accumulator() {
 // No lane here holds a whole row of A, so the kernels load with coopMatLoad.
 #define OWN_COUNT(Matrix) 0
 #define OWN_VALUE(matrix, i) matrix.values[i]
+
+#define SCALE_COLUMNS(sums, memory, first) FOR_VALUES(sums) sums.values[value] *= memory[first + sum_cell(value).y]

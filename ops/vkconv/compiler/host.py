@@ -15,6 +15,7 @@ from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES, FLOAT16, FLOAT32, Array, Dtype, Type
 from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
+from vkconv.ir.attention import MASKS, Attention
 from vkconv.ir.chain import Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.index import Gather, Scatter, TopK
@@ -113,7 +114,9 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
         return False
     if isinstance(op, Resample):
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
-    sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul)
+    if isinstance(op, Attention) and op.keeps_totals:  # The host gives one result.
+        return False
+    sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul | Attention)
     return not (sums and given["x"].dtype in (FLOAT32, FLOAT16))
 
 
@@ -187,6 +190,19 @@ def _matmul(op: Matmul, arrays: Arrays, dtype: Dtype) -> Any:
     return arrays["x"] @ (arrays["w"].T if op.linear else arrays["w"]) + arrays.get("bias", 0)
 
 
+def _attention(op: Attention, arrays: Arrays, dtype: Dtype) -> Any:
+    x, k, v = (arrays[role].astype(np.float64) for role in ("x", "k", "v"))
+    scores = x @ k.mT * op.scale
+    for mask in (arrays[role] for role in MASKS if role in arrays):
+        scores = np.where(mask, scores, op.fill) if mask.dtype == bool else scores + mask
+    if op.lead is not None:
+        scores = np.where(np.tri(*scores.shape[-2:], op.lead, bool), scores, -np.inf)
+    tops = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - tops)
+    y = weights / weights.sum(-1, keepdims=True) @ v
+    return np.where(op.zeros_if_masked & np.isneginf(tops), 0, y)
+
+
 def _within(indices: Array, size: int) -> Array:
     """As on a device, an index out of range is taken as 0."""
     return np.where((indices < -size) | (indices >= size), 0, indices.astype(np.int64))
@@ -242,5 +258,6 @@ _OPS: dict[type, Callable[[Any, Arrays, Dtype], Any]] = {
     Softmax: _softmax,
     Norm: _norm,
     Matmul: _matmul,
+    Attention: _attention,
     Resample: _pad,
 }

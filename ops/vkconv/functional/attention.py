@@ -1,29 +1,22 @@
-"""Scaled dot-product attention, as two products around a softmax. Scores are float32.
-
-In a compiled function, a pass does large ones a few queries at a time.
-"""
+"""Scaled dot-product attention, and its gradients."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from vkconv.compiler.apply import apply
+from vkconv.compiler.apply import apply, apply_all
 from vkconv.core import parsing
-from vkconv.core.dtypes import BOOL, FLOAT32, INT32, Dtype, Shape
-from vkconv.core.operands import constant, operand
+from vkconv.core.dtypes import BOOL, FLOAT32, Shape
+from vkconv.core.operands import operand
 from vkconv.core.tensor import Tensor
-from vkconv.functional.elementwise import evaluate, function, where
+from vkconv.functional.elementwise import function, where
 from vkconv.functional.known import iota
 from vkconv.functional.operands import floats
-from vkconv.functional.reduce import reduced
 from vkconv.functional.shape import expand
-from vkconv.ir.chain import call
+from vkconv.ir.attention import MASKS, Attention, AttentionGradient
 from vkconv.ir.elementwise import broadcast
-from vkconv.ir.matmul import Matmul
-from vkconv.ir.reduce import Softmax
 from vkrt import UnsupportedError
 
 
@@ -40,18 +33,35 @@ class Scoring(NamedTuple):
     def factor(self, q: Tensor) -> float:
         return 1 / math.sqrt(max(q.shape[-1], 1)) if self.scale is None else self.scale
 
-    def scores(self, q: Tensor, k: Tensor) -> Tensor:
-        scores = _product(q, _for_each_head(k, q).mT) * self.factor(q)
-        for mask in self.masks:
+    def written_out(self, scores: Tensor) -> Tensor:
+        """Scaled scores with the masks and causality, for a caller that needs to see them."""
+        queries, keys = scores.shape[-2:]
+        causal = [] if self.lead is None else [iota(queries, 1) + self.lead >= iota(keys)]
+        for mask in (*self.masks, *causal):
             scores = where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
-        if self.lead is None:
-            return scores
-        queries, keys = (np.arange(size) for size in scores.shape[-2:])
-        places = constant(queries[:, None] + self.lead, INT32), constant(keys, INT32)
-        if len(self.masks) > 1:  # The chain has room for only one more operand.
-            return where(places[0] >= places[1], scores, -math.inf)
-        causal = call("where", call("less", "b", "c"), -math.inf, "a")
-        return evaluate("mask", causal, scores, *places)
+        return scores
+
+
+class _Groups:
+    """The axis of heads as two: the groups, and the heads that share a group's keys and values."""
+
+    def __init__(self, q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor]) -> None:
+        counts = {x.shape[-3] for x in (k, v) if _repeats(x, q) > 1}
+        self._count = math.lcm(*counts) if counts else None
+        given = {"x": q, "k": k, "v": v} | dict(zip(MASKS[: len(masks)], masks, strict=True))
+        self._heads = q.shape[-3] if counts else None
+        self.operands = {role: self.apart(x) for role, x in given.items()}
+
+    def apart(self, x: Tensor) -> Tensor:
+        if self._count is None or x.ndim < 3:
+            return x
+        if 1 < x.shape[-3] < self._count:  # The keys and the values are grouped differently.
+            x = for_each_head(x, self._count)
+        count = min(self._count, x.shape[-3])
+        return x.reshape(*x.shape[:-3], count, x.shape[-3] // count, *x.shape[-2:])
+
+    def joined(self, y: Tensor) -> Tensor:
+        return y if self._heads is None else y.reshape(*y.shape[:-4], self._heads, *y.shape[-2:])
 
 
 def attention(
@@ -81,15 +91,27 @@ def attention(
             raise ValueError(f"{op}: mask must broadcast to the scores {shape}, got {each.shape}")
     scale = None if scale is None else parsing.number(op, "scale", scale)
     scoring = Scoring(scale, masks, 0 if parsing.flag(op, "causal", causal) else None)
-    scores = scoring.scores(queries, keys)
-    y = attended(scores, values, queries.dtype)
-    return _unless_masked(y, _peaks(scores)) if masks else y
+    return attended(queries, keys, values, scoring, zeros_if_masked=bool(masks))[0]
 
 
-def attended(scores: Tensor, v: Tensor, dtype: Dtype) -> Tensor:
-    """The values, weighted by the scores' softmax. A row that is masked whole gives NaN."""
-    shares = apply("softmax", Softmax(scores.ndim - 1, dtype=dtype), {"x": scores})
-    return _product(shares, _for_each_head(v, scores), dtype)
+def attended(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring, **options: bool) -> list[Tensor]:
+    """The results of the op `Attention`, whose fields the options are."""
+    groups = _Groups(q, k, v, scoring.masks)
+    op = Attention(scale=scoring.factor(q), lead=scoring.lead, **options)  # type: ignore[arg-type]
+    return [*map(groups.joined, apply_all("attention", op, groups.operands))]
+
+
+def gradients(
+    dy: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, totals: Tensor, scoring: Scoring
+) -> list[Tensor]:
+    """The gradients of q, k and v, in float32. `totals` is the second result of `attended`."""
+    groups, scale = _Groups(q, k, v, scoring.masks), scoring.factor(q)
+    along = function("mul", dy, y, dtype=FLOAT32).sum(-1, keepdims=True)
+    given = {"dy": dy, "totals": totals, "along": along}
+    operands = groups.operands | {role: groups.apart(x) for role, x in given.items()}
+    ops = [AttentionGradient(scale=scale, lead=scoring.lead, of=role) for role in ("x", "k", "v")]
+    found = [groups.joined(apply("attention_gradient", op, operands)) for op in ops]
+    return [*map(_for_each_group, found, (q, k, v))]
 
 
 def by_head(x: Tensor, heads: int) -> Tensor:
@@ -98,14 +120,18 @@ def by_head(x: Tensor, heads: int) -> Tensor:
     return x.reshape(batch, tokens, heads, width // heads).transpose(0, 2, 1, 3)
 
 
-def multi_head(
-    q: Tensor, k: Tensor, v: Tensor, scale: float | None, masks: Sequence[Tensor], causal: bool
-) -> Tensor:
-    """Attention with its heads joined again. If it is causal, the last query sees all keys."""
-    (batch, heads, queries, _), keys = q.shape, k.shape[2]
-    scores = Scoring(scale, masks, keys - queries if causal else None).scores(q, k)
-    y = attended(scores, v, q.dtype).transpose(0, 2, 1, 3)
-    return y.reshape(batch, queries, heads * v.shape[3])
+def joined_heads(y: Tensor) -> Tensor:
+    """The inverse of `by_head`."""
+    batch, heads, tokens, width = y.shape
+    return y.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
+
+
+def for_each_head(x: Tensor, heads: int) -> Tensor:
+    """Grouped keys or values, repeated for the heads of each group."""
+    *batch, groups, tokens, width = x.shape
+    apart = x.reshape(*batch, groups, 1, tokens, width)
+    repeated = expand(apart, (*batch, groups, heads // groups, tokens, width))
+    return repeated.reshape(*batch, heads, tokens, width)
 
 
 def key_mask(mask: Tensor, k: Tensor, hidden: float) -> Tensor:
@@ -119,28 +145,6 @@ def key_mask(mask: Tensor, k: Tensor, hidden: float) -> Tensor:
     else:
         raise UnsupportedError(f"a mask must be lengths, or have 2 or 3 axes; got {mask.shape}")
     return where(visible, 0.0, hidden)
-
-
-def with_log_totals(q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> tuple[Tensor, Tensor]:
-    """Attention, and for its gradients the logsumexp of each row of the scores."""
-    scores = scoring.scores(q, k)
-    y, peaks = attended(scores, v, q.dtype), _peaks(scores)
-    totals = peaks + function("log", function("exp", scores - peaks).sum(-1, keepdims=True))
-    if scoring.masks:
-        y, totals = _unless_masked(y, peaks), _unless_masked(totals, peaks)
-    return y, totals.reshape(totals.shape[:-1])
-
-
-def gradients(
-    dy: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, log_totals: Tensor, scoring: Scoring
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of q, k and v, in float32."""
-    keys, values = _for_each_head(k, q), _for_each_head(v, q)
-    shares = function("exp", scoring.scores(q, k) - log_totals.reshape(*log_totals.shape, 1))
-    along_y = function("mul", dy, y, dtype=FLOAT32).sum(-1, keepdims=True)
-    d_scores = shares * (_product(dy, values.mT) - along_y) * scoring.factor(q)
-    dk, dv = _product(d_scores.mT, q), _product(shares.mT, dy)
-    return _product(d_scores, keys), _for_each_group(dk, k), _for_each_group(dv, v)
 
 
 def _shape_of_scores(q: Tensor, k: Tensor, v: Tensor) -> Shape:
@@ -158,34 +162,11 @@ def _shape_of_scores(q: Tensor, k: Tensor, v: Tensor) -> Shape:
     return (*broadcast(batches[:2]), q.shape[-2], k.shape[-2])
 
 
-def _product(a: Tensor, b: Tensor, dtype: Dtype = FLOAT32) -> Tensor:
-    return apply("attention", Matmul(dtype=dtype), {"x": a, "w": b})
-
-
-def _peaks(scores: Tensor) -> Tensor:
-    return reduced("max", scores, "max", (scores.ndim - 1,), True)
-
-
-def _unless_masked(y: Tensor, peaks: Tensor) -> Tensor:
-    return evaluate(
-        "mask", call("where", call("equal", "b", -math.inf), 0.0, "a"), y, peaks, dtype=y.dtype
-    )
-
-
 def _repeats(x: Tensor, q: Tensor) -> int:
     """How many of the queries' heads share each head of the keys or the values."""
     if min(x.ndim, q.ndim) < 3 or not 0 < x.shape[-3] < q.shape[-3] or q.shape[-3] % x.shape[-3]:
         return 1
     return q.shape[-3] // x.shape[-3]
-
-
-def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
-    if (repeats := _repeats(x, q)) == 1:
-        return x
-    *batch, groups, tokens, width = x.shape
-    apart = x.reshape(*batch, groups, 1, tokens, width)
-    repeated = expand(apart, (*batch, groups, repeats, tokens, width))
-    return repeated.reshape(*batch, groups * repeats, tokens, width)
 
 
 def _for_each_group(dx: Tensor, x: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ ACCESS = _numbered("broadcast dense strided reversed")
 CELL = _numbered("rnn lstm gru gru_reset gru_after_reset")
 WINDOW = _numbered("weighted_sum peak find_peaks to_peaks")
 TRANSFORM = _numbered("of_weights of_input of_output")
+SWEEP = _numbered("attend to_queries to_keys to_values")
 
 
 def reduction(kind: str) -> int:

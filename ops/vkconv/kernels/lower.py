@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from vkconv.core.view import View
 from vkconv.ir import (
+    attention,
     conv,
     elementwise,
     gradient,
@@ -20,6 +21,7 @@ from vkconv.ir import (
 )
 from vkconv.ir.chain import Fusible, kept_types
 from vkconv.ir.op import Op
+from vkconv.kernels.attention import lower as attentions
 from vkconv.kernels.builder import Packed, ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies
@@ -40,6 +42,7 @@ _KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | 
     conv.Conv: convs.lower,
     gradient.WeightGradient: gradients.lower,
     matmul.Matmul: matmuls.lower,
+    attention.Scored: attentions.lower,
     elementwise.Elementwise: chains.lower,
     reduce.Reduce: reductions.lower,
     reduce.Softmax: softmax.lower,

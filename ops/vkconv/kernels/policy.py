@@ -97,6 +97,8 @@ class Policy:
     """Whether the compiler keeps a second copy of the accumulators in an unrolled step."""
     lane_tiles: tuple[tuple[int, int], ...] = ()
     """Vectors × pixels of `register`, if its channels are spread over the lanes: see lanes.glsl."""
+    attention_tile: tuple[int, int] = (6, 4)
+    """Rows × vectors of attention's accumulators, if they are spread over the lanes."""
     accumulators: int = 32
     """The most accumulators that an invocation of `register` holds."""
     step: int = 64
@@ -171,6 +173,7 @@ POLICIES = {
     "lavapipe-avx2": replace(
         _LAVAPIPE,
         lane_tiles=((2, 4), (2, 7), (2, 6), (3, 4), (4, 2), (1, 8), (1, 14)),
+        attention_tile=(6, 2),
         register_costs=_LAVAPIPE.register_costs._replace(input=0.5),
     ),
     "cpu": replace(

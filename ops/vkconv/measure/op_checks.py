@@ -121,6 +121,16 @@ GROUPS: dict[str, list[Example]] = {
         Example("rows @ matrix", lambda ops, a, b: a @ b, ((2, 20, 33), (33, 50))),
         Example("batches, broadcast", lambda ops, a, b: a @ b, ((2, 1, 20, 33), (3, 33, 40))),
     ),
+    "attention": [
+        _of("attention", *[(2, 150, 64)] * 3),
+        _of("attention", (4, 70, 40), (2, 90, 40), (2, 90, 24), causal=True),
+        _of("attention", *[(9, 3, 49, 30)] * 3, (3, 49, 49), scale=0.2),
+        Example(
+            "attention, one query",
+            lambda ops, q, k: ops.attention(q, k, k),
+            ((4, 1, 32), (1, 1100, 32)),
+        ),
+    ],
     "reduce": [
         _of("sum", _IMAGE, axis=(0, 2)),
         _of("mean", _ROWS, axis=-1, keepdims=True),

@@ -40,7 +40,9 @@ class NodeCall(NamedTuple):
         operator, inputs = OPERATORS[node.op], list(node.inputs)
         while inputs and not inputs[-1]:
             inputs.pop()
-        outputs = node.outputs if operator.outputs == math.inf else node.makes
+        outputs = list(node.outputs)
+        while outputs and not outputs[-1] and operator.outputs != math.inf:
+            outputs.pop()
         context = {"opset": opset, "outputs": len(outputs)}
         asked = {name: value for name, value in context.items() if name in operator.parameters}
         handler = functools.partial(operator.handler, **asked | node.attributes)

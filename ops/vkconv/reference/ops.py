@@ -31,6 +31,20 @@ def linear(x: Array, weight: Array, bias: Any = 0) -> Any:
     return x @ weight.T + bias
 
 
+def attention(
+    q: Array, k: Array, v: Array, mask: Any = None, *, causal: bool = False, scale: Any = None
+) -> Any:
+    if q.ndim > 2:
+        k, v = (x.repeat(q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 else x for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(float).min))
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1) @ v
+
+
 def leaky_relu(x: Array, negative_slope: Any = 0.01) -> Array:
     return np.where(x < 0, negative_slope * x, x)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from vkconv.compiler.passes import (
-    chunk_attention,
     fold_resamples,
     fuse_scale,
     fusion,
@@ -45,7 +44,6 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
 def placing(target: Target) -> list[Pass]:
     """These follow. If the graph does not fit its memory, they run on each tile's graph."""
     return [
-        chunk_attention.chunk_attention,
         *([merge_moves.merge_moves] if "fusion" not in target.switches.disabled else []),
         functools.partial(layout.choose_layouts, target=target),
         functools.partial(views.make_views, target=target),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from vkconv.core.dtypes import FLOAT16
 from vkconv.core.view import Order, View, c_order, innermost
+from vkconv.ir.attention import Scored
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.gradient import WeightGradient
@@ -85,7 +86,7 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
                 wish(value, _of_conv(node, value, target))
         elif isinstance(op, Movement):
             wish(node.inputs["x"], _through(op, node.inputs["x"], y, own))
-        elif own and not isinstance(op, Reduce):
+        elif own and not isinstance(op, Reduce | Scored):
             if own.weight == _NEEDED and not isinstance(op, Concat | Softmax):
                 own = Wish(_FAINT, own.order)  # It can change the order as it goes.
             for value in node.inputs.values():
@@ -136,6 +137,8 @@ def _order(node: Node, wish: Wish | None, target: Target) -> Order:
         return _order_of_conv(node, op, wish, target)
     if isinstance(op, WeightGradient):
         return c_order(rank)
+    if isinstance(op, Scored):
+        return wish.order if wish else c_order(rank)
     if isinstance(op, Matmul):
         thin = op.is_thin(node.inputs["x"].shape, node.inputs["w"].shape)
         return wish.order if wish and wish.weight >= _LIKED and not thin else c_order(rank)

@@ -16,6 +16,7 @@ import numpy as np
 
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
+from vkconv.ir.attention import MASKS, Attention
 from vkconv.ir.chain import RESULTS, ChainInstruction
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
@@ -30,6 +31,7 @@ _LEAST = 2.0**-12  # If the largest element is smaller, the typical one is subno
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
 _MOST_SCALE = 512  # A batch norm's is at most 316, with the usual epsilon and a weight of 1.
 _BOUNDED = ("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", *COMPARISONS)
+_FACTORS = ("x", "w", "up", "k", "v")
 _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to read.
 _SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
 
@@ -63,7 +65,7 @@ def lower_precision(graph: Graph, rounding: Rounding) -> None:
     for node in graph.nodes():
         op = node.op
         magnitudes |= dict.fromkeys(node.outputs.values(), _magnitude(graph, node, magnitudes))
-        rounds = isinstance(op, Contraction) and _may_round(graph, node, magnitudes)
+        rounds = isinstance(op, Contraction | Attention) and _may_round(graph, node, magnitudes)
         follows = any(v in halves and v.shape == node.y.shape for v in node.inputs.values())
         if isinstance(op, Movement):
             narrow = node.inputs["x"] in halves
@@ -74,7 +76,7 @@ def lower_precision(graph: Graph, rounding: Rounding) -> None:
             narrow = (rounds or follows) and _suits_float16(node) and magnitudes[node.y] == 1
             narrow &= exact.isdisjoint(node.outputs.values()) and node.y.dtype == FLOAT32
         if rounds:
-            rounded |= {node.inputs[role]: None for role in ("x", "w")}
+            rounded |= {node.inputs[role]: None for role in _FACTORS if role in node.inputs}
         if narrow:
             halves.update(node.outputs.values())
             rounded |= dict.fromkeys(node.outputs.values())
@@ -89,6 +91,8 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
         value.dtype = FLOAT16 if narrow else value.dtype
     if not isinstance(node.op, Movement) and node.y.dtype.kind == "f":
         node.op = replace(node.op, dtype=node.y.dtype, traps_overflow=narrow or rounds)
+    if rounds and isinstance(node.op, Attention):
+        node.op = replace(node.op, rounds=True)
     if rounds and isinstance(node.op, Contraction):
         node.op = replace(node.op, precision="half")
         for role in node.inputs.keys() & {"w", "up"}:
@@ -134,12 +138,15 @@ def _kept_exact(graph: Graph) -> set[Value]:
         if passes_on or jumps or isinstance(node.op, Softmax):
             scores.update(node.inputs.values())
         scores.update(node.inputs[role] for role in node.inputs.keys() & {"points", "regions"})
+        if isinstance(node.op, Attention):
+            scores.update(node.inputs[role] for role in MASKS if role in node.inputs)
+            results.update(node.outputs[role] for role in node.outputs.keys() & {"totals"})
     return results | scores
 
 
 def _suits_float16(node: Node) -> bool:
     if not isinstance(op := node.op, Elementwise):
-        return isinstance(op, Contraction | Norm | Resample | Concat)
+        return isinstance(op, Contraction | Attention | Norm | Resample | Concat)
     function, arguments, _ = op.steps[-1]
     grows = function in ("exp", "pow") or (function == "mul" and arguments[0] == arguments[1])
     # An epsilon that is added last would be lost.
@@ -148,9 +155,10 @@ def _suits_float16(node: Node) -> bool:
 
 
 def _may_round(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> bool:
-    assert isinstance(node.op, Contraction)
-    factors = [value for role, value in node.inputs.items() if role in ("x", "w", "up")]
+    factors = [value for role, value in node.inputs.items() if role in _FACTORS]
     in_range = all(_fits(_size(graph, value, magnitudes)) for value in factors)
+    if not isinstance(node.op, Contraction):
+        return in_range
     # A large scale says that some channel's weights are far smaller than the largest.
     magnifies = node.op.epilogue.table and _scale_in(graph, node.inputs["bias"]) > _MOST_SCALE
     return in_range and not magnifies and node.op.quantization is None
@@ -180,6 +188,8 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
         return max([size for size in sizes.values() if not _fits(size)], default=1)
     if isinstance(op, Softmax):
         return 1
+    if isinstance(op, Attention):
+        return _largest(sizes["v"])
     return _largest(*[size for role, size in sizes.items() if role not in _PLACES])
 
 

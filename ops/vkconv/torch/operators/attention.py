@@ -1,7 +1,7 @@
 """Attention, which PyTorch has as fused ops for its CPU."""
 
 from vkconv.core.tensor import Tensor
-from vkconv.functional.attention import Scoring, gradients, with_log_totals
+from vkconv.functional.attention import Scoring, attended, gradients
 from vkconv.torch.registry import handles, require
 
 
@@ -20,7 +20,9 @@ def attention(
     attn_mask: Tensor | None,
     scale: float | None,
 ) -> tuple[Tensor, ...]:
-    return with_log_totals(q, k, v, _scoring(dropout, is_causal, attn_mask, scale))
+    scoring, masks = _scoring(dropout, is_causal, attn_mask, scale), attn_mask is not None
+    y, totals = attended(q, k, v, scoring, zeros_if_masked=masks, keeps_totals=True)
+    return y, totals[..., 0]
 
 
 @handles("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -36,4 +38,5 @@ def attention_backward(
     attn_mask: Tensor | None,
     scale: float | None,
 ) -> tuple[Tensor, ...]:
-    return gradients(dy, q, k, v, y, log_totals, _scoring(dropout, is_causal, attn_mask, scale))
+    scoring = _scoring(dropout, is_causal, attn_mask, scale)
+    return tuple(gradients(dy, q, k, v, y, log_totals[..., None], scoring))

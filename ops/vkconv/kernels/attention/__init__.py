@@ -1,0 +1,1 @@
+"""Attention and its gradients, as sweeps that store no scores."""
