@@ -7,6 +7,7 @@ import vkconv
 from tests.support.graphs import node, steps, traced
 from tests.support.values import normal
 from vkconv.compiler.passes import simplify
+from vkconv.ir.resample import Resample
 from vkconv.ir.chain import numbers_of
 
 X, W = (2, 8, 4, 6), normal(8, 8, 1, 1)
@@ -127,3 +128,12 @@ def test_arithmetic_stays_that_changes_a_bit_a_shape_or_a_type(function, dtype):
     before = steps(graph)
     simplify.simplify(graph)
     assert steps(graph) == before != []
+
+
+def test_a_max_pool_and_its_places_take_one_pass_and_the_pool_alone_no_search():
+    def pooled(x):
+        return tuple(vkconv.max_pool2d_with_indices(x, 3, 2, 1))
+
+    assert [*node(after(simplify.simplify, pooled), "max_pool").outputs] == ["y", "values"]
+    (alone,) = after(simplify.simplify, lambda x: pooled(x)[0]).nodes()
+    assert isinstance(alone.op, Resample)

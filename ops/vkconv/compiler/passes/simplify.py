@@ -10,7 +10,9 @@ from vkconv.ir.chain import numbers_of
 from vkconv.ir.elementwise import OPERANDS, Elementwise, broadcast
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Expand, Reshape, Slice, Transpose
+from vkconv.ir.peaks import FindPeaks
 from vkconv.ir.reduce import Norm
+from vkconv.ir.resample import Resample
 
 
 def drop_dead_code(graph: Graph) -> None:
@@ -136,6 +138,16 @@ def _part_of(value: Value, axis: int) -> tuple[Value | None, range]:
     return None, range(0)
 
 
+def _find_peaks(graph: Graph, node: Node) -> None:
+    """The search for a max pool's places finds its values on the way."""
+    assert isinstance(node.op, FindPeaks)
+    op = Resample(node.op.rules, maximum=True, fill=-math.inf)
+    pool = next((each for each in node.inputs["x"].readers if each.op == op), None)
+    if pool and not node.op.keeps_values:
+        both, outputs = FindPeaks(op.rules, keeps_values=True), {"y": node.y, "values": pool.y}
+        graph.put([node, pool], both, node.inputs, outputs, min(node.position, pool.position))
+
+
 def _elementwise(graph: Graph, node: Node) -> None:
     if same := idle.equal_of(graph, node):
         _bypass(graph, node, same)
@@ -172,4 +184,5 @@ _REWRITES = {
     Expand: _slice_or_expand,
     Concat: _concat,
     Elementwise: _elementwise,
+    FindPeaks: _find_peaks,
 }

@@ -97,7 +97,11 @@ def _in_one_pass(
     x, y = views["x"], views["y"]
     order = y.order if _count_axes(x, y.order, rules) <= _AXES else c_order(len(y.shape))
     x, places = builder.dense(x, order), views.get("places")
-    about = _Pass(kind, places=places and builder.dense(places, order))
+    about = _Pass(
+        kind,
+        -math.inf if kind == "find_peaks" else 0.0,
+        places=places and builder.dense(places, order),
+    )
     image = (x if kind == "find_peaks" else y).shape
     place_strides = {a: math.prod([image[b] for b in rules if b > a]) for a in rules}
     with contextlib.ExitStack() as results:
