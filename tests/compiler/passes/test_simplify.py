@@ -7,8 +7,8 @@ import vkconv
 from tests.support.graphs import node, steps, traced
 from tests.support.values import normal
 from vkconv.compiler.passes import simplify
-from vkconv.ir.resample import Resample
 from vkconv.ir.chain import numbers_of
+from vkconv.ir.resample import Resample
 
 X, W = (2, 8, 4, 6), normal(8, 8, 1, 1)
 

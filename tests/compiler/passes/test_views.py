@@ -61,7 +61,7 @@ def test_float16_is_written_whole_without_16_bit_stores():
 
     for float16, left in ((True, []), (False, ["concat"])):
         info = dataclasses.replace(GPU, float16=float16)
-        assert steps(compiled(joined, X, dtype="float16", info=info))[2:] == left
+        assert steps(compiled(joined, X, dtype="float16", info=info)) == ["tanh + relu", *left]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from vkconv.compiler.passes import (
     fold_resamples,
     fuse_scale,
     fusion,
+    join_results,
     layout,
     merge_moves,
     precision,
@@ -43,9 +44,11 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
 
 def placing(target: Target) -> list[Pass]:
     """These follow. If the graph does not fit its memory, they run on each tile's graph."""
+    fuses = "fusion" not in target.switches.disabled
     return [
-        *([merge_moves.merge_moves] if "fusion" not in target.switches.disabled else []),
+        *([merge_moves.merge_moves] if fuses else []),
         functools.partial(layout.choose_layouts, target=target),
+        *([join_results.join_results] if fuses else []),
         functools.partial(views.make_views, target=target),
     ]
 

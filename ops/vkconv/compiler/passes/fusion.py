@@ -18,7 +18,8 @@ Rewrite: TypeAlias = Callable[[Graph, Node], Node | None]
 @dataclass(frozen=True)
 class Pattern:
     name: str
-    rewrite: Rewrite
+    rewrite: Rewrite | None
+    """None if it is the work of a later pass."""
     definition: Callable[..., Any]
     """The unfused computation. It takes a module of ops, the arguments and the constants."""
     arguments: tuple[Shape, ...]
@@ -125,11 +126,17 @@ PATTERNS = (
         (_ROWS, _ROWS),
         (_ROW,),
     ),
+    Pattern(
+        "chains that share a value",
+        None,
+        lambda ops, w, v, g: (velocity := 0.9 * v + g, w - 0.1 * velocity),
+        (_ROWS, _ROWS, _ROWS),
+    ),
 )
 
 
 def fuse(graph: Graph) -> None:
-    for rewrite in dict.fromkeys(pattern.rewrite for pattern in PATTERNS):
+    for rewrite in dict.fromkeys(pattern.rewrite for pattern in PATTERNS if pattern.rewrite):
         for start in graph.nodes():
             node = start if start in graph else None
             while node is not None:
