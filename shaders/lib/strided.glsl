@@ -41,6 +41,10 @@ void locate(uint at, uint first, uint last) {
     }
 }
 
+uint stride_on_0(uint form) {
+    return access_of(form, 0) == STRIDED ? word(form >> 16 & 255) : uint(access_of(form, 0) == DENSE);
+}
+
 uint index_of(uint form) {
     uint index = 0, dense = 1, next = form >> 16 & 255;
     [[unroll]] for (uint axis = 0; axis < AXES; axis++) {

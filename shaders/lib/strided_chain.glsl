@@ -5,10 +5,6 @@
 
 #include "chain.glsl"
 
-uint stride_on_0(uint form) {
-    return access_of(form, 0) == STRIDED ? word(form >> 16 & 255) : uint(access_of(form, 0) == DENSE);
-}
-
 vec4 load_strided(Address base, uint form) {
     const uint index = index_of(form);
     if (LANES > 1) {

@@ -37,6 +37,13 @@ def test_gathers(guarded, dtype, axis):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_gathers_whose_rows_fill_no_whole_number_of_steps(guarded, dtype, axis):
+    x, listed = values(dtype, 2, 45, 44), places(44, 37).astype("int32")
+    assert np.array_equal(index.taken(tensor(x), tensor(listed), axis), np.take(x, listed, axis))
+
+
 def test_an_index_outside_its_axis_reaches_no_other_memory(guarded):
     x, outside = normal(4, 4), tensor(np.int64([[4], [-5], [2**32 + 1], [-(2**63)]]))
     assert np.array_equal(index.gathered(tensor(x), outside, 0), x[[0] * 4])

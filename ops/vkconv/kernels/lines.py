@@ -46,16 +46,19 @@ class Lines:
         vector_width: int = 1,
         longest: float | None = None,
         steps: int = 1,
+        lanes: int = 1,
     ) -> Iterator[Dispatch]:
         """`work` is for each invocation on average, and `longest` for one that takes more. An
-        invocation touches `steps` places of its line.
+        invocation touches `steps` places of its line. With `lanes`, a subgroup acts as one
+        invocation (lanes.glsl), if the box is wide enough for that.
 
         Invocations may share all of their lines. The shader then has `AXIS`, the axis of the box
         that tells them apart, and `first`, where the box starts on it.
         """
         walk, module = self.walk, spirv.load(shader)
         shared = walk.strides["y"].index(0) if "AXIS" in module.constants else None
-        limit = vector_width * split.most(info, _INVOCATIONS, vector_width * work)
+        each = vector_width if lanes == 1 else 1  # Steps that overlap can double the invocations.
+        limit = each * split.most(info, _INVOCATIONS // min(lanes, 2), each * work)
         for box in split.boxes(walk.sizes, limit, vector_width, walk.too_wide):
             encoding = walk.encode(box)
             reads = walk.spans(box)
@@ -65,7 +68,13 @@ class Lines:
                     starts.touched * self._lengths[role], split.count(box) * steps * itemsize
                 )
                 reads[role] = starts._replace(size=starts.size + reach).touching(most)
-            writes, tiling = {"y": reads.pop("y")}, {"AXES": len(box), "VECTOR_WIDTH": vector_width}
+            step = walk.step(box, vector_width, lanes)
+            writes, tiling = (
+                {"y": reads.pop("y")},
+                {"AXES": len(box), "VECTOR_WIDTH": step.vector_width},
+            )
+            if "LANES" in module.constants:
+                tiling["LANES"] = step.lanes
             listed: dict[str, float | Words] = dict(arguments)
             listed["words"] = encoding.words
             if shared is not None:
@@ -77,6 +86,7 @@ class Lines:
                 arguments=listed,
                 reads=reads,
                 writes=writes,
-                grid=(ceil_div(split.count(box), vector_width * _INVOCATIONS), 1, 1),
+                grid=(ceil_div(step.invocations, _INVOCATIONS), 1, 1),
                 work=serial.work(info, work * split.count(box), longest or work),
+                subgroup_size=step.subgroup_size,
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
-from vkconv.kernels.schedule import SPAN_LIMIT
+from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div
 from vkrt import Span, UnsupportedError, Words
 
 MAX_AXES = 8
@@ -23,6 +23,19 @@ class Encoding(NamedTuple):
 
     def constants(self, roles: Iterable[str]) -> dict[str, float]:
         return {f"FORM_{role.upper()}": self.forms.get(role, UNUSED) for role in roles}
+
+
+class WalkStep(NamedTuple):
+    """How the invocations cover axis 0 of a box."""
+
+    vector_width: int
+    lanes: int
+    invocations: int
+    """For the whole box."""
+
+    @property
+    def subgroup_size(self) -> int:
+        return self.lanes if self.lanes > 1 else 0
 
 
 class Walk(NamedTuple):
@@ -77,6 +90,18 @@ class Walk(NamedTuple):
         order = [first, *(axis for axis in range(len(self.sizes)) if axis != first)]
         strides = {role: [own[axis] for axis in order] for role, own in self.strides.items()}
         return Walk(self.views, [self.sizes[axis] for axis in order], strides)
+
+    def step(self, box: split.Box, vector_width: int, lanes: int) -> WalkStep:
+        """On so many lanes (lanes.glsl) if axis 0 suits them, and otherwise in these vectors."""
+        width = len(box[0])
+        if 1 < lanes <= width and min(own[0] for own in self.strides.values()) >= 0:
+            # A step's overhead is that of about two vectors.
+            counts, vectors = range(min(width // lanes, 4), 0, -1), ceil_div(width, lanes)
+            vector_width = min(counts, key=lambda n: ceil_div(vectors, n) * (n + 2))
+        else:
+            lanes = 1
+        steps = split.count(box) // width * ceil_div(width, vector_width * lanes)
+        return WalkStep(vector_width, lanes, steps * lanes)
 
     def encode(self, box: split.Box) -> Encoding:
         """The words and the forms for a box. Operands with the same strides share their

@@ -111,6 +111,7 @@ GROUPS: dict[str, list[Example]] = {
         Example("transpose, copied", lambda ops, x: x.transpose(0, 2, 3, 1).copy(), (_IMAGE,)),
         Example("slice, copied", lambda ops, x: x[1, 2:, ::-2, None, 4:-4].copy(), (_IMAGE,)),
         Example("concat", lambda ops, a, b: ops.concat([a, b], 1), (_IMAGE, (2, 3, 45, 60))),
+        Example("roll", lambda ops, x: ops.roll(x, (3, -4), (1, 2)), (_IMAGE,)),
         Example("pixel_shuffle", lambda ops, x: ops.pixel_shuffle(x, 2), (_IMAGE,)),
     ],
     "linear": _products(

@@ -13,7 +13,7 @@ import numpy as np
 from vkconv import reference
 from vkconv.reference import Array
 
-transpose, pad, matmul, clip = np.transpose, np.pad, np.matmul, np.clip
+transpose, pad, matmul, clip, roll = np.transpose, np.pad, np.matmul, np.clip, np.roll
 sum, mean, max, concat = np.sum, np.mean, np.max, np.concatenate
 relu, relu6, silu, gelu, sigmoid, tanh, hardswish = (
     functools.partial(reference.activate, activation=name)

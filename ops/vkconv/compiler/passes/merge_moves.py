@@ -125,7 +125,7 @@ def _gathered(graph: Graph, run: _Run, x: View, most_copies: int) -> Value | Non
     shape = (*outer, x.size // (blocks * row), *inner)
     if blocks * row < _LEAST_PER_ENTRY or most_copies < 1 + (x.reshaped(shape) is None):
         return None
-    if len(shape) > MAX_AXES or x.extent * x.itemsize > SPAN_LIMIT:
+    if len(shape) > MAX_AXES or x.size * x.itemsize > SPAN_LIMIT:
         return None
     # The layers of a network that move their values alike share a table.
     places = {value: at for at, value in enumerate([run.source, *(each.y for each in run.nodes)])}

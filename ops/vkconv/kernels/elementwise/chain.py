@@ -39,19 +39,14 @@ def dispatches(op: Elementwise, walk: Walk, target: Target) -> Iterator[Dispatch
     limit = each * split.most(info, _INVOCATIONS // min(lanes, 2), each * work)
     for box in split.boxes(walk.sizes, limit, usual_width, walk.too_wide):
         encoding, reads, count = walk.encode(box), walk.spans(box), split.count(box)
-        writes, width = {role: reads.pop(role) for role in results}, len(box[0])
-        on_lanes = 1 < lanes <= width and min(own[0] for own in walk.strides.values()) >= 0
-        vector_width = (
-            _vectors_per_step(ceil_div(width, lanes), width // lanes) if on_lanes else usual_width
-        )
-        own_lanes, words = lanes if on_lanes else 1, encoding.words
+        writes = {role: reads.pop(role) for role in results}
+        step, words = walk.step(box, usual_width, lanes), encoding.words
         if exact:
             constants = encoding.constants("abcy") | {"FUNCTION": enums.FUNCTION[function]}
         else:
             constants, words = chains.encoded(words, encoding.forms, epilogue=op.steps)
-            constants |= encoding.constants("y") | {"LANES": own_lanes}
-        constants |= {"AXES": len(box), "VECTOR_WIDTH": vector_width}
-        invocations = count // width * ceil_div(width, vector_width * own_lanes) * own_lanes
+            constants |= encoding.constants("y") | {"LANES": step.lanes}
+        constants |= {"AXES": len(box), "VECTOR_WIDTH": step.vector_width}
         yield Dispatch(
             shader=path,
             constants=constants,
@@ -59,14 +54,7 @@ def dispatches(op: Elementwise, walk: Walk, target: Target) -> Iterator[Dispatch
             arguments={"words": words},
             reads=reads,
             writes=writes,
-            grid=(ceil_div(invocations, _INVOCATIONS), 1, 1),
+            grid=(ceil_div(step.invocations, _INVOCATIONS), 1, 1),
             work=work * count,
-            subgroup_size=lanes if on_lanes else 0,
+            subgroup_size=step.subgroup_size,
         )
-
-
-def _vectors_per_step(vectors: int, whole_vectors: int) -> int:
-    """The number of vectors in a step that covers an axis soonest. A step's overhead is that of
-    about two vectors.
-    """
-    return min(range(min(whole_vectors, 4), 0, -1), key=lambda n: ceil_div(vectors, n) * (n + 2))
