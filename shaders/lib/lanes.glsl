@@ -16,7 +16,8 @@ uint lane = LANES == 1 ? 0 : gl_SubgroupInvocationID;
 // Asked once, before any loop. An answer that is first worked out in a loop and used after it is no
 // constant to LLVM, and then no loads merge.
 #define FOUR_FROM(i) lane == i, lane == i + 1, lane == i + 2, lane == i + 3
-bool is_lane[16] = bool[](FOUR_FROM(0), FOUR_FROM(4), FOUR_FROM(8), FOUR_FROM(12));
+#define SIXTEEN_FROM(i) FOUR_FROM(i), FOUR_FROM(i + 4), FOUR_FROM(i + 8), FOUR_FROM(i + 12)
+bool is_lane[32] = bool[](SIXTEEN_FROM(0), SIXTEEN_FROM(16));
 
 const uint LAST_LANE = LANES - 1;
 
@@ -26,6 +27,17 @@ float load_lanes(Address base, uint first, uint step, uint last, bool is_half) {
     [[unroll]] for (uint i = 1; i < LANES; i++) {
         const float other = load(base, first + min(i, last) * step, is_half);
         own = is_lane[i] ? other : own;
+    }
+    return own;
+}
+
+// Gives lane i the float32 at first + i, where that is aligned to four. Mesa compiles it much sooner,
+// since its time grows with the square of the number of loads.
+float load_aligned_lanes(Address base, uint first) {
+    float own;
+    [[unroll]] for (uint i = 0; i < LANES; i += 4) {
+        const vec4 four = Floats4(base).v[(first + i) / 4];
+        [[unroll]] for (uint e = 0; e < 4; e++) own = i + e == 0 || is_lane[i + e] ? four[e] : own;
     }
     return own;
 }

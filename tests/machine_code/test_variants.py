@@ -76,6 +76,15 @@ def test_teams(open_device, pose, dtype):
     assert sizes == (set() if "disable" in pose else {64 if pose else 32})
 
 
+@pytest.mark.parametrize(("dtype", "name"), [("float32", "panel"), ("float16", "panel-half")])
+def test_lavapipes_panels(open_device, dtype, name):
+    open_device(architecture="lavapipe", subgroup_size=32)
+    layer = checks.Check("", (1, 12, 3, 3), (40, 12, 2, 2), {"padding": 1}, fused=True, dtype=dtype)
+    with rdna3.counting() as found:
+        assert_check(layer, "register")
+    assert name in {each.shader for each in found}
+
+
 def test_a_cumulative_sum_of_float16(device):
     x = normal(5, 70, dtype="f2")
     assert_close(vkconv.asarray(x).cumsum(1), x.astype(float).cumsum(1))

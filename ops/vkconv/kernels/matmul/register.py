@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import ranked
+from vkconv.kernels.matmul import panel, phases
+from vkconv.kernels.matmul.base import Direct, ranked
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
@@ -96,8 +96,8 @@ def refusal(problem: Problem, target: Target) -> str | None:
     return None
 
 
-def configs(problem: Problem, target: Target) -> list[Register]:
-    return ranked(_all(target), problem, target)
+def configs(problem: Problem, target: Target) -> list[Direct]:
+    return [*panel.configs(problem, target), *ranked(_all(target), problem, target)]
 
 
 def _all(target: Target) -> Iterator[Register]:

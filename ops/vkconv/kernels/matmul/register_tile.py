@@ -86,11 +86,7 @@ class RegisterTiled(Direct):
         return subproblem.y_vector_width() if whole and self.lanes == 1 else 1
 
     def swaps_grid(self, subproblem: Subproblem) -> bool:
-        """With the grid swapped, a CPU writes y in the order of its memory and reads x once, but
-        passes over all the weights for each tile.
-        """
-        cached = 4 * len(subproblem.k) * subproblem.reduction_length <= _CACHED_WEIGHTS
-        return self.lanes > 1 and subproblem.y.channels_last and cached
+        return self.lanes > 1 and has_cached_weights(subproblem)
 
     def _constants(self, subproblem: Subproblem, channels: int) -> dict[str, float]:
         axis, step = subproblem.axes[2], self.step_s(subproblem)
@@ -106,3 +102,11 @@ class RegisterTiled(Direct):
             "HEAD": min(axis.before, reach),
             "TAIL": min(axis.after, reach),
         }
+
+
+def has_cached_weights(subproblem: Subproblem) -> bool:
+    """Whether a CPU should take all of a tile's channels before the next tile. It then writes y in
+    the order of its memory and reads x once, but passes over all the weights for each tile.
+    """
+    weights = 4 * len(subproblem.k) * subproblem.reduction_length
+    return subproblem.y.channels_last and weights <= _CACHED_WEIGHTS

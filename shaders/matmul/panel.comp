@@ -1,0 +1,132 @@
+#version 460
+// Direct convolution as a CPU's matrix library would do it, for lavapipe (lanes.glsl).
+//
+// A workgroup is one subgroup, whose tile is THREAD_K vectors of channels by THREAD_P pixels. The
+// pixels follow each other through rows and images. One step of the loop takes STEP_C channels of
+// one tap: for each channel it loads a vector of weights, and broadcasts each pixel's input.
+//
+// lavapipe blends every value that a loop carries with its old one, which so needs a register too.
+// Therefore each step starts fresh sums, which have the registers to themselves, and adds them to the
+// tile's at its end. That is also where a tap in the padding is dropped, so no load needs a mask.
+//
+// Weights are packed as [group][channel block][index][channel].
+// Limits: STEP_C is at most C.
+//
+// variants: HALF
+
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_ballot : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+
+#include "subproblem.glsl"
+#include "epilogue.glsl"
+#include "lanes.glsl"
+#include "lane_epilogue.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 40) const bool CHANNELS_FIRST = false;  // Whether the grid's x and y are swapped.
+layout(constant_id = 41) const uint THREAD_K = 4;
+layout(constant_id = 42) const uint THREAD_P = 6;
+layout(constant_id = 43) const uint STEP_C = 16;
+// The last step moves back to be whole. These are the channels that it shares with the one before.
+layout(constant_id = 44) const uint OVERLAP = 0;
+layout(constant_id = 45) const bool ONE_ROW = false;  // Whether all pixels follow each other evenly.
+
+const uint BLOCK_K = LANES * THREAD_K;
+
+// Each lane works out the addresses of one pixel, and a wide tile has several sets of lanes.
+const uint SETS = (THREAD_P + LANES - 1) / LANES;
+#define OF_PIXEL(values, p) subgroupBroadcast(values[(p) / LANES], (p) % LANES)
+
+uvec2 workgroup = CHANNELS_FIRST ? gl_WorkGroupID.yx : gl_WorkGroupID.xy;  // Tiles, channels.
+uvec4 pixels[SETS];
+ivec3 corners[SETS];
+uint corner_indices[SETS];
+float accumulators[THREAD_K * THREAD_P];
+
+// Unlike `advance`, this leaves LLVM an addition that it puts into the load.
+Address past(Address base, uint bytes) { return unpackUint2x32(packUint2x32(base) + bytes); }
+
+// Past the end, a tile repeats the last pixel.
+void locate_pixels() {
+    [[unroll]] for (uint i = 0; i < SETS; i++) {
+        const uint index = min(workgroup.x * THREAD_P + i * LANES + lane, pixel_count() - 1);
+        const uint row = ONE_ROW ? 0 : quotient(index, extent.x), slice = ONE_ROW ? 0 : quotient(row, extent.y);
+        const uint image = VOLUME ? quotient(slice, extent.z) : slice;
+        pixels[i] = uvec4(index - row * extent.x, row - slice * extent.y, VOLUME ? slice - image * extent.z : 0, image);
+        corners[i] = window_corner(pixels[i].xyz);
+        corner_indices[i] = x_image(image) + x_place(corners[i]);
+    }
+}
+
+void multiply_step(uint first_new, uint tap) {
+    const uint first_c = OVERLAP > 0 ? min(first_new, C - STEP_C) : first_new;
+    const uint block = gl_WorkGroupID.z * gl_NumWorkGroups[CHANNELS_FIRST ? 0 : 1] + workgroup.y;
+    const Address rows = past(w, 4 * (block * w_stride + (first_c * TAPS + tap) * BLOCK_K));
+    const Address channels = past(x, X_BYTES * x_channel(gl_WorkGroupID.z * C + first_c));
+
+    uint offsets[SETS], masks[SETS];
+    [[unroll]] for (uint i = 0; i < SETS; i++) {
+        const ivec3 at = corners[i] + tap_shift(tap);
+        masks[i] = has_value(at) ? ~0u : 0;
+        offsets[i] = X_BYTES * (PADDING_MODE == ZEROS ? corner_indices[i] + x_place(tap_shift(tap)) & masks[i]
+                                                      : x_image(pixels[i].w) + x_place(source(at)));
+    }
+
+    float sums[THREAD_K * THREAD_P];
+    [[unroll]] for (uint c = 0; c < STEP_C; c++) {
+        float weights[THREAD_K];
+        [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_aligned_lanes(rows, c * TAPS * BLOCK_K + j * LANES);
+        [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+            const float value = load(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0, X_HALF);
+            [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
+                const uint at = j * THREAD_P + p;
+                sums[at] = c == 0 ? weights[j] * value : fma(weights[j], value, sums[at]);
+                if (c + 1 == OVERLAP) sums[at] = lane < (first_c == first_new ? ~0u : 0) ? sums[at] : 0;
+            }
+        }
+    }
+    [[unroll]] for (uint p = 0; p < THREAD_P; p++) [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
+        const uint at = j * THREAD_P + p;
+        accumulators[at] = lane < OF_PIXEL(masks, p) ? accumulators[at] + sums[at] : accumulators[at];
+    }
+}
+
+// The count of steps differs among the lanes, so that lane 0's can be asked for. Of a count that
+// they share, lavapipe would take the first active lane's, which is a long way through memory.
+void accumulate() {
+    [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) accumulators[i] = 0;
+    const uint steps = (C + STEP_C - 1) / STEP_C * TAPS;
+    uint counts = lane, step;
+    do {
+        step = subgroupBroadcast(counts, 0);
+        counts = step + 1 + lane;
+        multiply_step(step / TAPS * STEP_C, step % TAPS);
+    } while (step + 1 < steps);
+}
+
+// A repeated pixel stores the same bits again. But a partial sum is added only once.
+void finish_tile() {
+    uint own_firsts[SETS], firsts[THREAD_P];
+    [[unroll]] for (uint i = 0; i < SETS; i++) own_firsts[i] = y_pixel(pixels[i]);
+    [[unroll]] for (uint p = 0; p < THREAD_P; p++) firsts[p] = OF_PIXEL(own_firsts, p);
+    [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
+        const uint first_k = workgroup.y * BLOCK_K + j * LANES, k = first_k + lane;
+        const LaneChannels own = lane_channels(first_k);
+        const Channels channels = load_channels(own);
+        vec4 others[THREAD_P];
+        [[unroll]] for (uint p = 0; p < THREAD_P; p++) others[p] = load_residual(firsts[p], own);
+        if (RAGGED_K && k >= K) continue;
+        [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+            if (ACCUMULATES && workgroup.x * THREAD_P + p >= pixel_count()) continue;
+            const uint index = firsts[p] + y_channel(gl_WorkGroupID.z * K + k);
+            finish_vector(index, vec4(accumulators[j * THREAD_P + p]), channels, others[p]);
+        }
+    }
+}
+
+void main() {
+    locate_pixels();
+    accumulate();
+    finish_tile();
+}
