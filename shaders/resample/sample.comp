@@ -10,7 +10,8 @@
 layout(push_constant) uniform Arguments {
     uvec4 sizes, strides;  // x's spatial axes, and last its channels.
     Address x, points, y;
-    uint count, width, y_stride;  // The invocations in all and for each group of channels.
+    uint count, width, groups;  // The invocations in all, the points of an image, and the groups of channels.
+    uint x_image, y_image, y_stride;  // The strides of images in x and y, and of channels in y.
 };
 
 layout(local_size_x_id = 0) in;
@@ -41,11 +42,13 @@ float weight_at(float distance) {
 
 void main() {
     if (gl_GlobalInvocationID.x >= count) return;
-    const uint group = quotient(gl_GlobalInvocationID.x, width), point = gl_GlobalInvocationID.x - group * width;
+    const uint line = quotient(gl_GlobalInvocationID.x, width), point = gl_GlobalInvocationID.x - line * width;
+    const uint image = quotient(line, groups), group = line - image * groups;
     uint offsets[3][4];
     float weights[3][4];
     [[unroll]] for (uint axis = 0; axis < RANK; axis++) {
-        const float given = Floats(points).v[point * RANK + axis], at = abs(given) < 8e6 ? given : given > 0 ? 8e6 : -8e6;
+        const float given = Floats(points).v[(image * width + point) * RANK + axis];
+        const float at = abs(given) < 8e6 ? given : given > 0 ? 8e6 : -8e6;
         const float first = TAPS == 1 ? roundEven(at) : floor(at) - (TAPS / 2 - 1);
         [[unroll]] for (uint tap = 0; tap < TAPS; tap++) {
             offsets[axis][tap] = offset_of(int(first) + int(tap), axis);
@@ -62,9 +65,9 @@ void main() {
                 offset += offsets[axis][rest % TAPS];
                 weight *= weights[axis][rest % TAPS];
             }
-            const float value = Floats(x).v[channel * strides[3] + (offset < OUTSIDE ? offset : 0)];
+            const float value = Floats(x).v[image * x_image + channel * strides[3] + (offset < OUTSIDE ? offset : 0)];
             total += weight * (offset < OUTSIDE ? value : 0);
         }
-        OutFloats(y).v[channel * y_stride + point] = total;
+        OutFloats(y).v[image * y_image + channel * y_stride + point] = total;
     }
 }

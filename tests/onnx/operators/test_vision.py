@@ -13,7 +13,13 @@ from tests.support.onnx_models import (
     theirs,
 )
 from tests.support.values import assert_close, normal
+from vkconv import DeviceInfo
+from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View
 from vkconv.functional.sampling import roi_align
+from vkconv.ir.sample import Sample
+from vkconv.kernels.lower import lower
+from vkconv.kernels.policy import Target
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("guarded")]
 
@@ -54,6 +60,17 @@ def test_grid_sample(mode, padding, align):
         align_corners=align,
         tolerance=1e-4,
     )
+
+
+@pytest.mark.parametrize(("budget", "dispatches"), [(1e12, 1), (1, 4)])
+def test_grid_sample_takes_many_images_at_once(guarded, monkeypatch, budget, dispatches):
+    monkeypatch.setattr(DeviceInfo, "work_budget", budget)
+    x, grid = normal(40, 1, 4, 5), normal(40, 3, 4, 2)
+    agrees("GridSample", x, grid)
+    views = {"x": x.shape, "points": grid.shape, "y": (40, 1, 3, 4)}
+    views = {role: View.dense(shape, FLOAT32) for role, shape in views.items()}
+    lowered = lower(Sample("linear", "zeros"), views, Target(guarded.info))
+    assert len(lowered.schedule.dispatches) == dispatches
 
 
 def test_grid_sample_of_a_volume_and_in_float16():

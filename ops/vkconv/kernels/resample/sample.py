@@ -7,7 +7,7 @@ from vkconv.core.view import View
 from vkconv.ir.sample import MOST_SAMPLES, TAPS, RoiAlign, Sample
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import ScheduleBuilder
-from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
+from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader, span_of
 from vkrt import DeviceInfo, Dispatch
 
 _INVOCATIONS = 128
@@ -18,22 +18,27 @@ _PADDING = {"zeros": "zeros", "edge": "replicate", "reflect": "reflect", "symmet
 def lower(builder: ScheduleBuilder, op: Sample, views: Mapping[str, View]) -> str:
     x, points = builder.plain(views["x"], views["x"].order), builder.plain(views["points"])
     with builder.writing_plain(views["y"]) as y:
-        for image in range(x.shape[0]):
-            own = (view.along(0, range(image, image + 1)) for view in (x, points, y))
-            builder.launch(_of_image(builder.info, op, *own))
+        builder.launch(_dispatches(builder.info, op, x, points, y))
     return "sample"
 
 
-def _of_image(info: DeviceInfo, op: Sample, x: View, points: View, y: View) -> Iterator[Dispatch]:
+def _dispatches(info: DeviceInfo, op: Sample, x: View, points: View, y: View) -> Iterator[Dispatch]:
     rank, places, unused = points.shape[-1], math.prod(y.shape[2:]), [0] * (5 - len(x.shape))
     constants = {"RANK": rank, "TAPS": TAPS[op.mode], "CHANNELS": _CHANNELS}
     constants |= {"PADDING": enums.PADDING[_PADDING[op.padding]]}
     constants |= {"REPEATS_EDGE": op.padding == "symmetric"}
-    work = 8 * BYTE_COST * _CHANNELS * TAPS[op.mode] ** rank
-    sizes = (places, ceil_div(x.shape[1], _CHANNELS))
-    for box in split.boxes(sizes, split.most(info, _INVOCATIONS, work)):
-        channels = range(x.shape[1])[box[1].start * _CHANNELS : box[1].stop * _CHANNELS]
-        read = split.span(points.operand, (range(rank), box[0]), (1, rank), 4, points.offset)
+    work = 8 * BYTE_COST * min(_CHANNELS, max(x.shape[1], 1)) * TAPS[op.mode] ** rank
+    sizes = (places, ceil_div(x.shape[1], _CHANNELS), x.shape[0])
+    point_steps, y_steps = (1, rank, rank * places), (1, places, places * y.shape[1])
+
+    def too_wide(box: split.Box) -> int | None:
+        images = x.along(0, box[2])
+        return 2 if len(box[2]) > 1 and 4 * images.extent > SPAN_LIMIT else None
+
+    for box in split.boxes(sizes, split.most(info, _INVOCATIONS, work), 1, too_wide):
+        own, groups, images = box
+        channels = range(x.shape[1])[groups.start * _CHANNELS : groups.stop * _CHANNELS]
+        read = split.span(points.operand, (range(rank), own, images), point_steps, 4, points.offset)
         yield Dispatch(
             shader=shader("sample"),
             constants=constants,
@@ -42,11 +47,14 @@ def _of_image(info: DeviceInfo, op: Sample, x: View, points: View, y: View) -> I
                 "sizes": [*x.shape[:1:-1], *unused, len(channels)],
                 "strides": [*x.strides[:1:-1], *unused, x.strides[1]],
                 "count": split.count(box),
-                "width": len(box[0]),
+                "width": len(own),
+                "groups": len(groups),
+                "x_image": x.strides[0] if len(images) > 1 else 0,
+                "y_image": y_steps[2] if len(images) > 1 else 0,
                 "y_stride": places,
             },
-            reads={"x": span_of(x.along(1, channels)), "points": read},
-            writes={"y": split.span(y.operand, (box[0], channels), (1, places), 4, y.offset)},
+            reads={"x": span_of(x.along(0, images).along(1, channels)), "points": read},
+            writes={"y": split.span(y.operand, (own, channels, images), y_steps, 4, y.offset)},
             grid=(ceil_div(split.count(box), _INVOCATIONS), 1, 1),
             work=work * split.count(box),
         )
