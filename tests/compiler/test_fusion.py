@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import vkconv
 from tests.support.values import assert_close, normal, seeded
+from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.functional.elementwise import function
 from vkconv.measure import op_checks
 from vkconv.reference import ops as reference_ops
@@ -34,9 +35,10 @@ def assert_fused(count, definition, arguments, constants=(), reference=None):
 
 
 @pytest.mark.parametrize("example", op_checks.GROUPS["fusion"], ids=lambda example: example.name)
-def test_each_pattern_is_one_dispatch_and_equals_its_definition(guarded, example):
+def test_each_pattern_takes_its_dispatches_and_equals_its_definition(guarded, example):
+    (count,) = {each.dispatches for each in PATTERNS if each.name == example.name}
     fused, unfused = (example.on(guarded, "float32", on) for on in (True, False))
-    assert dispatches(fused) == 1 < dispatches(unfused)
+    assert dispatches(fused) == count < dispatches(unfused)
     assert max(example.error(call(), "float32") for call in (fused, unfused)) <= 1e-5
 
 

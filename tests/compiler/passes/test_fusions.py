@@ -17,13 +17,13 @@ X, W, B = (1, 8, 4, 6), normal(8, 8, 1, 1), normal(8, 1, 1)
     [each for each in fusion.PATTERNS if "batch_norm" not in each.name],  # That folds constants.
     ids=lambda pattern: pattern.name,
 )
-def test_each_pattern_leaves_one_node(pattern):
+def test_each_pattern_leaves_a_node_for_each_dispatch(pattern):
     def function(*arguments):
         constants = (normal(*shape, seed=i) for i, shape in enumerate(pattern.constants))
         return pattern.definition(vkconv, *arguments, *constants)
 
     assert len(traced(function, *pattern.arguments).nodes()) > 1
-    assert len(compiled(function, *pattern.arguments).nodes()) == 1
+    assert len(compiled(function, *pattern.arguments).nodes()) == pattern.dispatches
 
 
 def test_an_activation_moves_above_a_pixel_shuffle_unless_it_differs_by_channel():

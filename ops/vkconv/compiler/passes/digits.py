@@ -37,6 +37,15 @@ def transposition(source: Value, nodes: Sequence[Node]) -> tuple[Shape, Order] |
     return view.transposed(order).shape, inverse(order)
 
 
+def common(shapes: Sequence[Shape]) -> Shape | None:
+    """The fewest digits of which the axes of each of these shapes are made, if there are any."""
+    products = [itertools.accumulate(shape, operator.mul) for shape in shapes]
+    ends = [*itertools.pairwise(sorted({1, *itertools.chain(*products)}))]
+    if any(end % start for start, end in ends):
+        return None
+    return tuple([end // start for start, end in ends])
+
+
 def _after(node: Node, given: list[View]) -> View | None:
     op, first, offset = node.op, given[0], given[0].offset
     if isinstance(op, Reshape):
@@ -67,11 +76,7 @@ def _after(node: Node, given: list[View]) -> View | None:
 
 def _aligned(view: View, shape: Shape) -> View | None:
     """With digits that end wherever an axis of this shape does. They are split if that will do."""
-    products = [itertools.accumulate(sizes, operator.mul) for sizes in (view.shape, shape)]
-    ends = [*itertools.pairwise(sorted({1, *itertools.chain(*products)}))]
-    if all(end % start == 0 for start, end in ends):
-        return view.reshaped(tuple([end // start for start, end in ends]))
-    return view.reshaped(tuple([size for size in shape if size > 1]))
+    return view.reshaped(common([view.shape, shape]) or tuple([size for size in shape if size > 1]))
 
 
 def _axes(view: View, shape: Shape) -> list[_Axis] | None:

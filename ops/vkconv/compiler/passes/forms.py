@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from vkconv.compiler.passes.matching import call_of
+from vkconv.compiler.passes.matching import call_of, has_chains
 from vkconv.core.dtypes import FLOAT32, Dtype
-from vkconv.ir.chain import RESULTS, Fusible
+from vkconv.ir.chain import RESULTS
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Value
 from vkconv.ir.movement import Expand
@@ -77,11 +77,9 @@ def _made_by(value: Value, dtype: Dtype) -> _Term:
     value = _unwidened(value)
     if (node := value.producer) is None or value.dtype not in (dtype, FLOAT32):
         return None
-    if any(each.dtype.kind != "f" for each in node.inputs.values()):
+    if has_chains(node) or any(each.dtype.kind != "f" for each in node.inputs.values()):
         return None
     match node.op:
-        case Fusible(prologue=first, epilogue=last) if first or last:
-            return None
         case Expand():
             return _made_by(node.inputs["x"], dtype)
         case Reduce(kind=kind, axes=axes) if value is node.y:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from vkconv.compiler.passes import fuse_chain, fuse_epilogue, fuse_norm, hoist
+from vkconv.compiler.passes.join_products import join_products
 from vkconv.compiler.passes.recognize import recognize
+from vkconv.compiler.passes.recognize_attention import recognize_attention
 from vkconv.core.dtypes import Shape
 from vkconv.ir.graph import Graph, Node
 
@@ -25,10 +27,13 @@ class Pattern:
     arguments: tuple[Shape, ...]
     constants: tuple[Shape, ...] = ()
     """The shapes of a typical use."""
+    dispatches: int = 1
+    """How many are left of it."""
 
 
 _IMAGE, _FILTERS, _CHANNELS = (1, 32, 56, 56), (32, 32, 1, 1), (32,)
 _ROWS, _ROW, _MATRIX = (512, 1024), (1024,), (1024, 1024)
+_HEADS = (64, 8, 16, 64)  # Windows of 4×4.
 
 # In the order in which they are tried: an op goes to the first pattern that can take it.
 PATTERNS = (
@@ -40,6 +45,20 @@ PATTERNS = (
             (d := x - x.mean(-1, keepdims=True)) / ((d * d).mean(-1, keepdims=True) + 1e-5) ** 0.5
         ),
         (_ROWS,),
+    ),
+    Pattern(
+        "attention in pieces",
+        recognize_attention,
+        lambda ops, q, k, v: ops.softmax(q @ k.mT / 8) @ v,
+        (_HEADS,) * 3,
+    ),
+    Pattern(
+        "Q, K and V of one x, then attention",
+        join_products,
+        lambda ops, x, *w: ops.attention(*(x @ each for each in w), scale=1 / 512),
+        (_HEADS,),
+        ((64, 64),) * 3,
+        dispatches=2,
     ),
     Pattern(
         "tanh(reshape(conv))",

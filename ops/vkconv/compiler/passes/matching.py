@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from vkconv.ir.activations import KINDS, Activation
+from vkconv.ir.chain import Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Node, Value
 
@@ -23,6 +24,10 @@ def call_of(value: Value) -> tuple[str, list[Argument]] | None:
         return None
     step = node.op.steps[0]
     return step.function, [node.inputs[a] if isinstance(a, str) else a for a in step.arguments]
+
+
+def has_chains(node: Node) -> bool:
+    return isinstance(node.op, Fusible) and bool(node.op.prologue or node.op.epilogue)
 
 
 def single_call(node: Node | None) -> tuple[str, list[Argument]] | None:

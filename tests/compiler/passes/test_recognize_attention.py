@@ -1,0 +1,87 @@
+"""Attention that was written out becomes the op, and gives the same values."""
+
+import numpy as np
+import pytest
+
+import vkconv
+from tests.support.attentions import BIAS, CAUSAL, EARLIER, FORMS, SHAPE, B, E, H, L
+from tests.support.graphs import compiled, node, steps
+from tests.support.values import assert_close, normal
+from vkconv.ir.reduce import Softmax
+
+
+def planned(form, shape=SHAPE, **options):
+    return compiled(lambda q, k, v: form(vkconv, q, k, v), shape, shape, shape, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", FORMS)
+def test_no_scores_are_left(name, dtype):
+    graph = planned(FORMS[name], dtype=dtype)
+    assert steps(graph).count("attention") == 1
+    assert not any(isinstance(each.op, Softmax) for each in graph.nodes())
+
+
+_QUICK = ("exported", "swin", "grouped")
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in _QUICK else pytest.param(n, marks=pytest.mark.slow) for n in FORMS]
+)
+def test_values(device, name):
+    given = [normal(*SHAPE, seed=seed) for seed in range(3)]
+    with np.errstate(invalid="ignore"):
+        exact = FORMS[name](np, *(each.astype(float) for each in given))
+    assert_close(vkconv.compile(FORMS[name])(vkconv, *given), exact)
+
+
+@pytest.mark.parametrize("name", ["plain", "swin", "merged", "grouped"])
+def test_heads_are_read_and_written_where_they_lie(name):
+    def layer(ops, *given):
+        y = FORMS[name](ops, *(x.reshape(B, L, H, E).transpose(0, 2, 1, 3) for x in given))
+        return y.transpose(0, 2, 1, 3).reshape(B, L, H * E)
+
+    assert steps(planned(layer, (B, L, H * E))) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("masked", "lead"),
+    [
+        (lambda s: s + CAUSAL, 0),
+        (lambda s: vkconv.where(np.tri(L, k=2, dtype=bool), s + BIAS, -np.inf), 2),
+        (lambda s: vkconv.where(EARLIER, s, -1e4), None),
+        (lambda s: s + BIAS + CAUSAL, None),  # The bias might hide all earlier keys.
+        (lambda s: s + CAUSAL.T, None),
+        (lambda s: s + CAUSAL + EARLIER * np.float32(0.5), None),
+        (lambda s: vkconv.where(np.tri(L, k=-1, dtype=bool), s, -np.inf), None),
+    ],
+)
+def test_only_a_triangle_that_hides_for_certain_is_causality(masked, lead):
+    graph = planned(lambda ops, q, k, v: ops.softmax(masked(q @ k.mT)) @ v)
+    assert node(graph, "attention").op.lead == lead
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda ops, q, k, v: ((p := ops.softmax(q @ k.mT)) @ v, p),
+        lambda ops, q, k, v: (ops.softmax(s := q @ k.mT * 2) @ v, ops.max(s)),
+        lambda ops, q, k, v: ops.softmax((s := q @ k.mT) + s) @ v,
+        lambda ops, q, k, v: (p := ops.softmax(q @ k.mT)) @ p,
+        lambda ops, q, k, v: ops.softmax(q @ k.mT, -2) @ v,
+        lambda ops, q, k, v: ops.log_softmax(q @ k.mT) @ v,
+        lambda ops, q, k, v: ops.softmax(ops.tanh(q @ k.mT)) @ v,
+        lambda ops, q, k, v: ops.softmax(q @ k.mT * BIAS) @ v,
+        lambda ops, q, k, v: ops.softmax(q[0] @ k[0].mT) @ v,
+        lambda ops, q, k, v: ops.where(EARLIER, ops.softmax(q @ k.mT), 0) @ v,
+        lambda ops, q, k, v: ops.where(ops.isnan(p := ops.softmax(q @ k.mT)), 1, p) @ v,
+        lambda ops, q, k, v: ops.where((s := q @ k.mT) == -np.inf, 0, ops.softmax(s)) @ v,
+        lambda ops, q, k, v: ops.softmax(q @ normal(E, L)) @ v,
+    ],
+)
+def test_what_is_no_attention_or_shows_its_scores_stays(form):
+    assert "attention" not in steps(planned(form))
+
+
+def test_attention_across_a_few_channels_stays_two_products():
+    assert "attention" not in steps(planned(FORMS["plain"], (1, 2, 24, 4096)))
