@@ -36,7 +36,7 @@ class CountedRun(NamedTuple):
 
 class CountGoal(NamedTuple):
     figure: str
-    count: float
+    counted: float
     most: float
 
 
@@ -145,7 +145,8 @@ def main(
         raise typer.BadParameter(f"{', '.join(sorted(unknown))} is none of {', '.join(known)}")
     if card not in (None, *CARDS):
         raise typer.BadParameter(f"there are floors only for {' and '.join(CARDS)}, not for {card}")
-    chosen, held = [each for each in WORKLOADS if each.name in (names or known)], []
+    chosen = [each for each in WORKLOADS if each.name in (names or known)]
+    held: list[CountGoal] = []
     for own in [card] if card else CARDS:
         runs = {workload: _on_shim(own, workload) for workload in chosen}
         print(markdown(own, runs), end="\n\n", flush=True)
@@ -156,7 +157,7 @@ def main(
             for figure, count, most in held
         ]
         print(table.markdown([f"On {CARDS[0]}", "Counted", "Goal"], rows))
-    raise typer.Exit(any(goal.count > goal.most for goal in held))
+    raise typer.Exit(any(goal.counted > goal.most for goal in held))
 
 
 if __name__ == "__main__":

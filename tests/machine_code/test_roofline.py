@@ -52,6 +52,13 @@ def products(x):
     return vkconv.linear(rows, DENSE), vkconv.linear(rows[:1], DENSE), batched
 
 
+def attention_and_norms(x):
+    y = vkconv.silu(vkconv.group_norm(vkconv.conv2d(x, SQUARE, padding=1), 2))
+    y = vkconv.conv2d(y, POINT, groups=2)
+    q, k, v = y.reshape(1, 96, 3, 2, 32).transpose(2, 0, 3, 1, 4)
+    return vkconv.attention(q, k, v)
+
+
 def gradients(x):
     dy = x[:, :, ::2, ::2]
     return vkconv.grad.conv2d_weight(x, (32, 32, 3, 3), dy, stride=2, padding=1)
@@ -59,7 +66,15 @@ def gradients(x):
 
 @pytest.mark.parametrize("precision", ["full", "half"])
 @pytest.mark.parametrize(
-    "function", [convolutions, slices_and_strides, broadcasts_and_rows, products, gradients]
+    "function",
+    [
+        convolutions,
+        slices_and_strides,
+        broadcasts_and_rows,
+        products,
+        attention_and_norms,
+        gradients,
+    ],
 )
 def test_each_dispatch_touches_the_bytes_that_it_is_said_to(
     device, monkeypatch, function, precision

@@ -9,13 +9,14 @@ import numpy as np
 from vkconv.compiler.roofline import Ceilings, Unit
 from vkconv.core.context import Device
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import shader
+from vkconv.kernels.schedule import ceil_div, shader
 from vkrt import DeviceInfo, Dispatch, Runtime, Span
 
 _INVOCATIONS = 128
 _WORKGROUP_BYTES = 64 * _INVOCATIONS  # What a workgroup copies.
 _COPY_BYTES, _CPU_COPY_BYTES = 256 << 20, 64 << 20  # Twice this is larger than the caches.
-_STEPS, _RUNS, _BARRIERS = 64, 5, 32
+_STEPS, _RUNS, _BARRIERS = 64, 4, 32
+_ENOUGH_SECONDS = 0.02
 _COPY = {"STEPS": 0, "UNROLL": 1, "CHAINS": 1}
 
 _measured: dict[DeviceInfo, Ceilings | None] = {}
@@ -75,9 +76,12 @@ class _Bench:
         """`each` is an invocation's FLOPs in one of the shader's products."""
         info, flops = self._runtime.info, each * _INVOCATIONS * _STEPS * unroll * chains
         most = min(info.max_workgroups[0], self._nbytes // (8 * _INVOCATIONS))
-        workgroups = max(1, min(most, int(info.work_budget / 4 / flops)))
+        most = max(1, min(most, int(info.work_budget / 4 / flops)))
         constants = {"STEPS": _STEPS, "UNROLL": unroll, "CHAINS": chains, **more}
-        return workgroups * flops / self._seconds(path, constants, workgroups, lanes)
+        for workgroups in (ceil_div(most, 16), most):  # A slow device needs only the first.
+            if (seconds := self._seconds(path, constants, workgroups, lanes)) > _ENOUGH_SECONDS:
+                break
+        return workgroups * flops / seconds
 
     def _seconds(
         self,
