@@ -2,6 +2,7 @@
 
 Each side runs in a process of its own, untuned and in float32, from host array to host array.
 Each run has new processes, since where a process's memory happens to lie changes its speed.
+The exception is the suite `zoo`, whose models take too long to load: its runs share the processes.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import typer
 
 import vkconv
-from perf import models, networks, ort, processor, ratios
+from perf import models, networks, ort, processor, ratios, zoo
 from vkconv import reference
 from vkconv.measure import suites, timing
 
@@ -46,7 +47,13 @@ def convolution_job(case: suites.Case) -> Job:
 def model_job(model: models.Network) -> Job:
     x, serialized = networks.seeded_input(model.shape), model.build().SerializeToString()
     (expected,) = ort.cpu_session(serialized).run(None, {"x": x})
-    return Job(("model", x, serialized), expected, models.TOLERANCE)
+    return Job(("model", {"x": x}, serialized), expected, models.TOLERANCE)
+
+
+def zoo_job(path: Path) -> Job:
+    feed = zoo.feed_of(path)
+    expected = ort.cpu_session(str(path)).run(None, feed)[0]
+    return Job(("model", feed, str(path)), expected, 1 if zoo.has_near_ties(path) else 1e-3)
 
 
 @contextlib.contextmanager
@@ -75,23 +82,28 @@ def race(
     runs: int,
     seconds: float,
     fast: Collection[str] = (),
+    shared: bool = False,
 ) -> dict[str, dict[str, list[float]]]:
-    """The sides that `fast` names run at that precision."""
+    """The sides that `fast` names run at that precision. With `shared`, one pair of processes has
+    all the runs, and a run may be a single turn.
+    """
     precisions = {side: "fast" if side in fast else "full" for side in trees}
     times: dict[str, dict[str, list[float]]] = {name: {s: [] for s in trees} for name in jobs}
     with tempfile.TemporaryDirectory() as folder:
         caches = {side: Path(folder, str(index)) for index, side in enumerate(trees)}
-        for run in range(runs):
-            typer.echo(f"Run {run + 1} of {runs}", err=True)
+        passes, repeats, rounds = (1, runs, 1) if shared else (runs, 1, 3)
+        for number in range(passes):
             with contextlib.ExitStack() as stack:
                 workers = {
                     s: stack.enter_context(worker(trees[s], caches[s], precisions[s]))
                     for s in trees
                 }
                 for name, job in jobs.items():
+                    typer.echo(f"Pass {number + 1} of {passes}: {name}", err=True)
                     timers = {s: _checked(ask, job, f"{s}, {name}") for s, ask in workers.items()}
-                    for side, median in timing.interleave(timers, seconds).items():
-                        times[name][side].append(median)
+                    for _ in range(repeats):
+                        for side, median in timing.interleave(timers, seconds, rounds).items():
+                            times[name][side].append(median)
     return times
 
 
@@ -112,8 +124,10 @@ def _export(revision: str, folder: Path) -> Path:
 def _jobs(suite: str, pattern: str) -> dict[str, Job]:
     if listed := _MODELS.get(suite):
         return {name: model_job(model) for name, model in listed.items() if pattern in name}
+    if suite == "zoo":
+        return {path.stem: zoo_job(path) for path in zoo.paths() if pattern in path.stem}
     if suite not in suites.SUITES:
-        known = ", ".join([*suites.SUITES, *_MODELS])
+        known = ", ".join([*suites.SUITES, *_MODELS, "zoo"])
         raise typer.BadParameter(f"choose from {known}", param_hint="--suite")
     # The float64 reference of a larger case would take minutes.
     small = [case for case in suites.SUITES[suite] if case.flops <= suites.CPU_FLOPS]
@@ -123,7 +137,7 @@ def _jobs(suite: str, pattern: str) -> dict[str, Job]:
 def main(
     revision: str,
     suite: Annotated[
-        str, typer.Option(help="Any of core, ggml, nets, models and light.")
+        str, typer.Option(help="Any of core, ggml, nets, models, light and zoo.")
     ] = "core,models,light",
     pattern: Annotated[
         str, typer.Option("--filter", help="Only cases with this in the name.")
@@ -142,7 +156,7 @@ def main(
         info = vkconv.device().info
         print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.")
         for name, jobs in chosen.items():
-            times = race(trees, jobs, runs, seconds, [own] if fast else [])
+            times = race(trees, jobs, runs, seconds, [own] if fast else [], name == "zoo")
             found = ratios.markdown(times, list(trees))
             print(f"\n### {name}\n\n{found}", flush=True)
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -58,12 +58,13 @@ def _own_call(graph: onnx.ModelProto, x: Any, precision: str) -> Callable[[], An
     return lambda: session.run(None, {"x": x})[0]
 
 
-def checked_timers(model: Network) -> dict[str, timing.Timer]:
-    graph, x = model.build(), networks.seeded_input(model.shape)
-    calls = {name: _own_call(graph, x, precision) for name, precision in _PRECISIONS.items()}
-    for name, peer in _PEERS.items():
-        if model.in_ncnn or name != "ncnn":
-            calls[name] = peer(graph, x, vkconv.device().info).host_to_host
+def checked_timers(model: Network, sides: Sequence[str]) -> dict[str, timing.Timer]:
+    graph, x, calls = model.build(), networks.seeded_input(model.shape), {}
+    for name in sides:
+        if name in _PRECISIONS:
+            calls[name] = _own_call(graph, x, _PRECISIONS[name])
+        elif model.in_ncnn or name != "ncnn":
+            calls[name] = _PEERS[name](graph, x, vkconv.device().info).host_to_host
     (expected,) = ort.cpu_session(graph.SerializeToString()).run(None, {"x": x})
     for name, call in calls.items():
         error = reference.error(call(), expected)
@@ -101,13 +102,20 @@ def race(
 def main(
     runs: Annotated[int, typer.Option(min=1, help="Passes over the models.")] = ratios.RUNS,
     seconds: Annotated[float, typer.Option(help="For timing each model in each run.")] = 3,
+    light: Annotated[
+        bool, typer.Option("--light", help="Only the light networks, beside ORT's CPU provider.")
+    ] = False,
 ) -> None:
     """Time whole models, once each side's result has been checked."""
     info = vkconv.device().info
     print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.\n")
-    for models in (MODELS, BETWEEN_LAYERS):
-        warm = race({name: checked_timers(model) for name, model in models.items()}, runs, seconds)
-        print(ratios.markdown(warm, [*_PRECISIONS, *_PEERS]), end="\n\n", flush=True)
+    sides = ["vkconv", "ort-cpu"] if light else [*_PRECISIONS, *_PEERS]
+    all_light = BETWEEN_LAYERS | {"MobileNetV2": MODELS["MobileNetV2"]}
+    for models in (all_light,) if light else (MODELS, BETWEEN_LAYERS):
+        checked = {name: checked_timers(model, sides) for name, model in models.items()}
+        print(ratios.markdown(race(checked, runs, seconds), sides), end="\n\n", flush=True)
+    if light:
+        return
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(networks.resnet50(), path := Path(folder, "resnet50.onnx"))
         timers = {

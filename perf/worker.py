@@ -19,11 +19,11 @@ def convolution(x: Any, w: Any, options: dict[str, Any], precision: str) -> Call
     return lambda: vkconv.conv2d(x, weights, **options, precision=precision).numpy()
 
 
-def model(x: Any, serialized: bytes, precision: str) -> Callable[[], Any]:
+def model(feed: dict[str, Any], source: bytes | str, precision: str) -> Callable[[], Any]:
     from vkconv.onnx import InferenceSession
 
-    session = InferenceSession(serialized, precision=precision)
-    return lambda: session.run(None, {"x": x})[0]
+    session = InferenceSession(source, precision=precision)
+    return lambda: session.run(None, feed)[0]
 
 
 def seconds(call: Callable[[], Any]) -> float:

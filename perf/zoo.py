@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -15,16 +15,29 @@ from vkconv.onnx.comparison import difference
 _FOLDER = Path(__file__).parents[1] / ".models"
 
 
+def paths(pattern: str = "*") -> list[Path]:
+    if not (found := sorted(_FOLDER.glob(f"{pattern}.onnx"))):
+        raise SystemExit("There is no such model. Run `make test-models` first.")
+    return found
+
+
+def feed_of(path: Path) -> dict[str, Any]:
+    return dict(np.load(path.with_suffix(".npz")))
+
+
+def has_near_ties(path: Path) -> bool:
+    """They fall either way, in a quantized model and among a detector's scores."""
+    return path.name.startswith(("resnet50", "retinanet", "mask_rcnn"))
+
+
 def _timers(path: Path) -> dict[str, timing.Timer]:
     """WebGPU is left out where it fails or is wrong. It leaves some nodes to the CPU provider."""
-    feed = dict(np.load(path.with_suffix(".npz")))
+    feed = feed_of(path)
     sessions = {"vkconv": vkconv.onnx.InferenceSession(path), "ort-cpu": ort.cpu_session(str(path))}
     _, expected = (each.run(None, feed) for each in sessions.values())
-    # Near ties fall either way, in a quantized model and among a detector's scores.
-    exact = not path.name.startswith(("resnet50", "retinanet", "mask_rcnn"))
     try:
         webgpu = ort.webgpu_session(str(path))
-        if (how := difference(webgpu.run(None, feed)[0], expected[0])) and exact:
+        if (how := difference(webgpu.run(None, feed)[0], expected[0])) and not has_near_ties(path):
             raise ValueError(how)
         sessions["ort-webgpu"] = webgpu
     except Exception as error:  # Its exceptions have no common base.
@@ -42,9 +55,7 @@ def main(
     """Time each model from host array to host array. The tests have checked vkconv's results."""
     info = vkconv.device().info
     times: dict[str, dict[str, list[float]]] = {}
-    if not (paths := sorted(_FOLDER.glob(f"{pattern}.onnx"))):
-        raise SystemExit("There is no such model. Run `make test-models` first.")
-    for path in paths:  # One at a time, since all together would not fit a small card.
+    for path in paths(pattern):  # One at a time, since all together would not fit a small card.
         times |= models.race({path.stem: _timers(path)}, runs, seconds=0)
     print(f"{processor.heading(info)}. Medians and ranges of {runs} runs.\n")
     print(ratios.markdown(times, ["vkconv", "ort-webgpu", "ort-cpu"]))
