@@ -85,6 +85,11 @@ const uint PRODUCT = 1;
 const uint MAXIMUM = 2;
 const uint MINIMUM = 3;
 const uint ARGMAX = 4;
+const uint SQUARES = 5;
+const uint TWO_SUMS = 6;
+const uint MOMENTS = 7;
+const uint SOFTMAX = 8;
+const uint LOG_SOFTMAX = 9;
 // PADDING
 const uint ZEROS = 0;
 const uint REFLECT = 1;

@@ -64,7 +64,8 @@ Address advance(Address base, uint bytes) {
 // No index is larger than this, and saying so lets a compiler fold a constant that is added to it.
 uint bounded(uint index) { return index & 0x3FFFFFFF; }
 
-// at / size, for at < 2²². No device divides integers in one step, and lavapipe does it lane by lane.
+// at / size, for at < 2²² or a quotient up to 2²⁰. No device divides integers in one step, and lavapipe
+// does it lane by lane.
 uint quotient(uint at, uint size) {
     // Adding 2²³ leaves the rounded quotient in the low bits. A conversion would go lane by lane too.
     const int guess = floatBitsToInt(fma(float(int(at)), 1 / float(int(size)), 8388608.0)) & 0x7FFFFF;

@@ -24,7 +24,7 @@ void store_strided(Address base, uint form, vec4 values) {
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         store(base, index_of(form) + (e * LANES + lane) * stride_on_0(form), values[e], element_of(form) == FLOAT16);
     } else {
-        store_values(base, index_of(form), VECTOR_WIDTH, values, element_of(form));
+        store_values(base, index_of(form), access_of(form, 0) == BROADCAST ? 1 : VECTOR_WIDTH, values, element_of(form));
     }
 }
 

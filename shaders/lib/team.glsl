@@ -79,27 +79,31 @@ const uint ROWS = ACROSS ? VECTOR_WIDTH : 1;
 shared float meeting[2][ROWS][TEAMS * MEMBERS];
 uint turn = 0;
 
-// Swaps each row's value with the invocation whose seat differs in one bit.
-vec4 exchange(vec4 values, uint bit) {
+// Swaps `count` values with the invocation whose seat differs in one bit.
+vec4 exchange(vec4 values, uint count, uint bit) {
 #ifdef SHUFFLE
     if (bit < SUBGROUP) {
-        [[unroll]] for (uint e = 0; e < ROWS; e++) values[e] = shuffle_xor(values[e], bit);
+        [[unroll]] for (uint e = 0; e < count; e++) values[e] = shuffle_xor(values[e], bit);
         return values;
     }
 #endif
     turn ^= 1;
-    [[unroll]] for (uint e = 0; e < ROWS; e++) meeting[turn][e][seat()] = values[e];
+    [[unroll]] for (uint e = 0; e < count; e++) meeting[turn][e][seat()] = values[e];
     barrier();
-    [[unroll]] for (uint e = 0; e < ROWS; e++) values[e] = meeting[turn][e][seat() ^ bit];
+    [[unroll]] for (uint e = 0; e < count; e++) values[e] = meeting[turn][e][seat() ^ bit];
     return values;
+}
+
+// Combines each of `count` values over `seats` seats that lie `apart`. The whole workgroup must call it.
+vec4 combine_seats(vec4 own, uint kind, uint count, uint seats, uint apart) {
+    [[unroll]] for (uint gap = 1; gap < seats; gap *= 2) own = combine(own, exchange(own, count, gap * apart), kind);
+    return own;
 }
 
 // Gives each element of a vector the combination of all that the members have for its row. The whole
 // workgroup must call it.
 vec4 combine_team(vec4 own, uint kind) {
     [[unroll]] for (uint e = ROWS; e < VECTOR_WIDTH; e++) own.x = combine(own.x, own[e], kind);
-    [[unroll]] for (uint gap = 1; gap < MEMBERS; gap *= 2) {
-        own = combine(own, exchange(own, ACROSS ? gap * TEAMS : gap), kind);
-    }
+    own = combine_seats(own, kind, ROWS, MEMBERS, ACROSS ? TEAMS : 1);
     return ACROSS ? own : own.xxxx;
 }

@@ -1,105 +1,94 @@
 #version 460
-// The norms, with what networks put around them. For each row:
+// The norms and softmax, with a prologue and an epilogue. By the statistic of its row (statistic.glsl),
+// an element v becomes:
 //
-//   sum = x + x1 + …,   v = sum, less its mean if CENTRED
-//   y = activation(v / sqrt(mean(v²) + eps) · weight + term)
+//   SQUARES      v / sqrt(mean(v²) + eps)
+//   MOMENTS      (v − mean) / sqrt(variance + eps)
+//   SOFTMAX      exp(v) / Σ exp(v), and for LOG_SOFTMAX the logarithm of that
 //
-// Every operand is strided (strided.glsl), and a row is the first ROW_AXES axes.
+// A team gathers the statistic of a short row itself. Otherwise reduce.comp has made partials, as
+// [group][partial_count]. A *group* is `group_rows` neighbouring rows, which share their statistic.
 //
 // variants: HALF SHUFFLE
 
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
-#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
-    Address x, x1, x2, x3, x4, x5, weight, term, y, sum;
-    float eps, alpha, beta;
-    uint words[9];
+    Address x, y, partials;
+    float row_length, eps;
+    uint segment_steps, partial_count;
+    uint group_rows, first_row;  // The box's first row counts from the start of its group.
+    uint words[20];
 } arguments;
 
-uint words[9] = arguments.words;  // lavapipe would read a push constant again in each turn of a loop.
-uint rows, row_length;
+// lavapipe would read a push constant again in each turn of a loop.
+Address x = arguments.x, y = arguments.y;
+uint segment_steps = arguments.segment_steps, words[20] = arguments.words;
+float row_length = arguments.row_length;
 
-#include "strided.glsl"
-#include "team.glsl"
+#include "statistic.glsl"
 
-layout(constant_id = 3) const uint ROW_AXES = 1;
-layout(constant_id = 4) const bool CENTRED = false;
-layout(constant_id = 7) const uint ACTIVATION = 0;
-layout(constant_id = 20) const uint FORM_X = 0;
-layout(constant_id = 21) const uint FORM_X1 = 0;
-layout(constant_id = 22) const uint FORM_X2 = 0;
-layout(constant_id = 23) const uint FORM_X3 = 0;
-layout(constant_id = 24) const uint FORM_X4 = 0;
-layout(constant_id = 25) const uint FORM_X5 = 0;
-layout(constant_id = 26) const uint FORM_WEIGHT = 0;
-layout(constant_id = 27) const uint FORM_TERM = 0;
-layout(constant_id = 28) const uint FORM_Y = 0;
-layout(constant_id = 29) const uint FORM_SUM = 0;
+layout(constant_id = 8) const bool HAS_PARTIALS = false;
+layout(constant_id = 9) const uint GROUPS = 0;  // A workgroup merges so many. With 0, each has one partial.
+layout(constant_id = 21) const uint FORM_Y = 0;
 
-precise vec4 plus(vec4 values, Address base, uint form) {
-    return form == UNUSED ? values : values + load_floats(base, form);
+const uint MERGED = GROUPS == 0 ? 1 : GROUPS;
+shared vec4 merged[MERGED];
+
+uint group_of(uint row) { return (arguments.first_row + row) / arguments.group_rows; }
+
+// The invocations take new seats to merge the partials, so that each is read once.
+Statistic from_partials() {
+    const uint first_group = group_of(gl_WorkGroupID.x * TEAMS * ROWS), seats = TEAMS * MEMBERS / MERGED;
+    if (GROUPS > 0) {
+        const uint group = min(first_group + seat() / seats, group_of(rows * ROWS - 1)), count = arguments.partial_count;
+        const Statistic all = merge(arguments.partials, group * count, count, seats);
+        if (seat() % seats == 0) merged[seat() / seats] = partial_of(all, 0);
+        barrier();
+    }
+    Statistic own = no_values();
+    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+        const uint group = group_of(row_of(e));
+        const vec4 partial = GROUPS > 0 ? merged[group - first_group] : Floats4(arguments.partials).v[group];
+        own.origin[e] = partial.x, own.first[e] = partial.y, own.second[e] = partial.z;
+    }
+    return own;
 }
 
-// From here on, `at` counts a row's vectors.
-vec4 summed(uint at) {
-    locate(at, 0, ROW_AXES);
-    const vec4 two = plus(load_floats(arguments.x, FORM_X), arguments.x1, FORM_X1);
-    const vec4 four = plus(plus(two, arguments.x2, FORM_X2), arguments.x3, FORM_X3);
-    return plus(plus(four, arguments.x4, FORM_X4), arguments.x5, FORM_X5);
+// What is taken from each element after the origin.
+vec4 shift_of(Statistic s) {
+    if (KIND != LOG_SOFTMAX) return correction_of(s);
+    precise vec4 rest = s.first + (s.second - 1);
+    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) rest[e] = rest[e] >= 0 ? log1p(rest[e]) : NAN;
+    return rest;
 }
 
-// After the first pass, a sum that is kept unrounded is cheaper to read back than to add up again.
-vec4 summed_again(uint at) {
-    locate(at, 0, ROW_AXES);
-    return element_of(FORM_SUM) == FLOAT32 && has_row() ? reload_vector(arguments.sum, index_of(FORM_SUM), VECTOR_WIDTH) : summed(at);
+vec4 scale_of(Statistic s) {
+    if (IS_SOFTMAX) return over(vec4(1), s.first);
+    precise vec4 spread = (KIND == MOMENTS ? variance_of(s) : over(s.first, vec4(row_length))) + arguments.eps;
+    [[unroll]] for (uint e = 0; e < ROWS; e++) spread[e] = square_root(spread[e]);
+    return over(vec4(1), spread);
 }
 
-float mean_of(Total total) { return divide(combine_team(sum_of(total), SUM).x, row_length); }
-
-vec4 finished(uint at, float mean, float correction, float scale) {
-    precise vec4 values = (summed_again(at) - mean - correction) * scale;
-    // Without the bound, NVK for Pascal mixes this address's carry with that of x, and fails to build.
-    if (FORM_WEIGHT != UNUSED) values *= load_floats(arguments.weight, bounded(index_of(FORM_WEIGHT)), FORM_WEIGHT);
-    values = plus(values, arguments.term, FORM_TERM);
-    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) values[e] = activate(values[e], ACTIVATION, arguments.alpha, arguments.beta);
-    return values;
+precise vec4 normalized(vec4 v, vec4 origin, vec4 shift, vec4 scale) {
+    if (KIND == SQUARES) return v * scale;
+    if (KIND == MOMENTS) return (v - origin - shift) * scale;
+    return KIND == SOFTMAX ? weights_of(v - origin) * scale : v - origin - shift;
 }
 
 void main() {
-    const uint vectors = steps_in(0, ROW_AXES);
-    rows = steps_in(ROW_AXES, AXES), row_length = vectors * VECTOR_WIDTH;
-    locate(own_row(), ROW_AXES, AXES);
-    Total total = NOTHING;
-    FOR_OWN(0, vectors) {
-        const vec4 values = summed(at);
-        if (FORM_SUM != UNUSED && has_row()) store_floats(arguments.sum, FORM_SUM, values);
-        precise const vec4 terms = CENTRED ? values : values * values;
-        add(total, FRESH ? terms : vec4(0));
-    }
-    const float first_mean = mean_of(total), mean = CENTRED ? first_mean : 0;
-    precise float correction = 0, variance = first_mean;
-    if (CENTRED) {
-        // A second pass keeps the variance exact where the mean is large. It also finds the mean's
-        // own rounding error, which a flat row's tiny spread would magnify.
-        Total squares = total = NOTHING;
-        FOR_OWN(0, vectors) {
-            const vec4 values = summed_again(at);
-            precise const vec4 deviations = (FRESH ? values : vec4(mean)) - mean, squared = deviations * deviations;
-            add(total, deviations);
-            add(squares, squared);
+    enter_segment();
+    const Statistic s = HAS_PARTIALS ? from_partials() : gather();
+    const vec4 shift = shift_of(s), scale = scale_of(s);
+    uint batch = first_step;
+    do {
+        if (!ONE_BATCH) load_batch(batch, false);
+        [[unroll]] for (uint nth = 0; nth < BATCH; nth++) {
+            if (!stores(step_to(batch, nth))) continue;
+            store_strided(y, FORM_Y, evaluate_here(EPILOGUE, normalized(values[nth], s.origin, shift, scale)));
+            store_kept(EPILOGUE);
         }
-        correction = mean_of(total);
-        variance = larger(multiply_add(-correction, correction, mean_of(squares)), 0);
-    }
-    precise const float scale = divide(1, square_root(variance + arguments.eps));
-
-    if (!has_row()) return;
-    FOR_BATCHES(0, vectors) {
-        vec4 results[BATCH];
-        FOR_PLACES(vectors) results[nth] = finished(at, mean, correction, scale);
-        FOR_PLACES(vectors) locate(at, 0, ROW_AXES), store_floats(arguments.y, FORM_Y, results[nth]);
-    }
+    } while (!ONE_BATCH && (batch += BATCH * MEMBERS) < end_step);
 }

@@ -1,46 +1,48 @@
 #version 460
-// Reduces the middle axis of x[outer][length][inner], or each segment of it.
-// A row is one output of y[outer][segment][inner]. The box has `width` of the inner places.
-// The innermost axis of x is counted in vectors.
+// The statistic of each row (statistic.glsl), with a prologue and an epilogue. Long rows take two dispatches:
+//
+// - With no FORM_Y, y gets the partial of each segment, as [row][target_count].
+// - With no FORM_X, x has `source_count` partials for each row, and the box has only the axes that count the rows.
 //
 // variants: HALF SHUFFLE
 
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
-#include "rounded.glsl"
 
 layout(push_constant) uniform Arguments {
     Address x, y;
-    uint rows, segments, width;
-    uint length_left, segment_length, inner, outer_stride;
-    float divisor;
-};
+    float row_length;
+    uint segment_steps, source_count, target_count;
+    uint words[24];
+} arguments;
 
-layout(constant_id = 4) const uint VECTOR_WIDTH = 1;
+// lavapipe would read a push constant again in each turn of a loop.
+Address x = arguments.x;
+uint segment_steps = arguments.segment_steps, words[24] = arguments.words;
+float row_length = arguments.row_length;
 
-#include "team.glsl"
+#include "statistic.glsl"
 
-layout(constant_id = 1) const uint KIND = 0;
-layout(constant_id = 2) const bool X_HALF = false;
-layout(constant_id = 3) const bool Y_HALF = false;
-layout(constant_id = 5) const bool DIVIDES = false;
+layout(constant_id = 8) const bool DIVIDES = false;
+layout(constant_id = 21) const uint FORM_Y = 0;
+
+void finish(Statistic s) {
+    precise vec4 result = DIVIDES ? over(s.first, vec4(row_length)) : s.first;
+    if (KIND == MOMENTS) result = mix(s.origin + correction_of(s), s.origin, isinf(s.origin));
+    second_own = KIND == MOMENTS ? variance_of(s) : s.second;
+    result = evaluate_here(EPILOGUE, result);
+    if (!leads()) return;
+    store_strided(arguments.y, FORM_Y, result);
+    store_kept(EPILOGUE);
+}
 
 void main() {
-    const uint row = own_row(), line = ACROSS ? row / width : row, outer = line / segments;
-    const uint start = (line - outer * segments) * segment_length, end = min(start + segment_length, length_left);
-    const uint first = outer * outer_stride + (ACROSS ? row - line * width : 0);
-
-    Total sum = NOTHING;
-    const vec4 nothing = vec4(neutral(KIND));
-    vec4 total = nothing;
-    FOR_OWN(start, end) {
-        const vec4 loaded = load_vector(x, (first + (ACROSS ? at * inner : at)) * VECTOR_WIDTH, VECTOR_WIDTH, X_HALF);
-        const vec4 values = FRESH ? loaded : nothing;
-        if (KIND == SUM) add(sum, values);
-        else total = combine(total, values, KIND);
+    enter_segment();
+    const uint count = arguments.source_count;
+    const Statistic s = FORM_X == UNUSED ? merge(x, own_row() * count, count, MEMBERS) : gather();
+    if (FORM_Y != UNUSED) finish(s);
+    else if (leads()) [[unroll]] for (uint e = 0; e < ROWS; e++) {
+        OutFloats4(arguments.y).v[row_of(e) * arguments.target_count + gl_WorkGroupID.y] = partial_of(s, e);
     }
-    vec4 results = combine_team(KIND == SUM ? sum_of(sum) : total, KIND);
-    if (DIVIDES) [[unroll]] for (uint e = 0; e < ROWS; e++) results[e] = divide(results[e], divisor);
-    if (member() == 0 && has_row()) store_vector(y, row * ROWS, ROWS, results, Y_HALF);
 }

@@ -1,6 +1,6 @@
 #version 460
 // The reductions whose results are exact: argmax, and those of integers. Each invocation reduces
-// one segment of the middle axis of x[outer][length][inner], as a row of reduce.comp does.
+// one segment of the middle axis of x[outer][length][inner]. The box has `width` of the inner places.
 //
 // Between stages, a result is four words: a 64-bit value, and its place on the axis.
 //

@@ -109,7 +109,7 @@ def test_the_gated_step_in_either_order(guarded, rows, count):
         (2, lambda ops, a, b: ops.rms_norm(s := a + b) * ops.tanh(s)),
         (2, lambda ops, a, b: (ops.tanh(s := a + b), ops.rms_norm(s))),
         (2, lambda ops, a, b: (n := ops.rms_norm(a), n * b)),
-        (2, lambda ops, a, b: (s := a + b, ops.rms_norm(s + a))),
+        (1, lambda ops, a, b: (s := a + b, ops.rms_norm(s + a))),
         (1, lambda ops, a, b: ops.rms_norm(a + a + b)),
     ],
 )

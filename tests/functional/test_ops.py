@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 import vkconv
 from tests.support.values import assert_close, normal, seeded
 from vkconv.kernels import split
-from vkconv.kernels.reduce import norm, softmax
+from vkconv.kernels.reduce import rows
 from vkconv.measure import op_checks
 from vkconv.reference import ops as reference_ops
 
@@ -181,9 +181,9 @@ def test_a_nan_is_never_dropped_and_nothing_overflows(guarded):
     assert_close(vkconv.gelu(edges, "tanh"), np.maximum(edges, 0))
 
 
-@pytest.mark.parametrize("longest", [norm.MAX_LENGTH, 10])
+@pytest.mark.parametrize("longest", [rows.MOST_STEPS, 10])
 def test_flat_rows_with_a_large_mean(guarded, monkeypatch, longest):
-    monkeypatch.setattr(norm, "MAX_LENGTH", longest)
+    monkeypatch.setattr(rows, "MOST_STEPS", longest)
     flat = np.full((32, 8192), 100.1, np.float32)
     assert np.abs(vkconv.layer_norm(flat, 8192)).max() < 1e-5
     assert_op(lambda ops, x: ops.layer_norm(x, 8192), flat + normal(32, 8192) / 100)
@@ -199,9 +199,8 @@ def test_resizing_picks_what_pytorch_does():
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_rows_too_long_for_one_team(guarded, monkeypatch, dtype):
-    monkeypatch.setattr(norm, "MAX_LENGTH", 10)
-    monkeypatch.setattr(softmax, "MAX_LENGTH", 10)
-    x, w = normal(2, 4, 30, dtype=dtype), normal(4, dtype=dtype)
+    monkeypatch.setattr(rows, "MOST_STEPS", 4)
+    x, w = normal(2, 4, 300, dtype=dtype), normal(4, dtype=dtype)
     assert_op(lambda ops, x, w: ops.group_norm(x, 2, w), x, w)
     assert_op(lambda ops, x: ops.softmax(ops.rms_norm(x)), x)
 

@@ -42,8 +42,8 @@ def test_lines_that_fill_a_gpu_are_not_sorted():
     [
         lambda n: scattered(1024, n, n),
         lambda n: dispatches(Cumulative("sum", 0), x=floats(4096, n), y=floats(4096, n)),
-        lambda n: dispatches(Softmax(1), x=floats(n, 1 << 20), y=floats(n, 1 << 20)),
-        lambda n: dispatches(Reduce("sum", (1,)), x=floats(n, 1 << 15), y=floats(n, 1)),
+        lambda n: dispatches(Softmax(1), x=floats(n, 1 << 14), y=floats(n, 1 << 14)),
+        lambda n: dispatches(Reduce("sum", (1,)), x=floats(n, 1 << 14), y=floats(n, 1)),
         lambda n: dispatches(Reduce("argmax", (1,)), x=floats(n, 128), y=View.dense((n, 1), INT64)),
     ],
     ids=["scatter", "cumulative", "softmax", "reduce", "search"],

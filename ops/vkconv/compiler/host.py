@@ -5,6 +5,7 @@ This folds a trace's constants, and does the host's work between a front end's s
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from vkconv.core.dtypes import DEVICE_TYPES, FLOAT16, FLOAT32, Array, Dtype, Typ
 from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
 from vkconv.ir.attention import MASKS, Attention
-from vkconv.ir.chain import Fusible
+from vkconv.ir.chain import Chain, Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.index import Gather, Scatter, TopK
 from vkconv.ir.matmul import Matmul
@@ -109,8 +110,8 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
     if type(op) not in _OPS or not op.folds or not are_known:
         return False
     if isinstance(op, Elementwise):
-        return all(step.function in _FUNCTIONS and not step.kept for step in op.steps)
-    if isinstance(op, Fusible) and (op.prologue or op.epilogue):
+        return _knows(op.steps)
+    if isinstance(op, Fusible) and (op.prologue or not _knows(op.epilogue)):
         return False
     if isinstance(op, Resample):
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
@@ -118,6 +119,10 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
         return False
     sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul | Attention)
     return not (sums and given["x"].dtype in (FLOAT32, FLOAT16))
+
+
+def _knows(chain: Chain) -> bool:
+    return all(step.function in _FUNCTIONS and not step.kept for step in chain)
 
 
 def evaluated(op: Op, given: Mapping[str, Tensor], result: Type) -> Array:
@@ -129,6 +134,8 @@ def evaluated(op: Op, given: Mapping[str, Tensor], result: Type) -> Array:
         if isinstance(op, Elementwise):
             arrays = _in_working_type(op, given, arrays, dtype)
         values = np.asarray(_OPS[type(op)](op, arrays, dtype))
+        if isinstance(op, Fusible) and op.epilogue:
+            values = _elementwise(Elementwise(op.epilogue), {"y": values, **arrays}, dtype)
         if values.dtype.kind == "f" and dtype.kind in "iu" and dtype != np.uint64:
             values = values.astype(np.int64)  # From there it wraps around, as on a device.
         values = values.astype(dtype, "C")
@@ -178,12 +185,15 @@ def _softmax(op: Softmax, arrays: Arrays, dtype: Dtype) -> Any:
 
 
 def _norm(op: Norm, arrays: Arrays, dtype: Dtype) -> Any:
-    """The other operands and the activation come only from fusion, which follows folding."""
-    rows = arrays["x"].reshape(-1, max(op.length, 1))
+    rows, axes = arrays["x"], op.axes
+    if op.groups > 1:
+        rows = np.stack(np.split(rows, op.groups, axes[0]), axes[0])
+        axes = tuple([axis + 1 for axis in axes])
+    count = math.prod([rows.shape[axis] for axis in axes])
     if op.centred:
-        rows = rows - rows.mean(1, keepdims=True)
-    rows = rows / np.sqrt((rows * rows).mean(1, keepdims=True) + op.eps)
-    return rows.reshape(arrays["x"].shape) * arrays.get("weight", 1) + arrays.get("term", 0)
+        rows = rows - rows.sum(axes, keepdims=True) / count
+    spread = np.sqrt((rows * rows).sum(axes, keepdims=True) / count + op.eps)
+    return (rows / spread).reshape(arrays["x"].shape)
 
 
 def _matmul(op: Matmul, arrays: Arrays, dtype: Dtype) -> Any:

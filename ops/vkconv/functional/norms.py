@@ -1,6 +1,5 @@
 """Softmax and the norms, which follow PyTorch. Their statistics are float32."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +13,7 @@ from vkconv.functional.elementwise import evaluate, function
 from vkconv.functional.operands import floats
 from vkconv.functional.reduce import moments, reduced, working_type
 from vkconv.functional.windows import resampled
-from vkconv.ir.chain import call
+from vkconv.ir.chain import Expression, call, steps_of
 from vkconv.ir.reduce import Norm, Softmax
 from vkconv.ir.resample import Pooling
 
@@ -43,7 +42,7 @@ def rms_norm(x: ArrayLike, *, weight: ArrayLike | None = None, eps: float = 1e-6
     scale = None if weight is None else floats(weight, op, "weight")
     if scale is not None and not _broadcasts(scale.shape, source.shape):
         raise ValueError(f"{op}: weight must broadcast to x {source.shape}, got {scale.shape}")
-    return normalized(op, source, source.shape[-1], False, _eps(op, eps), scale)
+    return normalized(op, source, (source.ndim - 1,), False, _eps(op, eps), scale)
 
 
 def layer_norm(
@@ -59,7 +58,8 @@ def layer_norm(
     if not row or source.shape[-len(row) :] != row:
         raise ValueError(f"{op}: the shape of x must end in {row}, got {source.shape}")
     factors = _shaped(op, row, row, weight=weight, bias=bias)
-    return normalized(op, source, math.prod(row), True, _eps(op, eps), *factors)
+    axes = tuple(range(source.ndim - len(row), source.ndim))
+    return normalized(op, source, axes, True, _eps(op, eps), *factors)
 
 
 def group_norm(
@@ -75,8 +75,10 @@ def group_norm(
     groups = parsing.integer(op, "num_groups", num_groups, 1)
     if source.shape[1] % groups:
         raise ValueError(f"{op}: num_groups={groups} must divide the channels of x {source.shape}")
-    length = math.prod(source.shape[1:]) // groups
-    return normalized(op, source, length, True, _eps(op, eps), *factors)
+    if groups == source.shape[1]:
+        return normalized(op, source, tuple(range(2, source.ndim)), True, _eps(op, eps), *factors)
+    axes = tuple(range(1, source.ndim))
+    return normalized(op, source, axes, True, _eps(op, eps), *factors, groups=groups)
 
 
 def instance_norm(
@@ -99,7 +101,7 @@ def instance_norm(
     if not use_input_stats or running_mean is not None or running_var is not None:
         raise ValueError(f"{op}: running_mean and running_var go with use_input_stats=False")
     source, factors = _by_channel(op, x, weight=weight, bias=bias)
-    return normalized(op, source, math.prod(source.shape[2:]), True, _eps(op, eps), *factors)
+    return normalized(op, source, tuple(range(2, source.ndim)), True, _eps(op, eps), *factors)
 
 
 def batch_norm(
@@ -132,16 +134,21 @@ def batch_norm(
 def normalized(
     op: str,
     x: Tensor,
-    length: int,
+    axes: Shape,
     centred: bool,
     eps: float,
     weight: Tensor | None = None,
-    term: Tensor | None = None,
+    bias: Tensor | None = None,
+    groups: int = 1,
 ) -> Tensor:
-    """x in rows of `length`, times `weight` plus `term`, which must broadcast to x."""
-    named = {"x": x, "weight": weight, "term": term}
-    given = {role: value for role, value in named.items() if value is not None}
-    return apply(op, Norm(length, centred, eps), given)
+    """x normalized along these axes, times `weight` plus `bias`, which must broadcast to x."""
+    given = {"x": x}
+    value: Expression = "y"
+    if weight is not None:
+        given["weight"], value = weight, call("mul", value, "weight")
+    if bias is not None:
+        given["bias"], value = bias, call("add", value, "bias")
+    return apply(op, Norm(axes, centred, eps, groups=groups, epilogue=steps_of(value)), given)
 
 
 def inverse_deviation(variance: Tensor, eps: float) -> Tensor:

@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from vkconv.compiler.apply import apply
+from vkconv.compiler.apply import apply, apply_all
 from vkconv.core import dtypes, parsing
-from vkconv.core.dtypes import BOOL, FLOAT32, INT64, Dtype, Shape
+from vkconv.core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, Dtype, Shape
 from vkconv.core.operands import constant, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import evaluate, function, with_numbers
@@ -17,7 +17,7 @@ from vkconv.functional.operands import as_type
 from vkconv.functional.shape import along, concat, expand, flip
 from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
-from vkconv.ir.reduce import Cumulative, Reduce
+from vkconv.ir.reduce import Cumulative, Moments, Reduce
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -220,10 +220,13 @@ def log_of_exponentials(x: Tensor, axes: Shape, dtype: Dtype) -> Tensor:
 
 def moments(x: Tensor, axes: Shape, correction: float = 0) -> tuple[Tensor, Tensor]:
     """The mean and the variance, in the working type. The axes stay, with size 1."""
-    wide, deviation = working_type(x), call("sub", "a", "b")
-    centre = reduced("mean", x, "mean", axes, True, wide)
-    squares = evaluate("variance", call("mul", deviation, deviation), x, centre, dtype=wide)
-    variance = reduced("variance", squares, "mean", axes, True)
+    if x.dtype in (FLOAT32, FLOAT16):
+        centre, variance = apply_all("moments", Moments(tuple(sorted(axes))), {"x": x})
+    else:  # A front end's other types stay on the host, which has only the plain reductions.
+        wide, deviation = working_type(x), call("sub", "a", "b")
+        centre = reduced("mean", x, "mean", axes, True, wide)
+        squares = evaluate("variance", call("mul", deviation, deviation), x, centre, dtype=wide)
+        variance = reduced("variance", squares, "mean", axes, True)
     if correction:
         count = math.prod([x.shape[axis] for axis in axes])
         variance = variance * (count / (count - correction) if count > correction else math.inf)

@@ -40,7 +40,8 @@ def encoded(
         if not chain:
             continue
         code = _code(chain, which)
-        header = len(chain) | code.loads << 8 | len(code.slots) << 12 | len(words) << 16
+        first_word = sum([2 if isinstance(word, str) else 1 for word in words])
+        header = len(chain) | code.loads << 8 | len(code.slots) << 12 | first_word << 16
         constants |= code.steps | {f"OPTIONAL_{name}": header}
         for slot, (role, kept_step) in enumerate(code.slots.items(), which * MAX_OPERANDS):
             constants[f"OPTIONAL_FORM_{slot}"] = forms[role] | kept_step

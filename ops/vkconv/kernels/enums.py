@@ -14,7 +14,9 @@ FUNCTION = _numbered(
     "atan2 hypot floor_divide quotient bit_and bit_or bit_xor shift_left shift_right random_bits "
     "softsign thresholded_relu scaled_tanh"  # Only recurrent cells have these.
 )
-REDUCTION = _numbered("sum product maximum minimum argmax")
+REDUCTION = _numbered(
+    "sum product maximum minimum argmax squares two_sums moments softmax log_softmax"
+)
 PADDING = _numbered("zeros reflect replicate circular symmetric")
 RESIDUAL = _numbered("no_residual before after times")
 ACCESS = _numbered("broadcast dense strided reversed")

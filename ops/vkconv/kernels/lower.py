@@ -32,7 +32,7 @@ from vkconv.kernels.matmul import lower as matmuls
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.recurrent import cell
-from vkconv.kernels.reduce import cumulative, norm, softmax
+from vkconv.kernels.reduce import cumulative, norm
 from vkconv.kernels.reduce import reduce as reductions
 from vkconv.kernels.resample import sample as samples
 from vkconv.kernels.resample import window
@@ -44,10 +44,9 @@ _KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | 
     matmul.Matmul: matmuls.lower,
     attention.Scored: attentions.lower,
     elementwise.Elementwise: chains.lower,
-    reduce.Reduce: reductions.lower,
-    reduce.Softmax: softmax.lower,
+    reduce.RowReduction: reductions.lower,
+    reduce.Softmax: norm.softmax,
     reduce.Norm: norm.lower,
-    reduce.Moments: norm.moments,
     reduce.Cumulative: cumulative.lower,
     index.Gather: gather.lower,
     index.Scatter: scatter.lower,
@@ -87,7 +86,7 @@ def lower(
     builder = ScheduleBuilder(target, attempt, loaded=loaded)
     named = {role: view._replace(operand=role) for role, view in views.items()}
     with contextlib.ExitStack() as results:
-        for role in ("y", "sum", *_kept_roles(op)):
+        for role in ("y", *_kept_roles(op)):
             if role in named and not isinstance(op, _WRITE_ANY_VIEW):
                 named[role] = results.enter_context(builder.storable(named[role]))
         kernel = next(_KERNELS[kind] for kind in type(op).__mro__ if kind in _KERNELS)

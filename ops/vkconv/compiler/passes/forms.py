@@ -77,15 +77,17 @@ def _made_by(value: Value, dtype: Dtype) -> _Term:
     value = _unwidened(value)
     if (node := value.producer) is None or value.dtype not in (dtype, FLOAT32):
         return None
-    if has_chains(node) or any(each.dtype.kind != "f" for each in node.inputs.values()):
+    if any(each.dtype.kind != "f" for each in node.inputs.values()):
         return None
     match node.op:
+        case Moments(axes=axes, prologue=(), epilogue=Moments.epilogue, groups=1):
+            return "mean" if value is node.y else "variance", node.inputs["x"], axes
+        case _ if has_chains(node):
+            return None
         case Expand():
             return _made_by(node.inputs["x"], dtype)
         case Reduce(kind=kind, axes=axes) if value is node.y:
             return "peak" if kind == "max" else kind, node.inputs["x"], axes
-        case Moments(axes=axes):
-            return "mean" if value is node.y else "variance", node.inputs["x"], axes
         case Elementwise(steps=steps) if value is node.y:
             terms: dict[str, _Term] = dict(node.inputs)
             for name, step in zip(RESULTS, steps, strict=False):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from vkconv.compiler.passes import fuse_chain, fuse_epilogue, fuse_norm, hoist
+from vkconv.compiler.passes import fuse_chain, fuse_epilogue, hoist
 from vkconv.compiler.passes.join_products import join_products
 from vkconv.compiler.passes.recognize import recognize
 from vkconv.compiler.passes.recognize_attention import recognize_attention
@@ -98,52 +98,58 @@ PATTERNS = (
         (_MATRIX, _MATRIX),
     ),
     Pattern(
+        "elementwise chain",
+        fuse_chain.join_producer,
+        lambda ops, x, y, b: ops.tanh(x * 0.5 + b) * ops.relu(y - x) / 3,
+        (_ROWS, _ROWS),
+        (_ROW,),
+    ),
+    Pattern(
         "rms_norm × weight",
-        fuse_norm.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, w: ops.rms_norm(x) * w,
         (_ROWS,),
         (_ROW,),
     ),
     Pattern(
         "rms_norm × weight + bias",
-        fuse_norm.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, w, b: ops.rms_norm(x) * w + b,
         (_ROWS,),
         (_ROW, _ROW),
     ),
     Pattern(
         "rms_norm × weight + term",
-        fuse_norm.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, t, w: ops.rms_norm(x) * w + t,
         (_ROWS, _ROWS),
         (_ROW,),
     ),
     Pattern(
         "silu(group_norm)",
-        fuse_norm.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, w, b: ops.silu(ops.group_norm(x, 8, w, b)),
-        ((4, *_IMAGE[1:]),),
+        ((16, 32, 28, 28),),
         (_CHANNELS, _CHANNELS),
     ),
     Pattern(
         "rms_norm(a + b + c) × weight",
-        fuse_norm.absorb_add,
+        fuse_chain.join_prologue,
         lambda ops, a, b, c, w: ops.rms_norm(a + b + c) * w,
         (_ROWS, _ROWS, _ROWS),
         (_ROW,),
     ),
     Pattern(
         "a + b, and its rms_norm",
-        fuse_norm.absorb_add,
+        fuse_chain.join_prologue,
         lambda ops, a, b: (total := a + b, ops.rms_norm(total)),
         (_ROWS, _ROWS),
     ),
     Pattern(
-        "elementwise chain",
-        fuse_chain.join_producer,
-        lambda ops, x, y, b: ops.tanh(x * 0.5 + b) * ops.relu(y - x) / 3,
-        (_ROWS, _ROWS),
-        (_ROW,),
+        "sqrt(sum(x · x))",
+        fuse_chain.join_prologue,
+        lambda ops, x: ops.sum(x * x, 1) ** 0.5,
+        (_ROWS,),
     ),
     Pattern(
         "chains that share a value",

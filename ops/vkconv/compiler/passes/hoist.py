@@ -10,7 +10,6 @@ from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Reshape, Transpose
-from vkconv.ir.reduce import Norm
 
 _MOST_MOVES = 4
 
@@ -34,10 +33,7 @@ def hoist(graph: Graph, last: Node, node: Node) -> Node | None:
     source = value.producer
     if not (moves and value.sole_reader and source and source.y is value):
         return None
-    if (
-        not isinstance(source.op, Fusible | Elementwise | Contraction | Norm)
-        or len(node.outputs) > 1
-    ):
+    if not isinstance(source.op, Fusible | Elementwise | Contraction) or len(node.outputs) > 1:
         return None
     ways = {other: _backward(other, moves) for other in node.inputs.values() if other is not last.y}
     if None in ways.values():

@@ -19,7 +19,7 @@ from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Movement, Reshape, Slice, Transpose
-from vkconv.ir.reduce import Reduce, Softmax
+from vkconv.ir.reduce import RowReduction, Softmax
 from vkconv.kernels.conv.preference import VECTOR, Gain, gain
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import round_up
@@ -86,7 +86,7 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
                 wish(value, _of_conv(node, value, target))
         elif isinstance(op, Movement):
             wish(node.inputs["x"], _through(op, node.inputs["x"], y, own))
-        elif own and not isinstance(op, Reduce | Scored):
+        elif own and not isinstance(op, RowReduction | Scored):
             if own.weight == _NEEDED and not isinstance(op, Concat | Softmax):
                 own = Wish(_FAINT, own.order)  # It can change the order as it goes.
             for value in node.inputs.values():
@@ -151,7 +151,7 @@ def _order(node: Node, wish: Wish | None, target: Target) -> Order:
         default=None,
     )
     read = followed.view.order if followed else c_order(rank)
-    if wish is None or isinstance(op, Reduce | Softmax):
+    if wish is None or isinstance(op, RowReduction | Softmax):
         return read
     small = followed is None or math.prod(followed.shape) < math.prod(y.shape)
     return wish.order if wish.weight >= _NEEDED or small else read

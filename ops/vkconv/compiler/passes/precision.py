@@ -17,13 +17,14 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
 from vkconv.ir.attention import MASKS, Attention
-from vkconv.ir.chain import RESULTS, ChainInstruction
+from vkconv.ir.chain import RESULTS, Chain, ChainInstruction, Fusible
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COMPARISONS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.movement import Concat, Movement
-from vkconv.ir.reduce import Norm, Reduce, Softmax
+from vkconv.ir.op import Op
+from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax
 from vkconv.ir.resample import Resample
 
 FLOAT16_MAX = 65504.0
@@ -74,7 +75,7 @@ def lower_precision(graph: Graph, rounding: Rounding) -> None:
                 node.inputs.values()
             )
             narrow = (rounds or follows) and _suits_float16(node) and magnitudes[node.y] == 1
-            narrow &= exact.isdisjoint(node.outputs.values()) and node.y.dtype == FLOAT32
+            narrow &= exact.isdisjoint(node.outputs.values())
         if rounds:
             rounded |= {node.inputs[role]: None for role in _FACTORS if role in node.inputs}
         if narrow:
@@ -91,6 +92,9 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
         value.dtype = FLOAT16 if narrow else value.dtype
     if not isinstance(node.op, Movement) and node.y.dtype.kind == "f":
         node.op = replace(node.op, dtype=node.y.dtype, traps_overflow=narrow or rounds)
+    if narrow and len(node.outputs) > 1:
+        chains: dict[str, Any] = _chains_of(node.op)
+        node.op = replace(node.op, **{name: _keeping_halves(each) for name, each in chains.items()})
     if rounds and isinstance(node.op, Attention):
         node.op = replace(node.op, rounds=True)
     if rounds and isinstance(node.op, Contraction):
@@ -99,6 +103,10 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
             if (w := node.inputs[role]).constant is not None:
                 half = graph.derived("half", [w], functools.partial(_halved, w))
                 graph.rewire(node, **{role: half or w})
+
+
+def _keeping_halves(chain: Chain) -> Chain:
+    return tuple([s._replace(kept=s.kept and s.kept._replace(dtype=FLOAT16)) for s in chain])
 
 
 def _halved(w: Value) -> Weights:
@@ -133,7 +141,7 @@ def _kept_exact(graph: Graph) -> set[Value]:
         if moves and node.y in results:
             results.update(node.inputs.values())
         passes_on = node.y in scores and (moves or isinstance(node.op, Elementwise))
-        steps = node.op.steps if isinstance(node.op, Elementwise) else ()
+        steps = [step for chain in _chains_of(node.op).values() for step in chain]
         jumps = any(step.function in _SENSITIVE for step in steps) or node.y.dtype.kind != "f"
         if passes_on or jumps or isinstance(node.op, Softmax):
             scores.update(node.inputs.values())
@@ -144,10 +152,25 @@ def _kept_exact(graph: Graph) -> set[Value]:
     return results | scores
 
 
+def _chains_of(op: Op) -> dict[str, Chain]:
+    """By the names of their fields."""
+    if isinstance(op, Fusible):
+        return {"prologue": op.prologue, "epilogue": op.epilogue}
+    return {"steps": op.steps} if isinstance(op, Elementwise) else {}
+
+
 def _suits_float16(node: Node) -> bool:
-    if not isinstance(op := node.op, Elementwise):
-        return isinstance(op, Contraction | Attention | Norm | Resample | Concat)
-    function, arguments, _ = op.steps[-1]
+    if not isinstance(node.op, Elementwise | Contraction | Attention | Norm | Resample | Concat):
+        return False
+    chains = _chains_of(node.op)
+    stored = [step for chain in chains.values() for step in chain if step.kept]
+    stored += chains.get("epilogue", chains.get("steps", ()))[-1:]
+    all_wide = all(value.dtype == FLOAT32 for value in node.outputs.values())
+    return all_wide and all(map(_step_suits_float16, stored))
+
+
+def _step_suits_float16(step: ChainInstruction) -> bool:
+    function, arguments, _ = step
     grows = function in ("exp", "pow") or (function == "mul" and arguments[0] == arguments[1])
     # An epsilon that is added last would be lost.
     tiny = any(isinstance(each, float) and 0 < abs(each) < _LEAST for each in arguments)
@@ -168,10 +191,7 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
     op, inputs = node.op, node.inputs
     sizes = {role: _size(graph, value, magnitudes) for role, value in inputs.items()}
     if isinstance(op, Elementwise):
-        for name, step in zip(RESULTS, op.steps, strict=False):
-            arguments = [sizes[a] if isinstance(a, str) else abs(a) for a in step.arguments]
-            size = sizes[name] = _of_step(step.function, arguments)
-        return size
+        return _of_chain(op.steps, sizes)[0]
     if isinstance(op, Contraction):
         size = _scaled(sizes["x"], sizes["w"], _gain(graph, node))
         if op.epilogue.table:
@@ -180,10 +200,10 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
         return (
             1 if op.epilogue.activation.name in _BOUNDED else _scaled(size, abs(op.epilogue.gain))
         )
-    if isinstance(op, Norm):
-        weighted = _largest(_scaled(1, sizes.get("weight", 1)), sizes.get("term", 0))
-        addends = [size for role, size in sizes.items() if role.startswith("x")]
-        return _largest(weighted, *addends) if op.keeps_sum else weighted
+    if isinstance(op, RowOp):
+        loaded, *kept = _of_chain(op.prologue, sizes) or [sizes["x"]]
+        own = 1 if isinstance(op, Norm) else _largest(loaded)
+        return _largest(*_of_chain(op.epilogue, sizes | {"y": own, "z": own}) or [own], *kept)
     if isinstance(op, Concat):  # Each part has to fit, the small ones too.
         return max([size for size in sizes.values() if not _fits(size)], default=1)
     if isinstance(op, Softmax):
@@ -191,6 +211,17 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
     if isinstance(op, Attention):
         return _largest(sizes["v"])
     return _largest(*[size for role, size in sizes.items() if role not in _PLACES])
+
+
+def _of_chain(chain: Chain, sizes: dict[str, float]) -> list[float]:
+    """The magnitudes of its value and then of the results that it keeps. An empty one has none."""
+    known, kept = dict(sizes), []
+    for name, step in zip(RESULTS, chain, strict=False):
+        arguments = [known[a] if isinstance(a, str) else abs(a) for a in step.arguments]
+        known[name] = _of_step(step.function, arguments)
+        if step.kept:
+            kept.append(known[name])
+    return [known[RESULTS[len(chain) - 1]], *kept] if chain else []
 
 
 def _of_step(function: str, sizes: list[float]) -> float:

@@ -96,9 +96,7 @@ def _softmax(logarithm: bool) -> _Maker:
 
 
 def _norm_op(found: Found, centred: bool, eps: float) -> Norm | None:
-    axes, rank = found["axes"], len(found["x"].shape)
-    over_rows = axes and axes == tuple(range(rank - len(axes), rank))
-    return Norm(_count(found), centred, eps) if over_rows and 0 <= eps < math.inf else None
+    return Norm(found["axes"], centred, eps) if found["axes"] and 0 <= eps < math.inf else None
 
 
 def _count(found: Found) -> int:

@@ -64,8 +64,9 @@ def _reshape(graph: Graph, node: Node) -> None:
         rows = norm.inputs["x"]
         image = _source(rows, Reshape)
         plain = len(norm.inputs) == 1
-        if image and plain and image.shape == node.y.shape and norm.op.rows(image.shape):
-            graph.fuse([norm, node], norm.op, {"x": image}).names = norm.names
+        op = norm.op.reshaped(rows.shape, node.y.shape)
+        if op and image and plain and image.shape == node.y.shape:
+            graph.fuse([norm, node], op, {"x": image}).names = norm.names
             graph.prune([rows])
 
 

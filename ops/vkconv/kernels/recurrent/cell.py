@@ -54,7 +54,7 @@ def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -
         reads["r"] = Span(packed.operand, 0, packing.nbytes)
     else:
         reads["r"] = span_of(builder.plain(r))
-    previous = reads.pop("initial")
+    previous, reads["x"] = reads.pop("initial"), reads["x"].share(1, times)
     gated = span_of(builder.workspace(tuple(states))) if op.cell == "gru_after_reset" else None
     with builder.writing(views["y"]) as y:
         for step in range(times):

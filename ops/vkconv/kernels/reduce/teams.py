@@ -2,19 +2,17 @@
 
 from typing import NamedTuple
 
-from vkconv.kernels import serial, split
+from vkconv.kernels import serial
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div
 from vkrt import DeviceInfo
 
-MAX_LENGTH = 1 << 20
-"""The longest row that one team takes. It keeps each member's loops under 16,384 steps."""
+BATCH = 4
+"""The loads that a member has in flight."""
 
 _INVOCATIONS = 128
 _BUSY_INVOCATIONS = 1024  # For each core of a GPU.
-# The most members, and the fewest teams: 8 vectors fill a cache line.
-_ACROSS_MEMBERS, _ACROSS_TEAMS = 32, 8
-_BATCH = 4
+_ACROSS_MEMBERS = 32
 _BLOCK = 64  # The terms in a block of team.glsl's sums.
 
 
@@ -28,24 +26,30 @@ class Teams(NamedTuple):
     long: bool = False
 
     @classmethod
-    def of(cls, target: Target, rows: int, steps: int, across: bool = False) -> "Teams":
-        """The teams for rows of `steps` accesses each. With `across`, neighbours in memory are in
-        different rows.
+    def of(
+        cls,
+        target: Target,
+        rows: int,
+        steps: int,
+        across: bool = False,
+        side: int = 8,
+        most_each: int = 8192,
+    ) -> "Teams":
+        """The teams for rows of `steps` accesses, up to `most_each` for a member if possible.
+
+        With `across`, neighbours in memory are in different rows, and `side` teams fill a line.
         """
-        on_cpu, most = target.policy.serial, _most_invocations(target)
-        if on_cpu:  # Barriers are costly, and a few invocations fill a core.
-            wanted, invocations = 1 if rows >= 16 else 8, 16
+        if target.policy.serial:  # Barriers are costly, and a few invocations fill a core.
+            wanted, invocations, side = 1 if rows >= 16 else 8, 16, 1
         else:
             filling = _BUSY_INVOCATIONS * target.cores // rows
             wanted = min(filling, _ACROSS_MEMBERS) if across else max(filling, 32)
-            invocations = _INVOCATIONS
-        wanted = max(min(wanted, steps // _BATCH), ceil_div(steps, 8192), 1)
-        members = min(1 << (wanted - 1).bit_length(), most)
-        if across and not on_cpu:
-            invocations = max(invocations, min(_ACROSS_TEAMS * min(members, _ACROSS_MEMBERS), most))
-        teams, each = max(1, invocations // members), ceil_div(steps, members)
+            invocations, side = _INVOCATIONS, side if across else 1
+        wanted = max(min(wanted, steps // BATCH), ceil_div(steps, most_each), 1)
+        members = min(power_of_2(wanted), _most_invocations(target) // side)
+        teams, each = max(side, invocations // members), ceil_div(steps, members)
         lanes = shuffle_lanes(target, teams * members) if members > 1 else 0
-        batch = 1 if each == 1 else _BATCH
+        batch = 1 if each == 1 else BATCH
         return cls(teams, members, across, lanes, batch, each > _BLOCK)
 
     @property
@@ -70,16 +74,9 @@ class Teams(NamedTuple):
         """The work of one dispatch, given the work for each row."""
         return serial.work(info, rows * each, each / self.members)
 
-    def most_rows(self, info: DeviceInfo, length: int, work: float) -> int:
-        """The most rows in one dispatch, given the work for each element."""
-        length = max(length, 1)
-        return min(split.most(info, self.teams, length * work), max(1, (1 << 26) // length))
 
-
-def vector_widths(length: int, inner: int, *offsets: int) -> tuple[int, int]:
-    """The neighbours that one access to x[outer][length][inner] takes, on each of the two axes."""
-    vector_width = 1 if any(n % 4 for n in (inner if inner > 1 else length, *offsets)) else 4
-    return (1, vector_width) if inner > 1 else (vector_width, 1)
+def power_of_2(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def _most_invocations(target: Target) -> int:

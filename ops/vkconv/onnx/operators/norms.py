@@ -86,8 +86,8 @@ def group_normalization(
     return norms.group_norm(x, num_groups, scale, bias, epsilon).reshape(X.shape)
 
 
-def _row_length(x: Tensor, axis: int) -> int:
-    return math.prod(x.shape[parsing.axis("norm", "axis", axis, x.ndim) :])
+def _row_axes(x: Tensor, axis: int) -> tuple[int, ...]:
+    return tuple(range(parsing.axis("norm", "axis", axis, x.ndim), x.ndim))
 
 
 @operator("LayerNormalization", outputs=3)
@@ -101,8 +101,8 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = TensorProto.FLOAT,
 ) -> tuple[Tensor, ...]:
-    y = norms.normalized("layer_norm", X, _row_length(X, axis), True, epsilon) * Scale
-    statistics = norms.statistics(X, (*range(X.ndim)[axis:],), epsilon) if outputs > 1 else ()
+    y = norms.normalized("layer_norm", X, _row_axes(X, axis), True, epsilon) * Scale
+    statistics = norms.statistics(X, _row_axes(X, axis), epsilon) if outputs > 1 else ()
     stashed = helper.tensor_dtype_to_np_dtype(stash_type)
     return y if B is None else y + B, *(as_type(each, stashed) for each in statistics)
 
@@ -111,7 +111,7 @@ def layer_normalization(
 def rms_normalization(
     X: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    return norms.normalized("rms_norm", X, _row_length(X, axis), False, epsilon) * scale
+    return norms.normalized("rms_norm", X, _row_axes(X, axis), False, epsilon) * scale
 
 
 @operator("LpNormalization", choices={"p": (1, 2)})

@@ -1,0 +1,129 @@
+"""The statistics of rows: the host's side of reduce.comp."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vkconv.core.dtypes import Shape
+from vkconv.core.view import View
+from vkconv.ir.chain import Chain, kept_types, operands_of
+from vkconv.kernels import enums
+from vkconv.kernels.builder import ScheduleBuilder
+from vkconv.kernels.reduce.rows import PARTIAL_BYTES, RowAxes, RowPass
+from vkconv.kernels.strided import Walk
+from vkrt import Span
+
+
+class Partials(NamedTuple):
+    """A workspace with `count` partial statistics for each of some rows or groups."""
+
+    operand: str
+    rows: int
+    count: int
+
+    @classmethod
+    def reserved(cls, builder: ScheduleBuilder, rows: int, count: int) -> "Partials":
+        return cls(builder.reserve(rows * count * PARTIAL_BYTES), rows, count)
+
+    def span(self, rows: range, first: int = 0, count: int | None = None) -> Span:
+        """`count` partials of each of these rows, from its `first` on. The default is all."""
+        count = count or self.count
+        start, size = rows.start * self.count + first, (len(rows) - 1) * self.count + count
+        span = Span(self.operand, start * PARTIAL_BYTES, size * PARTIAL_BYTES)
+        return span.touching(len(rows) * count * PARTIAL_BYTES)
+
+
+class RowStatistic(NamedTuple):
+    """What is to be found of each row, or of each group of rows."""
+
+    kind: str
+    """One of `enums.REDUCTION`, or "mean"."""
+    length: int
+    """The elements that make up one result."""
+    prologue: Chain = ()
+    epilogue: Chain = ()
+
+    def constants(self, rows: RowPass, is_alone: bool) -> dict[str, float]:
+        """The constants of statistic.glsl. A pass that is alone needs no partials."""
+        slots = operands_of(self.prologue).index if self.kind == "two_sums" else lambda role: 0
+        return {
+            "KIND": enums.reduction(self.kind),
+            "OTHER_SLOT": slots("other"),
+            "CENTRE_SLOT": slots("centre"),
+            "ONE_BATCH": is_alone and rows.is_one_batch,
+        }
+
+    def loaded(self, views: Mapping[str, View]) -> dict[str, View]:
+        """The operands and the kept results of a pass that only gathers."""
+        roles = "x", *operands_of(self.prologue), *kept_types(self.prologue, ())
+        return {role: views[role] for role in roles}
+
+    def reduce(self, builder: ScheduleBuilder, views: Mapping[str, View], axes: RowAxes) -> None:
+        """The views all have the shape of x, so the results are broadcast along a row."""
+        if not axes.shared:
+            rows = RowPass.over_elements(builder.target, views, axes)
+            if rows.segments == 1:
+                self._launch(builder, rows)
+                return
+        partials, loaded = self.gather(builder, views, axes), self.loaded(views)
+        results = {role: view for role, view in views.items() if role not in loaded}
+        walk = Walk.over(results, axes.among[axes.shared :])
+        rows = RowPass.over_partials(builder.target, walk, partials.count)
+        self._launch(builder, rows, source=partials)
+
+    def gather(
+        self, builder: ScheduleBuilder, views: Mapping[str, View], axes: RowAxes
+    ) -> Partials:
+        """One pass over x, which gives each group's partials."""
+        shape = views["x"].shape
+        rows = RowPass.over_elements(builder.target, self.loaded(views), axes, in_segments=True)
+        count = math.prod([shape[axis] for axis in axes.among])
+        partials = Partials.reserved(builder, count, rows.segments)
+        self._launch(builder, rows, target=partials)
+        group = axes.group_rows(shape)
+        return partials._replace(rows=partials.rows // group, count=partials.count * group)
+
+    def merged(self, builder: ScheduleBuilder, partials: Partials) -> Partials:
+        """One partial for each group."""
+        whole = Partials.reserved(builder, partials.rows, 1)
+        rows = RowPass.over_partials(builder.target, Walk({}, [partials.rows], {}), partials.count)
+        self._launch(builder, rows, partials, whole)
+        return whole
+
+    def _launch(
+        self,
+        builder: ScheduleBuilder,
+        rows: RowPass,
+        source: Partials | None = None,
+        target: Partials | None = None,
+    ) -> None:
+        """Without a source it reads x, and without a target it writes the results."""
+        prologue, epilogue = () if source else self.prologue, () if target else self.epilogue
+        constants = self.constants(rows, not source and not target)
+        constants["DIVIDES"] = self.kind == "mean" and not target
+        arguments = {"row_length": self.length, "source_count": source.count if source else 0}
+        arguments["target_count"] = target.count if target else 0
+        for part in rows.boxes():
+            spans = {"x": source.span(part.rows)} if source else {}
+            if target:
+                spans["y"] = target.span(part.rows, part.first_segment, part.grid[1])
+            program = prologue, epilogue
+            builder.launch([rows.dispatch("reduce", part, program, constants, arguments, **spans)])
+
+
+def in_groups(views: Mapping[str, View], axes: Shape, groups: int) -> tuple[dict[str, View], Shape]:
+    """The views in the shape of x, with the first of the axes split into the groups and the places
+    in one, and the axes of a row there. A view with a place for each group is broadcast in it.
+    """
+    shape = views["x"].shape
+    if groups == 1:
+        return {role: view.expanded(shape) for role, view in views.items()}, axes
+    at, found = axes[0], {}
+    whole = (*shape[:at], groups, shape[at] // groups, *shape[at + 1 :])
+    for role, view in views.items():
+        own = (1,) * (len(shape) - len(view.shape)) + view.shape
+        parts = (groups, own[at] // groups) if own[at] > 1 else (1, 1)
+        apart = view.reshaped((*own[:at], *parts, *own[at + 1 :]))
+        assert apart is not None, "splitting an axis always gives a view"
+        found[role] = apart.expanded(whole)
+    return found, tuple([axis + 1 for axis in axes])
