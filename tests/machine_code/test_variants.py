@@ -76,13 +76,15 @@ def test_teams(open_device, pose, dtype):
     assert sizes == (set() if "disable" in pose else {64 if pose else 32})
 
 
-@pytest.mark.parametrize(("dtype", "name"), [("float32", "panel"), ("float16", "panel-half")])
-def test_lavapipes_panels(open_device, dtype, name):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("stem", "c", "groups"), [("panel", 12, 1), ("strip", 1, 40)])
+def test_lavapipes_kernels(open_device, stem, c, groups, dtype):
     open_device(architecture="lavapipe", subgroup_size=32)
-    layer = checks.Check("", (1, 12, 3, 3), (40, 12, 2, 2), {"padding": 1}, fused=True, dtype=dtype)
+    options = {"padding": 1, "groups": groups, "channels_last": True}
+    layer = checks.Check("", (1, c * groups, 3, 3), (40, c, 2, 2), options, fused=True, dtype=dtype)
     with rdna3.counting() as found:
-        assert_check(layer, "register")
-    assert name in {each.shader for each in found}
+        assert_check(layer)
+    assert shader(stem, half=dtype == "float16").stem in {each.shader for each in found}
 
 
 def test_a_cumulative_sum_of_float16(device):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, ranked
@@ -17,6 +18,7 @@ from vkrt import Dispatch
 _MAX_CHANNELS = 65535
 _WIDE_FILTER = 9  # From this many taps in a row on, only a wide tile reuses each input enough.
 _MOST_UNROLLED = 16  # Vectors of outputs. With more, a CPU does better a filter row at a time.
+_STRIP_CHANNELS, _STRIP_TAPS = 256, 25  # The most of each that a workgroup of strip.comp takes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class Depthwise(RegisterTiled):
     """A config that treats the groups as the channels of one group, and never cuts them."""
 
     algorithm = "depthwise"
+    stem: ClassVar[str] = "depthwise"
 
     def shape(self, layout: WeightLayout) -> Shape:
         return Shape(self.grid, self.work, k_block=_MAX_CHANNELS)
@@ -51,25 +54,17 @@ class Depthwise(RegisterTiled):
         return total
 
     def packing(self, problem: Problem) -> Packing:
-        packing = Rearrangement.of(problem, WeightLayout(self.block_k))
+        packing = Rearrangement.of(problem, self.layout(problem))
         return packing._replace(shape=(1, problem.c, problem.groups * problem.k))
 
     def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         channels, c = len(subproblem.y_channels), len(subproblem.c)
         joined = subproblem._replace(groups=range(1), k=range(channels), shape=(1, c, channels))
-        spills = self.lanes > 1 and self.thread_k * self.width(subproblem) > _MOST_UNROLLED
-        one_step = self.fits_one_step(subproblem) and c == 1 and not spills
-        constants = self._constants(subproblem, channels) | {
-            "MULTIPLIER": len(subproblem.k),
-            "STEP_C": _step_c(subproblem),
-            "STEP_R": subproblem.axes[1].taps if one_step else 1,
-            "OPTIONAL_X_VECTOR_WIDTH": 4 if self._loads_quads(subproblem) else 1,
-        }
         dispatch = self._dispatch(
             joined,
             layout,
-            shader("depthwise", half=subproblem.y.itemsize == 2),
-            constants,
+            shader(self.stem, half=subproblem.y.itemsize == 2),
+            self._constants(subproblem, channels) | self._own_constants(subproblem),
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
             w_stride=subproblem.reduction_length * layout.block,
@@ -77,12 +72,48 @@ class Depthwise(RegisterTiled):
         )
         return dispatch._replace(reads={**dispatch.reads, "x": subproblem.x_span()})
 
+    def _own_constants(self, subproblem: Subproblem) -> dict[str, float]:
+        spills = self.lanes > 1 and self.thread_k * self.width(subproblem) > _MOST_UNROLLED
+        one_step = self.fits_one_step(subproblem) and len(subproblem.c) == 1 and not spills
+        return {
+            "MULTIPLIER": len(subproblem.k),
+            "STEP_C": _step_c(subproblem),
+            "STEP_R": subproblem.axes[1].taps if one_step else 1,
+            "OPTIONAL_X_VECTOR_WIDTH": 4 if self._loads_quads(subproblem) else 1,
+        }
+
     def _loads_quads(self, subproblem: Subproblem) -> bool:
         """Whether an invocation's inputs at one place are an aligned vector."""
         x, channels = subproblem.x, len(subproblem.x_channels)
         in_line = x.channels_last and math.gcd(x.channels, x.alignment, channels) % 4 == 0
         own = len(subproblem.c) > 1 or len(subproblem.k) == 1
         return in_line and own and self.thread_k == 4 and self.across > 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strip(Depthwise):
+    """A tile of pixels that goes through many channels: the host's side of strip.comp."""
+
+    stem = "strip"
+
+    def __str__(self) -> str:
+        return f"strip of {self.thread_p} on {self.lanes} lanes"
+
+    def layout(self, problem: Problem) -> WeightLayout:
+        return WeightLayout(problem.groups)
+
+    def grid(self, subproblem: Subproblem) -> Triple:
+        parts = ceil_div(len(subproblem.y_channels), _STRIP_CHANNELS)
+        return self.tile_count(subproblem), parts, 1
+
+    def swaps_grid(self, subproblem: Subproblem) -> bool:
+        return True
+
+    def most_step_s(self, subproblem: Subproblem) -> int:
+        return _STRIP_TAPS
+
+    def _own_constants(self, subproblem: Subproblem) -> dict[str, float]:
+        return {"CHANNELS": _STRIP_CHANNELS, "STEP_R": subproblem.axes[1].taps, "RAGGED_K": False}
 
 
 def _step_c(subproblem: Subproblem) -> int:
@@ -123,7 +154,16 @@ def configs(problem: Problem, target: Target) -> list[Depthwise]:
         Depthwise(lanes=target.lanes, across=across, thread_k=k, thread_p=p)
         for across, k, p in _tiles(problem, target)
     )
-    return ranked(found, problem, target)
+    return [*_strips(problem, target), *ranked(found, problem, target)]
+
+
+def _strips(problem: Problem, target: Target) -> list[Strip]:
+    in_vectors = problem.x_channels_last and problem.k == 1 and 1 < target.lanes <= problem.groups
+    unrolls = problem.filter[0] == 1 and problem.taps <= _STRIP_TAPS
+    # Each input of a row has its address in a register, and x86 has 15 for that and all else.
+    pixels = 7 if 6 * problem.stride[2] + problem.filter[2] <= 9 else 4
+    strip = Strip(lanes=target.lanes, thread_k=1, thread_p=pixels)
+    return [strip] if in_vectors and unrolls else []
 
 
 def _tiles(problem: Problem, target: Target) -> list[Triple]:
