@@ -23,7 +23,8 @@ def non_max_suppression(
         own = scores[image, kind]
         passing = np.arange(len(own)) if least is None else np.flatnonzero(own > least)
         order = passing[np.argsort(-own[passing], kind="stable")]
-        kept = _greedy(lows[image, order].T, highs[image, order].T, most, overlap)
+        # NumPy is several times as fast along rows that are contiguous.
+        kept = _greedy(lows[image, order].T.copy(), highs[image, order].T.copy(), most, overlap)
         chosen += [(image, kind, box) for box in order[kept]]
     return np.array(chosen, np.int64).reshape(-1, 3)
 
