@@ -13,8 +13,8 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "subproblem.glsl"
-#include "epilogue.glsl"
 #include "lanes.glsl"
+#include "epilogue.glsl"
 #include "register_tile.glsl"
 
 layout(constant_id = 50) const uint MULTIPLIER = 1;

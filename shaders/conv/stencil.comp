@@ -134,11 +134,8 @@ void share_outputs() {
     }
 }
 
-// Outputs past the end stand in for the last ones until the store, so no load is in a branch.
 void finish_outputs(uint first) {
-    float sums[THREAD_P];
-    vec4 others[THREAD_P];
-    Channels numbers[THREAD_P];
+    float results[THREAD_P];
     uint places[THREAD_P];
     bool exists[THREAD_P];
     [[unroll]] for (uint i = 0; i < THREAD_P; i++) {
@@ -147,16 +144,13 @@ void finish_outputs(uint first) {
         const uint pixel = Y_CHANNELS_LAST ? place / THREAD_K : gl_LocalInvocationID.x + i * INVOCATIONS;
         const uvec3 wanted = uvec3(first_pixel.xy + uvec2(pixel % TILE_W, pixel / TILE_W), gl_WorkGroupID.y * THREAD_K + j);
         const uvec3 at = min(wanted, uvec3(extent.xy, K) - 1);
-        const uint channel = gl_WorkGroupID.z * K + at.z;
-        sums[i] = tile[place];
+        const Output own = output_at(uvec4(at.xy, first_pixel.zw), gl_WorkGroupID.z * K + at.z);
+        begin_channel(own);
+        results[i] = finished(vec4(tile[place]), own).x;
         exists[i] = at == wanted;
-        places[i] = bounded(y_pixel(uvec4(at.xy, first_pixel.zw)) + y_channel(channel));
-        numbers[i] = load_channels(channel);
-        others[i] = load_residual(places[i]);
+        places[i] = bounded(own.place.x + own.place.y);
     }
-    [[unroll]] for (uint i = 0; i < THREAD_P; i++) {
-        if (exists[i]) finish_vector(places[i], vec4(sums[i]), numbers[i], others[i]);
-    }
+    [[unroll]] for (uint i = 0; i < THREAD_P; i++) if (exists[i]) store_at(places[i], vec4(results[i]));
 }
 
 void main() {

@@ -13,8 +13,8 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "subproblem.glsl"
-#include "epilogue.glsl"
 #include "lanes.glsl"
+#include "epilogue.glsl"
 #include "register_tile.glsl"
 
 layout(constant_id = 50) const bool RAGGED = false;  // Whether the last step lacks some quads.
@@ -58,9 +58,9 @@ void main() {
         float sum = 0;
         [[unroll]] for (uint i = 0; i < ACROSS; i++) sum += partial_sums[which * PITCH + gl_LocalInvocationID.x - slice() + i];
 
-        const uint channel = gl_WorkGroupID.z * K + j, place = y_pixel(tile + uvec4(p, 0, 0, 0)) + y_channel(channel);
-        const Channels numbers = load_channels(channel);
-        const vec4 other = load_residual(place);
-        if (first + slice() < SUMS && p >= tile_start) finish_vector(place, vec4(sum), numbers, other);
+        const Output at = output_at(tile + uvec4(p, 0, 0, 0), gl_WorkGroupID.z * K + j);
+        begin_channel(at);
+        const vec4 result = finished(vec4(sum), at);
+        if (first + slice() < SUMS && p >= tile_start) store_output(at, result);
     }
 }

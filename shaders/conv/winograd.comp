@@ -18,9 +18,8 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "subproblem.glsl"
-#include "epilogue.glsl"
 #include "lanes.glsl"
-#include "lane_epilogue.glsl"
+#include "epilogue.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 40) const uint STAGE = 0;
@@ -172,19 +171,15 @@ void transform_output(uint index, uvec4 first) {
     transform();
     exchange(M);
 
-    // Outputs past the end stand in for the last ones until the store, so no load is in a branch.
-    const uint k = first_channel() + lane;
-    const LaneChannels own = lane_channels(first_channel());
-    const Channels channels = load_channels(own);
-    vec4 others[4][4];
+    begin_channel(lane_output_at(first, first_channel()));
     FOR_SQUARE(M) {
-        const uvec4 pixel = moved_pixel(first, i, j, M);
-        others[i][j] = load_residual(y_pixel(uvec4(min(pixel.xy, extent.xy - 1), pixel.zw)), own);
+        const uvec4 pixel = moved_pixel(first, i, j, M), existing = uvec4(min(pixel.xy, extent.xy - 1), pixel.zw);
+        tile[i][j] = finished(vec4(tile[i][j]), lane_output_at(existing, first_channel())).x;
     }
     FOR_SQUARE(M) {
         const uvec4 pixel = moved_pixel(first, i, j, M);
-        const bool inside = all(lessThan(uvec3(pixel.xy, k), uvec3(extent.xy, K)));
-        if (inside) finish_vector(y_pixel(pixel) + y_channel(k), vec4(tile[i][j]), channels, others[i][j]);
+        const bool inside = all(lessThan(uvec3(pixel.xy, first_channel() + lane), uvec3(extent.xy, K)));
+        if (inside) store_output(lane_output_at(pixel, first_channel()), vec4(tile[i][j]));
     }
 }
 

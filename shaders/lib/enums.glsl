@@ -96,11 +96,12 @@ const uint REFLECT = 1;
 const uint REPLICATE = 2;
 const uint CIRCULAR = 3;
 const uint SYMMETRIC = 4;
-// RESIDUAL
-const uint NO_RESIDUAL = 0;
-const uint BEFORE = 1;
-const uint AFTER = 2;
-const uint TIMES = 3;
+// STEP
+const uint NO_STEP = 0;
+const uint UNIT_STEP = 1;
+const uint STEP_OF_Y = 2;
+const uint OWN_STEP = 3;
+const uint SPLIT_STEP = 4;
 // ACCESS
 const uint BROADCAST = 0;
 const uint DENSE = 1;

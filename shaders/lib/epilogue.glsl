@@ -1,72 +1,141 @@
-// How finished accumulators become outputs (see epilogue.py):
+// How a convolution's finished sums become outputs (see matmul/fused.py): through the chain that is its
+// epilogue, and then into y. A kernel that has lanes includes lanes.glsl first.
 //
-//   y = gain · activation(sum · scale + bias + residual), or with the residual added
-//   to all that, or multiplying it.
+// An operand, and y itself, can have any strides. Its index is a part for the pixel plus a part for the
+// channel, and its form (chain.glsl) says how to find them:
 //
-// With ACCUMULATES, y is float32 and already holds the sum of a long reduction's earlier subproblems.
-// `residual` is laid out like y. With TABLE, `bias` has a bias, a scale and a slope for each channel.
+//   bits 0 to 3    the pixel's coordinates for which it has a stride, in its next word
+//   bit 4          instead, its pixels lie as those of y
+//   bits 5 to 7    its step from channel to channel: NO_STEP, UNIT_STEP, STEP_OF_Y, OWN_STEP (the next
+//                  word), or SPLIT_STEP (a word for each of the CHANNEL_AXES)
+//   bit 8          it has aligned vectors where y has
+//   bits 16 to 23  its first word
+//
+// In the form of y itself, "as y" means as subproblem.glsl describes it.
 
-#include "activation.glsl"
+#include "chain.glsl"
 
-layout(constant_id = 27) const bool ACCUMULATES = false;
-layout(constant_id = 28) const bool HAS_BIAS = false;
-layout(constant_id = 29) const bool BIAS_HALF = false;
-layout(constant_id = 30) const bool TABLE = false;
-layout(constant_id = 31) const uint RESIDUAL = 0;
-layout(constant_id = 32) const bool RESIDUAL_HALF = false;
-layout(constant_id = 33) const uint ACTIVATION = 0;
-layout(constant_id = 34) const bool HAS_GAIN = false;
+layout(constant_id = 27) const bool ACCUMULATES = false;  // Whether y is float32, and holds a long reduction's earlier parts.
+layout(constant_id = 28) const uint FORM_Y = 0;
+// The axes that the channels stand for, as in a pixel shuffle. With several, the words start with the
+// subproblem's first channel and the axes' sizes, the innermost first.
+layout(constant_id = 29) const uint CHANNEL_AXES = 1;
 layout(constant_id = 37) const uint Y_VECTOR_WIDTH = 1;  // Neighbours in y that one store writes: 1 or 4.
-
-// If the residual and y are slices of tensors with different numbers of channels, those numbers.
-layout(constant_id = 35) const uint Y_PITCH = 0;
-layout(constant_id = 36) const uint RESIDUAL_PITCH = 0;
 
 // A vector lies along the channels or along the pixels, whichever are neighbours in memory.
 const uint Y_VECTOR_K = Y_CHANNELS_LAST ? Y_VECTOR_WIDTH : 1, Y_VECTOR_P = Y_CHANNELS_LAST ? 1 : Y_VECTOR_WIDTH;
 
-// What each element of a vector has from its channel.
-struct Channels {
-    vec4 bias, scale, slope;
-};
+const uint PIXEL_STRIDES = 15, PIXELS_OF_Y = 16, IN_VECTORS = 256;
 
-Channels load_channels(uint first) {
-    Channels own = Channels(vec4(0), vec4(1), vec4(0));
-    [[unroll]] for (uint i = 0; i < Y_VECTOR_WIDTH; i++) {
-        const uint k = first + i % Y_VECTOR_K;
-        if (HAS_BIAS) own.bias[i] = load(bias, TABLE ? 3 * k : k, BIAS_HALF);
-        if (TABLE) own.scale[i] = load(bias, 3 * k + 1, false);
-        if (ACTIVATION == PRELU) own.slope[i] = load(bias, 3 * k + 2, false);
-    }
-    return own;
+uint first_word(uint form) { return form >> 16 & 255; }
+uint channel_step_of(uint form) { return form >> 5 & 7; }
+bool has_pixels(uint form) { return (form & (PIXEL_STRIDES | PIXELS_OF_Y)) != 0; }
+
+// The two parts of an index. `of_y` is that part of y's own.
+uint pixel_part(uint form, uvec4 pixel, uint of_y) {
+    uint index = (form & PIXELS_OF_Y) != 0 ? of_y : 0, next = first_word(form);
+    [[unroll]] for (uint axis = 0; axis < 4; axis++) if ((form >> axis & 1) != 0) index += pixel[axis] * word(next++);
+    return index;
 }
 
-vec4 finished(vec4 accumulators, Channels own, vec4 other) {
-    precise vec4 values = accumulators;
-    if (HAS_BIAS) values = TABLE ? fma(values, own.scale, own.bias) : values + own.bias;
-    if (RESIDUAL == BEFORE) values += other;
-    [[unroll]] for (uint i = 0; i < Y_VECTOR_WIDTH; i++) {
-        values[i] = activate(values[i], ACTIVATION, ACTIVATION == PRELU ? own.slope[i] : alpha, beta);
+uint channel_part(uint form, uint channel, uint of_y) {
+    const uint step = channel_step_of(form), next = first_word(form) + bitCount(form & PIXEL_STRIDES);
+    uint index = step == UNIT_STEP ? channel : step == STEP_OF_Y ? of_y : 0;
+    if (step == OWN_STEP) index = channel * word(next);
+    if (CHANNEL_AXES > 1) if (step == SPLIT_STEP) {
+        channel += word(0);
+        [[unroll]] for (uint axis = 0; axis < CHANNEL_AXES; axis++) {
+            const uint rest = axis + 1 < CHANNEL_AXES ? quotient(channel, word(1 + axis)) : 0;
+            index += (channel - rest * word(1 + axis)) * word(next + axis);
+            channel = rest;
+        }
     }
-    if (HAS_GAIN) values *= gain;
-    if (RESIDUAL == AFTER) values += other;
-    if (RESIDUAL == TIMES) values *= other;
+    return index;
+}
+
+uint pixel_in_y(uvec4 pixel) { return pixel_part(FORM_Y, pixel, y_pixel(pixel)); }
+uint channel_in_y(uint channel) { return channel_part(FORM_Y, channel, y_channel(channel)); }
+
+// A vector of outputs. With lanes, lane i has the channel that is i further on, or `last_lane` at most.
+struct Output {
+    uvec4 pixel;
+    uint channel;  // It counts through the groups.
+    uvec2 place;   // The two parts of its index in y.
+    uint last_lane;
+};
+
+Output output_at(uvec4 pixel, uint channel) { return Output(pixel, channel, uvec2(pixel_in_y(pixel), channel_in_y(channel)), 0); }
+
+// The output that is so many pixels further along the row.
+Output along_row(Output at, uint pixels) {
+    at.pixel.x += pixels, at.place.x += pixels * pixel_in_y(uvec4(1, 0, 0, 0));
+    return at;
+}
+
+// The output that is so many places further along a run of neighbours in y.
+Output along_run(Output at, uint places) {
+    if (Y_CHANNELS_LAST) at.channel += places, at.place.y += places;
+    else at.pixel.x += places, at.place.x += places;
+    return at;
+}
+
+#ifdef LANES_GLSL
+layout(constant_id = 38) const bool RAGGED_K = false;  // Whether a block may pass the last channel.
+
+// The output whose lane 0 has this channel of the workgroup's group, or else the last one.
+Output lane_output_at(uvec4 pixel, uint first_k) {
+    const uint k = RAGGED_K ? min(first_k, K - Y_VECTOR_K) : first_k;
+    Output at = output_at(pixel, gl_WorkGroupID.z * K + k);
+    at.last_lane = RAGGED_K ? K - 1 - k : LAST_LANE;
+    return at;
+}
+
+Output of_own_lane(Output at) {
+    if (LANES > 1) at.channel += RAGGED_K ? min(lane, at.last_lane) : lane, at.place.y = channel_in_y(at.channel);
+    return at;
+}
+#else
+Output of_own_lane(Output at) { return at; }
+#endif
+
+uint index_of(uint form, Output at) { return pixel_part(form, at.pixel, at.place.x) + channel_part(form, at.channel, at.place.y); }
+
+vec4 load_operand(Address base, uint form, Output at) {
+    const uint element = element_of(form), step = channel_step_of(form);
+#ifdef LANES_GLSL
+    if (LANES > 1) if (step != NO_STEP && step != SPLIT_STEP && element <= FLOAT16) {
+        const uint apart = channel_part(form, 1, channel_in_y(1));
+        return vec4(load_lanes(base, bounded(index_of(form, at)), apart, at.last_lane, element == FLOAT16));
+    }
+#endif
+    const uint width = (form & IN_VECTORS) != 0 ? Y_VECTOR_WIDTH : 1;
+    vec4 values = vec4(0);
+    [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e += width) {
+        const vec4 loaded = load_values(base, index_of(form, along_run(of_own_lane(at), e)), width, element);
+        if (width > 1) values = loaded;
+        else values[e] = loaded.x;
+    }
     return values;
 }
 
-// The residual's index, given that of y.
-uint residual_index(uint index) {
-    if (Y_PITCH == 0) return index;
-    const uint unit = Y_CHANNELS_LAST ? 1 : y_plane();
-    return index + index / (Y_PITCH * unit) * (RESIDUAL_PITCH - Y_PITCH) * unit;
+// Loads the operands that differ among the pixels, or else those that don't.
+void load_operands(Output at, bool of_pixels) {
+    [[unroll]] for (uint slot = 0; slot < operand_count(EPILOGUE); slot++) {
+        const uint form = form_of(EPILOGUE, slot);
+        if (has_pixels(form) == of_pixels) operands[slot] = load_operand(address_of(EPILOGUE, slot), form, at);
+    }
 }
 
-vec4 load_residual(uint index) {
-    return RESIDUAL == NO_RESIDUAL ? vec4(0) : load_vector(residual, residual_index(index), Y_VECTOR_WIDTH, RESIDUAL_HALF);
+// A kernel calls this for a channel, and then finished() for each of its pixels. It finishes many vectors
+// before it stores one, and outside any branch, so that their loads are in flight together. An output past
+// the end needs one that exists to stand in for it.
+void begin_channel(Output at) { load_operands(at, false); }
+
+vec4 finished(vec4 sums, Output at) {
+    load_operands(at, true);
+    if (ACCUMULATES) sums += reload_vector(y, at.place.x + of_own_lane(at).place.y, Y_VECTOR_WIDTH);
+    return evaluate(EPILOGUE, sums, Y_VECTOR_WIDTH);
 }
 
-// The caller loads `own` and `other`, so that it can have the loads of many vectors in flight at once.
-void finish_vector(uint index, vec4 accumulators, Channels own, vec4 other) {
-    if (ACCUMULATES) accumulators += reload_vector(y, index, Y_VECTOR_WIDTH);
-    store_vector(y, index, Y_VECTOR_WIDTH, finished(accumulators, own, other), Y_HALF);
-}
+void store_at(uint index, vec4 values) { store_values(y, index, Y_VECTOR_WIDTH, values, element_of(FORM_Y)); }
+void store_output(Output at, vec4 values) { store_at(at.place.x + of_own_lane(at).place.y, values); }

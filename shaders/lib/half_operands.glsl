@@ -68,6 +68,7 @@ const uint X_LOADS = (BLOCK_P * VECTORS + INVOCATIONS - 1) / INVOCATIONS;
 Window windows[X_LOADS];
 uvec4 fetched_x[X_LOADS * 8];  // Each load of a vector, at the place of its first channel.
 uint channels_x[X_LOADS];      // How many of each vector's channels have values.
+uint first_c[X_LOADS];         // Each vector's first channel.
 
 void locate_windows() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
@@ -79,7 +80,8 @@ void fetch_x(uint first) {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         const uint ahead = 8 * (own_vector(i, BLOCK_P, X_CHANNELS_LAST).y % VECTORS);
         const Element at = locate_element(windows[i], decode(first, ahead, padded_length()));
-        channels_x[i] = at.is_zero ? 0 : RAGGED_C ? C - channel_of_index(first + ahead) : 8;
+        first_c[i] = channel_of_index(first + ahead);
+        channels_x[i] = at.is_zero ? 0 : RAGGED_C ? C - first_c[i] : 8;
         [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH) {
             // The channel goes into the base where it can, which is the same for all lanes.
             const uint channel = x_channel(c) * X_BYTES, bytes = X_VECTOR_WIDTH * X_BYTES;
@@ -103,10 +105,25 @@ uint fetched_pair(uint i, uint c) {
     return RAGGED_C && c + 1 == channels_x[i] ? words.x & 0xFFFF : words.x;
 }
 
+// Four channels of a vector, through the prologue.
+uvec2 prepared_pairs(uint i, uint c) {
+    vec4 values;
+    [[unroll]] for (uint e = 0; e < 4; e++) {
+        const uint bits = fetched_word(i, c + e);
+        values[e] = X_HALF ? unpackHalf2x16(bits)[e % X_VECTOR_WIDTH % 2] : uintBitsToFloat(bits);
+    }
+    values = trapped(prepared(values, 4, windows[i].image, first_c[i] + c));
+    if (RAGGED_C) values = mix(vec4(0), values, lessThan(c + uvec4(0, 1, 2, 3), uvec4(channels_x[i])));
+    return uvec2(packFloat2x16(f16vec2(values.xy)), packFloat2x16(f16vec2(values.zw)));
+}
+
 void share_x(uint stage) {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uvec4 vector;
-        [[unroll]] for (uint pair = 0; pair < 4; pair++) vector[pair] = fetched_pair(i, 2 * pair);
+        [[unroll]] for (uint c = 0; c < 8; c += 4) {
+            const uvec2 pairs = HAS_PROLOGUE ? prepared_pairs(i, c) : uvec2(fetched_pair(i, c), fetched_pair(i, c + 2));
+            vector[c / 2] = pairs.x, vector[c / 2 + 1] = pairs.y;
+        }
         if (!RAGGED_C && channels_x[i] == 0) vector = uvec4(0);
         share_vector(x_tile(stage), i, BLOCK_P, X_CHANNELS_LAST, vector);
     }

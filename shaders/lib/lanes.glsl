@@ -7,6 +7,9 @@
 // lavapipe carries out such a load even where no lane is active. So no branch guards one, indices
 // are clamped instead, and loops test their condition at the end.
 
+#ifndef LANES_GLSL
+#define LANES_GLSL
+
 #extension GL_KHR_shader_subgroup_basic : require
 
 layout(constant_id = 39) const uint LANES = 1;
@@ -48,3 +51,5 @@ uint own_step(uint count) {
     if (LANES == 1) return gl_GlobalInvocationID.x;
     return min(gl_WorkGroupID.x * gl_NumSubgroups + gl_SubgroupID, count - 1);
 }
+
+#endif

@@ -8,9 +8,9 @@
 // [channel / BLOCK_K][chunk][word][channel % BLOCK_K], so neighbouring lanes read neighbouring words.
 // The includer declares K, C, k_stride and c_stride, the last two for plain floats.
 
-layout(constant_id = 1) const uint FORMAT = 0;
-layout(constant_id = 2) const uint WORDS = 32;
-layout(constant_id = 3) const uint BLOCK_K = 32;
+layout(constant_id = 21) const uint FORMAT = 0;
+layout(constant_id = 22) const uint WORDS = 32;
+layout(constant_id = 23) const uint BLOCK_K = 32;
 
 uint chunk_count() { return (C + 31) / 32; }
 

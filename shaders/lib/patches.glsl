@@ -24,6 +24,7 @@ struct Window {
     uint offset;  // In bytes.
     uint padding;
     ivec3 corner;
+    uint image;
 };
 
 struct Index {
@@ -53,7 +54,7 @@ Window locate_window(uint index) {
     const uint padding = padding_bits(corner.x, x_size.x, S, DILATION_W, PADDED_W)
                        | padding_bits(corner.y, x_size.y, R, DILATION_H, PADDED_H) << S % 32
                        | padding_bits(corner.z, x_size.z, T, DILATION_D, PADDED_D) << (S + R) % 32;
-    return Window(start * X_BYTES, padding | PAST_THE_END, corner);
+    return Window(start * X_BYTES, padding | PAST_THE_END, corner, pixel.w);
 }
 
 uint channel_of_index(uint index) { return TAPS == 1 ? index : index / (TAPS * CHUNK) * CHUNK + index % CHUNK; }

@@ -7,7 +7,6 @@
 // With LANES > 1, the lanes have different channels of the same tile (lanes.glsl). An input is
 // then one broadcast, and a weight one vector load.
 
-#include "lane_epilogue.glsl"
 #include "rows.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -65,23 +64,22 @@ void accumulate(uint channel_steps) {
     } while (++step < channel_steps * ROW_STEPS);
 }
 
-// All of a channel's loads come before its stores and lie in no branch, so they are in flight together.
 void finish_tile() {
-    const uint first = y_pixel(tile), pixel_step = y_pixel(uvec4(1, 0, 0, 0));
     [[unroll]] for (uint j = 0; j < THREAD_K; j += Y_VECTOR_K) {
-        const uint k = channel_of(j, lane), start = first + y_channel(gl_WorkGroupID.z * K + k);
-        const LaneChannels own = lane_channels(channel_of(j, 0));
-        const Channels channels = load_channels(own);
-        vec4 others[THREAD_P];
-        [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_VECTOR_P) others[p] = load_residual(first + p * pixel_step, own);
-        if ((RAGGED_K && k >= K) || (LANES == 1 && tile_start == THREAD_P)) continue;
+        const Output first = lane_output_at(tile, channel_of(j, 0));
+        begin_channel(first);
+        vec4 results[THREAD_P];
         [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_VECTOR_P) {
-            vec4 vector = vec4(0);
+            vec4 sums = vec4(0);
             [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e++) {
-                vector[e] = accumulators[(j + e % Y_VECTOR_K) * THREAD_P + p + e % Y_VECTOR_P];
+                sums[e] = accumulators[(j + e % Y_VECTOR_K) * THREAD_P + p + e % Y_VECTOR_P];
             }
+            results[p] = finished(sums, along_row(first, p));
+        }
+        if ((RAGGED_K && channel_of(j, lane) >= K) || (LANES == 1 && tile_start == THREAD_P)) continue;
+        [[unroll]] for (uint p = 0; p < THREAD_P; p += Y_VECTOR_P) {
             // Where tiles overlap, both store the same bits. But a partial sum is added only once.
-            if (!ACCUMULATES || p >= tile_start) finish_vector(start + p * pixel_step, vector, channels, others[p]);
+            if (!ACCUMULATES || p >= tile_start) store_output(along_row(first, p), results[p]);
         }
     }
 }

@@ -7,6 +7,7 @@
 
 vec4 load_strided(Address base, uint form) {
     const uint index = index_of(form);
+#ifdef LANES_GLSL
     if (LANES > 1) {
         vec4 values = vec4(0);
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
@@ -15,17 +16,19 @@ vec4 load_strided(Address base, uint form) {
         }
         return values;
     }
+#endif
     const bool is_one = access_of(form, 0) == BROADCAST;
     const vec4 values = load_values(base, index, is_one ? 1 : VECTOR_WIDTH, element_of(form));
     return is_one ? values.xxxx : values;
 }
 
 void store_strided(Address base, uint form, vec4 values) {
+#ifdef LANES_GLSL
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         store(base, index_of(form) + (e * LANES + lane) * stride_on_0(form), values[e], element_of(form) == FLOAT16);
-    } else {
-        store_values(base, index_of(form), access_of(form, 0) == BROADCAST ? 1 : VECTOR_WIDTH, values, element_of(form));
-    }
+    } else
+#endif
+    store_values(base, index_of(form), access_of(form, 0) == BROADCAST ? 1 : VECTOR_WIDTH, values, element_of(form));
 }
 
 // Loads the chain's operands, and gives its value.

@@ -10,8 +10,7 @@
 #include "memory.glsl"
 
 layout(push_constant) uniform Arguments {
-    Address x, w, y, bias, residual;
-    float alpha, beta;  // The activation's parameters.
+    Address x, w;
     ivec3 x_size;  // The whole tensors, which give the strides.
     uint x_channels;
     uvec3 y_size;
@@ -20,21 +19,21 @@ layout(push_constant) uniform Arguments {
     uint N;
     ivec3 origin;  // Where in x the first tap of the first output lies.
     uint x_skip;   // The index, within a plane, of the element that `x` points at.
+    Address y;
     uint C, K;
     uint w_stride;  // Elements from one row or block of the packed weights to the next.
-    float gain;     // The epilogue's factor.
+    uint words[7];  // For the prologue and the epilogue.
 } arguments;
 
 // lavapipe reads a push constant again, behind a test of its bounds, in each turn of a loop. So all
 // are read once, here.
 #define ARGUMENT(type, name) type name = arguments.name
 ARGUMENT(Address, x); ARGUMENT(Address, w); ARGUMENT(Address, y);
-ARGUMENT(Address, bias); ARGUMENT(Address, residual);
-ARGUMENT(float, alpha); ARGUMENT(float, beta); ARGUMENT(float, gain);
 ARGUMENT(ivec3, x_size); ARGUMENT(uint, x_channels); ARGUMENT(uint, x_skip);
 ARGUMENT(uvec3, y_size); ARGUMENT(uint, y_channels);
 ARGUMENT(uvec3, extent); ARGUMENT(ivec3, origin);
 ARGUMENT(uint, N); ARGUMENT(uint, C); ARGUMENT(uint, K); ARGUMENT(uint, w_stride);
+ARGUMENT(uint[7], words);
 
 layout(constant_id = 1) const uint S = 1;
 layout(constant_id = 2) const uint R = 1;

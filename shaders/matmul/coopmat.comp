@@ -14,6 +14,7 @@
 #include "subgroup.glsl"
 #include "subproblem.glsl"
 #include "epilogue.glsl"
+#include "prologue.glsl"
 #include "block.glsl"
 #include "patches.glsl"
 
@@ -59,7 +60,7 @@ vec4 read_sums(uint pair, uint column) {
 
 shared uint y_places[FLAT ? 1 : BLOCK_P];  // Found once for the workgroup, since each takes two divisions.
 
-uint locate_output(uint p) { return y_pixel(pixel_at(first_pixel + p)); }
+uint locate_output(uint p) { return pixel_in_y(pixel_at(first_pixel + p)); }
 
 void locate_outputs() {
     [[unroll]] for (uint first = 0; first < BLOCK_P; first += INVOCATIONS) {
@@ -81,21 +82,21 @@ void store_halves(uint index, vec4 first, vec4 second) {
     VECTOR_AT(OutWords4, y, index, 8, 2) = words;
 }
 
-// Where y has a (channel, pixel) of the block. `ahead` is a constant, and so the same for all lanes.
-uint y_index(uvec2 own, uvec2 ahead) {
-    const uint channel = y_channel(gl_WorkGroupID.z * K + first_k + own.x), further = y_channel(ahead.x);
-    if (ONE_ROW) return y_pixel(pixel_at(first_pixel + own.y)) + channel + (y_pixel(pixel_at(ahead.y)) + further);
-    return (FLAT ? locate_output(own.y + ahead.y) : y_places[own.y + ahead.y]) + channel + further;
+// The output at a (channel, pixel) of the block. `ahead` is a constant, and so the same for all lanes.
+Output output_in_block(uvec2 own, uvec2 ahead) {
+    const uint channel = gl_WorkGroupID.z * K + first_k + own.x, p = own.y + ahead.y;
+    uvec2 place = uvec2(FLAT ? locate_output(p) : y_places[p], channel_in_y(channel + ahead.x));
+    if (ONE_ROW) place.x = locate_output(own.y) + pixel_in_y(pixel_at(ahead.y));
+    if (CHANNEL_AXES == 1) place.y = channel_in_y(channel) + channel_in_y(ahead.x);
+    return Output(pixel_at(first_pixel + p), channel + ahead.x, place, 0);
 }
 
 // A cell as (channel, pixel).
 uvec2 in_block(uvec2 cell) { return PIXELS_FIRST ? cell.yx : cell; }
 
-// All of a lane's loads come first and lie in no branch, so they are in flight together. They go
-// backward, so that the wait for the first sums covers the others.
+// The reads of the sums go backward, so that the wait for the first covers the others.
 void finish_slab(uint m, uint n) {
-    vec4 sums[OWN_RUNS * RUN_VECTORS], others[OWN_RUNS * RUN_VECTORS];
-    Channels numbers[OWN_RUNS * RUN_VECTORS];
+    vec4 results[OWN_RUNS * RUN_VECTORS];
     uint places[OWN_RUNS];
     bool exists[OWN_RUNS];
     const uvec2 first = run_cell(TEAM_LANES <= SLAB_RUNS ? team_lane() : team_lane() % SLAB_RUNS);
@@ -105,17 +106,18 @@ void finish_slab(uint m, uint n) {
         const uvec2 turn = run_cell(i * TEAM_LANES), ahead = in_block(turn + uvec2(m * MATRIX_M, n * MATRIX_N));
         const uint k = first_k + own.x + ahead.x;
         exists[i] = all(bvec2(is_output(k, first_pixel + own.y + ahead.y), has_run));
-        places[i] = y_index(own, ahead);
+        const Output at = output_in_block(own, ahead), origin = Output(uvec4(0), 0, uvec2(0), 0);
+        const Output of_channel = output_at(uvec4(0), gl_WorkGroupID.z * K + existing_k(k, RUN_K));
+        places[i] = at.place.x + at.place.y;
         [[unroll]] for (uint j = RUN_VECTORS; j-- > 0;) {
-            sums[i * RUN_VECTORS + j] = read_sums(team_slab() + pair_of(first) + (pair_of(turn) + 2 * j), first.y);
-            numbers[i * RUN_VECTORS + j] = load_channels(gl_WorkGroupID.z * K + existing_k(k, RUN_K) + 4 * j % RUN_K);
-            others[i * RUN_VECTORS + j] = load_residual((exists[i] ? places[i] : 0) + 4 * j);
+            const vec4 sums = read_sums(team_slab() + pair_of(first) + (pair_of(turn) + 2 * j), first.y);
+            begin_channel(along_run(of_channel, 4 * j));
+            results[i * RUN_VECTORS + j] = finished(sums, along_run(exists[i] ? at : origin, 4 * j));
         }
     }
     [[unroll]] for (uint i = 0; i < OWN_RUNS; i++) if (exists[i]) {
-        const uint j = i * RUN_VECTORS, last = j + RUN_VECTORS - 1;
-        if (RUN_VECTORS == 1) finish_vector(places[i], sums[j], numbers[j], others[j]);
-        else store_halves(places[i], finished(sums[j], numbers[j], others[j]), finished(sums[last], numbers[last], others[last]));
+        if (RUN_VECTORS == 1) store_at(places[i], results[i]);
+        else store_halves(places[i], results[i * RUN_VECTORS], results[(i + 1) * RUN_VECTORS - 1]);
     }
 }
 

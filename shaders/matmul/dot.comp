@@ -15,6 +15,7 @@
 #include "packed_dot.glsl"
 #include "subproblem.glsl"
 #include "epilogue.glsl"
+#include "prologue.glsl"
 #include "block.glsl"
 #include "patches.glsl"
 #include "quads.glsl"

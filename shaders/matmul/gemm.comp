@@ -17,6 +17,7 @@
 #endif
 #include "subproblem.glsl"
 #include "epilogue.glsl"
+#include "prologue.glsl"
 #include "block.glsl"
 #include "patches.glsl"
 #include "quads.glsl"
@@ -49,6 +50,7 @@ shared vec4 tile_x[STAGES * X_TILE];
 Window windows[X_PIXELS];
 uvec4 fetched_x[X_INDICES * X_PIXELS];
 bool zeros_x[X_INDICES * X_PIXELS];
+uint fetched_first;  // The invocation's first reduction index in the step that it has fetched.
 
 uint x_column() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x / X_TEAMS : gl_LocalInvocationID.x % X_COLUMNS; }
 uint x_team() { return X_CHANNELS_LAST ? gl_LocalInvocationID.x % X_TEAMS : gl_LocalInvocationID.x / X_COLUMNS; }
@@ -90,6 +92,7 @@ Index index_of_step(uint first, uint t) { return decode(first, t, C * TAPS); }
 // a zero is clamped, and its value is dropped a step later.
 void fetch_x(uint first) {
     decode_step(first);
+    fetched_first = first + x_team() * X_INDICES;
     [[unroll]] for (uint j = 0; j < X_INDICES; j += X_VECTOR_T) {
         const Index index = index_of_step(first, x_team() * X_INDICES + j);
         [[unroll]] for (uint i = 0; i < X_PIXELS; i += X_VECTOR_P) {
@@ -102,7 +105,13 @@ void fetch_x(uint first) {
 
 float fetched_value(uint j, uint i) {
     const uint load = X_PIXELS * (j - j % X_VECTOR_T) + i - i % X_VECTOR_P;
-    return widened(zeros_x[load] ? uvec4(0) : fetched_x[load], X_HALF)[j % X_VECTOR_T + i % X_VECTOR_P];
+    const uvec4 bits = zeros_x[load] && !HAS_PROLOGUE ? uvec4(0) : fetched_x[load];
+    float value = widened(bits, X_HALF)[j % X_VECTOR_T + i % X_VECTOR_P];
+    if (HAS_PROLOGUE) {
+        value = prepared(vec4(value), 1, windows[i - i % X_VECTOR_P].image, channel_of_index(fetched_first + j)).x;
+        value = zeros_x[load] ? 0 : value;
+    }
+    return value;
 }
 
 void share_x(uint stage) {

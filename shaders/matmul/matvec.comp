@@ -5,9 +5,10 @@
 // SLICES interleaved slices of the chunks; the slices are added in order at the end. With LANES,
 // the workgroup is one subgroup that loads as register_tile.glsl describes, for lavapipe.
 //
-// x is [image][C][pixel] and y is [image][K][pixel], so a row is a pixel; a linear layer has one to
-// an image. With EXPERTS, row r takes matrix ids[r] and row r / picks of x.
-// With GATED, y = activation(x · w) × (x · up).
+// x is [image][C][pixel], so a row is a pixel; a linear layer has one to an image. y and the operands
+// of the epilogue (chain.glsl) are strided over pixels, channels and images.
+// With EXPERTS, row r takes matrix ids[r] and row r / picks of x.
+// With GATED, x · up is the epilogue's second value.
 //
 // variants: HALF
 
@@ -20,11 +21,11 @@
 layout(local_size_x_id = 0) in;
 
 layout(push_constant) uniform Arguments {
-    Address x, w, up, ids, y, bias, residual;
+    Address x, w, up, ids, y;
     uvec2 first;  // The workgroup at which the grid starts.
     uint rows, pixels, picks, experts;
     uint K, C, k_stride, c_stride, matrix_bytes;
-    float alpha, beta, gain;  // The epilogue's numbers.
+    uint words[11];
 };
 
 layout(constant_id = 4) const bool INTERLEAVED = true;
@@ -36,13 +37,12 @@ layout(constant_id = 9) const bool RAGGED = false;  // Whether 32 fails to divid
 layout(constant_id = 10) const bool EXPERTS = false;
 layout(constant_id = 11) const bool GATED = false;
 layout(constant_id = 12) const bool X_HALF = false;
-layout(constant_id = 13) const bool Y_HALF = false;
+layout(constant_id = 13) const uint FORM_Y = 0;
 layout(constant_id = 14) const uint IDS_ELEMENT = 0;
-const bool Y_CHANNELS_LAST = false;
-uint y_plane() { return pixels; }
 
 #include "matrix.glsl"
-#include "epilogue.glsl"
+#include "strided.glsl"
+#include "strided_chain.glsl"
 
 const uint MATRICES = GATED ? 2 : 1;
 
@@ -53,8 +53,8 @@ uint block() { return first.y + gl_WorkGroupID.y; }
 uint channel() { return min(block() * BLOCK_K + lane(), K - 1); }
 uint row_of(uint r) { return (first.x + gl_WorkGroupID.x) * ROWS + r; }
 
-// The index of channel 0 of a row, in a tensor with so many channels.
-uint row_start(uint row, uint channels) { return PIXELS ? row / pixels * channels * pixels + row % pixels : row * channels; }
+// The index of channel 0 of a row in x.
+uint row_start(uint row) { return PIXELS ? row / pixels * C * pixels + row % pixels : row * C; }
 uint channel_step() { return PIXELS ? pixels : 1; }
 
 uint load_word(Address matrix, uint chunk, uint word) {
@@ -131,7 +131,7 @@ uint expert_of(uint row) {
 
 void main() {
     [[unroll]] for (uint i = 0; i < MATRICES * ROWS; i++) accumulators[i] = 0;
-    [[unroll]] for (uint r = 0; r < ROWS; r++) starts[r] = row_start(min(row_of(r), rows - 1) / (EXPERTS ? picks : 1), C);
+    [[unroll]] for (uint r = 0; r < ROWS; r++) starts[r] = row_start(min(row_of(r), rows - 1) / (EXPERTS ? picks : 1));
     const uint expert = EXPERTS ? expert_of(row_of(0)) * matrix_bytes : 0;
 
     uint chunk = slice();
@@ -143,11 +143,11 @@ void main() {
     }
     if (SLICES > 1) add_slices();
 
-    const Channels own = load_channels(channel());
     [[unroll]] for (uint r = 0; r < ROWS; r++) {
-        if (slice() > 0 || row_of(r) >= rows || block() * BLOCK_K + lane() >= K) continue;
-        const uint index = row_start(row_of(r), K) + channel() * channel_step();
-        if (GATED) store(y, index, activate(accumulators[r], ACTIVATION, alpha, beta) * accumulators[(MATRICES - 1) * ROWS + r], Y_HALF);
-        else finish_vector(index, vec4(accumulators[r]), own, load_residual(index));
+        const uint row = min(row_of(r), rows - 1), image = PIXELS ? row / pixels : row;
+        places[0] = row - image * pixels, places[1] = channel(), places[2] = image;
+        second_own = vec4(accumulators[(MATRICES - 1) * ROWS + r]);
+        const vec4 result = evaluate_here(EPILOGUE, vec4(accumulators[r]));
+        if (slice() == 0 && row == row_of(r) && block() * BLOCK_K + lane() < K) store_strided(y, FORM_Y, result);
     }
 }

@@ -17,13 +17,12 @@ layout(constant_id = 1) const uint BATCH = 32;
 layout(constant_id = 2) const bool PLAIN_HALF = false;
 layout(constant_id = 3) const bool PACKED_HALF = false;
 layout(constant_id = 4) const bool POINTWISE = false;  // Whether there is one tap.
-layout(constant_id = 5) const bool SCALED = false;     // Whether `scale` has a factor for each c.
 layout(constant_id = 6) const bool JOINED = false;     // Whether the source's groups of `plain_k` become one.
 layout(constant_id = 7) const bool FLIPPED = false;    // Whether a phase's taps are in reverse order.
 layout(constant_id = 8) const bool PHASED = false;     // Whether there are several phases.
 
 layout(push_constant) uniform Arguments {
-    Address plain, packed, scale;
+    Address plain, packed;
     uvec3 taps;  // (S, R, T)
     uint packed_per_tap;
     uvec3 phases;
@@ -48,7 +47,6 @@ void copy_channels(uint k, uint job) {
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
         const uint c = min(first + i, padded_c - 1), in_vector = c & vector - 1;
         float value = load(plain, from + min(c, C - 1) * c_stride, PLAIN_HALF);
-        if (SCALED) value *= load(scale, min(c, C - 1), false);
         store(packed, to + (c - in_vector) * block + in_vector, k < K && c < C ? value : 0, PACKED_HALF);
     }
 }

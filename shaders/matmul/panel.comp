@@ -19,9 +19,9 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 
 #include "subproblem.glsl"
-#include "epilogue.glsl"
 #include "lanes.glsl"
-#include "lane_epilogue.glsl"
+#include "epilogue.glsl"
+#include "prologue.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 40) const bool CHANNELS_FIRST = false;  // Whether the grid's x and y are swapped.
@@ -78,7 +78,8 @@ void multiply_step(uint first_new, uint tap) {
         float weights[THREAD_K];
         [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_aligned_lanes(rows, c * TAPS * BLOCK_K + j * LANES);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-            const float value = load(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0, X_HALF);
+            float value = load(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0, X_HALF);
+            if (HAS_PROLOGUE) value = prepared(vec4(value), 1, OF_PIXEL(pixels, p).w, first_c + c).x;
             [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
                 const uint at = j * THREAD_P + p;
                 sums[at] = c == 0 ? weights[j] * value : fma(weights[j], value, sums[at]);
@@ -107,20 +108,22 @@ void accumulate() {
 
 // A repeated pixel stores the same bits again. But a partial sum is added only once.
 void finish_tile() {
-    uint own_firsts[SETS], firsts[THREAD_P];
-    [[unroll]] for (uint i = 0; i < SETS; i++) own_firsts[i] = y_pixel(pixels[i]);
-    [[unroll]] for (uint p = 0; p < THREAD_P; p++) firsts[p] = OF_PIXEL(own_firsts, p);
+    uint own_places[SETS];
+    [[unroll]] for (uint i = 0; i < SETS; i++) own_places[i] = pixel_in_y(pixels[i]);
     [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
-        const uint first_k = workgroup.y * BLOCK_K + j * LANES, k = first_k + lane;
-        const LaneChannels own = lane_channels(first_k);
-        const Channels channels = load_channels(own);
-        vec4 others[THREAD_P];
-        [[unroll]] for (uint p = 0; p < THREAD_P; p++) others[p] = load_residual(firsts[p], own);
-        if (RAGGED_K && k >= K) continue;
+        const uint first_k = workgroup.y * BLOCK_K + j * LANES;
+        Output at = lane_output_at(uvec4(0), first_k);
+        begin_channel(at);
+        uint places[THREAD_P];
+        float results[THREAD_P];
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-            if (ACCUMULATES && workgroup.x * THREAD_P + p >= pixel_count()) continue;
-            const uint index = firsts[p] + y_channel(gl_WorkGroupID.z * K + k);
-            finish_vector(index, vec4(accumulators[j * THREAD_P + p]), channels, others[p]);
+            at.pixel = OF_PIXEL(pixels, p), at.place.x = places[p] = OF_PIXEL(own_places, p);
+            results[p] = finished(vec4(accumulators[j * THREAD_P + p]), at).x;
+        }
+        if (RAGGED_K && first_k + lane >= K) continue;
+        [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+            at.place.x = places[p];
+            if (!ACCUMULATES || workgroup.x * THREAD_P + p < pixel_count()) store_output(at, vec4(results[p]));
         }
     }
 }

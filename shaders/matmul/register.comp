@@ -13,8 +13,9 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "subproblem.glsl"
-#include "epilogue.glsl"
 #include "lanes.glsl"
+#include "epilogue.glsl"
+#include "prologue.glsl"
 #include "register_tile.glsl"
 
 layout(constant_id = 50) const uint STEP_C = 1;
@@ -26,7 +27,9 @@ void multiply_row(Row row, uint first_c, uint c, Address rows, uint first_row, u
         [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_weight(rows, first_row + s, j);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             const int column = column_of(p, s);
-            const float value = masked(load_unmasked(row, first_c, c, column), row, column);
+            float value = load_unmasked(row, gl_WorkGroupID.z * C + first_c, c, column);
+            if (HAS_PROLOGUE) value = prepared(vec4(value), 1, tile.w, first_c + c).x;
+            value = masked(value, row, column);
             [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
                 accumulators[j * THREAD_P + p] = fma(weights[j], value, accumulators[j * THREAD_P + p]);
             }
@@ -45,7 +48,7 @@ void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped
         [[unroll]] for (uint c = 0; c < STEP_C; c++) {
             Row row = whole;
             if (RAGGED && first_c + c < first_new) row.has_values = false;
-            multiply_row(row, gl_WorkGroupID.z * C + first_c, c, rows, c * TAPS + r * S, skipped);
+            multiply_row(row, first_c, c, rows, c * TAPS + r * S, skipped);
         }
     }
 }

@@ -77,12 +77,12 @@ X, W, B = normal(2, 8, 6, 5), normal(8, 8, 3, 3) / 8, normal(8)
         (1, lambda ops, y, x, b: y * 0.2 + x),
         (1, lambda ops, y, x, b: 0.5 * ops.clip(y + b.reshape(8, 1, 1), -1, 2) * x),
         (1, lambda ops, y, x, b: ops.prelu(ops.batch_norm(y, b, b * b + 1) / 4 - 1, b) + x),
-        (2, lambda ops, y, x, b: y / 3),  # A gain of a third would miss whole quotients.
+        (1, lambda ops, y, x, b: y / 3),
         (1, lambda ops, y, x, b: y * ops.sigmoid(y)),
-        (2, lambda ops, y, x, b: (y + x) * b.reshape(8, 1, 1)),
-        (2, lambda ops, y, x, b: ops.relu(y) + y),
+        (1, lambda ops, y, x, b: (y + x) * b.reshape(8, 1, 1)),
+        (1, lambda ops, y, x, b: ops.relu(y) + y),
         (2, lambda ops, y, x, b: (y, ops.relu(y))),
-        (2, lambda ops, y, x, b: 1 - y),
+        (1, lambda ops, y, x, b: 1 - y),
         (2, lambda ops, y, x, b: y.reshape(2, 30, 8) + b),
     ],
 )

@@ -5,9 +5,11 @@ import pytest
 
 import vkconv
 from tests.support.values import assert_close, normal
-from vkconv.ir.activations import Activation
+from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View
+from vkconv.ir.chain import call, steps_of
 from vkconv.kernels.matmul import finish
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem
 from vkconv.kernels.schedule import PreparedSchedule, Schedule
 
@@ -19,6 +21,10 @@ pytestmark = pytest.mark.kernels
 def test_splits_are_added_into_a_slice_of_channels(open_device, last, splits, channels, pixels):
     """The small grid cuts the work, and the architecture gives each output a team."""
     device = open_device(guarded=True, architecture="rdna", max_workgroups=(2, 2, 2))
+    epilogue = steps_of(call("relu", call("add", call("add", "y", "bias"), "residual")))
+    by_channel = View.dense((channels, 1, 1, 1), FLOAT32)._replace(operand="bias")
+    wide = View.dense((2, channels + 8, 1, 1, pixels), FLOAT32, (0, 2, 3, 4, 1) if last else None)
+    sliced = wide.along(1, range(channels))._replace(operand="residual")
     problem = Problem(
         batch=2,
         c=1,
@@ -26,9 +32,8 @@ def test_splits_are_added_into_a_slice_of_channels(open_device, last, splits, ch
         image=(1, 1, pixels),
         output=(1, 1, pixels),
         y_channels_last=last,
-        epilogue=KernelEpilogue(4, 4, Activation("relu")),
+        fused=Fused((), epilogue, (), (by_channel.expanded(sliced.shape), sliced)),
         y_slice=ChannelSlice(channels + 4),
-        residual_slice=ChannelSlice(channels + 8),
     )
     sums, bias = normal(2, splits * channels, pixels), normal(channels)
     y, residual = normal(2, channels + 4, pixels), normal(2, channels + 8, pixels)
@@ -51,8 +56,8 @@ def test_a_convolution_and_a_gradient_split_alike_and_repeat_their_bits(open_dev
         lambda: vkconv.conv2d(x, w),
         lambda: vkconv.grad.conv2d_weight(dy, (4, 4, 1, 1), dy),
     )
-    for call in calls:
+    for run in calls:
         debug_log.clear()
-        first = call().numpy()
+        first = run().numpy()
         assert "building finish" in debug_log.text
-        np.testing.assert_array_equal(call().numpy(), first)
+        np.testing.assert_array_equal(run().numpy(), first)

@@ -13,7 +13,8 @@ from vkconv.core.operands import is_tensor, quantization
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import floats
 from vkconv.ir import activations
-from vkconv.ir.contraction import Epilogue, parse_precision
+from vkconv.ir.chain import Chain, Expression, call, steps_of
+from vkconv.ir.contraction import parse_precision
 from vkconv.ir.conv import PADDING_MODES, Conv, Pads
 from vkconv.ir.resample import Padding, Resample
 from vkconv.kernels.conv.select import ALGORITHMS
@@ -63,8 +64,8 @@ def convolve(
     if (quantized := quantization(w)) and len(w.shape) == 2:  # Files hold these as (K, C).
         given["w"] = w.reshape(w.shape + (1,) * form.rank)
     # As text, options that are equal but differently typed, such as 1 and 1.0, stay apart.
-    key = (form, repr(tuple(options)), quantized)
-    op = _parsed.get(key) or _parsed.put(key, parse(form, options, quantized))
+    key = (form, repr(tuple(options)), quantized, residual is not None)
+    op = _parsed.get(key) or _parsed.put(key, parse(form, options, *key[2:]))
     if op.padding_mode != "zeros":
         op, given["x"] = _without_overpadding(name, op, given)
     return apply(name, op, given, out)
@@ -87,7 +88,9 @@ def _without_overpadding(name: str, op: Conv, given: Mapping[str, Tensor]) -> tu
     return replace(op, padding=tuple(pads)), apply(name, Resample(tuple(rules)), {"x": x})
 
 
-def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
+def parse(
+    form: Form, options: Options, quantized: str | None = None, residual: bool = False
+) -> Conv:
     name, rank, transposed = form
     stride = parsing.per_axis(name, "stride", options.stride, rank, 1)
     dilation = parsing.per_axis(name, "dilation", options.dilation, rank, 1)
@@ -108,9 +111,16 @@ def parse(form: Form, options: Options, quantized: str | None = None) -> Conv:
         channels_last=parsing.flag(name, "channels_last", options.channels_last),
         algorithm=parsing.choice(name, "algorithm", options.algorithm, ALGORITHMS),
         precision=parse_precision(name, options.precision),
-        epilogue=Epilogue(activations.parse(name, options.activation)),
+        epilogue=_epilogue(activations.parse(name, options.activation), residual),
         quantization=quantized,
     )
+
+
+def _epilogue(activation: activations.Activation, residual: bool) -> Chain:
+    value: Expression = call("add", "y", "residual") if residual else "y"
+    if activation.name == "leaky_relu":
+        return steps_of(call(activation.name, value, activation.alpha))
+    return steps_of(value if activation == activations.IDENTITY else call(activation.name, value))
 
 
 def _padding(form: Form, value: Any) -> Pads | Literal["same", "full"]:

@@ -1,4 +1,4 @@
-"""The activations that an op can apply as it stores its result."""
+"""The activations that a convolution's call or a recurrent cell names."""
 
 import math
 import numbers
@@ -6,9 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 NAMES = ("relu", "relu6", "leaky_relu", "silu", "gelu", "sigmoid", "tanh", "hardswish")
 """The names that a convolution's `activation` takes."""
-
-KINDS = ("identity", *NAMES, "clip", "hardsigmoid", "prelu")
-"""All that an epilogue can apply. Only a fusion gives it the last three."""
 
 ActivationLike: TypeAlias = str | tuple[str, float] | None
 

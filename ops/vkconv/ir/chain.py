@@ -116,6 +116,10 @@ class Fusible(Op):
         """
         return True
 
+    def loads_as(self, stored: Dtype, taken: Dtype) -> bool:
+        """Whether a prologue may make values of the type `taken` from an x that is `stored`."""
+        return True
+
     def with_kept(self, x: Shape, y: Type) -> Types:
         """All the results, for `infer`."""
         return {"y": y} | kept_types(self.prologue, x) | kept_types(self.epilogue, y.shape)

@@ -1,12 +1,23 @@
-"""What convolutions and matrix products share: weights, and an epilogue."""
+"""What convolutions and matrix products share: weights, a bias and a precision."""
 
+import functools
 from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, cast, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 from vkconv.core import parsing
-from vkconv.ir.activations import IDENTITY, Activation
-from vkconv.ir.op import Op, Types
+from vkconv.core.dtypes import Dtype, Shape
+from vkconv.ir.chain import (
+    MAX_OPERANDS,
+    MAX_STEPS,
+    RESULTS,
+    Chain,
+    ChainInstruction,
+    Fusible,
+    operands_of,
+)
+from vkconv.ir.op import Types
 
 Precision: TypeAlias = Literal["full", "fast", "half"]
 """With "full", an output depends on its own window alone. "fast" allows Winograd, which mixes the
@@ -16,41 +27,64 @@ values of a tile. "half" also lets float32 operands be rounded to float16.
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 """From the strictest to the loosest."""
 
+_ONE_STEP_LATER = dict(zip(("y", *RESULTS), RESULTS, strict=False))
+
 
 def parse_precision(op: str, value: object) -> Precision:
     return cast(Precision, parsing.choice(op, "precision", value, PRECISIONS))
 
 
-class Epilogue(NamedTuple):
-    """y = gain · activation(product + bias), with the operands "bias" and "residual" optional."""
+@dataclass(frozen=True, kw_only=True)
+class Contraction(Fusible):
+    """It multiplies "x" by the weights "w", accumulates in float32, and adds the optional "bias".
 
-    activation: Activation = IDENTITY
-    gain: float = 1.0
-    order: Literal["before", "after", "times"] = "before"
-    """Whether the residual is added before the activation, or after the gain, or multiplies."""
-    table: bool = False
-    """Whether "bias" has three float32 values for each channel: a bias, a scale for the product,
-    and a slope for PReLU.
+    The operands of a prologue have a value for each channel, and perhaps for each image.
     """
 
-
-@dataclass(frozen=True, kw_only=True)
-class Contraction(Op):
-    """It multiplies "x" by the weights "w", and accumulates in float32."""
-
-    epilogue: Epilogue = Epilogue()
     precision: Precision = "full"
     quantization: str | None = None
     """The format of quantized weights."""
 
     @abstractmethod
     def channel_axis(self, rank: int) -> int:
-        """In a result with this many axes, the one that a bias runs along."""
+        """In x or a result with this many axes, the one of the channels."""
+
+    @abstractmethod
+    def fits_prologue(self, operand: Shape, x: Shape, w: Shape) -> bool: ...
+
+    def bias_shape(self, y: Shape) -> Shape:
+        """The shape in which the bias broadcasts to y."""
+        axis = self.channel_axis(len(y))
+        return y[axis], *[1] * (len(y) - axis - 1)
+
+    def whole_epilogue(self, roles: Collection[str]) -> Chain:
+        """The epilogue as a kernel runs it, which starts with the bias."""
+        return _after_bias(self.epilogue) if "bias" in roles else self.epilogue
+
+    def accepts(self, operands: Types) -> bool:
+        biased, x, w = "bias" in operands, operands["x"].shape, operands["w"].shape
+        if any(step.kept for step in self.prologue + self.epilogue):
+            return False
+        if len(self.epilogue) + biased > MAX_STEPS:
+            return False
+        if len(operands_of(self.epilogue)) + biased > MAX_OPERANDS:
+            return False
+        shapes = [(), *[operands[role].shape for role in operands_of(self.prologue)]]
+        return not self.prologue or all(self.fits_prologue(shape, x, w) for shape in shapes)
+
+    def loads_as(self, stored: Dtype, taken: Dtype) -> bool:
+        """The type of x decides whether a kernel may hold it as float16."""
+        return stored == taken
 
     def check_bias(self, operands: Types, channels: int) -> None:
-        wanted = (channels, 3) if self.epilogue.table else (channels,)
-        if "bias" in operands and operands["bias"].shape != wanted:
+        if "bias" in operands and operands["bias"].shape != (channels,):
             raise ValueError(
-                f"bias must have shape {wanted}, one value for each output channel; "
+                f"bias must have shape {(channels,)}, one value for each output channel; "
                 f"got {operands['bias'].shape}"
             )
+
+
+@functools.lru_cache(1024)
+def _after_bias(epilogue: Chain) -> Chain:
+    later = [step.renamed(_ONE_STEP_LATER) for step in epilogue]
+    return ChainInstruction("add", ("y", "bias")), *later

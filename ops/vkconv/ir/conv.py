@@ -30,8 +30,6 @@ _MARGINS = {"reflect": 1, "symmetric": 0, "circular": 0}  # The places that a mo
 class Conv(Contraction):
     """x is (N, C, ...), or (N, ..., C) with `channels_last`, and N may be left out.
     w is (K, C / groups, ...), or (C, K / groups, ...) if it is transposed.
-
-    A 1×1 filter in one group may have the operand "scale", a factor for each input channel.
     """
 
     stride: Shape
@@ -45,6 +43,8 @@ class Conv(Contraction):
     padding_mode: str = "zeros"
     channels_last: bool = False
     algorithm: str = "auto"
+    channel_axes: Shape = ()
+    """If given, the result has its channels on these axes. Such an op has no region rules."""
 
     @property
     def rank(self) -> int:
@@ -52,6 +52,15 @@ class Conv(Contraction):
 
     def channel_axis(self, rank: int) -> int:
         return rank - 1 if self.channels_last else rank - self.rank - 1
+
+    def bias_shape(self, y: Shape) -> Shape:
+        if not self.channel_axes:
+            return super().bias_shape(y)
+        return self.channel_axes + (1,) * (0 if self.channels_last else self.rank)
+
+    def fits_prologue(self, operand: Shape, x: Shape, w: Shape) -> bool:
+        padded = (1,) * (len(x) - len(operand)) + operand
+        return not self.quantization and set(self.image(padded)) == {1}
 
     def image(self, shape: Shape) -> Shape:
         """The spatial axes of x or y."""
@@ -90,7 +99,8 @@ class Conv(Contraction):
         self._check_filter(x, w)
         output = self._transposed_output(x, w) if self.transposed else self._forward_output(x, w)
         batch, channels = x[: -self.rank - 1], self.groups * self.channels(w)[1]
-        y = (*batch, *output, channels) if self.channels_last else (*batch, channels, *output)
+        axes = self.channel_axes or (channels,)
+        y = (*batch, *output, *axes) if self.channels_last else (*batch, *axes, *output)
         self.check_bias(operands, channels)
         if "residual" in operands and operands["residual"].shape != y:
             raise ValueError(
@@ -106,7 +116,7 @@ class Conv(Contraction):
         window = self._window(axis, shapes)
         if window and self.padding_mode == "circular" and (window.before or window.after):
             return None
-        return {role: axis for role in ("x", "residual") if role in shapes}
+        return {"x": axis} | self.chain_axes(axis, axis, shapes)
 
     def region(self, axis: int, wanted: range, shapes: Shapes) -> Region:
         if (window := self._window(axis, shapes)) is None:

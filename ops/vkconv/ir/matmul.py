@@ -17,7 +17,7 @@ MAX_COLUMNS = 1 << 18
 class Matmul(Contraction):
     """x (..., M, C) times w (..., C, K), with the batches broadcast. With one w, x is (..., C).
 
-    With the operand "up", the result is multiplied by the product of x with those weights.
+    With the operand "up", the product of x with those weights is the epilogue's "z".
     """
 
     linear: bool = False
@@ -25,6 +25,9 @@ class Matmul(Contraction):
 
     def channel_axis(self, rank: int) -> int:
         return rank - 1
+
+    def fits_prologue(self, operand: Shape, x: Shape, w: Shape) -> bool:
+        return len(w) == 2 and not self.is_thin(x, w) and math.prod(operand[:-1]) == 1
 
     def is_thin(self, x: Shape, w: Shape) -> bool:
         """Whether reading the weights is all its cost, so that they are read as they are stored."""
@@ -50,8 +53,8 @@ class Matmul(Contraction):
         if axis == rank - 1:
             return None
         batched = axis < rank - 2 and len(shapes["w"]) > 2
-        roles = ("x", "residual", "w", "up") if batched else ("x", "residual")
-        return {role: own for role, own in broadcast_axes(axis, shapes).items() if role in roles}
+        axes = broadcast_axes(axis, shapes)
+        return axes if batched else {role: own for role, own in axes.items() if role != "w"}
 
     def flops(self, shapes: Shapes) -> int:
         products = 2 if "up" in shapes else 1

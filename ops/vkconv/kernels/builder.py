@@ -138,12 +138,12 @@ class ScheduleBuilder:
         if result is not y:
             self.copy(result, y)
 
-    def pack(self, packing: Packing, *plain: View, scale: View | None = None) -> list[View]:
+    def pack(self, packing: Packing, *plain: View) -> list[View]:
         """The views of the packed weights. Only constant weights are packed ahead of time."""
-        if scale is None and all(view.constant for view in plain):
+        if all(view.constant for view in plain):
             self.packed = Packed(tuple([view.operand for view in plain]), packing)
             return list(plain)
         packed = [View((), (), FLOAT32, operand=self.reserve(packing.nbytes)) for _ in plain]
         for source, target in zip(plain, packed, strict=True):
-            self.add(packing.schedule(self.info).on(plain=source, w=target, scale=scale or source))
+            self.add(packing.schedule(self.info).on(plain=source, w=target))
         return packed

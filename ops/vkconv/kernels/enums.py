@@ -18,7 +18,7 @@ REDUCTION = _numbered(
     "sum product maximum minimum argmax squares two_sums moments softmax log_softmax"
 )
 PADDING = _numbered("zeros reflect replicate circular symmetric")
-RESIDUAL = _numbered("no_residual before after times")
+STEP = _numbered("no_step unit_step step_of_y own_step split_step")
 ACCESS = _numbered("broadcast dense strided reversed")
 CELL = _numbered("rnn lstm gru gru_reset gru_after_reset")
 WINDOW = _numbered("weighted_sum peak find_peaks to_peaks")

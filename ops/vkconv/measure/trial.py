@@ -12,10 +12,12 @@ from vkconv.compiler.plan import Packer
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Shape, Type
 from vkconv.core.view import View
+from vkconv.ir.chain import call, steps_of
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import schedule
+from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import Config
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import PreparedSchedule
@@ -45,6 +47,16 @@ def result_of(problem: Problem) -> tuple[str, Type]:
     return "y", Type((problem.y_count,), np.dtype(f"f{problem.y_size}"))
 
 
+def _with_bias_and_residual(problem: Problem) -> Problem:
+    channels = problem.groups * problem.k
+    residual = phases.whole(problem).y.view(problem.batch, channels)._replace(operand="residual")
+    bias = View.dense((channels, 1, 1, 1), np.dtype(f"f{problem.w_size}"))._replace(operand="bias")
+    epilogue = steps_of(call("add", call("add", "y", "bias"), "residual"))
+    return problem._replace(
+        fused=Fused((), epilogue, (), (bias.expanded(residual.shape), residual))
+    )
+
+
 class Trial:
     """The float64 reference of a large layer would take minutes. So each group's output channels
     are mixed at random into one, which is the convolution with the filters mixed alike. That
@@ -56,8 +68,7 @@ class Trial:
     def __init__(self, device: Device, problem: Problem, fused: bool = False) -> None:
         """With `fused`, a convolution has a bias and a residual, and otherwise no epilogue."""
         self.device, fused = device, fused and not problem.gradient
-        epilogue = KernelEpilogue(problem.w_size, problem.y_size) if fused else KernelEpilogue()
-        self.problem = p = problem.bare._replace(epilogue=epilogue)
+        self.problem = p = _with_bias_and_residual(problem.bare) if fused else problem.bare
         for size in (p.x_count * p.x_size, p.y_count * p.y_size):
             device.runtime.allocate(size)  # Refuses what cannot fit, before the host makes it.
         generator = np.random.default_rng(0)

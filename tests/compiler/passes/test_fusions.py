@@ -1,6 +1,5 @@
 """What each fusion leaves of a graph. test_fusion.py has the values."""
 
-import numpy as np
 import pytest
 
 import vkconv
@@ -26,14 +25,13 @@ def test_each_pattern_leaves_a_node_for_each_dispatch(pattern):
     assert len(compiled(function, *pattern.arguments).nodes()) == pattern.dispatches
 
 
-def test_an_activation_moves_above_a_pixel_shuffle_unless_it_differs_by_channel():
-    def shuffled(activation):
-        return steps(
-            compiled(lambda x: activation(vkconv.pixel_shuffle(vkconv.conv2d(x, W), 2)), X)
-        )
-
-    assert shuffled(lambda y: vkconv.leaky_relu(y, 0.1))[0] == "conv2d + leaky_relu"
-    assert shuffled(lambda y: vkconv.prelu(y, [0.1, 0.2]))[0] == "conv2d"
+@pytest.mark.parametrize("slopes", [0.1, [0.1, 0.2]])
+def test_an_activation_moves_above_a_pixel_shuffle(slopes):
+    graph = compiled(
+        lambda x: vkconv.prelu(vkconv.pixel_shuffle(vkconv.conv2d(x, W), 2), slopes), X
+    )
+    (layer,) = graph.nodes()
+    assert {"conv2d", "prelu"} <= set(layer.names)
 
 
 def test_a_comparison_fuses_with_its_choice_and_integers_with_nothing():
@@ -41,12 +39,11 @@ def test_a_comparison_fuses_with_its_choice_and_integers_with_nothing():
     assert steps(compiled(lambda x: x * 3 + 1 > 0, X, dtype="int8")) == ["mul", "add", "less"]
 
 
-def test_a_table_is_folded_once_for_all_plans():
+def test_plans_share_the_constants_of_an_epilogue():
     shared = Shared()
     graphs = [
         compiled(lambda x: vkconv.conv2d(x, W) * B + B, (1, 8, n, n), memo=Memo(shared))
         for n in (3, 4)
     ]
     first, second = (node(graph, "conv2d").inputs for graph in graphs)
-    assert all(first[role].constant is second[role].constant for role in ("w", "bias"))
-    assert np.array_equal(np.asarray(first["bias"].constant)[:, :2], B[:, 0] * [1, 1])
+    assert all(first[role].constant is second[role].constant for role in ("w", "y1"))

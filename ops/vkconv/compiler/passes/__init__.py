@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from vkconv.compiler.passes import (
     fold_resamples,
-    fuse_scale,
+    fuse_product,
     fusion,
     join_results,
     layout,
@@ -38,7 +38,6 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
         simplify.merge_common_subexpressions,
         *([precision.allow_winograd] if fast else []),
         *([functools.partial(precision.lower_precision, rounding=half)] if half else []),
-        *([fuse_scale.fuse_scales] if fuses and not half else []),
     ]
 
 
@@ -46,6 +45,7 @@ def placing(target: Target) -> list[Pass]:
     """These follow. If the graph does not fit its memory, they run on each tile's graph."""
     fuses = "fusion" not in target.switches.disabled
     return [
+        *([functools.partial(fuse_product.fuse_products, target=target)] if fuses else []),
         *([merge_moves.merge_moves] if fuses else []),
         functools.partial(layout.choose_layouts, target=target),
         *([join_results.join_results] if fuses else []),

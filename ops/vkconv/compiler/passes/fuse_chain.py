@@ -7,10 +7,11 @@ from vkconv.compiler.passes.hoist import hoist
 from vkconv.compiler.passes.matching import on_integers
 from vkconv.compiler.passes.splicing import closed, opened, position_for, unstored
 from vkconv.ir.chain import MAX_OPERANDS, RARE, Chain, Fusible, kept_types, operands_of
+from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import OPERANDS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 
-_OF_PROLOGUE, _OF_EPILOGUE = ([f"{own}{i + 1}" for i in range(MAX_OPERANDS)] for own in "xy")
+_OF_PROLOGUE, OF_EPILOGUE = ([f"{own}{i + 1}" for i in range(MAX_OPERANDS)] for own in "xy")
 
 
 def join_producer(graph: Graph, node: Node) -> Node | None:
@@ -51,7 +52,7 @@ def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
     if first is None or _has_rare(node.op.steps):
         return None
     steps = first + opened(node.op.steps, node)
-    if not (joined := closed(steps, _OF_EPILOGUE, {} if first else {before.y: "y"})):
+    if not (joined := closed(steps, OF_EPILOGUE, {} if first else {before.y: "y"})):
         return None
     inputs = _without(before.inputs, op.epilogue) | joined.inputs
     outputs = _without(before.outputs, op.epilogue) | joined.kept | {"y": node.y}
@@ -60,9 +61,15 @@ def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
 
 
 def join_prologue(graph: Graph, node: Node) -> Node | None:
+    """For the ops that load each element once. A product first asks whether it pays."""
+    is_suited = isinstance(node.op, Fusible) and not isinstance(node.op, Contraction)
+    return absorb_before(graph, node) if is_suited else None
+
+
+def absorb_before(graph: Graph, node: Node) -> Node | None:
     """A fusible op takes in a chain that makes its x. If others need that value too, it is kept."""
-    if not isinstance(op := node.op, Fusible):
-        return None
+    op = node.op
+    assert isinstance(op, Fusible)
     x, fixed = node.inputs["x"], _without(node.inputs, op.prologue)
     del fixed["x"]
     for value in dict.fromkeys([x, *[node.inputs[role] for role in operands_of(op.prologue)]]):
@@ -83,7 +90,9 @@ def join_prologue(graph: Graph, node: Node) -> Node | None:
         given = [x] * (x is not value) + [*before.inputs.values()]
         whole = [each for each in given if each.shape == x.shape]
         main = min(whole, key=lambda v: (v.dtype.kind != "f", v.constant is not None), default=None)
-        if main and (joined := closed(steps, _OF_PROLOGUE, {main: "x"})):
+        if main is None or not op.loads_as(main.dtype, x.dtype):
+            continue
+        if joined := closed(steps, _OF_PROLOGUE, {main: "x"}):
             inputs = {"x": main} | fixed | joined.inputs
             outputs = _without(node.outputs, op.prologue) | joined.kept
             taking = replace(op, prologue=joined.chain, dtype=node.y.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from vkconv.compiler.passes import fuse_chain, fuse_epilogue, hoist
+from vkconv.compiler.passes import fuse_chain
 from vkconv.compiler.passes.join_products import join_products
 from vkconv.compiler.passes.recognize import recognize
 from vkconv.compiler.passes.recognize_attention import recognize_attention
@@ -32,6 +32,7 @@ class Pattern:
 
 
 _IMAGE, _FILTERS, _CHANNELS = (1, 32, 56, 56), (32, 32, 1, 1), (32,)
+_IMAGES = (2, 32, 28, 28)
 _ROWS, _ROW, _MATRIX = (512, 1024), (1024,), (1024, 1024)
 _HEADS = (64, 8, 16, 64)  # Windows of 4×4.
 
@@ -62,14 +63,14 @@ PATTERNS = (
     ),
     Pattern(
         "tanh(reshape(conv))",
-        hoist.hoist_alone,
+        fuse_chain.join_producer,
         lambda ops, x, w: ops.tanh(ops.conv2d(x, w).reshape(1, 32, -1)),
         (_IMAGE,),
         (_FILTERS,),
     ),
     Pattern(
         "relu(batch_norm(conv) + r)",
-        fuse_epilogue.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, r, w, m, v: ops.relu(
             ops.batch_norm(ops.conv2d(x, w), m, v * v + 1, v, m) + r
         ),
@@ -78,21 +79,42 @@ PATTERNS = (
     ),
     Pattern(
         "silu(conv + bias) + r",
-        fuse_epilogue.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, r, w, b: ops.silu(ops.conv2d(x, w, b)) + r,
         (_IMAGE, _IMAGE),
         (_FILTERS, _CHANNELS),
     ),
     Pattern(
         "s · conv + r",
-        fuse_epilogue.absorb_follower,
+        fuse_chain.join_producer,
         lambda ops, x, r, w, b: 0.2 * ops.conv2d(x, w, b) + r,
         (_IMAGE, _IMAGE),
         (_FILTERS, _CHANNELS),
     ),
     Pattern(
+        "tanh(conv + t) × gate + r + s",
+        fuse_chain.join_producer,
+        lambda ops, x, t, gate, r, s, w: ops.tanh(ops.conv2d(x, w) + t) * gate + r + s,
+        (_IMAGES, (2, 32, 1, 1), (2, 1, 28, 28), _IMAGES, _IMAGES),
+        (_FILTERS,),
+    ),
+    Pattern(
+        "pixel_shuffle(conv) + r",
+        None,
+        lambda ops, x, r, w, b: ops.pixel_shuffle(ops.conv2d(x, w, b), 2) + r,
+        (_IMAGE, (1, 8, 112, 112)),
+        (_FILTERS, _CHANNELS),
+    ),
+    Pattern(
+        "conv(x × gate)",
+        None,
+        lambda ops, x, gate, w: ops.conv2d(x * gate, w),
+        (_IMAGES, (2, 32, 1, 1)),
+        (_FILTERS,),
+    ),
+    Pattern(
         "silu(x·G) × (x·U)",
-        fuse_epilogue.join_gate,
+        None,
         lambda ops, x, g, u: ops.silu(ops.linear(x, g)) * ops.linear(x, u),
         ((1, 1024),),
         (_MATRIX, _MATRIX),

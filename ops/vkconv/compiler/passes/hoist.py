@@ -6,18 +6,11 @@ from dataclasses import replace
 
 from vkconv.core.view import View, inverse
 from vkconv.ir.chain import Fusible
-from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Reshape, Transpose
 
 _MOST_MOVES = 4
-
-
-def hoist_alone(graph: Graph, node: Node) -> None:
-    is_unary = isinstance(node.op, Elementwise) and len(node.inputs) == 1
-    if is_unary and (last := node.inputs["a"].producer):
-        hoist(graph, last, node)
 
 
 def hoist(graph: Graph, last: Node, node: Node) -> Node | None:
@@ -33,7 +26,7 @@ def hoist(graph: Graph, last: Node, node: Node) -> Node | None:
     source = value.producer
     if not (moves and value.sole_reader and source and source.y is value):
         return None
-    if not isinstance(source.op, Fusible | Elementwise | Contraction) or len(node.outputs) > 1:
+    if not isinstance(source.op, Fusible | Elementwise) or len(node.outputs) > 1:
         return None
     ways = {other: _backward(other, moves) for other in node.inputs.values() if other is not last.y}
     if None in ways.values():

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from vkconv.core.dtypes import FLOAT16
 from vkconv.core.view import Order, View, c_order, innermost
 from vkconv.ir.attention import Scored
+from vkconv.ir.chain import operands_of
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.gradient import WeightGradient
@@ -79,8 +80,8 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
         if isinstance(op, Conv | Matmul):
             x = node.inputs["x"]
             wish(x, _of_conv(node, x, target) if isinstance(op, Conv) else _of_matmul(node, x))
-            if "residual" in node.inputs:
-                wish(node.inputs["residual"], own)
+            for value in _residuals(node):
+                wish(value, own)
         elif isinstance(op, WeightGradient):
             for value in node.inputs.values():
                 wish(value, _of_conv(node, value, target))
@@ -158,15 +159,26 @@ def _order(node: Node, wish: Wish | None, target: Target) -> Order:
 
 
 def _order_of_conv(node: Node, op: Conv, wish: Wish | None, target: Target) -> Order:
-    """Channels first or last. A residual has to lie as y does, so it comes before the wish."""
+    """Channels first or last. A residual is read best if it lies as y does, so it comes before
+    the wish. A result whose channels are on several axes has them so to lie as is wished.
+    """
     y, rank = node.y, len(node.y.shape)
+    if op.channel_axes:
+        return wish.order if wish else c_order(rank)
     suitable = () if op.quantization else (c_order(rank), innermost(op.channel_axis(rank), rank))
-    wanted = [node.inputs["residual"].view.order] if "residual" in node.inputs else []
+    wanted = [value.view.order for value in _residuals(node)]
     wanted += [wish.order] if wish else []
     for order in wanted:
         if any(_alike(y, order, each) for each in suitable):
             return order
     return _of_conv(node, y, target).order
+
+
+def _residuals(node: Node) -> list[Value]:
+    """The operands of a product's epilogue that are as large as its result."""
+    assert isinstance(node.op, Conv | Matmul)
+    operands = [node.inputs[role] for role in operands_of(node.op.epilogue)]
+    return [value for value in operands if value.shape == node.y.shape and value.constant is None]
 
 
 def _alike(value: Value, first: Order, second: Order) -> bool:

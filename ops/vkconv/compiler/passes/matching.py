@@ -2,7 +2,6 @@
 
 from typing import TypeAlias
 
-from vkconv.ir.activations import KINDS, Activation
 from vkconv.ir.chain import Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Node, Value
@@ -40,30 +39,3 @@ def single_call(node: Node | None) -> tuple[str, list[Argument]] | None:
             return None
     ((function, arguments, _),) = node.op.steps
     return function, [inputs[each] if isinstance(each, str) else each for each in arguments]
-
-
-def follower(value: Value) -> tuple[Node, str, list[Argument]] | None:
-    """The elementwise op that alone reads a value, as f(value, *others), if it can be put so."""
-    node = value.sole_reader
-    if node is None or (found := single_call(node)) is None:
-        return None
-    function, arguments = found
-    if (node.y.shape, node.y.dtype) != (value.shape, value.dtype):
-        return None
-    if function in ("add", "mul", "muladd") and arguments[1] is value:
-        arguments[:2] = arguments[1::-1]
-    first, *others = arguments
-    return (node, function, others) if first is value and value not in others else None
-
-
-def activation_of(function: str, others: list[Argument]) -> Activation | None:
-    numbers = [other for other in others if isinstance(other, float)]
-    if function not in KINDS or len(numbers) < len(others):
-        return None
-    return Activation("leaky_relu" if function == "prelu" else function, *numbers)
-
-
-def runs_along(value: Value, axis: int, of: Value) -> bool:
-    """Whether it has one element for each place on one axis of another value, and broadcasts so."""
-    wanted = tuple([size if each == axis else 1 for each, size in enumerate(of.shape)])
-    return (1,) * (len(wanted) - len(value.shape)) + value.shape == wanted

@@ -7,7 +7,6 @@ fit, and otherwise an estimate of its largest element. Attention scores, statist
 graph's results always stay float32.
 """
 
-import functools
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
 from vkconv.ir.attention import MASKS, Attention
-from vkconv.ir.chain import RESULTS, Chain, ChainInstruction, Fusible
+from vkconv.ir.chain import RESULTS, Chain, ChainInstruction, Fusible, operands_of
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COMPARISONS, Elementwise
@@ -32,7 +31,7 @@ _LEAST = 2.0**-12  # If the largest element is smaller, the typical one is subno
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
 _MOST_SCALE = 512  # A batch norm's is at most 316, with the usual epsilon and a weight of 1.
 _BOUNDED = ("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", *COMPARISONS)
-_FACTORS = ("x", "w", "up", "k", "v")
+_FACTORS = ("x", "w", "k", "v")
 _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to read.
 _SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
 
@@ -99,10 +98,8 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
         node.op = replace(node.op, rounds=True)
     if rounds and isinstance(node.op, Contraction):
         node.op = replace(node.op, precision="half")
-        for role in node.inputs.keys() & {"w", "up"}:
-            if (w := node.inputs[role]).constant is not None:
-                half = graph.derived("half", [w], functools.partial(_halved, w))
-                graph.rewire(node, **{role: half or w})
+        if (w := node.inputs["w"]).constant is not None:
+            graph.rewire(node, w=graph.derived("half", [w], lambda: _halved(w)) or w)
 
 
 def _keeping_halves(chain: Chain) -> Chain:
@@ -143,7 +140,10 @@ def _kept_exact(graph: Graph) -> set[Value]:
         passes_on = node.y in scores and (moves or isinstance(node.op, Elementwise))
         steps = [step for chain in _chains_of(node.op).values() for step in chain]
         jumps = any(step.function in _SENSITIVE for step in steps) or node.y.dtype.kind != "f"
-        if passes_on or jumps or isinstance(node.op, Softmax):
+        if isinstance(node.op, Contraction):
+            is_exact = jumps or node.y in scores
+            scores.update(node.inputs[role] for role in operands_of(node.op.epilogue) if is_exact)
+        elif passes_on or jumps or isinstance(node.op, Softmax):
             scores.update(node.inputs.values())
         scores.update(node.inputs[role] for role in node.inputs.keys() & {"points", "regions"})
         if isinstance(node.op, Attention):
@@ -183,7 +183,7 @@ def _may_round(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> bool
     if not isinstance(node.op, Contraction):
         return in_range
     # A large scale says that some channel's weights are far smaller than the largest.
-    magnifies = node.op.epilogue.table and _scale_in(graph, node.inputs["bias"]) > _MOST_SCALE
+    magnifies = _scale_after(graph, node, node.op.epilogue) > _MOST_SCALE
     return in_range and not magnifies and node.op.quantization is None
 
 
@@ -194,12 +194,8 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
         return _of_chain(op.steps, sizes)[0]
     if isinstance(op, Contraction):
         size = _scaled(sizes["x"], sizes["w"], _gain(graph, node))
-        if op.epilogue.table:
-            size = _scaled(size, _scale_in(graph, inputs["bias"]))
-        size = _largest(size, max(sizes.get("bias", 0), sizes.get("residual", 0)))
-        return (
-            1 if op.epilogue.activation.name in _BOUNDED else _scaled(size, abs(op.epilogue.gain))
-        )
+        own = _largest(size, sizes.get("bias", 0))
+        return (_of_chain(op.epilogue, sizes | {"y": own}) or [own])[0]
     if isinstance(op, RowOp):
         loaded, *kept = _of_chain(op.prologue, sizes) or [sizes["x"]]
         own = 1 if isinstance(op, Norm) else _largest(loaded)
@@ -259,9 +255,22 @@ def _gain(graph: Graph, node: Node) -> float:
     return math.sqrt(max(1, math.prod(node.inputs["w"].shape) // channels))
 
 
-def _scale_in(graph: Graph, table: Value) -> float:
-    assert table.constant is not None
-    return graph.memo.get(("scale", table.constant.snapshot), lambda: _peak(values_of(table)[:, 1]))
+def _scale_after(graph: Graph, node: Node, epilogue: Chain) -> float:
+    """By how much constants multiply a product's result, before anything else happens to it."""
+    scale, latest = 1.0, "y"
+    for name, (function, arguments, _) in zip(RESULTS, epilogue, strict=False):
+        if latest not in arguments[:2]:
+            continue
+        if function not in ("add", "sub", "mul", "div", "muladd"):
+            break
+        other, latest = arguments[arguments[0] == latest], name
+        if function == "div" and isinstance(other, float):
+            scale /= abs(other) or 1
+        elif function in ("mul", "muladd") and isinstance(other, float):
+            scale *= abs(other)
+        elif function in ("mul", "muladd") and (factor := node.inputs.get(str(other))):
+            scale *= _size(graph, factor, {factor: 1})
+    return scale
 
 
 def _scaled(size: float, factor: float, gain: float = 1) -> float:

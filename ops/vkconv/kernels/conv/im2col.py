@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import direct, finish, phases
 from vkconv.kernels.matmul.base import Config, Direct, pointwise
 from vkconv.kernels.matmul.divide import Shape, divide
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Axis, Image, Subproblem
@@ -114,7 +115,7 @@ class _Patches:
         )
         storing = band._replace(
             y=patches,
-            residual_channels=0,
+            fused=Fused(),
             k=range(length),
             shape=(groups, c, length),
             axes=tuple(axis._replace(outputs=range(len(axis.outputs))) for axis in band.axes),

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from vkconv.core.dtypes import Shape
+from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import Order, View, c_order, innermost
+from vkconv.ir.chain import Chain
 from vkconv.ir.conv import Conv
+from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.matmul import Matmul
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.select import select
-from vkconv.kernels.matmul import finish, matvec
+from vkconv.kernels.elementwise import lower as elementwise
+from vkconv.kernels.matmul import finish, matvec, operands
 from vkconv.kernels.matmul.base import Config
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem, Triple
-from vkconv.kernels.schedule import Schedule
+from vkconv.kernels.schedule import SPAN_LIMIT, Schedule
 from vkrt import DeviceInfo, UnsupportedError
 
-_IMAGES = ("x", "y", "residual")
+_SHORT = 8
+_MOST_CHANNELS = 1 << 22  # What `quotient` in memory.glsl can divide.
 
 
 class Choice(NamedTuple):
@@ -61,33 +66,87 @@ def lower(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> Choi
     assert not op.overpadded_axes(views["x"].shape, views["w"].shape)
     if op.quantization or _is_matvec(op, views):
         return _as_matvec(builder, op, views)
-    images = {role: channels_first(op, views[role]) for role in _IMAGES if role in views}
-    return convolve(builder, op, {**views, **images, "w": builder.dense(views["w"])})
+    images = {"x": views["x"]} | operands.of_prologue(builder, op, views)
+    inputs = {role: channels_first(op, view) for role, view in images.items()}
+    images = operands.of_epilogue(builder, op, views)
+    outputs = {role: channels_first(op, view, op.channel_axes) for role, view in images.items()}
+    whole = replace(op, epilogue=op.whole_epilogue(views))
+    return convolve(builder, whole, inputs, builder.dense(views["w"]), outputs)
 
 
 def convolve(
-    builder: ScheduleBuilder, op: Conv, views: Mapping[str, View], w_strides: Triple | None = None
+    builder: ScheduleBuilder,
+    op: Conv,
+    inputs: Mapping[str, View],
+    w: View,
+    outputs: Mapping[str, View],
+    w_strides: Triple | None = None,
 ) -> Choice:
-    """x, y and the residual are (N, C, ...), whatever `op.channels_last` says."""
-    given, either = dict(views), (op.channels_last, not op.channels_last)
-    given |= {role: builder.dense(given[role]) for role in ("bias", "scale") if role in given}
+    """`inputs` has x and the prologue's operands as (N, C, ...), whatever `op.channels_last` says.
+    `outputs` has y and the epilogue's alike, and there the channels may be on several axes.
+    """
+    given, either = {**inputs, "w": w}, (op.channels_last, not op.channels_last)
     layouts = {"x": readable(builder, given, "x", *either)}
-    y = given["y"]
-    own = layout_of(y, *either)
-    layouts["y"] = own or ImageLayout(y.strides[1] == 1)
-    if "residual" in given:
-        layouts["residual"] = readable(builder, given, "residual", layouts["y"].channels_last)
-    with builder.writing(y, layouts["y"].order(len(y.shape)), direct=own is not None) as result:
-        given["y"] = result
-        problem = problem_of(op, given, layouts, w_strides)._replace(
-            repacks=not given["w"].constant
-        )
+    last, rank = _has_channels_last(outputs["y"], op.rank, either), len(outputs["y"].shape)
+    order = (0, *range(rank - op.rank, rank), *range(1, rank - op.rank)) if last else None
+    with builder.writing(outputs["y"], order, _is_in_reach(outputs["y"], op.rank, last)) as y:
+        given |= {
+            role: view if _is_in_reach(view, op.rank, last) else builder.copied(view, order)
+            for role, view in (outputs | {"y": y}).items()
+        }
+        own = _plain_layout(y, op.rank, last) if y.dtype.kind == "f" else None
+        layouts["y"] = own or ImageLayout(last)
+        placed = {role: given[role] for role in outputs if role != "y" or not own}
+        factors = {role: view for role, view in inputs.items() if role != "x"}
+        fused = Fused.of(op, factors, placed)
+        problem = problem_of(op, given, layouts, w_strides)
+        problem = problem._replace(repacks=not w.constant, fused=fused)
         config, work = chosen(builder, problem, op.algorithm)
+        if op.prologue and not config.has_prologue:
+            given["x"] = _prepared(builder, op.prologue, {"x": given["x"], **factors}, layouts["x"])
+            fused = fused._replace(prologue=(), of_inputs=())
+            problem = problem._replace(x_slice=ChannelSlice(), fused=fused)
+            problem = problem._replace(x_size=given["x"].itemsize)
+            config, work = chosen(builder, problem, op.algorithm)
         packing = config.packing(problem)
         assert packing is not None
-        (given["w"],) = builder.pack(packing, given["w"], scale=given.get("scale"))
+        (given["w"],) = builder.pack(packing, w)
         builder.add(work.on(**given))
     return Choice(problem, config)
+
+
+def _plain_layout(view: View, rank: int, *channels_last: bool) -> ImageLayout | None:
+    """As `layout_of`, for a view whose channels may be on several axes."""
+    shape = view.shape
+    merged = view.reshaped((shape[0], math.prod(shape[1:-rank]), *shape[-rank:]))
+    return merged and layout_of(merged, *channels_last)
+
+
+def _has_channels_last(y: View, rank: int, either: tuple[bool, bool]) -> bool:
+    """In a view that is no plain image, the innermost axis that is not short decides."""
+    if layout := _plain_layout(y, rank, *either):
+        return layout.channels_last
+    inner = max(y.order[::-1], key=lambda axis: min(y.shape[axis], _SHORT))
+    return 0 < inner < len(y.shape) - rank
+
+
+def _is_in_reach(view: View, rank: int, channels_last: bool) -> bool:
+    """Whether a kernel can address it. Only a plain image can be cut until its parts are."""
+    is_near = max(4, view.itemsize) * view.extent <= SPAN_LIMIT
+    is_near = is_near and math.prod(view.shape[1:-rank]) <= _MOST_CHANNELS
+    return is_near or _plain_layout(view, rank, channels_last) is not None
+
+
+def _prepared(
+    builder: ScheduleBuilder, prologue: Chain, inputs: Mapping[str, View], layout: ImageLayout
+) -> View:
+    """x after its prologue, by a pass of its own."""
+    x = inputs["x"]
+    result = builder.workspace(x.shape, x.dtype, layout.order(len(x.shape)))
+    views = {"a" if role == "x" else role: view for role, view in inputs.items()}
+    steps = tuple([step.renamed({"x": "a"}) for step in prologue])
+    elementwise.lower(builder, Elementwise(steps), views | {"y": result})
+    return result
 
 
 def problem_of(
@@ -103,9 +162,9 @@ def problem_of(
         batch=x.shape[0],
         groups=op.groups,
         c=x.shape[1] // op.groups,
-        k=y.shape[1] // op.groups,
+        k=math.prod(y.shape[1 : -op.rank]) // op.groups,
         image=_triple(x.shape[2:], 1),
-        output=_triple(y.shape[2:], 1),
+        output=_triple(y.shape[-op.rank :], 1),
         filter=_triple(w.shape[2:], 1),
         stride=_triple(op.stride, 1),
         dilation=_triple(op.dilation, 1),
@@ -117,21 +176,20 @@ def problem_of(
         y_channels_last=layouts["y"].channels_last,
         x_size=x.itemsize,
         w_size=w.itemsize,
-        y_size=y.itemsize,
+        y_size=y.itemsize if y.dtype.kind == "f" else 4,
         precision=op.precision,
-        epilogue=KernelEpilogue.of(op, views),
         x_slice=layouts["x"].slice,
         y_slice=layouts["y"].slice,
-        residual_slice=layouts["residual"].slice if "residual" in layouts else ChannelSlice(),
         w_strides=w_strides,
-        scaled="scale" in views,
     )
 
 
 def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
-    """A reduction that is cut accumulates in y. If y is float16, it does so in a workspace."""
+    """A reduction that is cut accumulates in y if that is float32, and else in a workspace."""
     work = config.schedule(problem, info)
-    if not any(d.constants.get("ACCUMULATES") and d.constants["Y_HALF"] for d in work.dispatches):
+    y = problem.fused.y
+    is_float32 = y.dtype == FLOAT32 if y else problem.y_size == 4
+    if is_float32 or not any(each.constants.get("ACCUMULATES") for each in work.dispatches):
         return work
     summing = config.schedule(problem.accumulating, info).renamed(y="accumulators")
     finishing = Schedule(
@@ -168,17 +226,20 @@ def readable(
     return layout
 
 
-def channels_first(op: Conv, view: View) -> View:
-    if len(view.shape) == op.rank + 1:
+def channels_first(op: Conv, view: View, channel_axes: Shape = ()) -> View:
+    """As (N, C, ...). The channels may be on several axes."""
+    rank = 1 + max(len(channel_axes), 1) + op.rank
+    if len(view.shape) < rank:
         view = view.expanded((1, *view.shape))
-    return view.transposed((0, op.rank + 1, *range(1, op.rank + 1))) if op.channels_last else view
+    image, channels = range(1, op.rank + 1), range(op.rank + 1, rank)
+    return view.transposed((0, *channels, *image)) if op.channels_last else view
 
 
 def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
     """Whether it is a linear layer on a few single pixels, as in squeeze-and-excite."""
     x, w, y = views["x"], views["w"], views["y"]
     sizes = (*op.image(x.shape), *w.shape[2:], *op.image(y.shape))
-    plain = op.algorithm == "auto" and op.groups == 1 and not op.transposed and "scale" not in views
+    plain = op.algorithm == "auto" and op.groups == 1 and not op.transposed and not op.prologue
     if not plain or set(sizes) != {1} or any(map(any, op.pads(x.shape, w.shape))):
         return False
     return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])

@@ -8,13 +8,15 @@ mean is ten times their spread. So it is done only where the caller allows round
 algorithm. F(4×4) would lose three times as much, and stays in float32. So do all products.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vkconv.kernels import enums
 from vkconv.kernels.matmul import direct, phases
 from vkconv.kernels.matmul.base import DISPATCH_COST, Config, Direct, ranked
 from vkconv.kernels.matmul.divide import Shape, divide
+from vkconv.kernels.matmul.forms import Forms, forms_of
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.packing import Rearrangement
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Image, Subproblem
@@ -61,7 +63,7 @@ class Transformed:
         points, c, k = self.then.shape
         size = 4 * points * c * k
         unused = phases.whole(Problem(batch=1, c=c, k=k, image=(1, 1, 1), output=(1, 1, 1)))
-        constants = unused.constants() | unused.ending(1)[0]
+        constants = unused.constants() | forms_of(unused, 1).constants
         constants |= {"LANES": 1, "ACROSS": 1, "RAGGED_K": False, "TILES_FIRST": False}
         constants |= {"CHANNELS_FIRST": False, "TRANSPOSED": self.transposed, "EXCHANGE": False}
         constants |= {"STAGE": enums.TRANSFORM["of_weights"], "M": self.side, "SCALE": self.scale}
@@ -159,16 +161,17 @@ class Winograd(Config):
         inputs = Span("inputs", 0, product.x_size * product.x_count)
         products = Span("products", 0, 4 * product.y_count)
 
-        constants = band._replace(closes=False).ending(1)[0]
+        constants, words, _ = forms_of(band._replace(fused=Fused()), 1)
         constants |= {"STAGE": enums.TRANSFORM["of_input"], "TILES_FIRST": product.x_channels_last}
         constants |= {"SCALE": 1 / self._scale, "Y_HALF": self.rounds}
-        first = self._transform(band, band.x, problem.c, constants, {"x": band.x_span()}, inputs)
+        forms = Forms(constants, words, {"x": band.x_span()})
+        first = self._transform(band, band.x, problem.c, forms, inputs)
 
-        constants, reads = band.ending(1)
+        constants, words, reads = forms_of(band, 1)
         constants |= {"STAGE": enums.TRANSFORM["of_output"], "TILES_FIRST": product.y_channels_last}
         constants |= {"SCALE": 1.0, "X_HALF": False}
-        reads["x"] = products
-        last = self._transform(band, band.y, problem.k, constants, reads, band.y_span())
+        forms = Forms(constants, words, reads | {"x": products})
+        last = self._transform(band, band.y, problem.k, forms, band.y_span())
 
         multiplying = self.multiply.schedule(product, info).renamed(x="inputs", y="products")
         workspaces = {"inputs": inputs.size, "products": products.size}
@@ -179,14 +182,13 @@ class Winograd(Config):
         band: Subproblem,
         image: Image,
         channels: int,
-        constants: Mapping[str, float],
-        reads: Mapping[str, Span],
+        forms: Forms,
         target: Span,
     ) -> Dispatch:
         tiles, across = _tiles(band, self.side), self._across(image, channels)
         constants = {
             **band.constants(),
-            **constants,
+            **forms.constants,
             "M": self.side,
             "LANES": self.lanes,
             "ACROSS": across,
@@ -200,8 +202,8 @@ class Winograd(Config):
             shader=shader("winograd", half=bool(constants["Y_HALF"])),
             constants=constants,
             invocations=self._invocations,
-            arguments=band.arguments() | {"w_stride": tiles},
-            reads=reads,
+            arguments=band.arguments() | {"w_stride": tiles, "words": forms.words},
+            reads=forms.reads,
             writes={"y": target},
             grid=(y, x, 1) if self.lanes > 1 else (x, y, 1),
             work=2 * BYTE_COST * 4 * (self.side + 2) ** 2 * channels * tiles,

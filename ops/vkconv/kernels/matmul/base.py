@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from vkconv.kernels.matmul import finish, phases
 from vkconv.kernels.matmul.divide import Shape, divide
+from vkconv.kernels.matmul.forms import forms_of
 from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -31,6 +32,8 @@ class Config(ABC):
     """One way to run a kernel. Subclasses are frozen dataclasses; `str` gives a stable name."""
 
     algorithm: ClassVar[str]
+    has_prologue: ClassVar[bool] = False
+    """Whether its shader can run one."""
 
     @property
     def rounds(self) -> bool:
@@ -51,7 +54,7 @@ class Config(ABC):
 
     @abstractmethod
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
-        """The work on the operands x, w (packed), bias, residual and y."""
+        """The work on the operands x, w (packed) and y, and on those of the chains."""
 
 
 class Kernel(Protocol):
@@ -123,14 +126,14 @@ class Direct(Config):
         w_stride: int,
         y_vector_width: int,
     ) -> Dispatch:
-        ending, reads = subproblem.ending(y_vector_width)
+        forms = forms_of(subproblem, y_vector_width)
         x, y, z = self.grid(subproblem)
         return Dispatch(
             shader=shader,
-            constants={**subproblem.constants(), **ending, **constants},
+            constants={**subproblem.constants(), **forms.constants, **constants},
             invocations=invocations,
-            arguments=subproblem.arguments() | {"w_stride": w_stride},
-            reads={"x": self.x_span(subproblem), "w": layout.span(subproblem), **reads},
+            arguments=subproblem.arguments() | {"w_stride": w_stride, "words": forms.words},
+            reads={"x": self.x_span(subproblem), "w": layout.span(subproblem), **forms.reads},
             writes={"y": subproblem.y_span()},
             grid=(y, x, z) if self.swaps_grid(subproblem) else (x, y, z),
             work=self.work(subproblem),

@@ -41,6 +41,7 @@ class Blocked(Direct):
     stages: int = 1
     """Copies of the tiles in shared memory. With two, a step has one barrier and not two."""
 
+    has_prologue = True
     vector: ClassVar[int]
     """The kernel reduces over input channels in multiples of this."""
     operand_size: ClassVar[int]

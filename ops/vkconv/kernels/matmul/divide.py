@@ -58,9 +58,10 @@ def _for_reduction(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> li
 
 
 def _for_spans(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[Subproblem]:
-    channels = max(subproblem.x.channels, subproblem.y.channels, subproblem.residual_channels)
+    channels = max(subproblem.x.channels, subproblem.y.channels)
     plane = max(math.prod(subproblem.x.size), math.prod(subproblem.y.size))
-    if 4 * len(subproblem.images) * channels * plane <= SPAN_LIMIT:
+    reaches = [view.extent * max(4, view.itemsize) for view in subproblem.fused.of_outputs]
+    if max(4 * len(subproblem.images) * channels * plane, *reaches, 0) <= SPAN_LIMIT:
         return []
     x_count = ceil_div(subproblem.x_span().size, SPAN_LIMIT)
     y_count = ceil_div(subproblem.y_reach, SPAN_LIMIT)

@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from vkconv.kernels import split
+from vkconv.core.dtypes import FLOAT32
+from vkconv.core.view import View, innermost
+from vkconv.kernels import chains, split
+from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.reduce.teams import Teams
-from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, shader
+from vkconv.kernels.schedule import BYTE_COST, Schedule, shader
+from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch, Span
 
 SUMS = "partial sums"
@@ -26,69 +30,57 @@ def unreached(problem: Problem, subproblems: Sequence[Subproblem], info: DeviceI
 
 
 def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Dispatch]:
-    """They read the problem's `SUMS`, bias and residual, and write y."""
+    """They read the problem's `SUMS` and the operands of its epilogue, and write y."""
     if not problem.y_count:
         return
-    epilogue, last, width = problem.epilogue, problem.y_channels_last, _vector_width(problem)
-    channels, plane = problem.groups * problem.k, math.prod(problem.output)
-    if last:
-        sizes, per_channel = (channels // width, 1, problem.pixels), 1
-    else:
-        sizes, per_channel = (plane // width, channels, problem.batch), plane
-    columns = sizes[0] * sizes[1]
-    pitches = {
-        "x": splits * columns,
-        "y": (problem.y_slice.pitch or channels) * per_channel // width,
-        "residual": (problem.residual_slice.pitch or channels) * per_channel // width,
-    }
-
-    def span(role: str, box: split.Box, itemsize: int) -> Span:
-        return split.span(role, box, (1, sizes[0], pitches[role]), width * itemsize)
-
-    def too_wide(box: split.Box) -> int | None:
-        reach = max(span(role, box, 4).size for role in ("y", "residual"))
-        return split.outermost(box) if reach > SPAN_LIMIT else None
+    channels, last = problem.groups * problem.k, problem.y_channels_last
+    shape = (problem.batch, max(splits, 1) * channels, *problem.output)
+    all_sums = View.dense(shape, FLOAT32, innermost(1, 5) if last else None)
+    split_stride = channels * (1 if last else math.prod(problem.output))
+    walk = _walk(problem, all_sums.along(1, range(channels))._replace(operand=SUMS))
+    width = walk.vector_width if split_stride % 4 == 0 else 1
 
     # The order of the additions must not depend on the alignment, which a fusion may change.
-    vectors = problem.y_count // _vector_width(problem.accumulating)
-    teams = Teams.of(Target(info), vectors, splits, across=True)
+    is_aligned = (channels if last else math.prod(problem.output)) % 4 == 0
+    teams = Teams.of(Target(info), problem.y_count // (4 if is_aligned else 1), splits, across=True)
     teams = teams._replace(lanes=0, teams=teams.teams if splits > 1 else _INVOCATIONS)
-    constants = teams.constants | epilogue.constants(width)
-    constants |= {"VECTOR_WIDTH": width, "HAS_SPLITS": splits > 0}
-    constants |= {"Y_CHANNELS_LAST": last, "Y_HALF": problem.y_size == 2}
-    arguments = epilogue.arguments() | {"splits": splits, "split_stride": columns % (1 << 32)}
-    arguments |= {f"{role}_pitch": pitch % (1 << 32) for role, pitch in pitches.items()}
-    work, accesses = 4 * BYTE_COST, (splits + 1) * width
-    most = min(info.max_workgroups[0] * teams.teams, int(info.work_budget / (work * accesses)))
-    for box in split.boxes(sizes, max(most, teams.teams), 1, too_wide):
-        rows, reads = split.count(box), {}
+    work = 4 * BYTE_COST * (splits + 1) * width
+    limit = width * split.most(info, teams.teams, work)
+    for box in split.boxes(walk.sizes, limit, width, walk.too_wide):
+        encoding, reads, rows = walk.encode(box), walk.spans(box), split.count(box) // width
+        constants, words = chains.encoded(
+            encoding.words, encoding.forms, (), problem.fused.epilogue
+        )
+        sums, y = reads.pop("x"), reads.pop("y")
         if splits:
-            steps = (1, sizes[0], pitches["x"], columns)
-            reads["x"] = split.span(SUMS, (*box, range(splits)), steps, width * 4)
-        if size := epilogue.bias_size:
-            places, each = (box[0], width * size) if last else (box[1], size)
-            reads["bias"] = Span("bias", places.start * each, len(places) * each)
-        if epilogue.residual_size:
-            reads["residual"] = span("residual", box, epilogue.residual_size)
-        extent = {"rows": rows, "columns": rows // len(box[2]), "plane": len(box[0])}
+            beyond = 4 * (splits - 1) * split_stride
+            reads["x"] = sums._replace(size=sums.size + beyond).touching(splits * sums.touched)
+        else:
+            del encoding.forms["x"]
+        constants |= teams.constants | encoding.constants("xy")
+        arguments = {"rows": rows, "splits": splits, "split_stride": split_stride % (1 << 32)}
         yield Dispatch(
             shader=shader("finish", half=problem.y_size == 2),
-            constants=constants,
+            constants=constants | {"AXES": len(box), "VECTOR_WIDTH": width},
             invocations=teams.invocations,
-            arguments=arguments | extent,
-            reads=reads,
-            writes={"y": span("y", box, problem.y_size)},
+            arguments={**arguments, "words": words},
+            reads={name: _from_its_start(span, walk.views[name]) for name, span in reads.items()},
+            writes={"y": _from_its_start(y, walk.views["y"])},
             grid=teams.grid(rows),
-            work=teams.work(info, rows, work * accesses),
+            work=teams.work(info, rows, work),
         )
 
 
-def _vector_width(problem: Problem) -> int:
-    """4 if y and the residual have aligned vectors: of channels if those are last, or of pixels."""
-    slices = problem.y_slice, problem.residual_slice
-    sizes = [each.alignment for each in slices]
-    if problem.y_channels_last:
-        sizes += [problem.groups * problem.k, *(each.pitch for each in slices)]
-    else:
-        sizes.append(math.prod(problem.output))
-    return 4 if math.gcd(4, *sizes) == 4 else 1
+def _walk(problem: Problem, sums: View) -> Walk:
+    """A walk in the order of the sums."""
+    fused, (batch, channels, *image) = problem.fused, sums.shape
+    views = {"x": sums, "y": phases.whole(problem).y.view(batch, channels)}
+    views |= {view.operand: view for view in fused.of_outputs}
+    if len(fused.channel_axes) > 1:
+        shape = (batch, *fused.channel_axes, *image)
+        views = {role: view.reshaped(shape) or view for role, view in views.items()}
+    return Walk.over(views, views["x"].order[::-1])
+
+
+def _from_its_start(span: Span, view: View) -> Span:
+    return span._replace(offset=span.offset - view.offset * view.itemsize)

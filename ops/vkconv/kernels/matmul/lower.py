@@ -7,6 +7,7 @@ least memory is taken.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from vkconv.core.view import View
@@ -14,16 +15,17 @@ from vkconv.ir.conv import Conv
 from vkconv.ir.matmul import Experts, Matmul
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import Choice, convolve, layout_of
-from vkconv.kernels.matmul import matvec
+from vkconv.kernels.matmul import matvec, operands
 
 _PACKING_COST = 2  # The cost of packing an element, where copying one costs 1.
 
 
 class _Product(NamedTuple):
-    """x (..., M, C), y and the residual (..., M, K), and w (..., C, K)."""
+    """x (..., M, C) times w (..., C, K). The outputs are y and the epilogue's operands."""
 
-    images: dict[str, View]
+    x: View
     w: View
+    outputs: dict[str, View]
 
     @property
     def groups(self) -> int:
@@ -31,16 +33,20 @@ class _Product(NamedTuple):
         return math.prod(self.w.shape[:-2]) if any(self.w.strides[:-2]) else 1
 
     def flipped(self) -> "_Product":
-        images = {role: _swapped(view) for role, view in (self.images | {"x": self.w}).items()}
-        return _Product(images, _swapped(self.images["x"]))
+        outputs = {role: _swapped(view) for role, view in self.outputs.items()}
+        return _Product(_swapped(self.w), _swapped(self.x), outputs)
 
     def as_images(self) -> dict[str, View | None]:
-        """Each image operand as (N, channels, pixels), or None if it needs a copy first."""
-        batch = math.prod(self.images["y"].shape[:-2])
-        found = {role: _image(view, 1, self.groups) for role, view in self.images.items()}
-        if self.groups > 1 or batch == 1 or all(found.values()):
-            return found
-        return {role: _image(view, batch, 1) for role, view in self.images.items()}
+        """x and the outputs as a convolution takes them, or None for one that needs a copy."""
+        batch, found = math.prod(self.x.shape[:-2]), dict[str, View | None]()
+        for images in (1,) if self.groups > 1 or batch == 1 else (1, batch):
+            found = {
+                role: _output(view, images, self.groups) for role, view in self.outputs.items()
+            }
+            found["x"] = _input(self.x, images, self.groups)
+            if all(found.values()):
+                break
+        return found
 
     def filters(self) -> View | None:
         """The filters as (groups, C, K), or None if they would have to be copied first."""
@@ -51,7 +57,8 @@ class _Product(NamedTuple):
         return stack if stack and min(stack.strides) >= 0 else None
 
     def cost(self) -> int:
-        copied = [self.images[role].size for role, view in self.as_images().items() if not view]
+        views = self.outputs | {"x": self.x}
+        copied = [views[role].size for role, view in self.as_images().items() if not view]
         filters = self.groups * math.prod(self.w.shape[-2:])
         packing = 0 if self.w.constant and self.filters() else _PACKING_COST
         return sum(copied) + filters * (packing + (self.filters() is None))
@@ -66,22 +73,23 @@ def lower(builder: ScheduleBuilder, op: Matmul, views: Mapping[str, View]) -> Ch
     if op.is_thin(x.shape, w.shape):
         return matvec.lower(builder, op, views, matvec.Rows(y.size // y.shape[-1]), not op.linear)
 
-    images = {role: views[role] for role in ("x", "y", "residual") if role in views}
+    outputs = operands.of_epilogue(builder, op, views)
     if len(y.shape) == 1:
-        images = {role: view.expanded((1, *view.shape)) for role, view in images.items()}
-    batch = images["y"].shape[:-2]
-    images["x"] = images["x"].expanded(batch + images["x"].shape[-2:])
-    w = _swapped(w) if op.linear else w
-    product = _Product(images, w.expanded(batch + w.shape[-2:]))
-    if "bias" not in views and product.cost():
+        outputs = {role: view.expanded((1, *view.shape)) for role, view in outputs.items()}
+        x = x.expanded((1, *x.shape))
+    batch, w = outputs["y"].shape[:-2], _swapped(w) if op.linear else w
+    product = _Product(x.expanded(batch + x.shape[-2:]), w.expanded(batch + w.shape[-2:]), outputs)
+    if not op.prologue and product.cost():
         product = min(product, product.flipped(), key=_Product.cost)
-    return _as_convolution(builder, op, product, {r: views[r] for r in views if r == "bias"})
+    whole = replace(op, epilogue=op.whole_epilogue(views))
+    return _as_convolution(builder, whole, product, operands.of_prologue(builder, op, views))
 
 
 def _as_convolution(
-    builder: ScheduleBuilder, op: Matmul, product: _Product, bias: dict[str, View]
+    builder: ScheduleBuilder, op: Matmul, product: _Product, factors: Mapping[str, View]
 ) -> Choice:
-    groups, views, y = product.groups, product.as_images(), product.images["y"]
+    """`factors` are the operands of the prologue."""
+    groups, views, y = product.groups, product.as_images(), product.outputs["y"]
     rank = len(y.shape)
     # A pixel has the channels of all groups side by side.
     order = (rank - 2, *range(rank - 2), rank - 1) if groups > 1 else None
@@ -91,14 +99,20 @@ def _as_convolution(
         w = builder.copied(stack).reshaped((groups, *stack.shape[-2:]))
     assert w is not None
 
+    x = views.pop("x") or _input(builder.copied(product.x, order), images, groups)
+    assert x is not None
+    inputs = {"x": x}
+    for role, view in factors.items():
+        inputs[role] = view._replace(shape=x.shape, strides=(0, view.strides[-1], 0))
+
     with builder.writing(y, order, direct=views["y"] is not None) as result:
-        given = {}
+        outputs = {}
         for role, view in views.items():
             if view is None:
-                dense = result if role == "y" else builder.copied(product.images[role], order)
-                view = _image(dense, images, groups)
+                dense = result if role == "y" else builder.copied(product.outputs[role], order)
+                view = _output(dense, images, groups)
             assert view is not None
-            given[role] = view
+            outputs[role] = view
         (_, c, k), (group_stride, c_stride, k_stride) = w.shape, w.strides
         filters = w._replace(shape=(groups * k, c, 1))
         conv = Conv(
@@ -107,15 +121,24 @@ def _as_convolution(
             padding=((0, 0),),
             groups=groups,
             channels_last=True,
+            prologue=op.prologue,
             epilogue=op.epilogue,
             precision=op.precision,
         )
-        return convolve(
-            builder, conv, given | bias | {"w": filters}, (group_stride, k_stride, c_stride)
-        )
+        strides = group_stride, k_stride, c_stride
+        return convolve(builder, conv, inputs, filters, outputs, strides)
 
 
-def _image(view: View, images: int, groups: int) -> View | None:
+def _output(view: View, images: int, groups: int) -> View | None:
+    """As (N, K, pixels), or with groups as (1, *batch, K, pixels). It may have any strides."""
+    if groups > 1:
+        return _swapped(view).expanded((1, *_swapped(view).shape))
+    rows = view.reshaped((images, math.prod(view.shape[:-1]) // images, view.shape[-1]))
+    return rows and _swapped(rows)
+
+
+def _input(view: View, images: int, groups: int) -> View | None:
+    """As a plain image of (N, channels, pixels)."""
     *rows, channels = view.shape
     pixels = math.prod(rows) // (images * groups)
     stack = view.reshaped((images * groups, pixels, channels))

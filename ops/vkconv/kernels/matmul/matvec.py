@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vkconv.core.view import View
+from vkconv.ir.chain import Chain
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.matmul import MAX_COLUMNS
-from vkconv.kernels import enums, split, strided
+from vkconv.kernels import chains, enums, split, strided
 from vkconv.kernels.builder import ScheduleBuilder
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul import operands
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, round_up, shader
+from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
 FORMATS = {"float32": 32, "float16": 16, "Q8_0": 9, "Q4_0": 5}
@@ -119,7 +121,7 @@ def lower(
     transposed: bool,
 ) -> str:
     """The weights are K×C, or C×K if `transposed`, and perhaps a stack of such."""
-    given = {role: builder.dense(view) for role, view in views.items() if role != "y"}
+    given = {role: builder.dense(views[role]) for role in ("x", "ids", *_WEIGHTS) if role in views}
     if given["x"].offset % 4:
         given["x"] = builder.copied(given["x"])
     w = given["w"]
@@ -134,10 +136,25 @@ def lower(
         )
     if config.interleaved:
         builder.pack(config.matrices, *weights)
-    with builder.writing(views["y"]) as y:
-        given["y"] = y
-        dispatches = _dispatches(config, rows, KernelEpilogue.of(op, given), given, builder.info)
-        builder.add(Schedule([*dispatches]).on(**given))
+
+    shape = (rows.images, k, rows.pixels)
+
+    def in_rows(view: View) -> View | None:
+        is_near = max(4, view.itemsize) * view.extent <= SPAN_LIMIT
+        return view.reshaped(shape) if is_near or view.is_dense() else None
+
+    y = views["y"]
+    with builder.writing(y, direct=in_rows(y) is not None) as stored:
+        outputs = {}
+        for role, view in operands.of_epilogue(builder, op, {**views, "y": stored}).items():
+            own = in_rows(view) or builder.copied(view).reshaped(shape)
+            assert own is not None
+            outputs[role] = own
+        strides = {role: [*view.strides[::-1]] for role, view in outputs.items()}
+        walk = Walk(outputs, [*shape[::-1]], strides)
+        builder.launch(
+            _dispatches(config, rows, op.whole_epilogue(views), given, walk, builder.info)
+        )
     return str(config)
 
 
@@ -156,8 +173,9 @@ def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -
 def _dispatches(
     config: _MatvecConfig,
     rows: Rows,
-    epilogue: KernelEpilogue,
+    epilogue: Chain,
     views: Mapping[str, View],
+    outputs: Walk,
     info: DeviceInfo,
 ) -> Iterator[Dispatch]:
     sizes = {role: view.itemsize for role, view in views.items()}
@@ -166,7 +184,8 @@ def _dispatches(
     each = matrices.packed_bytes if config.interleaved else matrices.plain_bytes
     constants = {
         **matrices.constants(),
-        **epilogue.constants(),
+        "AXES": 3,
+        "VECTOR_WIDTH": 1,
         "INTERLEAVED": config.interleaved,
         "LANES": config.lanes,
         "SLICES": config.slices,
@@ -177,14 +196,14 @@ def _dispatches(
         "IDS_ELEMENT": strided.ELEMENTS[views["ids"].dtype] if rows.picks else 0,
         "GATED": "up" in sizes,
         "X_HALF": sizes["x"] == 2,
-        "Y_HALF": sizes["y"] == 2,
     }
-    arguments = matrices.arguments() | epilogue.arguments()
+    arguments = matrices.arguments()
     arguments |= {"pixels": pixels, "picks": share, "experts": matrices.count, "matrix_bytes": each}
-    weights = Span("w", 0, matrices.count * each).touching(rows.images * each)
-    whole = {name: weights._replace(operand=name) for name in _WEIGHTS if name in sizes}
-    if epilogue.bias_size:
-        whole["bias"] = Span("bias", 0, k * epilogue.bias_size)
+    whole = {
+        name: _span(views[name], 0, matrices.count * each).touching(rows.images * each)
+        for name in _WEIGHTS
+        if name in views
+    }
     # Weights are seldom reused here, so moving them costs more than multiplying.
     work = (1 + ("up" in sizes)) * matrices.block * c * (2 * config.rows + 4 * BYTE_COST)
     most_workgroups = max(1, int(info.work_budget / work))
@@ -192,23 +211,29 @@ def _dispatches(
 
     def span(name: str, images: range, elements: int) -> Span:
         size = elements * pixels * sizes[name]
-        return Span(name, images.start * size, len(images) * size)
+        return _span(views[name], images.start * size, len(images) * size)
 
     for (images,) in split.boxes([rows.images], most_images, share):
         reads = whole | {"x": span("x", range(images.start // share, images.stop // share), c)}
-        reads |= {n: span(n, images, m) for n, m in (("residual", k), ("ids", 1)) if n in sizes}
+        reads |= {"ids": span("ids", images, 1)} if "ids" in views else {}
+        box = range(pixels), range(k), images
+        encoding, spans = outputs.encode(box), outputs.spans(box)
+        of_chain, words = chains.encoded(encoding.words, encoding.forms, (), epilogue)
         grid = ceil_div(len(images) * pixels, config.rows), ceil_div(k, matrices.block)
         for tiles, blocks in split.boxes(grid, most_workgroups, 1, split.past_the_grid(info)):
             own = {name: read.share(len(blocks), grid[1]) for name, read in whole.items()}
-            y = span("y", images, k).share(len(tiles) * len(blocks), grid[0] * grid[1])
+            part = len(tiles) * len(blocks), grid[0] * grid[1]
+            own |= {role: each.share(*part) for role, each in spans.items()}
+            y = own.pop("y")
             yield Dispatch(
-                shader=shader("matvec", half=sizes["y"] == 2),
-                constants=constants,
+                shader=shader("matvec", half=outputs.views["y"].itemsize == 2),
+                constants=constants | of_chain | encoding.constants("y"),
                 invocations=matrices.block * config.slices,
                 arguments={
                     **arguments,
                     "first": (tiles[0], blocks[0]),
                     "rows": len(images) * pixels,
+                    "words": words,
                 },
                 reads=reads | own,
                 writes={"y": y},
@@ -216,3 +241,8 @@ def _dispatches(
                 work=work * len(tiles) * len(blocks),
                 subgroup_size=matrices.block if config.lanes else 0,
             )
+
+
+def _span(view: View, start: int, size: int) -> Span:
+    """Bytes from a dense view's first element on."""
+    return Span(view.operand, view.offset * view.itemsize + start, size)

@@ -73,8 +73,6 @@ class Rearrangement(NamedTuple):
     """The output channels of a group in the plain weights. `shape` may join the groups into one."""
     plain_size: int
     plain: str = "plain"
-    scaled: bool = False
-    """Whether the operand "scale" has a float32 factor for each input channel."""
 
     @classmethod
     def of(cls, problem: Problem, layout: WeightLayout, plain: str = "plain") -> "Rearrangement":
@@ -83,9 +81,7 @@ class Rearrangement(NamedTuple):
         inner = (taps, k * taps) if problem.transposed else (c * taps, taps)
         strides = problem.w_strides or (c * k * taps, *inner)
         order = phases.counts(problem), problem.transposed and taps > 1
-        return cls(
-            layout, shape, problem.filter, *order, strides, k, problem.w_size, plain, problem.scaled
-        )
+        return cls(layout, shape, problem.filter, *order, strides, k, problem.w_size, plain)
 
     def __str__(self) -> str:
         return str(self.layout)
@@ -136,7 +132,6 @@ class Rearrangement(NamedTuple):
             padded_c * ceil_div(count, batch) if count > 1 else ceil_div(padded_c, batch)
         )
         each = _INVOCATIONS * min(count if count > 1 else batch, batch)  # What a workgroup moves.
-        scale = {"scale": Span("scale", 0, 4 * c)} if self.scaled else {}
         grid, packed = (ceil_div(channels, _INVOCATIONS), jobs), Span("w", 0, self.nbytes)
         return [
             Dispatch(
@@ -147,12 +142,11 @@ class Rearrangement(NamedTuple):
                     "PHASED": max(self.phases) > 1,
                     "JOINED": self.plain_k != k,
                     "POINTWISE": count == 1,
-                    "SCALED": self.scaled,
                     **halves,
                 },
                 invocations=_INVOCATIONS,
                 arguments=arguments | {"first_k": _INVOCATIONS * ks[0], "first_job": own_jobs[0]},
-                reads={"plain": plain.share(len(ks) * len(own_jobs), math.prod(grid))} | scale,
+                reads={"plain": plain.share(len(ks) * len(own_jobs), math.prod(grid))},
                 writes={"packed": packed.share(len(ks) * len(own_jobs), math.prod(grid))},
                 grid=(len(ks), len(own_jobs), 1),
                 work=8 * BYTE_COST * each * len(ks) * len(own_jobs),

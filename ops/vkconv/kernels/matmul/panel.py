@@ -27,6 +27,7 @@ class Panel(Direct):
     thread_p: int
 
     algorithm = "register"
+    has_prologue = True
 
     def __str__(self) -> str:
         return f"panel {self.block_k}x{self.thread_p} on {self.lanes} lanes"

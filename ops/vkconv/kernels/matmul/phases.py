@@ -36,22 +36,19 @@ def filters(problem: Problem) -> list[tuple[range, ...]]:
 def whole(problem: Problem) -> Subproblem:
     """A subproblem with all the outputs, and all the channels of a pointwise sum."""
     groups, c, k = problem.groups, problem.c, problem.k
-    x, y, residual = problem.x_slice, problem.y_slice, problem.residual_slice
+    x, y = problem.x_slice, problem.y_slice
     x_layout = problem.x_channels_last, problem.x_size
     y_layout = problem.y_channels_last, problem.y_size
-    residual_channels = (residual.pitch or groups * k) if problem.epilogue.residual_size else 0
-    y_alignment = min(y.alignment, residual.alignment)
     return Subproblem(
         x=Image("x", x.pitch or groups * c, problem.image, *x_layout, x.alignment),
-        y=Image("y", y.pitch or groups * k, problem.output, *y_layout, y_alignment),
-        residual_channels=residual_channels,
+        y=Image("y", y.pitch or groups * k, problem.output, *y_layout, y.alignment),
         images=range(problem.batch),
         groups=range(groups),
         c=range(c),
         k=range(k),
         axes=tuple(Axis(range(size)) for size in problem.output),
         padding_mode=problem.padding_mode,
-        epilogue=problem.epilogue,
+        fused=problem.fused,
         shape=(groups, c, k),
         filter_length=c,
     )

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from vkconv.ir.contraction import Precision
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.kernels.matmul.fused import Fused
 
 Triple: TypeAlias = tuple[int, int, int]
 """Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
@@ -41,22 +41,19 @@ class Problem(NamedTuple):
     x_size: int = 4
     w_size: int = 4
     y_size: int = 4
-    """Bytes per element."""
+    """Bytes per element. A y of integers counts as float32."""
     precision: Precision = "full"
     gradient: bool = False
     """Whether the result is the gradient of the weights. y then holds the gradient of the outputs.
     """
     repacks: bool = False
     """Whether the weights can change, so that each call packs them."""
-    epilogue: KernelEpilogue = KernelEpilogue()
+    fused: Fused = Fused()
     x_slice: ChannelSlice = ChannelSlice()
     y_slice: ChannelSlice = ChannelSlice()
-    residual_slice: ChannelSlice = ChannelSlice()
     w_strides: Triple | None = None
     """The plain weights' strides from group to group, along K and along C, unless they are dense.
     """
-    scaled: bool = False
-    """Whether a 1×1 filter is packed with a factor for each input channel."""
 
     @property
     def bare(self) -> "Problem":
@@ -68,10 +65,7 @@ class Problem(NamedTuple):
     @property
     def accumulating(self) -> "Problem":
         """The problem with no epilogue, and a dense float32 result that a later pass finishes."""
-        whole = ChannelSlice()
-        return self._replace(
-            y_size=4, epilogue=KernelEpilogue(), y_slice=whole, residual_slice=whole
-        )
+        return self._replace(y_size=4, fused=self.fused.summing, y_slice=ChannelSlice())
 
     @property
     def taps(self) -> int:
@@ -105,4 +99,4 @@ class Problem(NamedTuple):
         return 2 * self.batch * places * self.groups * self.k * self.c * self.taps
 
 
-RANKED_BY = Problem._fields[: Problem._fields.index("epilogue")]
+RANKED_BY = Problem._fields[: Problem._fields.index("fused")]

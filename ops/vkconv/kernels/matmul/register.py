@@ -26,6 +26,7 @@ class Register(RegisterTiled):
     """The multiply-adds that an invocation should do in one step of its loop."""
 
     algorithm = "register"
+    has_prologue = True
 
     def __str__(self) -> str:
         return f"{super().__str__()} step {self.step}"

@@ -53,6 +53,7 @@ class SplitK(Config):
     splits: int
 
     algorithm = "split"
+    has_prologue = True
 
     def __str__(self) -> str:
         return f"{self.multiply} split {self.splits}"

@@ -8,9 +8,11 @@ forward problem is one subproblem, a transposed one has one for each phase of it
 import math
 from typing import Any, NamedTuple
 
+from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.parsing import AXIS_LIMIT
-from vkconv.kernels import enums
-from vkconv.kernels.matmul.epilogue import KernelEpilogue
+from vkconv.core.view import View
+from vkconv.kernels import enums, split
+from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import Triple
 from vkconv.kernels.schedule import BYTE_COST
 from vkrt import Span
@@ -40,6 +42,16 @@ class Image(NamedTuple):
         they touch neighbouring addresses.
         """
         return min(32, 1 << (channels - 1).bit_length()) if self.channels_last else 1
+
+    def view(self, images: int, channels: int) -> View:
+        """Its first images and channels, as (N, C, D, H, W). The offset gives the alignment."""
+        (_, height, width), plane = self.size, math.prod(self.size)
+        pixel, channel = (self.channels, 1) if self.channels_last else (1, plane)
+        shape = (images, channels, *self.size)
+        strides = self.channels * plane, channel, height * width * pixel, width * pixel, pixel
+        kept = tuple([stride * (size > 1) for stride, size in zip(strides, shape, strict=True)])
+        dtype = FLOAT16 if self.itemsize == 2 else FLOAT32
+        return View(shape, kept, dtype, self.alignment % 8, self.operand)
 
     def offset(self, place: tuple[int, ...]) -> int:
         at = (place[0] * self.size[1] + place[1]) * self.size[2] + place[2]
@@ -115,9 +127,7 @@ class Subproblem(NamedTuple):
     """Groups, and input and output channels of a group, in the whole problem."""
     filter_length: int
     padding_mode: str = "zeros"
-    epilogue: KernelEpilogue = KernelEpilogue()
-    residual_channels: int = 0
-    """The channels of the tensor that the residual lies in. Otherwise it has the layout of y."""
+    fused: Fused = Fused()
     length_before: int = 0
     """Reduction indices of the filters that are packed ahead of this subproblem's filter."""
     first_index: int = 0
@@ -167,12 +177,17 @@ class Subproblem(NamedTuple):
         return self.x.span(self.images, channels, box).touching(count * self.x.itemsize)
 
     def y_span(self) -> Span:
+        if y := self.fused.y:
+            return self.output_span(y)
         return self.y.span(self.images, self.y_channels, self.y_box)
 
-    def residual_span(self, itemsize: int) -> Span:
-        y = self.y
-        image = Image("residual", self.residual_channels, y.size, y.channels_last, itemsize)
-        return image.span(self.images, self.y_channels, self.y_box)
+    def output_span(self, view: View) -> Span:
+        """The span of one of `fused.of_outputs`. Channels that lie unevenly count as a whole."""
+        sizes, own = view.shape[1:-3], self.y_channels
+        channels = [*map(range, sizes)] if len(sizes) > 1 else [own]
+        box = (self.images, *channels, *self.y_box)
+        span = split.span(view.operand, box, view.strides, view.itemsize)
+        return span.share(len(own), math.prod(sizes)) if len(sizes) > 1 else span
 
     @property
     def y_box(self) -> tuple[range, ...]:
@@ -180,10 +195,10 @@ class Subproblem(NamedTuple):
 
     @property
     def y_reach(self) -> int:
-        """The bytes that its outputs reach across in float32, in y or in the residual."""
-        own = self.y_span().size * 4 // self.y.itemsize
-        wider = self.residual_channels > self.y.channels
-        return self.residual_span(4).size if wider else own
+        """The bytes that its outputs reach across, in y or an operand, and at least in float32."""
+        spans = [(self.y_span(), self.y.itemsize)]
+        spans += [(self.output_span(view), view.itemsize) for view in self.fused.of_outputs]
+        return max([span.size * max(4, itemsize) // itemsize for span, itemsize in spans])
 
     @property
     def flat_row(self) -> int:
@@ -192,26 +207,30 @@ class Subproblem(NamedTuple):
         That is all of them with channels last, and else one image's. It is 0 for other subproblems.
         """
         plain = all(map(Axis.is_plain, self.axes, self.x.size, self.y.size))
-        if plain and self.x.channels_last and self.y.channels_last:
+        if plain and self.x.channels_last and self.y.channels_last and self.fused.has_one_row:
             return self.pixels
         single = all(axis == Axis(axis.outputs, origin=axis.origin) for axis in self.axes)
         return self.extent[2] if single and self.extent[:2] == (1, 1) else 0
 
     def flattened(self) -> "Subproblem":
         """The same subproblem with its rows joined, as far as windows are single places."""
-        axes, x, y = self.axes, self.x.size, self.y.size
+        axes, x, y, fused = self.axes, self.x.size, self.y.size, self.fused
         for _ in range(2):
             depth, height, width = axes
             single = height == Axis(height.outputs, origin=height.origin)
             joins = single and height.outputs.step == 1 and width.is_plain(x[2], y[2])
             if not joins or max(x[1], y[1]) * x[2] > AXIS_LIMIT:
                 break
+            if (joined := fused.with_image((1, y[0], y[1] * y[2]))) is None:
+                break
             outputs = range(height.outputs.start * y[2], height.outputs.stop * y[2])
             axes = (Axis(range(1)), depth, Axis(outputs, origin=height.origin * x[2]))
             x, y = (1, x[0], x[1] * x[2]), (1, y[0], y[1] * y[2])
+            fused = joined
         if axes is self.axes:
             return self
-        return self._replace(axes=axes, x=self.x._replace(size=x), y=self.y._replace(size=y))
+        x_image, y_image = self.x._replace(size=x), self.y._replace(size=y)
+        return self._replace(axes=axes, x=x_image, y=y_image, fused=fused)
 
     def x_vector_width(self, most: int) -> int:
         """How many neighbours in x, a divisor of `most`, can be loaded as one aligned vector."""
@@ -229,16 +248,29 @@ class Subproblem(NamedTuple):
 
         With `across_rows`, a vector may go on from the end of one row to the start of the next.
         """
-        (_, rows, columns), (_, height, width) = self.y_box, self.y.size
+        (_, rows, columns), (depth, height, width) = self.y_box, self.y.size
+        across_rows &= width > 1 and bool(self.fused.with_image((depth, 1, height * width)))
         if self.y.channels_last:
-            sizes = [self.y.channels, self.residual_channels, self.y_channels.start, len(self.k)]
+            sizes = [self.y.channels, self.y_channels.start, len(self.k)]
         elif across_rows and len(columns) == width and rows.step == 1:
             sizes = [height * width, rows.start * width, len(rows) * width]
         elif columns.step == 1:
             sizes = [width, columns.start, len(columns)]
         else:
             return 1
-        return math.gcd(most, self.y.alignment, *sizes)
+        own = self.aligned_run(y, most) if (y := self.fused.y) else self.y.alignment
+        return math.gcd(most, own, *sizes)
+
+    def aligned_run(self, view: View, most: int = 4) -> int:
+        """How many of the outputs in an aligned run of y are such a run in another view too."""
+        strides = [*view.strides]
+        if self.y.channels_last:
+            along, strides[-4] = strides[-4], view.shape[-4]
+        else:
+            along = strides.pop()
+            if strides[-1] == view.shape[-1]:  # A run may go on into the next row.
+                strides.pop()
+        return math.gcd(most, view.offset, *strides) if along == 1 else 1
 
     def y_vector_width(self, across_rows: bool = False) -> int:
         """The vector width of epilogue.glsl, which is 4 or 1."""
@@ -260,7 +292,7 @@ class Subproblem(NamedTuple):
         return values
 
     def arguments(self) -> dict[str, Any]:
-        """The push constants of subproblem.glsl, except `w_stride`."""
+        """The push constants of subproblem.glsl, except `w_stride` and the words."""
         skip = self.x.offset(tuple(axis.start for axis in self.x_box()))
         return {
             "x_size": self.x.size[::-1],
@@ -273,20 +305,7 @@ class Subproblem(NamedTuple):
             "x_skip": skip % (1 << 32),
             "C": len(self.c),
             "K": len(self.k),
-            **self.epilogue.arguments(),
         }
-
-    def ending(self, vector_width: int) -> tuple[dict[str, float], dict[str, Span]]:
-        """The constants of epilogue.glsl, and the spans that it reads."""
-        epilogue = self.epilogue if self.closes else KernelEpilogue()
-        constants, reads = epilogue.constants(vector_width, accumulates=not self.opens), {}
-        if size := epilogue.bias_size:
-            reads["bias"] = Span("bias", self.y_channels.start * size, len(self.y_channels) * size)
-        if size := epilogue.residual_size:
-            reads["residual"] = self.residual_span(size)
-            if self.residual_channels != self.y.channels:
-                constants |= {"Y_PITCH": self.y.channels, "RESIDUAL_PITCH": self.residual_channels}
-        return constants, reads
 
 
 def _channels(groups: range, within: range, per_group: int) -> range:

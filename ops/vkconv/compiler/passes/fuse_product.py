@@ -1,0 +1,128 @@
+"""The fusions that only convolutions and matrix products have. They come after tiling."""
+
+import math
+from dataclasses import replace
+
+from vkconv.compiler.passes import fuse_chain
+from vkconv.compiler.passes.splicing import closed, opened, unstored
+from vkconv.ir.chain import Chain, operands_of
+from vkconv.ir.contraction import Contraction
+from vkconv.ir.conv import Conv
+from vkconv.ir.elementwise import Elementwise
+from vkconv.ir.graph import Graph, Node, Value
+from vkconv.ir.matmul import Matmul
+from vkconv.ir.movement import Reshape, Transpose
+from vkconv.kernels.policy import Target
+
+_SIMPLE = {"identity", "add", "sub", "mul", "muladd", "abs", "max", "min", "relu", "relu6", "clip"}
+_SIMPLE_COST, _OTHER_COST = 2, 14  # Instructions for a step.
+_CONVERSION_COST = 2
+_USUAL_BLOCK = 64  # The output channels that share one load of x.
+
+
+def fuse_products(graph: Graph, target: Target) -> None:
+    for node in graph.nodes():
+        if node in graph and isinstance(node.op, Contraction):
+            node = _join_gate(graph, node) or _join_prologue(graph, node, target) or node
+            _split_channels(graph, node)
+
+
+def _split_channels(graph: Graph, node: Node) -> None:
+    """A convolution stores a pixel shuffle. Once its result has the channels on several axes, the
+    transpose and the reshape that follow are views, in the layout that their readers wish for.
+    """
+    op, reshape = node.op, node.y.sole_reader
+    if not isinstance(op, Conv) or op.channel_axes or op.quantization:
+        return
+    if not (reshape and isinstance(reshape.op, Reshape) and (turn := reshape.y.sole_reader)):
+        return
+    y, split, axis = node.y.shape, reshape.y.shape, op.channel_axis(len(node.y.shape))
+    end = axis + 1 + len(split) - len(y)
+    is_split = end > axis + 1 and (split[:axis], split[end:]) == (y[:axis], y[axis + 1 :])
+    if not is_split or not isinstance(turn.op, Transpose) or math.prod(op.image(y)) == 1:
+        return
+    inputs = dict(node.inputs)
+    for role in operands_of(op.epilogue):
+        shape = (1,) * (len(y) - len(inputs[role].shape)) + inputs[role].shape
+        axes = split[axis:end] if shape[axis] > 1 else (1,) * (end - axis)
+        own = Reshape((*shape[:axis], *axes, *shape[axis + 1 :]))
+        inputs[role] = graph.emit(own, "reshape", node, x=inputs[role])
+    fused = graph.fuse([node, reshape], replace(op, channel_axes=split[axis:end]), inputs)
+    while (reader := _past_moves(fused.y)) and isinstance(reader.op, Elementwise):
+        fused = reader
+        while joined := fuse_chain.join_producer(graph, fused):
+            fused = joined
+        if not isinstance(fused.op, Conv):
+            return
+
+
+def _past_moves(value: Value) -> Node | None:
+    """The first op that reads it alone, other than reshapes and transposes."""
+    while (reader := value.sole_reader) and isinstance(reader.op, Reshape | Transpose):
+        value = reader.y
+    return reader
+
+
+def _join_prologue(graph: Graph, node: Node, target: Target) -> Node | None:
+    """A product runs the chain before it on each element that it loads, if that costs less than
+    the chain's own pass. It loads an element for each tap, and for each block of its channels.
+    """
+    op, x = node.op, node.inputs.get("x")
+    if not isinstance(op, Contraction) or op.prologue or not (x and x.sole_reader and x.producer):
+        return None
+    if not isinstance(before := x.producer.op, Elementwise) or not (size := math.prod(x.shape)):
+        return None
+    products = op.flops(node.shapes()) / 2 / size
+    channels = math.prod(op.bias_shape(node.y.shape)) // getattr(op, "groups", 1)
+    loads = products / max(channels, 1) * math.ceil(channels / _USUAL_BLOCK)
+    # A subgroup that acts as one invocation spends an instruction on a single element.
+    cost = loads * _instructions(before.steps, target) * target.lanes
+    pays = cost <= 2 * x.dtype.itemsize * target.byte_cost and channels > 4
+    return fuse_chain.absorb_before(graph, node) if pays else None
+
+
+def _instructions(chain: Chain, target: Target) -> int:
+    if target.policy.serial:  # A CPU keeps the operands in registers.
+        return sum([1 if step.function in _SIMPLE else _OTHER_COST for step in chain])
+    steps = sum([_SIMPLE_COST if step.function in _SIMPLE else _OTHER_COST for step in chain])
+    return steps + len(operands_of(chain)) + _CONVERSION_COST
+
+
+def _join_gate(graph: Graph, node: Node) -> Node | None:
+    """f(x · G, x · U) in one dispatch, if x has few rows or G and U are quantized."""
+    last = node.op
+    if not isinstance(last, Matmul) or "bias" in node.inputs:
+        return None
+    if not last.is_thin(node.inputs["x"].shape, (w := node.inputs["w"]).shape):
+        return None
+    shared = {role: value for role, value in node.inputs.items() if role in ("x", "ids")}
+    for value in [node.inputs[role] for role in operands_of(last.epilogue)]:
+        other = value.producer
+        if other is None or value.sole_reader is not node or value.shape != node.y.shape:
+            continue
+        if not isinstance(first := other.op, Matmul) or value in (w, *shared.values()):
+            continue
+        up, roles = other.inputs["w"], other.inputs.keys() - operands_of(first.epilogue)
+        if (
+            _bare(first) != _bare(last)
+            or {role: other.inputs[role] for role in roles} != shared | {"w": up}
+            or (up.type, up.constant is None) != (w.type, w.constant is None)
+        ):
+            continue
+        if (steps := unstored(opened(first.epilogue, other, value), value, node)) is None:
+            continue
+        early = [
+            step._replace(
+                arguments=tuple(["z" if each == "y" else each for each in step.arguments])
+            )
+            for step in steps
+        ]
+        own = {} if early else {value: "z"}
+        if joined := closed(early + opened(last.epilogue, node), fuse_chain.OF_EPILOGUE, own):
+            inputs = shared | {"w": w, "up": up} | joined.inputs
+            return graph.fuse([other, node], replace(last, epilogue=joined.chain), inputs)
+    return None
+
+
+def _bare(op: Matmul) -> Matmul:
+    return replace(op, epilogue=(), dtype=None, traps_overflow=False)
