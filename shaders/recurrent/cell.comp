@@ -32,6 +32,7 @@ layout(constant_id = 6) const uint ACTIVATION_0 = 0;
 layout(constant_id = 7) const uint ACTIVATION_1 = 0;
 layout(constant_id = 8) const uint ACTIVATION_2 = 0;
 layout(constant_id = 9) const bool ROUNDS_STATE = false;
+layout(constant_id = 20) const uint UNROLL = 1;  // The vectors of h in a turn of the loop. Above 1, a team has one member.
 
 const uint PARTS = CELL == LSTM ? 2 : 1;
 
@@ -73,22 +74,30 @@ vec4 rounded(vec4 v, vec2 steps) {
     return v;
 }
 
+// The weights by which one vector of h goes into a gate of a unit.
+vec4 weights_of(uint direction, uint gate, uint unit, uint at) {
+    if (LANES == 1) return vector_at(r, (direction * GATES + gate) * units + unit, at);
+    vec4 weights = vec4(0);
+    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
+        weights[e] = own(r, (direction * units + at * VECTOR_WIDTH + e) * GATES + gate, unit);
+    }
+    return weights;
+}
+
 // What h adds to each gate of a unit. No team has more members than h has vectors.
 vec4 products(uint line, uint direction, uint unit) {
     const uint vectors = units / VECTOR_WIDTH;
     const vec2 rounding = ROUNDS_STATE ? byte_steps(line) : vec2(1, 0);
     vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0));
     uint at = member();
-    do {
+    do [[unroll]] for (uint i = 0; i < UNROLL; i++, at += MEMBERS) {
         const vec4 stored = vector_at(previous, line * PARTS, at);
         const vec4 values = ROUNDS_STATE ? rounded(stored, rounding) : stored;
         const vec4 last = CELL == GRU_AFTER_RESET ? vector_at(gated, line, at) : values;
         [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
-            const vec4 weights = LANES > 1 ? vec4(own(r, (direction * units + at) * GATES + gate, unit))
-                                           : vector_at(r, (direction * GATES + gate) * units + unit, at);
-            sums[gate] += (gate == 2 ? last : values) * weights;
+            sums[gate] += (gate == 2 ? last : values) * weights_of(direction, gate, unit, at);
         }
-    } while ((at += MEMBERS) < vectors);
+    } while (at < vectors);
     vec4 totals = vec4(0);
     [[unroll]] for (uint gate = 0; gate < GATES; gate++) totals[gate] = combine_team(sums[gate], SUM).x;
     return totals;

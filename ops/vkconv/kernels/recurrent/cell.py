@@ -1,5 +1,6 @@
 """A dispatch for each time step: the host's side of cell.comp."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -87,7 +88,7 @@ class _CellStep:
         _, directions, batch, _, units = views["y"].shape
         self.lanes = lanes = target.lanes if units >= target.lanes else 1
         aligned = not any(n % 4 for n in (units, *(views[n].offset for n in ("r", "initial", "y"))))
-        width = 4 if aligned and lanes == 1 else 1
+        width = 4 if aligned else 1
         rows = directions * batch * ceil_div(units, lanes)
         self._teams = teams = _teams(target, rows, units // width)
         reads = GATES[op.cell] + 1 if op.rounds_state else GATES[op.cell]
@@ -100,6 +101,8 @@ class _CellStep:
         self._constants |= {"GATES": GATES[op.cell], "DIRECTIONS": directions, "LANES": lanes}
         self._constants |= {"HAS_EXTRA": "extra" in views, "HAS_LENGTHS": "lengths" in views}
         self._constants |= {"ROUNDS_STATE": op.rounds_state, "VECTOR_WIDTH": width}
+        # A turn of a loop costs lavapipe as much as 80 multiply-adds.
+        self._constants |= {"UNROLL": math.gcd(units // width, 4) if lanes > 1 else 1}
         self._constants |= teams.constants
         self._sizes = {"units": units, "batch": batch, "bound": op.bound}
         self._numbers = {"alphas": alphas, "betas": betas}
