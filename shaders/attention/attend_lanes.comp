@@ -5,7 +5,9 @@
 // scores the lanes lie across the other rows, and for the results across the columns. With LANES = 1 each
 // invocation has rows of its own.
 //
-// Limits: a workgroup is one subgroup if LANES > 1, SLICE is at most COLUMNS, and UNROLL divides the depths.
+// lavapipe masks each value that a loop carries, so the loops' steps are long.
+//
+// Limits: a workgroup is one subgroup if LANES > 1, SLICE is at most COLUMNS, and SOURCES divides LANES.
 //
 // variants: HALF
 
@@ -16,28 +18,39 @@
 #include "lanes.glsl"
 
 layout(constant_id = 40) const uint ROWS = 1;
-layout(constant_id = 41) const uint VECTORS = 1;   // Of other rows, in a block.
-layout(constant_id = 42) const uint PART = 1;      // Vectors of columns that are in registers together.
-layout(constant_id = 43) const uint UNROLL = 1;
-layout(constant_id = 44) const bool SHORT = false;  // Whether there may be fewer other rows than lanes.
+layout(constant_id = 41) const uint VECTORS = 1;    // Of other rows, in a block.
+layout(constant_id = 42) const uint UNROLL = 1;     // The depth that one step of the first product takes.
+layout(constant_id = 43) const uint SOURCES = 1;    // The lanes whose weights one step of the second takes.
+layout(constant_id = 44) const bool SHORT = false;  // Whether there may be fewer other rows than a block has.
 
 const uint SLICE_VECTORS = (SLICE + LANES - 1) / LANES, LAST_COLUMN = (SLICE < LANES ? SLICE : LANES) - 1;
 
 #define FOR_ROWS [[unroll]] for (uint r = 0; r < ROWS; r++)
 #define FOR_VECTORS [[unroll]] for (uint j = 0; j < VECTORS; j++)
 
-uint rows[ROWS];       // Rows past the end repeat the last.
-uint starts[VECTORS];  // A vector of other rows moves back to be whole.
-uint first_column;     // So does the last slice, and its last vector.
+uint rows[ROWS];    // Rows past the end repeat the last.
+uint start;         // The block's first other row. The last block moves back to be whole.
+uint first_column;  // So does the last slice, and its last vector.
 float products[2 * ROWS * VECTORS], weights[ROWS * VECTORS];
 float results[ROWS * SLICE_VECTORS], tops[ROWS], sums[ROWS];
 
-uint last_lane() { return SHORT ? min(others - 1, LAST_LANE) : LAST_LANE; }
+// A place in the block, or the last that has a row.
+uint existing(uint place) { return SHORT ? min(place, others - 1 - start) : place; }
+uint last_lane(uint j) { return existing(j * LANES + LAST_LANE) - existing(j * LANES); }
 uint column_of(uint vector) { return min(vector * LANES, SLICE - 1 - LAST_COLUMN); }
+
+// Loads at constant indices from such an address take no instruction but their own.
+Address address_in(Matrix matrix, uint row, uint column) {
+    return advance(matrix.base, index_in(matrix, row, column) * (has_halves(matrix) ? 2 : 4));
+}
+
 float from_lane(float value, uint source) { return LANES == 1 ? value : subgroupShuffle(value, source); }
 
+// max() takes five instructions, for the sake of NaNs. Here those reach the result through their weights.
+precise float larger_of(float a, float b) { return b > a ? b : a; }
+
 float largest_of_lanes(float value) {
-    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value = max(value, from_lane(value, lane ^ gap));
+    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value = larger_of(value, from_lane(value, lane ^ gap));
     return value;
 }
 
@@ -46,27 +59,33 @@ float sum_of_lanes(float value) {
     return value;
 }
 
+void multiply_step(Matrix a, Matrix b, uint at, uint count, uint first) {
+    [[unroll]] for (uint i = 0; i < count; i++) {
+        const Address line = address_in(b, start, at + i);
+        float vectors[VECTORS];
+        FOR_VECTORS vectors[j] = load_lanes(line, existing(j * LANES) * b.row_stride, b.row_stride, last_lane(j), has_halves(b));
+        FOR_ROWS {
+            const float value = LANES == 1 ? load_at(a, rows[r], at + i) : load(address_in(a, rows[r], at), i * a.column_stride, has_halves(a));
+            FOR_VECTORS products[first + r * VECTORS + j] = fma(value, vectors[j], products[first + r * VECTORS + j]);
+        }
+    }
+}
+
+// Leaves a · bᵀ in `products`, from `first` on.
 void multiply_rows(Matrix a, Matrix b, uint depth, uint first) {
     FOR_ROWS FOR_VECTORS products[first + r * VECTORS + j] = 0;
+    const uint whole = depth / UNROLL * UNROLL;
     uint at = 0;
-    [[dont_unroll]] do {
-        [[unroll]] for (uint i = 0; i < UNROLL; i++) {
-            float vectors[VECTORS];
-            FOR_VECTORS {
-                const uint index = bounded(index_in(b, starts[j], at)) + i * b.column_stride;
-                vectors[j] = load_lanes(b.base, has_dense_rows(b) ? bounded(index) : index, b.row_stride, last_lane(), has_halves(b));
-            }
-            FOR_ROWS {
-                const float value = load(a.base, bounded(index_in(a, rows[r], at)) + i * a.column_stride, has_halves(a));
-                FOR_VECTORS products[first + r * VECTORS + j] = fma(value, vectors[j], products[first + r * VECTORS + j]);
-            }
-        }
-    } while ((at += UNROLL) < depth);
+    if (whole > 0) [[dont_unroll]] do {
+        multiply_step(a, b, at, UNROLL, first);
+    } while (whole > UNROLL && (at += UNROLL) < whole);
+    multiply_step(a, b, whole, depth - whole, first);
 }
 
 float load_term(Matrix term, uint r, uint j) {
-    if (element_of(term) == BOOL) return load_at(term, rows[r], starts[j] + min(lane, last_lane()));
-    return load_lanes(term.base, bounded(index_in(term, rows[r], starts[j])), term.column_stride, last_lane(), has_halves(term));
+    if (LANES == 1 || element_of(term) == BOOL) return load_at(term, rows[r], start + existing(j * LANES + lane));
+    const uint step = term.column_stride;
+    return load_lanes(address_in(term, rows[r], start), existing(j * LANES) * step, step, last_lane(j), has_halves(term));
 }
 
 float masked_score(uint r, uint j, uint first) {
@@ -74,14 +93,14 @@ float masked_score(uint r, uint j, uint first) {
     [[unroll]] for (uint m = 0; m < 3; m++) {
         if (masks[m].form != ABSENT) score = with_mask(score, masks[m], load_term(masks[m], r, j));
     }
-    const uint row = starts[j] + lane;
-    return all(bvec2(row >= first + j * LANES, sees(rows[r], row))) ? score : -INFINITY;
+    const uint row = start + j * LANES + lane;
+    return all(bvec2(row >= first, sees(rows[r], row))) ? score : -INFINITY;
 }
 
 // Each lane keeps its own part of a row's sum.
 void update_softmax(uint r) {
     float top = tops[r];
-    FOR_VECTORS top = max(top, weights[r * VECTORS + j]);
+    FOR_VECTORS top = larger_of(top, weights[r * VECTORS + j]);
     top = largest_of_lanes(top);
     const float factor = weight_of(tops[r], top);
     float sum = 0;
@@ -103,26 +122,20 @@ void find_weights(uint first) {
     }
 }
 
-void multiply_values(uint first_vector) {
-    const uint count = min(PART, SLICE_VECTORS - first_vector);
-    uint source = 0;
+void multiply_values() {
+    uint first_source = 0;
     [[dont_unroll]] do {
-        FOR_VECTORS {
-            const uint index = bounded(index_in(values, starts[j] + (SHORT ? min(source, last_lane()) : source), first_column));
-            float vectors[PART];
-            [[unroll]] for (uint c = 0; c < count; c++) {
-                const uint first = index + column_of(first_vector + c) * values.column_stride;
-                vectors[c] = load_lanes(values.base, first, values.column_stride, LAST_COLUMN, has_halves(values));
-            }
-            FOR_ROWS {
-                const float weight = from_lane(weights[r * VECTORS + j], source);
-                [[unroll]] for (uint c = 0; c < count; c++) {
-                    const uint at = r * SLICE_VECTORS + first_vector + c;
-                    results[at] = fma(weight, vectors[c], results[at]);
-                }
+        [[unroll]] for (uint i = 0; i < SOURCES; i++) FOR_VECTORS {
+            const uint source = first_source + i, row = start + existing(j * LANES + source), step = values.column_stride;
+            [[unroll]] for (uint c = 0; c < SLICE_VECTORS; c++) {
+                // A vector that has moved back gets an address of its own. Loads that two vectors share would not merge.
+                const uint moved = column_of(c) % LANES;
+                const Address line = address_in(values, row, first_column + moved);
+                const float vector = load_lanes(line, (column_of(c) - moved) * step, step, LAST_COLUMN, has_halves(values));
+                FOR_ROWS results[r * SLICE_VECTORS + c] = fma(from_lane(weights[r * VECTORS + j], source), vector, results[r * SLICE_VECTORS + c]);
             }
         }
-    } while (LANES > 1 && ++source < LANES);
+    } while (SOURCES < LANES && (first_source += SOURCES) < LANES);
 }
 
 void main() {
@@ -136,9 +149,9 @@ void main() {
 
     uint first = first_other;
     do {
-        FOR_VECTORS starts[j] = min(first + j * LANES, others - 1 - last_lane());
+        start = min(first, others - (SHORT ? 1 : VECTORS * LANES));
         find_weights(first);
-        [[unroll]] for (uint c = 0; c < SLICE_VECTORS; c += PART) multiply_values(c);
+        multiply_values();
     } while ((first += VECTORS * LANES) < end_other);
 
     // Where rows, vectors or slices overlap, all store the same bits.

@@ -94,6 +94,10 @@ uint owns, others;
 uint first_own, slice;
 uint first_other, end_other;
 
+// Copies of the push constants, which lavapipe would load anew in each step of a loop.
+int first_edge = diagonal;
+float score_scale = scale, exponent_scale = LATE_SCALE ? scale * LOG2_E : LOG2_E, hidden_score = fill;
+
 uint batch_places[8];
 uint next_word = 3 + AXES;
 
@@ -134,31 +138,39 @@ void locate_sweep() {
 
 // ---- The softmax.
 
-float score_of(float product) { return LATE_SCALE ? product : product * scale; }
+float score_of(float product) { return LATE_SCALE ? product : product * score_scale; }
 float true_score(float score) { return LATE_SCALE ? score * scale : score; }
 
 float with_mask(float score, Matrix mask, float value) {
     if (element_of(mask) != BOOL) return score + value;
-    return value != 0 ? score : fill;
+    return value != 0 ? score : hidden_score;
 }
 
 bool sees(uint own_row, uint other_row) {
-    const int edge = int(own_row) + diagonal;
+    const int edge = int(own_row) + first_edge;
     const bool is_causal = OWN_KEYS ? int(other_row) >= edge : int(other_row) <= edge;
     return all(bvec2(other_row < end_other, !CAUSAL || is_causal));
 }
 
-// exp(score − top). The difference comes first, since a mask may leave a score near LOWEST.
-float weight_of(float score, float top) {
-    precise const float below = score - top;
-    const float weight = exp2(below * true_score(LOG2_E));
-    return OPTIONAL_ON_CPU && isnan(below) ? below : weight;
+// 2ˣ for x ≤ 0, to within 2e-7. A CPU driver's own takes half as long again, and may lose a NaN.
+precise float polynomial_exp2(float x) {
+    const float ROUNDER = 12582912 + 127;  // Adding it leaves the result's exponent in the low bits.
+    x = x < -127 ? -127 : x;
+    const float rounded = x + ROUNDER, whole = rounded - ROUNDER, f = x - whole;
+    const float power = fma(fma(fma(fma(fma(0.00132647269, f, 0.00967151266), f, 0.0555073374), f, 0.240222421), f, 0.693146978), f, 1);
+    return power * uintBitsToFloat(floatBitsToUint(rounded) << 23);
 }
 
-// A weight of a backward pass, where `slope` is own2 · other2ᵀ − along.
+// exp(score − top). The difference comes first, since a mask may leave a score near LOWEST.
+precise float weight_of(float score, float top) {
+    const float exponent = (score - top) * exponent_scale;
+    return OPTIONAL_ON_CPU ? polynomial_exp2(exponent) : exp2(exponent);
+}
+
+// A weight of a backward pass, where `slope` is own2 · other2ᵀ − along. Only rounding lifts a score over its total.
 float gradient_weight(float score, float total, float slope) {
-    const float share = weight_of(score, total);
-    return PASS == TO_VALUES ? share : share * slope * scale;
+    const float share = weight_of(score > total ? total : score, total);
+    return PASS == TO_VALUES ? share : share * slope * score_scale;
 }
 
 // ---- The results. `sum` is that of a row's weights.

@@ -1,6 +1,5 @@
 """A sweep in registers alone, for CPUs: the host's side of attend_lanes.comp."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,19 +7,21 @@ from vkconv.kernels.attention.sweep import FEW_ROWS, Sweep, SweepConfig
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, even_part, shader
 
-_MOST_VECTORS = 16  # Of a slice. Each adds to the shader's length.
+_WIDE, _WIDEST = 16, 64  # Vectors of columns. Each adds to the shader's length.
+_STEP = 768  # The most multiply-adds in a step of a loop, and half as many for the scores.
 _SCALAR_COLUMNS, _SCALAR_BLOCK = 64, 4
+_SCALAR_UNROLL = 4  # Where each element of the other rows is a load of its own.
 
 
 @dataclass(frozen=True, kw_only=True)
 class InLanes(SweepConfig):
-    rows: int
-    lanes: int
-    part: int
-    unroll: int
+    rows: int = 1
+    lanes: int = 1
+    unroll: int = _SCALAR_UNROLL
+    sources: int = 1
 
     def __str__(self) -> str:
-        return f"attend {self.rows}x{self.block_other}x{self.slice} lanes"
+        return f"attend {self.block_own}x{self.block_other}x{self.slice} registers"
 
     def shader(self, halves: bool) -> Path:
         return shader("attend_lanes", half=halves)
@@ -31,33 +32,28 @@ class InLanes(SweepConfig):
             "LANES": self.lanes,
             "ROWS": self.rows,
             "VECTORS": self.block_other // self.lanes,
-            "PART": self.part,
             "UNROLL": self.unroll,
-            "SHORT": last_split < self.lanes or sweep.owns <= FEW_ROWS,
+            "SOURCES": self.sources,
+            "SHORT": last_split < self.block_other or sweep.owns <= FEW_ROWS,
         }
 
     def loop_steps(self, sweep: Sweep) -> int:
-        return 4 + sum(sweep.depths) // self.unroll + ceil_div(self.slice, self.part)
+        return 4 + sum(sweep.depths) // self.unroll + self.lanes
 
 
 def config(sweep: Sweep, target: Target) -> InLanes:
-    lanes = target.lanes
-    unroll = max(n for n in range(1, 5) if math.gcd(*sweep.depths) % n == 0)
-    if lanes == 1:
+    if (lanes := target.lanes) == 1:
         size, columns = target.info.subgroup_size, even_part(sweep.columns, _SCALAR_COLUMNS)
-        return InLanes(
-            block_own=size,
-            block_other=_SCALAR_BLOCK,
-            slice=columns,
-            invocations=size,
-            rows=1,
-            lanes=1,
-            part=columns,
-            unroll=unroll,
-        )
+        return InLanes(block_own=size, block_other=_SCALAR_BLOCK, slice=columns, invocations=size)
     rows, vectors = target.policy.attention_tile
-    rows = even_part(sweep.owns, rows) if sweep.owns <= FEW_ROWS else rows
-    columns = even_part(sweep.columns, _MOST_VECTORS * lanes)
+    if sweep.columns > _WIDE * lanes:  # Each result then gets a longer chain of products.
+        rows, vectors = rows // 2, 2 * vectors
+    vectors = min(vectors, max(sweep.others // lanes, 1))
+    if sweep.owns <= FEW_ROWS:
+        rows, vectors = sweep.owns, 1
+    columns = even_part(sweep.columns, _WIDEST * lanes)
+    sources = max(_STEP // (rows * vectors * ceil_div(columns, lanes)), 1)
+    in_vectors = sweep.views["other"].strides[-2] == 1 and sweep.owns > FEW_ROWS
     return InLanes(
         block_own=rows,
         block_other=vectors * lanes,
@@ -66,6 +62,6 @@ def config(sweep: Sweep, target: Target) -> InLanes:
         subgroup_size=lanes,
         rows=rows,
         lanes=lanes,
-        part=even_part(ceil_div(columns, lanes), vectors),
-        unroll=unroll,
+        unroll=min(_STEP // 2 // (rows * vectors), 16) if in_vectors else _SCALAR_UNROLL,
+        sources=min(1 << sources.bit_length() - 1, lanes),
     )

@@ -8,10 +8,12 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT16, FLOAT32, Shape
 from vkconv.core.view import View, innermost
 from vkconv.ir.attention import MASKS, Attention, AttentionGradient, Scored
+from vkconv.ir.op import with_size
 from vkconv.kernels.attention import lanes, tiles
 from vkconv.kernels.attention.splits import launch_in_splits
 from vkconv.kernels.attention.sweep import SLOTS, Sweep
 from vkconv.kernels.builder import ScheduleBuilder
+from vkconv.kernels.schedule import ceil_div
 
 _SWEEPS = {
     None: ("attend", {"own": "x", "other": "k", "values": "v"}),
@@ -21,7 +23,9 @@ _SWEEPS = {
 }
 """For attention and for the gradient of each operand: the sweep, and the role in each slot."""
 
-_WORTH_A_COPY = 32  # Own rows that share the other rows.
+_LINE = 16  # Floats in a cache line.
+_CACHED = 1 << 17  # Elements from an operand's first line to its last, which a core's cache holds.
+_WORTH_A_COPY = 16  # Own rows that share the other rows.
 
 
 def lower(builder: ScheduleBuilder, op: Scored, views: Mapping[str, View]) -> str:
@@ -82,17 +86,29 @@ def _turned(view: View, axis: int) -> View:
 
 
 def _along_the_lanes(builder: ScheduleBuilder, slots: Mapping[str, View]) -> dict[str, View]:
-    """Copies of the operands that a CPU could not load as vectors."""
+    """Copies of the operands that a CPU could not load as vectors, or not keep in its caches."""
     found = {}
     for slot, back in (("other", 2), ("other2", 2), ("values", 1)):
-        if (view := slots.get(slot)) and view.strides[-back] > 1:
-            rank = len(view.shape)
+        view = slots.get(slot)
+        if view and (
+            view.strides[-back] > 1 or view.strides[back - 3] * view.shape[back - 3] > _CACHED
+        ):
             pairs = zip(view.shape, view.strides, strict=True)
             distinct = view.sliced([range(size if stride else 1) for size, stride in pairs])
-            found[slot] = builder.copied(distinct, innermost(rank - back, rank)).expanded(
+            found[slot] = _copied_in_lines(builder, distinct, len(view.shape) - back).expanded(
                 view.shape
             )
     return found
+
+
+def _copied_in_lines(builder: ScheduleBuilder, view: View, axis: int) -> View:
+    """With this axis innermost. Its pitch is an odd number of cache lines, so that all of a cache's
+    sets are used.
+    """
+    padded = with_size(view.shape, axis, (ceil_div(view.shape[axis], _LINE) | 1) * _LINE)
+    room = builder.workspace(padded, FLOAT32, innermost(axis, len(padded)))
+    builder.copy(view, copy := room.along(axis, range(view.shape[axis])))
+    return copy
 
 
 def _for_decoding(sweep: Sweep) -> Sweep:
