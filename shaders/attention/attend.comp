@@ -55,7 +55,7 @@ float over_parts(float value, uint kind) {
 
 vec4 load_terms(Matrix term, uint first, uint j) {
     const uint row = min(first_own + own_row(), owns - 1), column = first + 4 * own_quad(j);
-    if (element_of(term) != BOOL) return widened(load_four(term, row, column, others), has_halves(term));
+    if (element_of(term) != BOOL) return widened(load_four(term, index_in(term, row, 0), column, others), has_halves(term));
     vec4 four;
     FOR_FOUR four[i] = load_at(term, row, min(column + i, others - 1));
     return four;

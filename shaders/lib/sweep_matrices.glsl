@@ -2,7 +2,7 @@
 //
 // Both results are transposed, with the own rows along N. So no matrix is transposed as it loads.
 //
-// Limits: the matrices divide the tiles, and the workgroup is made of full subgroups.
+// Limits: the matrices divide the tiles, a block's quads divide LANES, and the workgroup is made of full subgroups.
 
 layout(constant_id = 52) const uint MATRIX_M = 16;
 layout(constant_id = 53) const uint MATRIX_N = 16;
@@ -76,17 +76,17 @@ void multiply_values() {
     }
 }
 
-// Which lane holds which sum is not known, so the results leave through the scores' room.
+// Which lane holds which sum is not known, so the results leave through the scores' room, a part at a time.
 void finish_results() {
-    [[unroll]] for (uint first = 0; first < RESULT_M; first += SCORE_M) {
-        const uint count = min(SCORE_M, RESULT_M - first), quads = count * MATRIX_M / 4;
-        [[unroll]] for (uint m = 0; m < count; m++) {
-            FOR_OWN_N coopMatStore(results[(first + m) * OWN_N + n], tiles, score_place(team_row(n), m * MATRIX_M / 4), SCORE_PITCH, COLUMN_MAJOR);
+    [[unroll]] for (uint part = 0; part < (RESULT_M + SCORE_M - 1) / SCORE_M; part++) {
+        [[unroll]] for (uint m = 0; m < SCORE_M; m++) if (part * SCORE_M + m < RESULT_M) {
+            FOR_OWN_N coopMatStore(results[(part * SCORE_M + m) * OWN_N + n], tiles, score_place(team_row(n), m * MATRIX_M / 4), SCORE_PITCH, COLUMN_MAJOR);
         }
         team_barrier();
-        [[unroll]] for (uint i = 0; i < TEAM_ROWS * quads; i += LANES) {
-            const uint row = team_row(0) + (i + subgroup_lane()) / quads, quad = (i + subgroup_lane()) % quads;
-            store_results(row, first * MATRIX_M + 4 * quad, read_floats(score_place(row, quad)));
+        const uint quad = subgroup_lane() % OTHER_QUADS, column = part * BLOCK_OTHER + 4 * quad;
+        [[unroll]] for (uint i = 0; i < TEAM_ROWS * OTHER_QUADS / LANES; i++) {
+            const uint row = team_row(0) + (i * LANES + subgroup_lane()) / OTHER_QUADS;
+            if (column < SLICE) store_results(row, column, read_floats(score_place(row, quad)));
         }
         team_barrier();
     }

@@ -76,15 +76,24 @@ Matrix transposed(Matrix matrix) {
     return Matrix(matrix.base, form, matrix.first, matrix.column_stride, matrix.row_stride);
 }
 
-// The bits of 4 neighbours in a row of `length` elements, packed as in memory.
-uvec4 load_four(Matrix matrix, uint row, uint column, uint length) {
+uvec4 bits_at(Matrix matrix, uint offset, uint bytes) {
+#ifdef HAS_INT64
+    return load_bits(advance(matrix.base, offset), 0, bytes);
+#else
+    return load_bits(matrix.base, offset, bytes);
+#endif
+}
+
+// The bits of 4 neighbours in the row of `length` elements that starts at `start`, packed as in memory.
+uvec4 load_four(Matrix matrix, uint start, uint column, uint length) {
     const uint width = has_dense_rows(matrix) ? 1 : vector_width(matrix), size = has_halves(matrix) ? 2 : 4;
-    uvec4 bits = uvec4(0);
-    [[unroll]] for (uint i = 0; i < 4; i += width) {
-        const uvec4 loaded = load_bits(matrix.base, size * index_in(matrix, row, min(column + i, length - width)), width * size);
-        [[unroll]] for (uint at = 0; at < width * size; at += 4) bits[(i * size + at) / 4] |= loaded[at / 4] << i * size % 4 * 8;
-    }
-    return bits;
+    const uvec4 offsets = size * (start + min(column + uvec4(0, 1, 2, 3), length - width) * matrix.column_stride);
+    const uvec4 first = bits_at(matrix, offsets.x, width * size);
+    if (width == 4) return first;
+    const uvec4 third = bits_at(matrix, offsets.z, width * size);
+    if (width == 2) return size == 2 ? uvec4(first.x, third.x, 0, 0) : uvec4(first.xy, third.xy);
+    const uvec4 four = uvec4(first.x, bits_at(matrix, offsets.y, size).x, third.x, bits_at(matrix, offsets.w, size).x);
+    return size == 2 ? uvec4(four.xz | four.yw << 16, 0, 0) : four;
 }
 
 // A tile of a matrix. Pairs are (rows, depth).
@@ -99,20 +108,22 @@ const uint OWN_PATCHES = BLOCK_OWN * CHUNK / 16, OTHER_PATCHES = BLOCK_OTHER * L
 uvec4 fetched[4 * ((LARGER(OWN_PATCHES, OTHER_PATCHES) + INVOCATIONS - 1) / INVOCATIONS)];
 
 uint patches_of(Tile tile) { return tile.size.x * tile.size.y / 16; }
+uint turns_of(Tile tile) { return (patches_of(tile) + INVOCATIONS - 1) / INVOCATIONS; }
 uvec2 patch_corner(Tile tile, uint which) { return 4 * uvec2(which / (tile.size.y / 4), which % (tile.size.y / 4)); }
 
 void fetch(Tile tile) {
-    const bool turns = has_dense_rows(tile.matrix);
-    const Matrix lines = turns ? transposed(tile.matrix) : tile.matrix;
-    const uvec2 extent = turns ? tile.extent.yx : tile.extent;
-    [[unroll]] for (uint p = 0; p * INVOCATIONS < patches_of(tile); p++) {
-        const uvec2 corner = tile.corner + patch_corner(tile, p * INVOCATIONS + seat), at = turns ? corner.yx : corner;
-        [[unroll]] for (uint i = 0; i < 4; i++) fetched[4 * p + i] = load_four(lines, min(at.x + i, extent.x - 1), at.y, extent.y);
+    const bool is_turned = has_dense_rows(tile.matrix);
+    const Matrix lines = is_turned ? transposed(tile.matrix) : tile.matrix;
+    const uvec2 extent = is_turned ? tile.extent.yx : tile.extent;
+    [[unroll]] for (uint p = 0; p < turns_of(tile); p++) {
+        const uvec2 corner = tile.corner + patch_corner(tile, p * INVOCATIONS + seat), at = is_turned ? corner.yx : corner;
+        const uint start = index_in(lines, min(at.x, extent.x - 1), 0), last = index_in(lines, extent.x - 1, 0);
+        [[unroll]] for (uint i = 0; i < 4; i++) fetched[4 * p + i] = load_four(lines, min(start + i * lines.row_stride, last), at.y, extent.y);
     }
 }
 
 void stash(Tile tile) {
-    [[unroll]] for (uint p = 0; p * INVOCATIONS < patches_of(tile); p++) {
+    [[unroll]] for (uint p = 0; p < turns_of(tile); p++) {
         const uvec2 at = patch_corner(tile, p * INVOCATIONS + seat);
         const bvec4 exist = lessThan(tile.corner.y + at.y + uvec4(0, 1, 2, 3), tile.extent.yyyy);
         const Quad kept = tile.is_padded ? bits_of(-uvec4(exist)) : ~Quad(0);
@@ -146,8 +157,8 @@ void store_results(uint row, uint column, vec4 results) {
     const uint width = has_dense_rows(y) ? 1 : vector_width(y), first = slice * SLICE + column;
     const vec4 four = finished(results, factors[row]);
     if (first_own + row >= owns) return;
-    [[unroll]] for (uint i = 0; i < 4; i += width) {
-        if (COLUMNS % SLICE != 0 && first + i >= COLUMNS) continue;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        if (i % width != 0 || (COLUMNS % SLICE != 0 && first + i >= COLUMNS)) continue;
         store_vector(y.base, index_in(y, first_own + row, first + i), width, width == 4 ? four : vec4(four[i]), has_halves(y));
     }
 }

@@ -12,10 +12,11 @@ from vkconv.kernels.schedule import ceil_div, even_part, round_up, shader
 
 _BLOCK_OTHER = 32
 _MEMBERS = _BLOCK_OTHER // 4
-_TEAMS = ((16, 4), (16, 2), (8, 1))  # Teams in a workgroup, and each one's rows.
+_TEAMS = ((16, 4), (16, 2), (16, 1), (8, 1))  # Teams in a workgroup, and each one's rows.
 _SUBGROUPS = ((4, 2), (4, 1), (2, 1))  # Subgroups in a workgroup, and each one's matrices of rows.
 _CHUNKS = (128, 64, 32, 16)
 _MOST_COLUMNS = 128
+_ROOMY = 64  # Accumulators in the register tiles of a GPU with registers to spare.
 _LOAD_COST = 24  # Of loading an element of a tile, in the unit's multiply-adds. An estimate.
 
 
@@ -68,6 +69,13 @@ class InTiles(SweepConfig):
         elements = max(own, self.block_other * max(self.chunk, self.slice))
         return ceil_div(elements, 16 * self.invocations) * 4 * sweep.views["values"].itemsize
 
+    def fits(self, sweep: Sweep, target: Target) -> bool:
+        """A sweep that loads ahead needs fewer workgroups on a core to hide its latency."""
+        roomy = self.matrix or (sweep.owns <= FEW_ROWS and self.is_resident(sweep))
+        shared = min(target.info.max_shared_memory, target.shared * (2 if roomy else 1))
+        words = max(_accumulators(target) // 2, 16)
+        return self.shared_bytes(sweep) <= shared and self.fetched_words(sweep) <= words
+
     def cost(self, sweep: Sweep, target: Target) -> float:
         """The time for a block of other rows. Fewer workgroups than cores are no faster."""
         depth = sum(round_up(each, self.chunk) for each in sweep.depths)
@@ -80,18 +88,8 @@ class InTiles(SweepConfig):
 
 def config(sweep: Sweep, target: Target) -> InTiles:
     """The cheapest config on the fastest unit that has one."""
-    most_words = _accumulators(target) // 2
-    for candidates in (_on_matrices(sweep, target), _in_quads(sweep, target)):
-        # The scores take room that a convolution does not need.
-        fitting = [
-            each
-            for each in candidates
-            if each.fetched_words(sweep) <= max(most_words, 16)
-            and each.shared_bytes(sweep)
-            <= min(target.info.max_shared_memory, target.shared * (2 if each.matrix else 1))
-        ]
-        if fitting:
-            break
+    fitting = [each for each in _on_matrices(sweep, target) if each.fits(sweep, target)]
+    fitting = fitting or [each for each in _in_quads(sweep, target) if each.fits(sweep, target)]
     return min(fitting, key=lambda each: each.cost(sweep, target))
 
 
@@ -107,7 +105,9 @@ def _parts(size: int, multiple: int, *limits: int) -> list[int]:
 
 def _on_matrices(sweep: Sweep, target: Target) -> Iterator[InTiles]:
     info, policy, lanes = target.info, target.policy, target.subgroup
-    allowed = policy.matrices and "coopmat" not in target.switches.disabled
+    # A compiler that copies accumulators has no room for those of two products.
+    allowed = policy.matrices and not policy.copies_accumulators
+    allowed &= "coopmat" not in target.switches.disabled
     shapes = [shape for shape in info.matrix_shapes if set(shape) <= {8, 16}]
     if not (allowed and shapes and sweep.takes_halves):
         return
@@ -134,7 +134,10 @@ def _on_matrices(sweep: Sweep, target: Target) -> Iterator[InTiles]:
 def _in_quads(sweep: Sweep, target: Target) -> Iterator[InTiles]:
     unit = "dots" if target.info.packed_dot and sweep.takes_halves else "floats"
     for teams, rows in _TEAMS:
-        invocations, most = teams * _MEMBERS, _accumulators(target) // rows * _MEMBERS
+        invocations, room = teams * _MEMBERS, _accumulators(target)
+        if len(sweep.depths) > 1 and room < _ROOMY:  # The second scores need registers too.
+            room = room // 2 if rows <= 2 else 0
+        most = room // rows * _MEMBERS
         pins = target.policy.subgroup and target.info.can_pin(target.subgroup, invocations)
         for columns in _parts(sweep.columns, 32, *(min(most, each) for each in _CHUNKS)):
             for chunk in _parts(max(sweep.depths), 4, *_CHUNKS):
