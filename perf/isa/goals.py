@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from perf.isa.layers import LAYOUTS, ConvCall
+from perf.isa.layers import LAYOUTS, AttentionCall, ConvCall, Layer
 from perf.isa.listing import MULTIPLIES
 
 
@@ -16,7 +16,7 @@ class Goal(NamedTuple):
     least: Mapping[str, float] = {}
 
 
-def _goals() -> Iterator[tuple[tuple[str, ConvCall], Goal]]:
+def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
     navi31 = {
         "NHWC": {"other per 16": 72, "shared reads per 16": 48, "loads per 16": 4},
         "NCHW": {"other per 16": 150, "shared reads per 16": 48},
@@ -31,6 +31,10 @@ def _goals() -> Iterator[tuple[tuple[str, ConvCall], Goal]]:
     gradient = ConvCall("3x3", "float16", "NHWC", gradient=True)
     yield ("navi31", gradient), Goal("matrix", {"other per 16": 150, "shared reads per 16": 48})
     yield ("ampere", gradient), Goal("matrix", ampere)
+
+    attention = AttentionCall(64, "float16")
+    yield ("navi31", attention), Goal("matrix", {"other per 16": 150})
+    yield ("ampere", attention), Goal("matrix", {"movm": 0, "strong loads": 0})
 
     dots = Goal("dot", least={"share": 0.8})
     yield ("navi21", ConvCall("3x3", "float16", "NHWC", "gemm")), dots

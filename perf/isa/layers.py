@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import vkconv
+from vkconv.functional.attention import Scoring, attended, gradients
 from vkconv.measure.suites import SUITES, Case
 from vkrt import Dispatch
 
@@ -22,7 +23,7 @@ _TRAINED = (
     *("resnet50 n32 3>64 7x7/2 @224", "resnet50 n32 64>64 1x1 @56"),
     *("resnet50 n32 512>512 3x3 @7", "mobilenetv2 144>144 3x3dw @56"),
 )
-_MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise", "stencil", "thin")
+_MULTIPLYING = ("coopmat", "gemm", "dot", "register", "depthwise", "stencil", "thin", "attend")
 
 
 class ConvCall(NamedTuple):
@@ -51,7 +52,32 @@ class ConvCall(NamedTuple):
         vkconv.grad.conv2d_weight(x, case.w, dy, **options)
 
 
-def counted(info: vkconv.DeviceInfo) -> list[ConvCall]:
+class AttentionCall(NamedTuple):
+    width: int
+    dtype: str
+    queries: int = 2048
+    masked: bool = False
+    """Whether it has a bias and is causal."""
+    gradient: bool = False
+
+    def __str__(self) -> str:
+        options = " masked" * self.masked + " gradient" * self.gradient
+        return f"attention {self.queries}x{self.width} {self.dtype}{options}"
+
+    def run(self, device: vkconv.Device) -> None:
+        shapes = (16, self.queries, self.width), (16, 2048, self.width), (self.queries, 2048)
+        zero = np.zeros((), self.dtype)
+        q, k, bias = (vkconv.asarray(np.broadcast_to(zero, n), device=device) for n in shapes)
+        scoring = Scoring(masks=[bias], lead=2048 - self.queries) if self.masked else Scoring()
+        y, *totals = attended(q, k, k, scoring, keeps_totals=self.gradient)
+        if self.gradient:
+            gradients(y, q, k, k, y, totals[0], scoring)
+
+
+Layer: TypeAlias = ConvCall | AttentionCall
+
+
+def counted(info: vkconv.DeviceInfo) -> list[Layer]:
     """The layers whose main loops are counted on this card."""
     half = itertools.product(("coopmat" if info.matrix_shapes else "gemm", "auto"), LAYOUTS)
     return [
@@ -62,6 +88,7 @@ def counted(info: vkconv.DeviceInfo) -> list[ConvCall]:
             for case in _COUNTED
         ),
         *(ConvCall("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
+        *([AttentionCall(64, "float16")] if info.matrix_shapes else []),
     ]
 
 
@@ -74,6 +101,19 @@ def nets() -> list[ConvCall]:
 def winograd() -> list[ConvCall]:
     """The layers on Winograd, which `auto` takes only at a lower precision."""
     return [ConvCall("3x3", *form, "winograd") for form in itertools.product(DTYPES, LAYOUTS)]
+
+
+def attentions() -> list[AttentionCall]:
+    """Large problems, which get larger tiles than those of `vkconv check`."""
+    return [
+        call
+        for dtype in DTYPES
+        for call in (
+            *(AttentionCall(width, dtype) for width in (40, 80, 512)),
+            AttentionCall(64, dtype, masked=True, gradient=True),
+            AttentionCall(128, dtype, queries=1, masked=True),
+        )
+    ]
 
 
 def multiplying(dispatches: Iterable[Dispatch]) -> list[Dispatch]:

@@ -31,7 +31,7 @@ AMD = Syntax(
         "matrix": r"^v_wmma_",
         "dot": r"^v_(dual_)?dot2(c|acc)?_f32_f16",
         "fma": r"^v_(dual_)?(fma|fmac|mac|mad|fma_mix|mad_mix)(_legacy)?_f32",
-        "other": r"^v_",
+        "other": r"^v_|^\(invalid",  # LLVM cannot print some uses of a register's high half.
         "shared reads": r"^ds_(read|load)",
         "loads": r"^(global|flat|buffer)_load",
     },

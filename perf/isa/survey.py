@@ -15,7 +15,7 @@ import vkconv
 import vkrt
 from perf.cards import CARDS
 from perf.isa import executable, layers, listing
-from perf.isa.layers import ConvCall
+from perf.isa.layers import Layer
 from vkconv.core import settings
 from vkconv.core.weights import from_blocks
 from vkconv.measure import op_checks
@@ -43,12 +43,12 @@ class Multiply(NamedTuple):
 
 
 class Survey(NamedTuple):
-    counted: dict[ConvCall, Multiply]
+    counted: dict[Layer, Multiply]
     pipelines: list[Pipeline]
     """Every pipeline that was built."""
 
 
-def survey(card: str, counted: Sequence[ConvCall], everything: bool) -> Survey:
+def survey(card: str, counted: Sequence[Layer], everything: bool) -> Survey:
     """With `everything`, also compile the nets suite and the other ops."""
     surveyor = _Surveyor(card)
     multiplies = {layer: surveyor.count(layer) for layer in counted}
@@ -84,7 +84,7 @@ class _Surveyor:
         logging.getLogger("vkconv").addHandler(self._log)
         logging.getLogger("vkconv").setLevel(logging.DEBUG)
 
-    def count(self, layer: ConvCall) -> Multiply:
+    def count(self, layer: Layer) -> Multiply:
         self._log.flush()
         layer.run(self._device(with_assembly=True))
         self._note(str(layer))
@@ -113,6 +113,9 @@ class _Surveyor:
             self._probe.info = replace(self._probe.info, cores=cores)
             layer.run(self._device())
             yield f"{layer}, {cores} cores"
+        for attention in layers.attentions():
+            attention.run(self._device())
+            yield str(attention)
         examples = itertools.chain(*op_checks.GROUPS.values())
         for example, dtype in itertools.product(examples, layers.DTYPES):
             example.on(self._device(), dtype, fused=True)()

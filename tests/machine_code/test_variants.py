@@ -9,6 +9,7 @@ from hypothesis import given
 import vkconv
 import vkrt
 from tests.functional.test_teams import ROW_OPS
+from tests.kernels.test_attention import CASES, Heads
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
@@ -85,6 +86,27 @@ def test_lavapipes_kernels(open_device, stem, c, groups, dtype):
     with rdna3.counting() as found:
         assert_check(layer)
     assert shader(stem, half=dtype == "float16").stem in {each.shader for each in found}
+
+
+ATTENTIONS = {
+    ("attend-matrices", 32): (Heads(130, 70, 64, 40, 1, 1, lead=4, dtype="float16"), {"cores": 1}),
+    ("attend-matrices", 64): (CASES["windows"], WAVE64),
+    ("attend-dots", 32): (CASES["turned"], {"disable": ["coopmat"]}),
+    ("attend-half", 32): (CASES["windows"], {"disable": ["coopmat"], **PLAIN}),
+    ("attend_merge", 64): (CASES["one query"], {}),
+    ("attend_merge-half", 64): (Heads(2, 1030, dtype="float16"), {}),
+    ("attend_lanes", 64): (Heads(9, 11, masks="B"), {"architecture": "cpu"}),
+    ("attend_lanes-half", 64): (Heads(9, 11, lead=0, dtype="float16"), {"architecture": "cpu"}),
+}
+
+
+@pytest.mark.parametrize("unit", ATTENTIONS, ids=lambda unit: "{} on {}".format(*unit))
+def test_each_unit_of_attention(open_device, unit):
+    problem, pose = ATTENTIONS[unit]
+    open_device(**pose)
+    with rdna3.counting() as found:
+        problem.assert_right()
+    assert unit in {(each.shader, each.wave_size) for each in found}
 
 
 def test_a_cumulative_sum_of_float16(device):
