@@ -6,21 +6,21 @@ import vkconv
 from tests.support.gguf_files import write_gguf
 from tests.support.graphs import compiled, traced
 from tests.support.values import assert_close, normal
-from vkconv.compiler.passes.join_products import join_products
+from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.memo import Memo, Shared
 from vkconv.reference import ops as reference_ops
 
 X = (2, 6, 32)
 Q, K, V = (normal(32, 32, seed=seed) / 6 for seed in range(3))
-BIAS = normal(32)
+BIAS, WIDE = normal(32), normal(80, 32) / 6
 
 
-def widths(function, shape=X):
-    graph = traced(function, shape)
+def widths(function, rewrite=join_products):
+    graph = traced(function, X)
     for node in graph.nodes():
         if node in graph:
-            join_products(graph, node)
+            rewrite(graph, node)
     return sorted(node.y.shape[-1] for node in graph.nodes() if isinstance(node.op, Matmul))
 
 
@@ -55,6 +55,30 @@ def used(*products):
 )
 def test_which_are_joined(function, left):
     assert widths(function) == left
+
+
+def gated(ops, x, w=WIDE):
+    y = ops.linear(x, w) + w[:, 0]
+    return y[..., : len(w) // 2] * ops.gelu(y[..., len(w) // 2 :])
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: gated(vkconv, x), [40, 40]),
+        (lambda x: gated(vkconv, x, WIDE[:16]), [16]),  # Reading x twice would cost more.
+        (lambda x: (gated(vkconv, x), vkconv.linear(-x, WIDE)), [80, 80]),
+        (lambda x: ((y := x @ WIDE.T)[..., :40] * y[..., 40:], y), [80]),
+        (lambda x: (-(y := x @ WIDE.T)[..., :40], -y[..., 40:]), [80]),
+    ],
+)
+def test_which_gates_are_split(function, left):
+    assert widths(function, split_gate) == left
+
+
+def test_a_split_gate_takes_each_half_of_the_bias(device):
+    x = normal(*X)
+    assert_close(vkconv.compile(gated)(vkconv, x), gated(reference_ops, x.astype(float)))
 
 
 def test_plans_of_all_sizes_share_the_joined_weights():

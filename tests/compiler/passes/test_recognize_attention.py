@@ -44,6 +44,14 @@ def test_heads_are_read_and_written_where_they_lie(name):
     assert steps(planned(layer, (B, L, H * E))) == ["attention"]
 
 
+def test_heads_of_one_projection_with_the_tokens_first():
+    def layer(x):
+        q, k, v = (each.reshape(L, B * H, E).transpose(1, 0, 2) for each in vkconv.split(x, 3, 2))
+        return FORMS["plain"](vkconv, q, k, v).transpose(1, 0, 2).reshape(L * B, H * E)
+
+    assert steps(compiled(layer, (L, B, 3 * H * E))) == ["attention"]
+
+
 @pytest.mark.parametrize(
     ("masked", "lead"),
     [

@@ -5,6 +5,7 @@ the *digits*: each axis of the value is some neighbouring ones. So a reshape cha
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -23,18 +24,22 @@ def transposition(source: Value, nodes: Sequence[Node]) -> tuple[Shape, Order] |
     """A shape for the source, and the transpose of it that has the elements in the order in which
     the last of these moves has them. None if there is no such pair.
     """
-    whole = View.dense(source.shape, source.dtype)
-    views = {source: whole}
-    for node in nodes:
-        if (view := _after(node, [views[x] for x in node.inputs.values()])) is None:
-            return None
-        views[node.y] = view
-    y = nodes[-1].y
-    view = _aligned(views[y], y.shape) or views[y]
+    if (view := _followed(source, nodes)) is None:
+        return None
     order = view.order
-    if view.size != whole.size or not view.is_dense(order) or len(order) > MAX_AXES:
+    if view.size != math.prod(source.shape) or not view.is_dense(order) or len(order) > MAX_AXES:
         return None
     return view.transposed(order).shape, inverse(order)
+
+
+def of_batch(y: Value) -> Shape | None:
+    """The digits of all but the last two axes, as the reshapes and transposes before y give."""
+    source, nodes = y, list[Node]()
+    while (node := source.producer) and isinstance(node.op, Reshape | Transpose):
+        source, nodes = node.inputs["x"], [node, *nodes]
+    view = _followed(source, nodes) if nodes else None
+    axes = None if view is None else _axes(view, y.shape)
+    return None if axes is None else tuple([size for axis in axes[:-2] for size, _ in axis])
 
 
 def common(shapes: Sequence[Shape]) -> Shape | None:
@@ -44,6 +49,16 @@ def common(shapes: Sequence[Shape]) -> Shape | None:
     if any(end % start for start, end in ends):
         return None
     return tuple([end // start for start, end in ends])
+
+
+def _followed(source: Value, nodes: Sequence[Node]) -> View | None:
+    views = {source: View.dense(source.shape, source.dtype)}
+    for node in nodes:
+        if (view := _after(node, [views[x] for x in node.inputs.values()])) is None:
+            return None
+        views[node.y] = view
+    y = nodes[-1].y
+    return _aligned(views[y], y.shape) or views[y]
 
 
 def _after(node: Node, given: list[View]) -> View | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from vkconv.compiler.passes import fuse_chain
-from vkconv.compiler.passes.join_products import join_products
+from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.compiler.passes.recognize import recognize
 from vkconv.compiler.passes.recognize_attention import recognize_attention
 from vkconv.core.dtypes import Shape
@@ -59,6 +59,14 @@ PATTERNS = (
         lambda ops, x, *w: ops.attention(*(x @ each for each in w), scale=1 / 512),
         (_HEADS,),
         ((64, 64),) * 3,
+        dispatches=2,
+    ),
+    Pattern(
+        "GEGLU on the halves of one product",
+        split_gate,
+        lambda ops, x, w: (y := x @ w)[..., :256] * ops.gelu(y[..., 256:]),
+        (_HEADS,),
+        ((64, 512),),
         dispatches=2,
     ),
     Pattern(

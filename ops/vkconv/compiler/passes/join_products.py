@@ -2,6 +2,8 @@
 
 Only the weights and what reads the results decide which are joined. So plans for other sizes join
 the same ones, and share the joined weights.
+
+A gate is the reverse. Its halves are better two products, since an epilogue can then join them.
 """
 
 import functools
@@ -56,6 +58,49 @@ def join_products(graph: Graph, node: Node) -> None:
             return
     for each in groups:
         _join(graph, each)
+
+
+def split_gate(graph: Graph, node: Node) -> None:
+    """For a product whose halves only meet again in an elementwise op, as in GEGLU.
+
+    It saves writing and reading one half, and reads x twice.
+    """
+    op, x = node.op, node.inputs.get("x")
+    if not isinstance(op, Matmul) or op.quantization or not x or not (whole := _product(node, x)):
+        return
+    y, half = whole.y, whole.width // 2
+    places = range(half), range(half, whole.width)
+    readers = {reader.op: reader for reader in y.readers}
+    first, second = [readers.get(Slice.along(y.shape, len(y.shape) - 1, each)) for each in places]
+    if not (first and second and len(y.readers) == 2 and half >= x.shape[-1]) or y.is_result:
+        return
+    meeting = _meeting(first.y)
+    if not (meeting and meeting is _meeting(second.y) and whole.w.sole_reader):
+        return
+    for part, channels in zip((first, second), places, strict=True):
+        inputs = {"x": x, "w": _channels(graph, whole.w, channels, 0 if op.linear else 1)}
+        inputs |= {"bias": _channels(graph, whole.bias, channels, None)} if whole.bias else {}
+        graph.fuse([part], op, inputs).names = node.names
+    graph.prune([y])
+
+
+def _meeting(y: Value) -> Node | None:
+    """The elementwise op that joins y with another value, after any that take y alone."""
+    while (reader := y.sole_reader) and isinstance(reader.op, Elementwise):
+        if len(reader.inputs) > 1:
+            return reader
+        y = reader.y
+    return None
+
+
+def _channels(graph: Graph, constant: Value, channels: range, axis: int | None) -> Value:
+    part = graph.derived(
+        ("channels", channels, axis),
+        [constant],
+        lambda: from_array(values_of(constant).take(channels, axis)),
+    )
+    assert part is not None
+    return part
 
 
 def _group_of(graph: Graph, node: Node) -> list[_Product]:

@@ -2,7 +2,7 @@
 
 The match runs backwards from the second product. Exporters reshape the batch on the way, so the op
 gets the finest batch that any step has. Heads that were merged with the batch, or repeated for a
-group, are then views again.
+group, are then views again, once `merge_moves` has cancelled those reshapes.
 """
 
 import bisect
@@ -40,9 +40,24 @@ _MOST_BATCH_AXES = 5
 
 
 class _Factor(NamedTuple):
-    operand: ScoreOperand
+    value: Value
+    batch: Shape
+    """That of its product."""
     is_swapped: bool
     """Whether it has its tokens on the last axis."""
+
+    @classmethod
+    def of(cls, product: Node, role: str, is_swapped: bool) -> "_Factor":
+        """As it was before it was widened, or its last axes were swapped."""
+        y = product.inputs[role]
+        while node := y.producer:
+            if _swaps(node):
+                y, is_swapped = node.inputs["x"], not is_swapped
+            elif (x := passed_on(node)) and x.dtype.itemsize < y.dtype.itemsize:
+                y = x
+            else:
+                break
+        return cls(y, product.y.shape[:-2], is_swapped)
 
 
 def recognize_attention(graph: Graph, node: Node) -> None:
@@ -79,12 +94,12 @@ def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: boo
         graph.replace(y, _unscaled(y))
         graph.prune([y])
     factors = {
-        "x": _peeled(first.inputs["x"], first, is_swapped=False),
-        "k": _peeled(first.inputs["w"], first, is_swapped=not _is_linear(first)),
-        "v": _peeled(v, last, is_swapped),
+        "x": _Factor.of(first, "x", is_swapped=False),
+        "k": _Factor.of(first, "w", is_swapped=not _is_linear(first)),
+        "v": _Factor.of(last, "x" if is_swapped else "w", is_swapped),
     }
     for each in factors.values():
-        batch = _finest([batch, each.operand.batch]) or batch
+        batch = _finest([batch, digits.of_batch(each.value) or batch]) or batch
 
     emitter = _Emitter(graph, last, batch)
     inputs = {role: emitter.factor(each) for role, each in factors.items()}
@@ -145,23 +160,6 @@ def _unscaled(y: Value) -> Value:
     return x
 
 
-def _peeled(y: Value, product: Node, is_swapped: bool) -> _Factor:
-    """A factor as it was before it was widened, its last axes swapped or its batch reshaped."""
-    batch = product.y.shape[:-2]
-    while node := y.producer:
-        if _swaps(node):
-            y, is_swapped = node.inputs["x"], not is_swapped
-        elif not (x := passed_on(node)) or x.dtype.itemsize > y.dtype.itemsize:
-            break
-        elif x.shape == y.shape:
-            y = x
-        elif math.prod(y.shape[:-2]) == math.prod(batch) and _finest([batch, x.shape[:-2]]):
-            y, batch = x, x.shape[:-2]
-        else:
-            break
-    return _Factor(ScoreOperand(y, batch), is_swapped)
-
-
 def _causal(graph: Graph, scores: Scores) -> tuple[list[ScoreMask], int | None]:
     """The masks without a last one that is a constant triangle, and that one's `Attention.lead`."""
     masks, shape = list(scores.masks), scores.nodes[0].y.shape[-2:]
@@ -208,7 +206,7 @@ class _Emitter:
         return self._reshaped(value, (*sizes, *own[-2:]))
 
     def factor(self, factor: _Factor) -> Value:
-        value = self.in_batch(factor.operand)
+        value = self.in_batch(ScoreOperand(factor.value, factor.batch))
         return self.swapped(value) if factor.is_swapped else value
 
     def mask(self, mask: ScoreMask) -> Value:
