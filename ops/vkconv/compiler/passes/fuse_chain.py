@@ -20,11 +20,24 @@ def join_producer(graph: Graph, node: Node) -> Node | None:
     """
     if not isinstance(node.op, Elementwise) or on_integers(node):
         return None
-    # A smaller value would be computed many times over.
+    if fused := _joined(graph, node):
+        return fused
+    for before in _producers(node):
+        if hoisted := hoist(graph, before, node):
+            return _joined(graph, hoisted)  # Otherwise it could be hoisted back and forth for ever.
+    return None
+
+
+def _producers(node: Node) -> list[Node]:
+    """The latest first. A smaller value would be computed many times over."""
     values = [v for v in node.inputs.values() if v.sole_reader is node and v.shape == node.y.shape]
     producers = [v.producer for v in values if v.producer and v.producer.y is v]
-    producers.sort(key=lambda each: -each.position)
-    for join in (_join_chain, _join_epilogue, hoist):
+    return sorted(producers, key=lambda each: -each.position)
+
+
+def _joined(graph: Graph, node: Node) -> Node | None:
+    producers = _producers(node)
+    for join in (_join_chain, _join_epilogue):
         for before in producers:
             if fused := join(graph, before, node):
                 return fused
