@@ -7,7 +7,7 @@ step rounds to float32.
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from vkconv.core.dtypes import Dtype, Shape, Type
 from vkconv.ir.op import Axes, Op, Shapes, Types
@@ -109,6 +109,9 @@ class Fusible(Op):
     """It gives what is stored. There "y" is the op's own result, and "z" its second one if it has
     two. All else broadcasts to y.
     """
+
+    loaded_with_x: ClassVar[tuple[str, ...]] = ()
+    """The op's own operands that its prologue may name too, at no further load."""
 
     def accepts(self, operands: Types) -> bool:
         """Whether these chains are fit for its kernels, and pay. The fusions ask before they give

@@ -90,9 +90,7 @@ class Sums(RowReduction):
     """
 
     epilogue: Chain = field(default=_keeping("products"), kw_only=True)
-
-    def accepts(self, operands: Types) -> bool:
-        return operands.keys() >= {"other", "centre"} and super().accepts(operands)
+    loaded_with_x = ("other", "centre")
 
 
 @dataclass(frozen=True)

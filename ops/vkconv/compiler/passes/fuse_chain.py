@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from vkconv.compiler.passes.hoist import hoist
 from vkconv.compiler.passes.matching import on_integers
-from vkconv.compiler.passes.splicing import closed, opened, position_for, unstored
+from vkconv.compiler.passes.splicing import OpenStep, closed, opened, position_for, unstored
 from vkconv.ir.chain import MAX_OPERANDS, RARE, Chain, Fusible, kept_types, operands_of
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import OPERANDS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 
 _OF_PROLOGUE, OF_EPILOGUE = ([f"{own}{i + 1}" for i in range(MAX_OPERANDS)] for own in "xy")
+
+
+class Joined(NamedTuple):
+    """A node that a fusion could make."""
+
+    op: Elementwise | Fusible
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
 
 
 def join_producer(graph: Graph, node: Node) -> Node | None:
@@ -47,14 +56,20 @@ def _joined(graph: Graph, node: Node) -> Node | None:
 def _join_chain(graph: Graph, before: Node, node: Node) -> Node | None:
     if not isinstance(before.op, Elementwise) or on_integers(before):
         return None
-    assert isinstance(node.op, Elementwise)
     first = unstored(opened(before.op.steps, before, before.y), before.y, node)
-    if not (joined := first and closed(first + opened(node.op.steps, node), OPERANDS)):
+    joined = with_steps(node, first) if first else None
+    return joined and _fused(graph, [before, node], *joined)
+
+
+def with_steps(node: Node, first: list[OpenStep]) -> Joined | None:
+    """An elementwise node with these steps before its own."""
+    assert isinstance(node.op, Elementwise)
+    if on_integers(node) or not (joined := closed(first + opened(node.op.steps, node), OPERANDS)):
         return None
     op = replace(node.op, steps=joined.chain, dtype=node.y.dtype)
     if op.on_integers(value.dtype for value in (node.y, *joined.inputs.values())):
         return None  # Its floats would all be inside it.
-    return _fused(graph, [before, node], op, joined.inputs, {"y": node.y, **joined.kept})
+    return Joined(op, joined.inputs, {"y": node.y, **joined.kept})
 
 
 def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
@@ -74,22 +89,21 @@ def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
 
 
 def join_prologue(graph: Graph, node: Node) -> Node | None:
-    """For the ops that load each element once. A product first asks whether it pays."""
-    is_suited = isinstance(node.op, Fusible) and not isinstance(node.op, Contraction)
-    return absorb_before(graph, node) if is_suited else None
+    return absorb_before(graph, node) if loads_once(node) else None
+
+
+def loads_once(node: Node) -> bool:
+    """Whether a prologue would run once for each element. A product first asks whether it pays."""
+    return isinstance(node.op, Fusible) and not isinstance(node.op, Contraction)
 
 
 def absorb_before(graph: Graph, node: Node) -> Node | None:
     """A fusible op takes in a chain that makes its x. If others need that value too, it is kept."""
     op = node.op
     assert isinstance(op, Fusible)
-    x, fixed = node.inputs["x"], _without(node.inputs, op.prologue)
-    del fixed["x"]
-    for value in dict.fromkeys([x, *[node.inputs[role] for role in operands_of(op.prologue)]]):
+    for value in dict.fromkeys([node.inputs[role] for role in ("x", *operands_of(op.prologue))]):
         before = value.producer
         if before is None or not isinstance(before.op, Elementwise) or before.y is not value:
-            continue
-        if value.shape != x.shape or value in fixed.values():
             continue
         if on_integers(before) or _has_rare(before.op.steps):
             continue
@@ -99,20 +113,37 @@ def absorb_before(graph: Graph, node: Node) -> Node | None:
             if first[-1].kept:
                 continue
             first[-1] = first[-1]._replace(kept=value)
-        steps = first + opened(op.prologue, node)
-        given = [x] * (x is not value) + [*before.inputs.values()]
-        whole = [each for each in given if each.shape == x.shape]
-        main = min(whole, key=lambda v: (v.dtype.kind != "f", v.constant is not None), default=None)
-        if main is None or not op.loads_as(main.dtype, x.dtype):
-            continue
-        if joined := closed(steps, _OF_PROLOGUE, {main: "x"}):
-            inputs = {"x": main} | fixed | joined.inputs
-            outputs = _without(node.outputs, op.prologue) | joined.kept
-            taking = replace(op, prologue=joined.chain, dtype=node.y.dtype)
-            if fused := _fused(graph, [before, node], taking, inputs, outputs):
-                fused.label = node.label
-                return fused
+        joined = with_prologue(node, value, first)
+        if joined and (fused := _fused(graph, [before, node], *joined)):
+            fused.label = node.label
+            return fused
     return None
+
+
+def with_prologue(node: Node, value: Value, first: list[OpenStep]) -> Joined | None:
+    """A fusible node whose prologue starts with these steps, which give one of its operands."""
+    op, x = node.op, node.inputs["x"]
+    assert isinstance(op, Fusible)
+    beside = {role: node.inputs[role] for role in op.loaded_with_x}
+    fixed = _without(node.inputs, op.prologue) | beside
+    del fixed["x"]
+    if value.shape != x.shape or value in fixed.values():
+        return None
+    made = {step.result for step in first}
+    given = [x, *[each for step in first for each in step.arguments if isinstance(each, Value)]]
+    whole = [each for each in given if each.shape == x.shape and each not in made]
+    # Of several, x should be of floats, and not one that the op loads anyway or a constant.
+    whole.sort(key=lambda v: (v.dtype.kind != "f", v in beside.values(), v.constant is not None))
+    if not whole or not op.loads_as((main := whole[0]).dtype, x.dtype):
+        return None
+    own = {each: role for role, each in beside.items()} | {main: "x"}
+    if not (joined := closed(first + opened(op.prologue, node), _OF_PROLOGUE, {**own})):
+        return None
+    inputs = {"x": main} | fixed | joined.inputs
+    taking = replace(op, prologue=joined.chain, dtype=node.y.dtype)
+    if not taking.accepts({role: each.type for role, each in inputs.items()}):
+        return None
+    return Joined(taking, inputs, _without(node.outputs, op.prologue) | joined.kept)
 
 
 def _fused(

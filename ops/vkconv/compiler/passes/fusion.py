@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from vkconv.compiler.passes import fuse_chain
+from vkconv.compiler.passes import fuse_chain, recompute
 from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.compiler.passes.recognize import recognize
 from vkconv.compiler.passes.recognize_attention import recognize_attention
@@ -67,6 +67,14 @@ PATTERNS = (
         lambda ops, x, w: (y := x @ w)[..., :256] * ops.gelu(y[..., 256:]),
         (_HEADS,),
         ((64, 512),),
+        dispatches=2,
+    ),
+    Pattern(
+        "a cheap chain again in a reduction",
+        recompute.recompute_for_a_prologue,
+        lambda ops, x, b: (d := ops.relu(x - b)) / (d.sum(-1, keepdims=True) + 1),
+        (_ROWS,),
+        (_ROW,),
         dispatches=2,
     ),
     Pattern(
@@ -161,6 +169,14 @@ PATTERNS = (
         lambda ops, x, w, b: ops.silu(ops.group_norm(x, 8, w, b)),
         ((16, 32, 28, 28),),
         (_CHANNELS, _CHANNELS),
+    ),
+    Pattern(
+        "a cheap chain again in each chain that reads it",
+        recompute.recompute,
+        lambda ops, x, b: (d := x - b) * ops.tanh(ops.mean(d * d * d, 0)),
+        (_ROWS,),
+        (_ROW,),
+        dispatches=2,
     ),
     Pattern(
         "rms_norm(a + b + c) × weight",
