@@ -4,6 +4,7 @@ import functools
 import warnings
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from functorch.compile import min_cut_rematerialization_partition
 from torch import fx, nn
@@ -15,7 +16,7 @@ from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
 from vkconv.ir.contraction import parse_precision
-from vkconv.torch import decompositions, saved, support, transforms
+from vkconv.torch import decompositions, recomputing, saved, support, transforms
 from vkconv.torch.program import AtenProgram
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import Pass
@@ -71,11 +72,13 @@ class _Compiler:
         return self._for_aot_autograd(program, module)
 
     def partition(
-        self, joint: fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **options: object
+        self, joint: fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._user_outputs = num_fwd_outputs
         self._saved_in_eager = saved.in_eager(joint.graph, num_fwd_outputs)
         _save_random_draws(joint.graph)
+        weights = options.get("static_lifetime_input_indices") or ()
+        recomputing.rewrite(joint.graph, num_fwd_outputs, weights, self._training.device)
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
         )

@@ -38,7 +38,7 @@ def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:
 
     def register(handler: _Handler) -> _Handler:
         for name in names.split():
-            qualified = name if name.startswith("prims.") else f"aten.{name}"
+            qualified = name if name.startswith(("prims.", "vkconv.")) else f"aten.{name}"
             full = qualified if qualified.count(".") == 2 else f"{qualified}.default"
             HANDLERS[full] = handler
             if random:

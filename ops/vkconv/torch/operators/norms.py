@@ -47,8 +47,8 @@ def stored_batch_norm(
 @handles("_native_batch_norm_legit.no_stats")
 def batch_norm(
     x: Tensor, weight: Affine, bias: Affine, training: bool, momentum: float, eps: float
-) -> tuple[Tensor, ...]:
-    return training_norms.batch_norm(x, weight, bias, eps)[:3]
+) -> list[Tensor]:
+    return training_norms.batch_norm(x, weight, bias, eps)
 
 
 @handles("_native_batch_norm_legit_functional")
@@ -64,10 +64,10 @@ def tracked_batch_norm(
 ) -> list[Tensor]:
     if not training:
         return [*stored_batch_norm(x, weight, bias, old_mean, old_var, 0, eps), old_mean, old_var]
-    y, mean, inverse, variance = training_norms.batch_norm(x, weight, bias, eps)
-    new_mean = training_norms.moving_average(old_mean, mean, momentum)
-    new_var = training_norms.moving_average(old_var, variance, momentum, training_norms.bessel(x))
-    return [y, mean, inverse, new_mean, new_var]
+    return training_norms.batch_norm(x, weight, bias, eps, (old_mean, old_var), momentum)
+
+
+handles("vkconv.normalized")(training_norms.normalized)
 
 
 @handles("native_batch_norm_backward")

@@ -1,0 +1,116 @@
+"""How often a training step passes over its activations."""
+
+import copy
+import math
+from collections import Counter
+
+import pytest
+import torch
+from torch import nn
+
+from tests.torch.support import assert_as_eager, assert_same, compiled, error
+from vkconv.compiler.whole import Whole
+from vkconv.ir.movement import Movement
+
+X = (4, 8, 6, 6)
+
+
+def layer(size, *activation, **options):
+    conv, norm = nn.Conv2d(8, 8, size, padding=size // 2, bias=False), nn.BatchNorm2d(8, **options)
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    return nn.Sequential(conv, norm, *activation)
+
+
+class Block(nn.Module):
+    def __init__(self, shortcut):
+        super().__init__()
+        self.layers, self.shortcut = nn.Sequential(layer(3, nn.ReLU()), layer(1)), shortcut
+
+    def forward(self, x):
+        return torch.relu(self.layers(x) + self.shortcut(x))
+
+
+def residual_net():
+    blocks = Block(layer(1)), Block(nn.Identity())
+    return nn.Sequential(layer(3, nn.ReLU()), *blocks, nn.Conv2d(8, 2, 1, bias=False))
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The placement of each pass that is planned."""
+    found, original = [], Whole.__init__
+
+    def noting(self, placement, arena):
+        found.append(placement)
+        original(self, placement, arena)
+
+    monkeypatch.setattr(Whole, "__init__", noting)
+    return found
+
+
+def is_activation(value):
+    return math.prod(value.shape) == math.prod(X)
+
+
+def kinds(plan):
+    """Its steps, but for copies of its results."""
+    return Counter(type(n.op).__name__ for n in plan.nodes if not isinstance(n.op, Movement))
+
+
+def passes(plan):
+    values = [v for node in plan.nodes for v in (*node.inputs.values(), *node.outputs.values())]
+    return sum(map(is_activation, values))
+
+
+def test_a_residual_network_takes_two_passes_for_each_norm_each_way(plans):
+    assert_as_eager(residual_net(), torch.randn(X, requires_grad=True))
+    forward, backward = plans
+    assert kinds(forward) == {"Conv": 7, "Moments": 6, "Elementwise": 5}
+    assert kinds(backward) == {"Conv": 7, "WeightGradient": 7, "Sums": 6, "Elementwise": 5}
+    assert (passes(forward), passes(backward)) == (31, 60)
+
+
+@pytest.mark.parametrize("activation", [nn.SiLU, nn.ReLU6, nn.ReLU])
+@pytest.mark.parametrize("affine", [True, False])
+def test_a_norms_result_is_not_saved(plans, activation, affine):
+    model = nn.Sequential(layer(1, activation(), affine=affine), nn.Conv2d(8, 8, 1))
+    assert_as_eager(model, torch.randn(X), dynamic=affine)
+    assert sum(map(is_activation, plans[0].results)) == 3
+
+
+def test_the_mask_that_is_computed_again_is_that_of_the_forward_pass():
+    """The bias puts each channel's first sample within a rounding error of the ReLU's corner."""
+    x, norm = torch.randn(3, 500), nn.BatchNorm1d(500)
+    with torch.no_grad():
+        norm.weight.normal_()
+        norm.bias.copy_(-norm(x)[0])
+    y = compiled(nn.Sequential(norm, nn.ReLU()))(x)
+    y.sum().backward()
+    assert 50 < (y[0] > 0).sum() < 450
+    assert torch.equal(norm.bias.grad, (y > 0).sum(0).float())
+
+
+def test_a_bias_may_change_between_the_passes():
+    model, x, found = layer(1, nn.ReLU()), torch.randn(X), []
+    for each in (compiled(copy.deepcopy(model)), model):
+        y = each(x)
+        with torch.no_grad():
+            [*each.parameters()][-1].neg_()
+        each(x)
+        found.append(torch.autograd.grad(y.square().sum(), each.parameters()))
+    assert_same(*found)
+
+
+def test_a_large_mean_costs_no_more_accuracy_than_in_eager_pytorch():
+    norm, x = nn.BatchNorm2d(8), (torch.randn(16, 8, 20, 20) + 1000).requires_grad_()
+    dy = torch.randn(x.shape)
+
+    def results(model, dtype):
+        y = model(x.to(dtype))
+        gradients = torch.autograd.grad(y, [x, *model.parameters()], dy.to(dtype))
+        return y, *gradients, model.running_mean, model.running_var
+
+    ours, eager = (results(f(copy.deepcopy(norm)), x.dtype) for f in (compiled, lambda own: own))
+    for own, theirs, exact in zip(ours, eager, results(norm.double(), torch.float64), strict=True):
+        assert error(own, exact) < 2 * error(theirs, exact) + 3e-7
