@@ -146,7 +146,8 @@ vec4 evaluate(uint chain, vec4 own, uint width) {
 vec4 load_values(Address base, uint index, uint width, uint element) {
     if (OPTIONAL_INTEGERS) if (element > FLOAT16) {
         vec4 values = vec4(0);
-        [[unroll]] for (uint e = 0; e < width; e++) {
+        // The width may depend on a caller's loop, which Mesa unrolls only after this one.
+        [[unroll]] for (uint e = 0; e < 4; e++) if (e < width) {
             const Long whole = load_long(base, index + e, element);
             const float from_word = float(from_byte(load_bytes(base, index) >> 8 * e, element));
             values[e] = is_byte(element) ? from_word : element == INT64 ? nearest_float(whole) : float(int(whole.x));
@@ -158,12 +159,19 @@ vec4 load_values(Address base, uint index, uint width, uint element) {
 
 Long to_integer(float value, uint element) { return element == BOOL ? Long(!(value == 0), 0) : to_long(value); }
 
+// The low byte of to_integer(), without the conversion that lavapipe does lane by lane.
+uint to_byte(float value, uint element) {
+    precise const float whole = trunc(value), high = 256 * floor(whole * (1. / 256));
+    precise const float shifted = whole - high + 8388608.0;
+    return element == BOOL ? uint(!(value == 0)) : abs(value) < 2147483648.0 ? floatBitsToUint(shifted) & 255 : 0;
+}
+
 void store_integers(Address base, uint index, uint width, vec4 values, uint element) {
     if (is_byte(element) && width == 4) {
         uint bytes = 0;
-        [[unroll]] for (uint e = 0; e < 4; e++) bytes |= to_byte(to_integer(values[e], element), element) << 8 * e;
+        [[unroll]] for (uint e = 0; e < 4; e++) bytes |= to_byte(values[e], element) << 8 * e;
         OutWords(base).v[index / 4] = bytes;
-    } else [[unroll]] for (uint e = 0; e < width; e++) {
+    } else [[unroll]] for (uint e = 0; e < 4; e++) if (e < width) {
         store_long(base, index + e, to_integer(values[e], element), element);
     }
 }

@@ -60,6 +60,7 @@ Long to_long(float value) {
 }
 
 bool is_byte(uint element) { return element == INT8 || element == UINT8 || element == BOOL; }
+uint bytes_of(uint element) { return is_byte(element) ? 1 : element == FLOAT16 ? 2 : element == INT64 ? 8 : 4; }
 
 // The value of the lowest byte of `bits`. As in NumPy, every bool that is not 0 is true.
 int from_byte(uint bits, uint element) {

@@ -1,7 +1,7 @@
 // The operands of chain.glsl at the present place of strided.glsl.
 //
 // With LANES > 1 (lanes.glsl) a subgroup has VECTOR_WIDTH times LANES neighbours on axis 0. Then all
-// operands are floats, and none runs backward along that axis.
+// results are floats, and no operand runs backward along that axis.
 
 #include "chain.glsl"
 
@@ -9,10 +9,13 @@ vec4 load_strided(Address base, uint form) {
     const uint index = index_of(form);
 #ifdef LANES_GLSL
     if (LANES > 1) {
+        // LLVM merges no loads whose index two operands share, so each operand gets an address.
+        const uint element = element_of(form), stride = stride_on_0(form);
+        const Address start = advance(base, index * bytes_of(element));
         vec4 values = vec4(0);
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
-            const uint stride = stride_on_0(form), first = bounded(index) + e * LANES * stride;
-            values[e] = load_lanes(base, first, stride, LAST_LANE, element_of(form) == FLOAT16);
+            if (element <= FLOAT16) values[e] = load_lanes(start, e * LANES * stride, stride, LAST_LANE, element == FLOAT16);
+            else if (OPTIONAL_INTEGERS) values[e] = load_values(start, (e * LANES + lane) * stride, 1, element).x;
         }
         return values;
     }

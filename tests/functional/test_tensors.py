@@ -63,6 +63,22 @@ def test_casts_of_large_and_negative_numbers(guarded):
     assert tensor(np.float32([np.nan, -0.0])).astype(bool).numpy().tolist() == [True, False]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_cast_to_bytes_truncates_and_wraps_around(guarded, dtype):
+    values = np.float32([-0.9, -2.5, 255.9, 256, -129.5, 2**23 + 5, -(2**24) - 6, 2**30 + 128])
+    values = np.concatenate([values, np.float32([-(2**31), 2**32, -3e12, 9e18])])
+    assert_same(tensor(values).astype(dtype), values.astype("int64").astype(dtype))
+    assert not tensor(np.float32([np.nan, np.inf, -np.inf, 0])).astype(dtype).numpy().any()
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "int8", "uint8", "bool"])
+def test_integers_in_a_long_row_of_floats(guarded, dtype):
+    """The row is long enough for lavapipe's lanes, and starts within a word."""
+    whole, x = integers(dtype, 3, 80), normal(3, 37)
+    for own in (np.s_[:, 1:38], np.s_[:, 3:77:2], np.s_[:, 5:6]):
+        assert_same(tensor(whole)[own] * tensor(x), whole[own].astype("f4") * x)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integer_arithmetic_is_exact_and_wraps(guarded, dtype):
     a, b = integers(dtype, 3, 8), integers(dtype, 8, seed=1)

@@ -28,9 +28,8 @@ def dispatches(op: Elementwise, walk: Walk, target: Target) -> Iterator[Dispatch
         operands = {name: views[str(role)] for name, role in zip("abc", roles, strict=False)}
         walk = walk_of(operands | results)
     path = shader_storing("exact" if exact else "chain", info, *results.values())
-    all_floats = all(view.dtype.kind == "f" for view in views.values())
-    storable = all(can_store(view.dtype, info) for view in results.values())
-    lanes = target.lanes if all_floats and storable else 1
+    floats = all(y.dtype.kind == "f" and can_store(y.dtype, info) for y in results.values())
+    lanes = target.lanes if floats and not exact else 1
     walk = walk.with_first_axis_of(lanes)  # Lanes store one by one, so they may lie along any axis.
     usual_width = 1 if exact else walk.vector_width
     work = BYTE_COST * sum([view.itemsize for view in views.values()])
