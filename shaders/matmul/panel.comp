@@ -15,11 +15,11 @@
 // variants: HALF
 
 #extension GL_GOOGLE_include_directive : require
-#extension GL_KHR_shader_subgroup_ballot : require
-#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
 #include "subproblem.glsl"
 #include "lanes.glsl"
+#include "lane_loops.glsl"
 #include "epilogue.glsl"
 #include "prologue.glsl"
 
@@ -31,6 +31,10 @@ layout(constant_id = 43) const uint STEP_C = 16;
 // The last step moves back to be whole. These are the channels that it shares with the one before.
 layout(constant_id = 44) const uint OVERLAP = 0;
 layout(constant_id = 45) const bool ONE_ROW = false;  // Whether all pixels follow each other evenly.
+// A vector that would pass the last channel moves back, so that the epilogue loads whole vectors.
+// If LANES does not divide K, its sums then change lanes. Only a K under LANES needs RAGGED_K.
+layout(constant_id = 46) const bool MOVES_BACK = false;
+layout(constant_id = 47) const bool CHANGES_LANES = false;
 
 const uint BLOCK_K = LANES * THREAD_K;
 
@@ -43,9 +47,6 @@ uvec4 pixels[SETS];
 ivec3 corners[SETS];
 uint corner_indices[SETS];
 float accumulators[THREAD_K * THREAD_P];
-
-// Unlike `advance`, this leaves LLVM an addition that it puts into the load.
-Address past(Address base, uint bytes) { return unpackUint2x32(packUint2x32(base) + bytes); }
 
 // Past the end, a tile repeats the last pixel.
 void locate_pixels() {
@@ -93,15 +94,12 @@ void multiply_step(uint first_new, uint tap) {
     }
 }
 
-// The count of steps differs among the lanes, so that lane 0's can be asked for. Of a count that
-// they share, lavapipe would take the first active lane's, which is a long way through memory.
 void accumulate() {
     [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) accumulators[i] = 0;
     const uint steps = (C + STEP_C - 1) / STEP_C * TAPS;
     uint counts = lane, step;
     do {
-        step = subgroupBroadcast(counts, 0);
-        counts = step + 1 + lane;
+        step = next_turn(counts);
         multiply_step(step / TAPS * STEP_C, step % TAPS);
     } while (step + 1 < steps);
 }
@@ -111,16 +109,18 @@ void finish_tile() {
     uint own_places[SETS];
     [[unroll]] for (uint i = 0; i < SETS; i++) own_places[i] = pixel_in_y(pixels[i]);
     [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
-        const uint first_k = workgroup.y * BLOCK_K + j * LANES;
+        const uint first_new = workgroup.y * BLOCK_K + j * LANES, first_k = MOVES_BACK ? min(first_new, K - LANES) : first_new;
         Output at = lane_output_at(uvec4(0), first_k);
         begin_channel(at);
         uint places[THREAD_P];
         float results[THREAD_P];
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             at.pixel = OF_PIXEL(pixels, p), at.place.x = places[p] = OF_PIXEL(own_places, p);
-            results[p] = finished(vec4(accumulators[j * THREAD_P + p]), at).x;
+            float sum = accumulators[j * THREAD_P + p];
+            if (CHANGES_LANES) sum = subgroupShuffle(sum, (first_k + lane - first_new) % LANES);
+            results[p] = finished(vec4(sum), at).x;
         }
-        if (RAGGED_K && first_k + lane >= K) continue;
+        if ((RAGGED_K && first_k + lane >= K) || (MOVES_BACK && first_k + lane < first_new)) continue;
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             at.place.x = places[p];
             if (!ACCUMULATES || workgroup.x * THREAD_P + p < pixel_count()) store_output(at, vec4(results[p]));

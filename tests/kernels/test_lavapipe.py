@@ -1,5 +1,7 @@
 """The convolution kernels that only lavapipe takes: panel.comp and strip.comp."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import vkconv
 from tests.support.values import assert_close, assert_conv, normal
 from vkconv import reference
 from vkconv.kernels.matmul import divide
+from vkconv.kernels.policy import POLICIES, Target
 
 pytestmark = pytest.mark.kernels
 
@@ -44,6 +47,15 @@ def test_a_repeated_pixel_adds_its_partial_sum_once(debug_log, monkeypatch):
     monkeypatch.setattr(divide, "MAX_REDUCTION", 40)
     assert_conv(normal(1, 24, 1, 31), normal(20, 24, 1, 3), residual=normal(1, 20, 1, 29))
     assert "runs on panel" in debug_log.text
+
+
+def test_a_part_with_fewer_channels_than_a_vector(open_device, debug_log, monkeypatch):
+    target = Target(open_device(guarded=True, max_workgroups=(65535, 1, 65535)).info)
+    monkeypatch.setitem(POLICIES, target.row, replace(target.policy, panel_tiles=((2, 6),)))
+    k = 2 * target.lanes + 3
+    assert_conv(normal(1, 12, 2, 3), normal(k, 12, 1, 1), normal(k), residual=normal(1, k, 2, 3))
+    assert "runs on panel" in debug_log.text
+    assert "'RAGGED_K': True" in debug_log.text
 
 
 def test_values_that_are_dropped_spoil_nothing(debug_log):

@@ -69,11 +69,13 @@ class Panel(Direct):
         return tile * self.lanes * ceil_div(math.prod(self.grid(subproblem)), target.cores)
 
     def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
-        step_c = _step_c(len(subproblem.c))
+        step_c, k = _step_c(len(subproblem.c)), len(subproblem.k)
         constants = {
             "LANES": self.lanes,
             "CHANNELS_FIRST": self.swaps_grid(subproblem),
-            "RAGGED_K": len(subproblem.k) % self.block_k != 0,
+            "RAGGED_K": k < self.lanes,
+            "MOVES_BACK": k >= self.lanes and k % self.block_k != 0,
+            "CHANGES_LANES": k >= self.lanes and k % self.lanes != 0,
             "THREAD_K": self.thread_k,
             "THREAD_P": self.width(subproblem),
             "STEP_C": step_c,
