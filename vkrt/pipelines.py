@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from vkrt import binding as vk
-from vkrt import float_controls, spirv
+from vkrt import float_controls, pruning, spirv
 from vkrt.binding import CData, ffi, lib
 from vkrt.dispatch import Binding, Dispatch, Places, Transfer, moved
 from vkrt.errors import DeviceLostError, Error, PipelineError
@@ -145,9 +145,10 @@ class Pipelines:
         module = spirv.load(dispatch.shader)
         facts = {name: value for name, value in self._facts.items() if name in module.constants}
         constants = {**facts, **dispatch.constants}
-        specialization = _specialization(module, constants, dispatch.invocations)
+        words = _constant_words(module, constants, dispatch.invocations)
+        specialization = _specialization(words)
         log.debug("building %s with %s", dispatch.shader.stem, dispatch.constants)
-        code = float_controls.added(module.code, self._controls)
+        code = float_controls.added(pruning.pruned(module.code, words), self._controls)
         source = vk.struct(
             "VkShaderModuleCreateInfo",
             codeSize=len(code),
@@ -219,17 +220,23 @@ def _packed(dispatch: Dispatch) -> tuple[bytes, dict[str, int]]:
     return bytes(packed), positions
 
 
-def _specialization(module: spirv.Module, values: Mapping[str, float], invocations: int) -> CData:
+def _constant_words(
+    module: spirv.Module, values: Mapping[str, float], invocations: int
+) -> dict[int, int]:
+    """The bits of each specialization constant that is given, by its number."""
     optional = {name for name in module.constants if name.startswith("OPTIONAL_")}
     if mismatch := (values.keys() ^ module.constants.keys()) - optional:
         raise KeyError(f"constants that only one of shader and host has: {sorted(mismatch)}")
     words = {
-        number: struct.pack(code, values[name])
+        number: int.from_bytes(struct.pack(code, values[name]), "little")
         for name, (number, code) in module.constants.items()
         if name in values
     }
-    words[0] = struct.pack("I", invocations)
-    data = b"".join(words.values())
+    return words | {0: invocations}
+
+
+def _specialization(words: Mapping[int, int]) -> CData:
+    data = struct.pack(f"{len(words)}I", *words.values())
     entries = [
         vk.struct("VkSpecializationMapEntry", constantID=number, offset=4 * index, size=4)
         for index, number in enumerate(words)

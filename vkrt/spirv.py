@@ -17,7 +17,7 @@ _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY, _STRUCT, _POINTER = 20, 21, 22, 23, 28, 30
 _CONSTANT = 43
 _SPEC_CONSTANTS = (48, 49, 50)
 _FUNCTION, _VARIABLE, _MEMBER_DECORATE = 54, 59, 72
-_SPEC_ID, _OFFSET = 1, 35
+SPEC_ID, _OFFSET = 1, 35
 _PUSH_CONSTANT = 9
 
 
@@ -58,7 +58,7 @@ def load(path: Path) -> Module:
     }
 
     names = {target: _text(words) for target, *words in declared[_NAME]}
-    ids = {target: rest[0] for target, kind, *rest in declared[DECORATE] if kind == _SPEC_ID}
+    ids = {target: rest[0] for target, kind, *rest in declared[DECORATE] if kind == SPEC_ID}
     constants = {
         names[result]: (ids[result], formats[kind])
         for opcode in _SPEC_CONSTANTS
