@@ -4,7 +4,7 @@
 // With ACROSS the rows come first. The grid's x picks the rows, and its y the segment.
 // With LANES > 1 a subgroup is the team, and a step has STEP_WIDTH columns on every CPU.
 //
-// The includer declares `words`, the address x, and `segment_steps`.
+// The includer declares `words`, the address x, and `arguments` with segment_steps and first_segment.
 
 uint rows;
 
@@ -23,8 +23,8 @@ void enter_segment() {
     const uint first = ACROSS ? 0 : INNER_AXES, last = ACROSS ? INNER_AXES : AXES;
     rows = steps_in(first, last);
     locate(LANES > 1 ? own_step(rows) : own_row(), first, last);
-    first_step = gl_WorkGroupID.y * segment_steps;
-    end_step = min(first_step + segment_steps, ACROSS ? steps_in(INNER_AXES, AXES) : steps_in(0, INNER_AXES));
+    first_step = (arguments.first_segment + gl_WorkGroupID.y) * arguments.segment_steps;
+    end_step = min(first_step + arguments.segment_steps, ACROSS ? steps_in(INNER_AXES, AXES) : steps_in(0, INNER_AXES));
 }
 
 // Where element e of a vector lies, from the step's first place on axis 0.

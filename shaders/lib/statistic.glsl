@@ -12,6 +12,7 @@
 // rounding error, which a flat row's tiny spread would magnify. For a logarithm, the 1 that the maximum
 // adds stays out of the sum, to keep a result near 0 exact.
 //
+// The includer declares `row_length`, the elements of a whole row or group.
 // A *partial* is a segment's statistic in memory: four floats, in the order of the fields below.
 
 #include "segment.glsl"
@@ -21,6 +22,7 @@ layout(constant_id = 5) const bool ONE_BATCH = false;  // Whether a team has its
 layout(constant_id = 6) const uint OTHER_SLOT = 0;     // The prologue's slots that TWO_SUMS reads.
 layout(constant_id = 7) const uint CENTRE_SLOT = 0;
 
+const bool HAS_PROLOGUE = OPTIONAL_PROLOGUE != 0, HAS_EPILOGUE = OPTIONAL_EPILOGUE != 0;
 const bool IS_SOFTMAX = KIND == SOFTMAX || KIND == LOG_SOFTMAX;
 const bool HAS_ORIGIN = IS_SOFTMAX || KIND == MOMENTS;
 const bool HAS_SECOND = KIND == TWO_SUMS || KIND == MOMENTS || KIND == LOG_SOFTMAX;
@@ -71,7 +73,9 @@ void load_batch(uint batch, bool keeps) {
     [[unroll]] for (uint nth = 0; nth < BATCH; nth++) {
         const bool is_inside = step_to(batch, nth);
         is_fresh[nth] = fresh_elements(is_inside);
-        values[nth] = evaluate_here(PROLOGUE, load_strided(x, FORM_X));
+        values[nth] = load_strided(x, FORM_X);
+        if (!HAS_PROLOGUE) continue;
+        values[nth] = evaluate_here(PROLOGUE, values[nth]);
         precise const vec4 factor = operands[OTHER_SLOT] - operands[CENTRE_SLOT];
         if (KIND == TWO_SUMS) factors[nth] = factor;
         if (keeps && stores(is_inside)) store_kept(PROLOGUE);
@@ -187,8 +191,8 @@ vec4 over(vec4 dividends, vec4 divisors) {
     return ACROSS ? dividends : dividends.xxxx;
 }
 
-// What the mean has beyond the origin.
-vec4 correction_of(Statistic s) { return over(s.first, vec4(row_length)); }
+// What the mean has beyond the origin. It is so small that any driver's quotient will do.
+precise vec4 correction_of(Statistic s) { return s.first / row_length; }
 
 vec4 variance_of(Statistic s) {
     const vec4 correction = correction_of(s);
@@ -196,3 +200,25 @@ vec4 variance_of(Statistic s) {
     [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) variance[e] = larger(multiply_add(-correction[e], correction[e], variance[e]), 0);
     return variance;
 }
+
+// A norm or a softmax takes `origin` and then `shift` from each element, and multiplies by `scale`.
+struct Scaling {
+    vec4 origin, shift, scale;
+};
+
+Scaling scaling_of(Statistic s, float eps) {
+    if (KIND == LOG_SOFTMAX) {
+        precise vec4 rest = s.first + (s.second - 1);
+        [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) rest[e] = rest[e] >= 0 ? log1p(rest[e]) : NAN;
+        return Scaling(s.origin, rest, vec4(1));
+    }
+    precise vec4 divisor = s.first;
+    if (!IS_SOFTMAX) {
+        divisor = (KIND == MOMENTS ? variance_of(s) : over(s.first, vec4(row_length))) + eps;
+        [[unroll]] for (uint e = 0; e < ROWS; e++) divisor[e] = square_root(divisor[e]);
+    }
+    return Scaling(s.origin, correction_of(s), over(vec4(1), divisor));
+}
+
+// A scaling takes a partial's room in memory.
+vec4 to_vector(Scaling s) { return vec4(s.origin.x, s.shift.x, s.scale.x, 0); }

@@ -95,6 +95,8 @@ def test_random_rows(posing, monkeypatch, seed):
     monkeypatch.setattr(rows, "_LARGE_FOR_A_CORE", draw.choice([0, 1 << 20]))
     if draw.random() < 0.2:
         monkeypatch.setattr(strided, "SPAN_LIMIT", max(4096, 2 * math.prod(shape)))
+    if seed % 7 == 3:
+        monkeypatch.setattr(vkconv.DeviceInfo, "work_budget", 1e5)
     x = normal(*shape, dtype=draw.choice(["f4", "f4", "f2"])) + 1
     tensor = stored(x, draw.sample(every, len(shape)), draw.choice([1, 1, 1, 2, -1]))
     for pair in zip(*OPS[seed % len(OPS)](x.astype(float), tensor, axes, draw), strict=True):

@@ -100,3 +100,24 @@ def test_a_large_filter_mostly_multiplies(name, layout):
 def test_a_last_layer_makes_few_loads(dtype, layout):
     (counts,) = forward("upscaler 64>3 3x3 @256", dtype, layout)
     assert counts.loads_per_lane <= 150
+
+
+@pytest.mark.parametrize(("dtype", "layout"), FORMS)
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((1, 320, 32, 32), 32), ((1, 128, 128, 128), 32), ((1, 64, 96, 96), 64)]
+)
+def test_a_group_norm_reads_whole_lines(shape, groups, dtype, layout):
+    there, back = ((0, 3, 1, 2), (0, 2, 3, 1)) if layout == "NHWC" else [(0, 1, 2, 3)] * 2
+    weight = vkconv.pack(np.ones(shape[1], dtype))
+
+    @vkconv.compile
+    def block(x):
+        y = vkconv.group_norm(x.transpose(there), groups, weight, weight)
+        return vkconv.silu(y).transpose(back)
+
+    with rdna3.counting(sample=4) as found:
+        block(operand(shape, dtype, layout))
+    assert 1 <= len(found) <= 3
+    assert found[0].load_lines.ratio <= 1.25
+    assert found[-1].store_lines.ratio <= 1.25
+    assert found[-1].load_lines.ratio <= 2  # It also looks up each channel's statistics.

@@ -132,7 +132,7 @@ _INTEL = Policy(
     matrix_accumulators=16,
     copies_accumulators=True,
     wide_pixels=4,
-    team_lanes=16,
+    team_lanes=8,  # Wider subgroups leave a lane too few registers for a batch of loads.
 )
 _MOBILE = Policy(direct="register", channels_last=False, banks=0, accumulators=16)
 _CPU = Policy(measured=True, serial=True, direct="register")

@@ -81,6 +81,7 @@ def _lstm(ops: Any, x: Any, r: Any) -> Any:
 
 
 _IMAGE, _CHANNELS, _ROWS = (2, 16, 45, 60), (16,), (130, 1025)
+_PIXELS = (2, 45, 60, 40)
 _ACTIVATIONS = "relu relu6 leaky_relu silu gelu sigmoid tanh hardswish hardsigmoid"
 
 GROUPS: dict[str, list[Example]] = {
@@ -139,11 +140,18 @@ GROUPS: dict[str, list[Example]] = {
         _of("softmax", _ROWS),
         _of("softmax", _IMAGE, dim=1),
         _of("softmax", (3, 8192), dim=-1),
+        _of("softmax", (2, 100_000)),
+        _of("var", _PIXELS, axis=(0, 1, 2)),
     ],
     "norm": [
         _of("rms_norm", _ROWS),
         Example("layer_norm", lambda ops, x, *a: ops.layer_norm(x, 60, *a), (_IMAGE, (60,), (60,))),
         Example("group_norm", lambda ops, x, w: ops.group_norm(x, 4, w), (_IMAGE, _CHANNELS)),
+        Example(
+            "group_norm, channels last",
+            lambda ops, x, w: ops.group_norm(x.transpose(0, 3, 1, 2), 4, w).transpose(0, 2, 3, 1),
+            (_PIXELS, (40,)),
+        ),
         Example(
             "batch_norm", lambda ops, x, m: ops.batch_norm(x, m, m * m + 1), (_IMAGE, _CHANNELS)
         ),

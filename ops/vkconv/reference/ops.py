@@ -14,7 +14,7 @@ from vkconv import reference
 from vkconv.reference import Array
 
 transpose, pad, matmul, clip, roll = np.transpose, np.pad, np.matmul, np.clip, np.roll
-sum, mean, max, concat = np.sum, np.mean, np.max, np.concatenate
+sum, mean, var, max, concat = np.sum, np.mean, np.var, np.max, np.concatenate
 relu, relu6, silu, gelu, sigmoid, tanh, hardswish = (
     functools.partial(reference.activate, activation=name)
     for name in ("relu", "relu6", "silu", "gelu", "sigmoid", "tanh", "hardswish")

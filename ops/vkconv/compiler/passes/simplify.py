@@ -64,10 +64,10 @@ def _reshape(graph: Graph, node: Node) -> None:
         rows = norm.inputs["x"]
         image = _source(rows, Reshape)
         plain = len(norm.inputs) == 1
-        op = norm.op.reshaped(rows.shape, node.y.shape)
-        if op and image and plain and image.shape == node.y.shape:
-            graph.fuse([norm, node], op, {"x": image}).names = norm.names
-            graph.prune([rows])
+        if image and plain and (op := norm.op.reshaped(rows.shape, image.shape)):
+            graph.rewire(node, x=graph.emit(op, norm.names[0], norm, x=image))
+            graph.prune([x])
+            _reshape(graph, node)
 
 
 def _transpose(graph: Graph, node: Node) -> None:

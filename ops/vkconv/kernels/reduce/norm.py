@@ -19,14 +19,14 @@ _MOST_LOADS = 16  # Of partials, for an invocation of the pass that applies them
 def lower(builder: ScheduleBuilder, op: Norm, views: Mapping[str, View]) -> str:
     given, axes = in_groups(views, op.axes, op.groups)
     kind = "moments" if op.centred else "squares"
-    statistic = RowStatistic(kind, _length(given, axes), op.prologue, op.epilogue)
-    _normalize(builder, statistic, given, axes, op.eps)
+    statistic = RowStatistic(kind, _length(given, axes), op.prologue, op.epilogue, op.eps)
+    _normalize(builder, statistic, given, axes)
     return "norm"
 
 
 def softmax(builder: ScheduleBuilder, op: Softmax, views: Mapping[str, View]) -> str:
     statistic = RowStatistic("log_softmax" if op.logarithm else "softmax", 1)
-    _normalize(builder, statistic, views, (op.axis,), 0)
+    _normalize(builder, statistic, views, (op.axis,))
     return "softmax"
 
 
@@ -35,11 +35,7 @@ def _length(views: Mapping[str, View], axes: Shape) -> int:
 
 
 def _normalize(
-    builder: ScheduleBuilder,
-    statistic: RowStatistic,
-    views: Mapping[str, View],
-    reduced: Shape,
-    eps: float,
+    builder: ScheduleBuilder, statistic: RowStatistic, views: Mapping[str, View], reduced: Shape
 ) -> None:
     """One dispatch if a team has a whole row. Otherwise one gathers partials and one applies them,
     with a third between them if they are too many for each workgroup to merge.
@@ -55,11 +51,11 @@ def _normalize(
         statistic = statistic._replace(prologue=prologue)
         rows = RowPass.over_elements(target, views, axes, in_segments=True)
         if not (groups := _merged_by_a_workgroup(rows, group_rows, partials)):
-            partials = statistic.merged(builder, partials)
+            partials = statistic.scalings(builder, partials)
 
     constants = statistic.constants(rows, not partials)
     constants |= {"HAS_PARTIALS": bool(partials), "GROUPS": groups}
-    numbers = {"row_length": statistic.length, "eps": eps, "group_rows": group_rows}
+    numbers = {"row_length": statistic.length, "eps": statistic.eps, "group_rows": group_rows}
     for part in rows.boxes():
         first, place = divmod(part.rows.start, group_rows)
         arguments, spans = numbers | {"first_row": place}, {}

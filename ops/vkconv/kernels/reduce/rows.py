@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vkconv.core.dtypes import FLOAT16, Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain, kept_types
-from vkconv.kernels import chains, serial, split
+from vkconv.kernels import chains, split
 from vkconv.kernels.policy import Target
 from vkconv.kernels.reduce.teams import BATCH, Teams, power_of_2, shuffle_lanes
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader
@@ -26,7 +26,7 @@ MOST_STEPS = 512
 _LINE_BYTES = 128
 _COLUMNS = 16  # Of a step of lanes.
 _HELD = 8  # The most vectors of a norm's row that a member keeps in registers.
-_MOST_QUOTIENT = 1 << 20  # See `quotient` in memory.glsl.
+_MOST_PIECE, _MOST_QUOTIENT = 1 << 30, 1 << 20  # See `quotient` in memory.glsl.
 
 # A second dispatch pays from so many bytes for a workgroup, or for each core.
 _LONG_WORKGROUP, _LARGE_FOR_A_CORE = 128 << 10, 8 << 10
@@ -69,9 +69,10 @@ class RowBox(NamedTuple):
 
     box: split.Box
     rows: range
-    first_segment: int
-    grid: tuple[int, int, int]
-    work: float
+    segments: range
+    """They count from the start of the box."""
+    earlier_segments: int
+    """The segments of a row that come before the box."""
 
 
 @dataclass(frozen=True)
@@ -112,15 +113,16 @@ class RowPass:
         inner, outer = math.prod(sizes[:inner_axes]), math.prod(sizes[inner_axes:])
         rows, steps = (inner, outer) if across else (outer, inner)
 
+        held = BATCH if across else _HELD  # Across, each element has a statistic in registers too.
         if lanes > 1:
             subgroups = 8 if rows >= 64 else 1
             teams = Teams(subgroups * lanes, 1, across, lanes, min(BATCH, power_of_2(steps)))
         else:
             side = min(power_of_2(sizes[0]), _LINE_BYTES // (width * x.itemsize), 64)
-            each = _HELD if holds and not target.policy.serial else MOST_STEPS
+            each = held if holds and not target.policy.serial else MOST_STEPS
             teams = Teams.of(target, rows, steps, across, side, each)._replace(long=False)
-        if holds and BATCH < ceil_div(steps, teams.members) <= _HELD:
-            teams = teams._replace(batch=_HELD)
+        if holds and BATCH < ceil_div(steps, teams.members) <= held:
+            teams = teams._replace(batch=held)
         segment, workgroups = steps, ceil_div(rows * lanes, teams.teams)
         if not holds or steps > teams.members * teams.batch:
             segments = _segments(target, workgroups, _bytes(x), in_segments)
@@ -144,29 +146,23 @@ class RowPass:
         return self.segments == 1 and self.segment <= self.teams.members * self.teams.batch
 
     def boxes(self) -> Iterator[RowBox]:
-        """The rows of a box are neighbours."""
-        info, teams, first_segment = self.target.info, self.teams, 0
-        of_rows = slice(self.inner_axes) if self.across else slice(self.inner_axes, None)
-        pitches = split.strides(self.walk.sizes[of_rows])
+        """The rows of a box are neighbours. No cut moves a segment's ends, or changes a result."""
+        info, teams, earlier = self.target.info, self.teams.teams // self.lanes, 0
+        pitches = split.strides(self.walk.sizes[self._of_rows])
+        most = min(
+            int(info.work_budget / (self.work * self.segment * teams)), info.max_workgroups[1]
+        )
         for piece in self._pieces:
-            steps = self._steps(piece)
-            segments = ceil_div(steps, self.segment)
-            limit = split.most(info, teams.teams // self.lanes, self.work * steps)
-            longest = self.work * min(steps, self.segment) / teams.members / self.lanes
+            count = ceil_div(self._steps(piece), self.segment)
             too_wide = functools.partial(self._too_wide_in_rows, piece)
-            for own in split.boxes(self._sizes[of_rows], limit, 1, too_wide):
-                box = self._box(own, piece)
-                rows = box[of_rows]
-                first = sum([at.start * pitch for at, pitch in zip(rows, pitches, strict=True)])
-                count = self._count(rows, self.across)
-                yield RowBox(
-                    box,
-                    range(first, first + split.count(rows)),
-                    first_segment,
-                    (ceil_div(count * self.lanes, teams.teams), segments, 1),
-                    serial.work(info, self.work * steps * count, longest),
-                )
-            first_segment += segments
+            for (segments,) in split.boxes([count], max(most, 1)):
+                limit = split.most(info, teams, self.work * self.segment * len(segments))
+                for own in split.boxes(self._sizes[self._of_rows], limit, 1, too_wide):
+                    box = self._box(own, piece)
+                    rows = box[self._of_rows]
+                    first = sum([at.start * pitch for at, pitch in zip(rows, pitches, strict=True)])
+                    yield RowBox(box, range(first, first + split.count(rows)), segments, earlier)
+            earlier += count
 
     def dispatch(
         self,
@@ -178,26 +174,38 @@ class RowPass:
         **partials: Span,
     ) -> Dispatch:
         """`program` is the prologue and the epilogue. Partials are written if their name is y."""
-        encoding, reads = self.walk.encode(part.box), self.walk.spans(part.box) | partials
+        teams, views, segments = self.teams, self.walk.views, len(part.segments)
+        rows = self._count(part.box[self._of_rows], self.across) * self.lanes
+        whole = ceil_div(self._count(part.box, True) * self.lanes // rows, self.segment)
+        spans = self.walk.spans(part.box)
+        reads = {role: span.share(segments, whole) for role, span in spans.items()} | partials
+        encoding = self.walk.encode(part.box)
         results = ["y", *(role for chain in program for role in kept_types(chain, ()))]
         writes = {role: reads.pop(role) for role in results if role in reads}
         own, words = chains.encoded(encoding.words, encoding.forms, *program)
         own |= encoding.constants("xy")
         own |= {"AXES": len(part.box), "INNER_AXES": self.inner_axes, "LANES": self.lanes}
-        own |= {"VECTOR_WIDTH": self.vector_width, **self.teams.constants, **constants}
-        views = self.walk.views
+        own |= {"VECTOR_WIDTH": self.vector_width, **teams.constants, **constants}
         half = any(view.dtype == FLOAT16 for role, view in views.items() if role in writes)
+        place = {"segment_steps": self.segment, "first_segment": part.segments.start}
         return Dispatch(
-            shader=shader(stem, half=half, shuffle=self.teams.lanes > 0),
+            shader=shader(stem, half=half, shuffle=teams.lanes > 0),
             constants=own,
-            invocations=self.teams.invocations,
-            arguments={"segment_steps": self.segment, **arguments, "words": words},
+            invocations=teams.invocations,
+            arguments={**arguments, **place, "words": words},
             reads=reads,
             writes=writes,
-            grid=part.grid,
-            work=part.work,
-            subgroup_size=self.teams.lanes,
+            grid=(ceil_div(rows, teams.teams), segments, 1),
+            work=teams.work(
+                self.target.info, rows * segments, self.work * self.segment / self.lanes
+            ),
+            subgroup_size=teams.lanes,
         )
+
+    @property
+    def _of_rows(self) -> slice:
+        """The axes that count the rows."""
+        return slice(self.inner_axes) if self.across else slice(self.inner_axes, None)
 
     # Boxes are cut in whole steps. The last one on axis 0 also takes what is left of that axis.
 
@@ -226,7 +234,7 @@ class RowPass:
 
     @functools.cached_property
     def _pieces(self) -> list[split.Box]:
-        """The parts of a row that take dispatches of their own. Nearly every row is one piece."""
+        """The parts of a row that a dispatch can reach across. Nearly every row is one piece."""
         inner, outer = self._sizes[: self.inner_axes], self._sizes[self.inner_axes :]
         rows, sizes = (inner, outer) if self.across else (outer, inner)
         last_row = tuple([range(size - 1, size) for size in rows])
@@ -236,10 +244,7 @@ class RowPass:
             fits &= split.count(piece[1:]) <= _MOST_QUOTIENT
             return None if fits else split.outermost(piece)
 
-        info = self.target.info
-        steps = int(info.work_budget / (self.work * self.teams.teams / self.lanes))
-        limit = min(steps, self.segment * (info.max_workgroups[1] - 1))
-        return [*split.boxes(sizes, max(limit, self.segment), 1, too_wide)]
+        return [*split.boxes(sizes, _MOST_PIECE, 1, too_wide)]
 
     def _too_wide_in_rows(self, piece: split.Box, rows: split.Box) -> int | None:
         return None if self.walk.too_wide(self._box(rows, piece)) is None else split.outermost(rows)
@@ -273,7 +278,7 @@ def _in_segments(target: Target, teams: Teams, steps: int, segments: int) -> tup
     if segments == 1 and steps <= MOST_STEPS * teams.members:
         return teams, steps
     segment, members = max(steps // segments, min(steps, BATCH)), teams.members
-    while members > 1 and members * BATCH > segment and teams.teams * members > 64:
+    while members > 1 and members * BATCH > segment and teams.teams * members > 128:
         members //= 2
     if members < teams.members:
         lanes = shuffle_lanes(target, teams.teams * members) if members > 1 else 0

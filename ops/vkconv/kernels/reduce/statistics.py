@@ -42,6 +42,7 @@ class RowStatistic(NamedTuple):
     """The elements that make up one result."""
     prologue: Chain = ()
     epilogue: Chain = ()
+    eps: float = 0
 
     def constants(self, rows: RowPass, is_alone: bool) -> dict[str, float]:
         """The constants of statistic.glsl. A pass that is alone needs no partials."""
@@ -83,8 +84,8 @@ class RowStatistic(NamedTuple):
         group = axes.group_rows(shape)
         return partials._replace(rows=partials.rows // group, count=partials.count * group)
 
-    def merged(self, builder: ScheduleBuilder, partials: Partials) -> Partials:
-        """One partial for each group."""
+    def scalings(self, builder: ScheduleBuilder, partials: Partials) -> Partials:
+        """Merges each group's partials into the scaling that norm.comp applies."""
         whole = Partials.reserved(builder, partials.rows, 1)
         rows = RowPass.over_partials(builder.target, Walk({}, [partials.rows], {}), partials.count)
         self._launch(builder, rows, partials, whole)
@@ -101,12 +102,17 @@ class RowStatistic(NamedTuple):
         prologue, epilogue = () if source else self.prologue, () if target else self.epilogue
         constants = self.constants(rows, not source and not target)
         constants["DIVIDES"] = self.kind == "mean" and not target
-        arguments = {"row_length": self.length, "source_count": source.count if source else 0}
-        arguments["target_count"] = target.count if target else 0
+        arguments = {
+            "row_length": self.length,
+            "eps": self.eps,
+            "source_count": source.count if source else 0,
+            "target_count": target.count if target else 0,
+        }
         for part in rows.boxes():
             spans = {"x": source.span(part.rows)} if source else {}
             if target:
-                spans["y"] = target.span(part.rows, part.first_segment, part.grid[1])
+                first = part.earlier_segments + part.segments.start
+                spans["y"] = target.span(part.rows, first, len(part.segments))
             program = prologue, epilogue
             builder.launch([rows.dispatch("reduce", part, program, constants, arguments, **spans)])
 
