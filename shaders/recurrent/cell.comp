@@ -3,7 +3,7 @@
 // item of the batch, and its members share the product with h.
 //
 // With LANES > 1 a subgroup has so many neighbouring units (lanes.glsl), and r is packed as
-// [direction][k][gate][unit]. ir/recurrent.py has the other shapes. `previous` and `y` are one step's states.
+// [direction][step][k][gate][lane]. ir/recurrent.py has the other shapes. `previous` and `y` are one step's states.
 //
 // variants: SHUFFLE
 
@@ -74,18 +74,17 @@ vec4 rounded(vec4 v, vec2 steps) {
     return v;
 }
 
-// The weights by which one vector of h goes into a gate of a unit.
-vec4 weights_of(uint direction, uint gate, uint unit, uint at) {
+// The weights of one vector of h. `block` counts the steps of lanes in both directions.
+vec4 weights_at(uint block, uint direction, uint unit, uint gate, uint at) {
     if (LANES == 1) return vector_at(r, (direction * GATES + gate) * units + unit, at);
+    const uint first = bounded((block * units + at * VECTOR_WIDTH) * GATES * LANES);
     vec4 weights = vec4(0);
-    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
-        weights[e] = own(r, (direction * units + at * VECTOR_WIDTH + e) * GATES + gate, unit);
-    }
+    [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) weights[e] = load_lanes(r, first + (e * GATES + gate) * LANES, 1, LAST_LANE, false);
     return weights;
 }
 
 // What h adds to each gate of a unit. No team has more members than h has vectors.
-vec4 products(uint line, uint direction, uint unit) {
+vec4 products(uint line, uint block, uint direction, uint unit) {
     const uint vectors = units / VECTOR_WIDTH;
     const vec2 rounding = ROUNDS_STATE ? byte_steps(line) : vec2(1, 0);
     vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0));
@@ -95,7 +94,7 @@ vec4 products(uint line, uint direction, uint unit) {
         const vec4 values = ROUNDS_STATE ? rounded(stored, rounding) : stored;
         const vec4 last = CELL == GRU_AFTER_RESET ? vector_at(gated, line, at) : values;
         [[unroll]] for (uint gate = 0; gate < GATES; gate++) {
-            sums[gate] += (gate == 2 ? last : values) * weights_of(direction, gate, unit, at);
+            sums[gate] += (gate == 2 ? last : values) * weights_at(block, direction, unit, gate, at);
         }
     } while (at < vectors);
     vec4 totals = vec4(0);
@@ -114,7 +113,8 @@ void main() {
         if (HAS_EXTRA && gate < 3) extras[gate] = own(extra, direction * 3 + gate, unit);
     }
     const float h = own(previous, line * PARTS, unit), c = own(previous, line * PARTS + PARTS - 1, unit);
-    const vec4 recurrent = products(line, direction, unit), sums = given + recurrent;
+    const uint block = direction * steps + at - line * steps;
+    const vec4 recurrent = products(line, block, direction, unit), sums = given + recurrent;
     vec2 state;
     if (CELL == RNN) state.x = f(sums.x);
     else if (CELL == GRU_RESET) state.x = f(sums.y) * h;

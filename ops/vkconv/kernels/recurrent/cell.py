@@ -21,21 +21,32 @@ _MOST_UNITS = 16384
 
 
 @dataclass(frozen=True)
-class _UnitsLast:
-    """The packing of r for lanes, which lie across the units."""
+class _UnitsOnLanes:
+    """The packing of r for lanes. If they don't divide the units, the last step moves back."""
 
     r: View
+    lanes: int
+
+    @property
+    def _packed(self) -> View:
+        directions, gates, units, _ = self.r.shape
+        shape = directions, gates, ceil_div(units, self.lanes), self.lanes, units
+        return View.dense(shape, FLOAT32, (0, 2, 4, 1, 3))._replace(operand="w")
 
     @property
     def nbytes(self) -> int:
-        return self.r.size * FLOAT32.itemsize
+        return self._packed.size * FLOAT32.itemsize
 
     def schedule(self, info: DeviceInfo) -> Schedule:
-        builder, packed = (
-            ScheduleBuilder(Target(info)),
-            View.dense(self.r.shape, FLOAT32, (0, 3, 1, 2)),
-        )
-        builder.copy(self.r._replace(operand="plain"), packed._replace(operand="w"))
+        builder, units = ScheduleBuilder(Target(info)), self.r.shape[-1]
+        whole, steps = units // self.lanes, self._packed.shape[2]
+        for own, first in ((range(whole), 0), (range(whole, steps), units - self.lanes)):
+            if own:
+                target = self._packed.along(2, own)
+                part = self.r.along(2, range(first, first + len(own) * self.lanes))
+                source = part.reshaped(target.shape)
+                assert source is not None, "splitting an axis always gives a view"
+                builder.copy(source._replace(operand="plain"), target)
         return builder.schedule
 
 
@@ -50,7 +61,7 @@ def lower(builder: ScheduleBuilder, op: Recurrence, views: Mapping[str, View]) -
     }
     launch, r = _CellStep(builder.target, op, views), views["r"]
     if launch.lanes > 1:
-        packing = _UnitsLast(View.dense(r.shape, r.dtype))
+        packing = _UnitsOnLanes(View.dense(r.shape, r.dtype), launch.lanes)
         (packed,) = builder.pack(packing, builder.dense(r))
         reads["r"] = Span(packed.operand, 0, packing.nbytes)
     else:
@@ -97,13 +108,13 @@ class _CellStep:
         limit = split.most(target.info, teams.teams // lanes, self._work)
         self._parts = [*split.boxes([rows], limit)]
         names, alphas, betas = zip(*(*op.activations, IDENTITY, IDENTITY)[:3], strict=True)
-        self._constants = {f"ACTIVATION_{i}": enums.FUNCTION[name] for i, name in enumerate(names)}
+        self._constants = teams.constants
+        self._constants |= {f"ACTIVATION_{i}": enums.FUNCTION[n] for i, n in enumerate(names)}
         self._constants |= {"GATES": GATES[op.cell], "DIRECTIONS": directions, "LANES": lanes}
         self._constants |= {"HAS_EXTRA": "extra" in views, "HAS_LENGTHS": "lengths" in views}
         self._constants |= {"ROUNDS_STATE": op.rounds_state, "VECTOR_WIDTH": width}
         # A turn of a loop costs lavapipe as much as 80 multiply-adds.
         self._constants |= {"UNROLL": math.gcd(units // width, 4) if lanes > 1 else 1}
-        self._constants |= teams.constants
         self._sizes = {"units": units, "batch": batch, "bound": op.bound}
         self._numbers = {"alphas": alphas, "betas": betas}
 
