@@ -49,8 +49,8 @@ class _CallSite(NamedTuple):
 class _Block:
     calls: list[_CallSite] = field(default_factory=list)
     successors: tuple[int, ...] = ()
-    condition: int | None = None
-    """If it holds, the first successor follows, and otherwise the second."""
+    condition: int = 0
+    """If it holds, the first successor follows, and otherwise the second. No result is 0."""
 
 
 class _ControlFlow:
@@ -120,7 +120,7 @@ def pruned(code: bytes, words: Mapping[int, int]) -> bytes:
         called = {call.function for label in reached for call in blocks[label].calls}
         waiting += called - seen
         seen |= called
-    parts, start = [], 0
+    parts, start = list[bytes](), 0
     for call in sorted(dropped, key=operator.attrgetter("start")):
         parts += code[start : call.start], call.stand_in
         start = call.end

@@ -54,8 +54,10 @@ void move(inout Statistic s, vec4 origin) {
     precise const vec4 gap = s.origin - origin;
     precise vec4 first = s.first, second = s.second;
     if (KIND == MOMENTS) {
-        first += s.count * gap;
-        second += gap * (s.first + first);
+        precise const vec4 more = s.count * gap;
+        first += more;
+        precise const vec4 more_squares = gap * (s.first + first);
+        second += more_squares;
     } else {
         const bvec4 is_passed = lessThan(gap, vec4(0));
         first = mix(first, first + second, is_passed) * weights_of(gap);

@@ -31,27 +31,35 @@ float row_length = arguments.row_length;
 #include "statistic.glsl"
 
 layout(constant_id = 8) const bool HAS_PARTIALS = false;
-layout(constant_id = 9) const uint GROUPS = 0;  // A workgroup merges so many. With 0, `partials` has their scalings.
+layout(constant_id = 9) const bool MERGES = false;  // Otherwise reduce.comp has left each group's scaling.
+layout(constant_id = 16) const uint GROUPS = 0;     // The most in a workgroup. With 0, it shares nothing.
 layout(constant_id = 21) const uint FORM_Y = 0;
 
-const uint MERGED = GROUPS == 0 ? 1 : GROUPS;
-shared vec4 merged[MERGED];
+const uint SHARED_GROUPS = GROUPS == 0 ? 1 : GROUPS;
+shared vec4 scalings[SHARED_GROUPS];
 
 uint group_of(uint row) { return (arguments.first_row + row) / arguments.group_rows; }
 
-// The invocations take new seats to merge the partials, so that each is read once.
-Scaling from_partials() {
-    const uint first_group = group_of(gl_WorkGroupID.x * TEAMS * ROWS), seats = TEAMS * MEMBERS / MERGED;
-    if (GROUPS > 0) {
-        const uint group = min(first_group + seat() / seats, group_of(rows * ROWS - 1)), count = arguments.partial_count;
+// The invocations take new seats here, so that each partial is read once.
+void share_scalings(uint first_group) {
+    const uint last_group = group_of(rows * ROWS - 1), count = arguments.partial_count;
+    if (MERGES) {
+        const uint seats = TEAMS * MEMBERS / SHARED_GROUPS, group = min(first_group + seat() / seats, last_group);
         const Statistic all = merge(arguments.partials, group * count, count, seats);
-        if (seat() % seats == 0) merged[seat() / seats] = to_vector(scaling_of(all, arguments.eps));
-        barrier();
+        if (seat() % seats == 0) scalings[seat() / seats] = to_vector(scaling_of(all, arguments.eps));
+    } else for (uint at = seat(); at < GROUPS; at += TEAMS * MEMBERS) {
+        scalings[at] = Floats4(arguments.partials).v[min(first_group + at, last_group)];
     }
+    barrier();
+}
+
+Scaling from_partials() {
+    const uint first_group = group_of(gl_WorkGroupID.x * TEAMS * ROWS);
+    if (GROUPS > 0) share_scalings(first_group);
     Scaling own;
     [[unroll]] for (uint e = 0; e < 4; e++) {
         const uint group = group_of(row_of(min(e, ROWS - 1)));
-        const vec4 found = GROUPS > 0 ? merged[group - first_group] : Floats4(arguments.partials).v[group];
+        const vec4 found = GROUPS > 0 ? scalings[group - first_group] : Floats4(arguments.partials).v[group];
         own.origin[e] = found.x, own.shift[e] = found.y, own.scale[e] = found.z;
     }
     return own;

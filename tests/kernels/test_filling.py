@@ -11,6 +11,7 @@ from vkconv.ir.chain import call, steps_of
 from vkconv.ir.reduce import Moments, Norm, Reduce, Softmax, Sums
 from vkconv.kernels.lower import lower
 from vkconv.kernels.policy import Target
+from vkconv.kernels.schedule import SPAN_LIMIT
 
 NAVI31 = GPUS["navi31"]
 ORDERS = {"channels first": None, "channels last": (0, 2, 3, 1)}
@@ -93,3 +94,13 @@ def test_a_softmax_of_one_long_row_fills_the_card():
     found = launches(Softmax(1), (1, 1 << 22))
     assert len(found) == 2
     assert fills(found)
+
+
+@each_layout
+@pytest.mark.parametrize("op", [Norm((1, 2, 3), True, 0.0, groups=2), Reduce("sum", (0, 1, 3))])
+def test_no_dispatch_reaches_across_too_much_of_a_huge_image(op, order):
+    shape = (1, 6, 20001, 20000)
+    found = readers_of_x(launches(op, shape, FLOAT32, order))
+    assert max(each.reads["x"].size for each in found) <= SPAN_LIMIT
+    passes = sum(each.reads["x"].touched for each in found) / (4 * math.prod(shape))
+    assert passes == pytest.approx(2 if isinstance(op, Norm) else 1)

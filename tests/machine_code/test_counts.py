@@ -118,6 +118,5 @@ def test_a_group_norm_reads_whole_lines(shape, groups, dtype, layout):
     with rdna3.counting(sample=4) as found:
         block(operand(shape, dtype, layout))
     assert 1 <= len(found) <= 3
-    assert found[0].load_lines.ratio <= 1.25
+    assert max(counts.load_lines.ratio for counts in found) <= 1.25
     assert found[-1].store_lines.ratio <= 1.25
-    assert found[-1].load_lines.ratio <= 2  # It also looks up each channel's statistics.

@@ -139,6 +139,7 @@ def normalized(
     eps: float,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
+    *,
     groups: int = 1,
 ) -> Tensor:
     """x normalized along these axes, times `weight` plus `bias`, which must broadcast to x."""

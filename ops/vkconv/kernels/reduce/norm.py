@@ -9,7 +9,7 @@ from vkconv.ir.chain import kept_types
 from vkconv.ir.reduce import Norm, Softmax
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.reduce.rows import RowAxes, RowPass
-from vkconv.kernels.reduce.statistics import Partials, RowStatistic, in_groups
+from vkconv.kernels.reduce.statistics import RowStatistic, in_groups
 from vkconv.kernels.reduce.teams import power_of_2
 from vkconv.kernels.schedule import ceil_div
 
@@ -41,7 +41,8 @@ def _normalize(
     with a third between them if they are too many for each workgroup to merge.
     """
     target, axes = builder.target, RowAxes.of(views["x"], reduced)
-    group_rows, groups, partials = axes.group_rows(views["x"].shape), 0, None
+    group_rows, partials = axes.group_rows(views["x"].shape), None
+    groups, merges = 0, False
     rows = RowPass.over_elements(target, views, axes, holds=True)
     if axes.shared or rows.segments > 1:
         partials = statistic.gather(builder, views, axes)
@@ -50,26 +51,27 @@ def _normalize(
         prologue = tuple([step._replace(kept=None) for step in statistic.prologue])
         statistic = statistic._replace(prologue=prologue)
         rows = RowPass.over_elements(target, views, axes, in_segments=True)
-        if not (groups := _merged_by_a_workgroup(rows, group_rows, partials)):
+        if not target.policy.serial:
+            groups = _groups_of_a_workgroup(rows, group_rows)
+            merges = partials.each <= _MOST_LOADS * (rows.teams.invocations // groups)
+        if not merges:
             partials = statistic.scalings(builder, partials)
 
     constants = statistic.constants(rows, not partials)
-    constants |= {"HAS_PARTIALS": bool(partials), "GROUPS": groups}
+    constants |= {"HAS_PARTIALS": bool(partials), "MERGES": merges, "GROUPS": groups}
     numbers = {"row_length": statistic.length, "eps": statistic.eps, "group_rows": group_rows}
     for part in rows.boxes():
         first, place = divmod(part.rows.start, group_rows)
         arguments, spans = numbers | {"first_row": place}, {}
         if partials:
-            arguments["partial_count"] = partials.count
+            arguments["partial_count"] = partials.each
             spans["partials"] = partials.span(range(first, ceil_div(part.rows.stop, group_rows)))
         program = statistic.prologue, statistic.epilogue
         builder.launch([rows.dispatch("norm", part, program, constants, arguments, **spans)])
 
 
-def _merged_by_a_workgroup(rows: RowPass, group_rows: int, partials: Partials) -> int:
-    """A power of 2 that covers the groups of any workgroup, or 0 if partials are too many."""
+def _groups_of_a_workgroup(rows: RowPass, group_rows: int) -> int:
+    """A power of 2 that covers them, wherever in a group its first row is."""
     side = rows.vector_width if rows.across else 1
     latest_start = group_rows - math.gcd(group_rows, side)
-    groups = power_of_2(ceil_div(latest_start + rows.teams.teams * side, group_rows))
-    seats = rows.teams.invocations // groups
-    return groups if not rows.target.policy.serial and partials.count <= _MOST_LOADS * seats else 0
+    return power_of_2(ceil_div(latest_start + rows.teams.teams * side, group_rows))

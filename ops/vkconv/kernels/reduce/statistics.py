@@ -15,11 +15,11 @@ from vkrt import Span
 
 
 class Partials(NamedTuple):
-    """A workspace with `count` partial statistics for each of some rows or groups."""
+    """A workspace with some partial statistics for each row or group."""
 
     operand: str
     rows: int
-    count: int
+    each: int
 
     @classmethod
     def reserved(cls, builder: ScheduleBuilder, rows: int, count: int) -> "Partials":
@@ -27,8 +27,8 @@ class Partials(NamedTuple):
 
     def span(self, rows: range, first: int = 0, count: int | None = None) -> Span:
         """`count` partials of each of these rows, from its `first` on. The default is all."""
-        count = count or self.count
-        start, size = rows.start * self.count + first, (len(rows) - 1) * self.count + count
+        count = count or self.each
+        start, size = rows.start * self.each + first, (len(rows) - 1) * self.each + count
         span = Span(self.operand, start * PARTIAL_BYTES, size * PARTIAL_BYTES)
         return span.touching(len(rows) * count * PARTIAL_BYTES)
 
@@ -46,11 +46,11 @@ class RowStatistic(NamedTuple):
 
     def constants(self, rows: RowPass, is_alone: bool) -> dict[str, float]:
         """The constants of statistic.glsl. A pass that is alone needs no partials."""
-        slots = operands_of(self.prologue).index if self.kind == "two_sums" else lambda role: 0
+        slots = {role: slot for slot, role in enumerate(operands_of(self.prologue))}
         return {
             "KIND": enums.reduction(self.kind),
-            "OTHER_SLOT": slots("other"),
-            "CENTRE_SLOT": slots("centre"),
+            "OTHER_SLOT": slots.get("other", 0),
+            "CENTRE_SLOT": slots.get("centre", 0),
             "ONE_BATCH": is_alone and rows.is_one_batch,
         }
 
@@ -69,7 +69,7 @@ class RowStatistic(NamedTuple):
         partials, loaded = self.gather(builder, views, axes), self.loaded(views)
         results = {role: view for role, view in views.items() if role not in loaded}
         walk = Walk.over(results, axes.among[axes.shared :])
-        rows = RowPass.over_partials(builder.target, walk, partials.count)
+        rows = RowPass.over_partials(builder.target, walk, partials.each)
         self._launch(builder, rows, source=partials)
 
     def gather(
@@ -82,12 +82,12 @@ class RowStatistic(NamedTuple):
         partials = Partials.reserved(builder, count, rows.segments)
         self._launch(builder, rows, target=partials)
         group = axes.group_rows(shape)
-        return partials._replace(rows=partials.rows // group, count=partials.count * group)
+        return partials._replace(rows=partials.rows // group, each=partials.each * group)
 
     def scalings(self, builder: ScheduleBuilder, partials: Partials) -> Partials:
         """Merges each group's partials into the scaling that norm.comp applies."""
         whole = Partials.reserved(builder, partials.rows, 1)
-        rows = RowPass.over_partials(builder.target, Walk({}, [partials.rows], {}), partials.count)
+        rows = RowPass.over_partials(builder.target, Walk({}, [partials.rows], {}), partials.each)
         self._launch(builder, rows, partials, whole)
         return whole
 
@@ -105,8 +105,8 @@ class RowStatistic(NamedTuple):
         arguments = {
             "row_length": self.length,
             "eps": self.eps,
-            "source_count": source.count if source else 0,
-            "target_count": target.count if target else 0,
+            "source_count": source.each if source else 0,
+            "target_count": target.each if target else 0,
         }
         for part in rows.boxes():
             spans = {"x": source.span(part.rows)} if source else {}
