@@ -9,6 +9,8 @@ import vkconv
 from tests.support.budgets import tile_count, with_peak
 from tests.support.values import assert_close, normal
 from vkconv import reference
+from vkconv.compiler.apply import apply_all
+from vkconv.ir.reduce import Sums
 from vkconv.ir.window import Window
 
 SIZES = {1: (6001,), 2: (83, 71), 3: (19, 17, 21)}
@@ -148,6 +150,25 @@ def test_a_statistic_over_some_axes_with_a_halo_on_the_others(reduce, axes):
     tiled = vkconv.compile(pooled, memory=x.nbytes // 4)
     assert tile_count(tiled.explain(x)) > 4
     assert_close(tiled(x), vkconv.compile(pooled)(x).numpy(), 1e-5)
+
+
+def test_statistics_with_chains_around_them_are_tiled():
+    def statistics(x, other):
+        given = {"x": x, "other": other, "centre": vkconv.ones((8, 1, 1))}
+        total = x + other
+        return (
+            vkconv.sqrt(vkconv.sum(x * x, (2, 3))),
+            x.var((0, 2, 3)),
+            *apply_all("sums", Sums((0, 2, 3)), given),
+            total,
+            vkconv.group_norm(total, 2) * other,
+        )
+
+    arrays = [normal(1, 8, 64, 60, seed=seed) + 2 for seed in (1, 2)]
+    tiled = vkconv.compile(statistics, memory=2 * arrays[0].nbytes)
+    assert tile_count(tiled.explain(*arrays)) > 4
+    for result, expected in zip(tiled(*arrays), vkconv.compile(statistics)(*arrays), strict=True):
+        assert_close(result, expected.numpy(), 1e-5)
 
 
 def test_a_random_graph_where_the_host_cannot_map_the_device(open_device, hazards):
