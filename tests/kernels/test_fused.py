@@ -1,5 +1,6 @@
 """Prologues, epilogues and strided stores, in each kernel of a convolution or a product."""
 
+import functools
 import re
 
 import numpy as np
@@ -115,6 +116,39 @@ def test_a_prologue_is_taken_where_it_pays(k, taps, fuses):
 
     graph = compiled(layer, (1, 64, 28, 28), info=GPUS["navi31"])
     assert len(graph.nodes()) == (1 if fuses else 2)
+
+
+@pytest.mark.parametrize("groups", [4, 16])
+def test_a_large_norm_is_its_moments_and_a_prologue(open_device, groups):
+    open_device(guarded=True, **GPU)
+    w, weight, bias = normal(8, 16, 1, 1) / 4, normal(16), normal(16, seed=1)
+
+    def function(ops, x):
+        return ops.conv2d(ops.silu(ops.group_norm(x, groups, weight, bias)), w, padding=(1, 0))
+
+    x, layer = 3 + normal(2, 16, 128, 128), vkconv.compile(lambda x: function(vkconv, x))
+    assert re.search(r"silu \+ conv2d +gemm", layer.explain(x))
+    assert_close(layer(x), function(reference_ops, x.astype(float)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("channels", "hidden"), [(30, 7), (600, 20)])
+def test_squeeze_and_excite_is_one_dispatch(open_device, dtype, channels, hidden):
+    open_device(guarded=True, **GPU)
+    shapes = (hidden, channels), (hidden,), (channels, hidden), (channels,)
+    w, b, v, c = (normal(*shape, seed=i, dtype=dtype) / 4 for i, shape in enumerate(shapes))
+
+    def by_convolutions(ops, x):
+        inner = ops.silu(ops.conv2d(x, w[..., None, None], b))
+        return ops.sigmoid(ops.conv2d(inner, v[..., None, None], c)) * x
+
+    def by_products(ops, x):
+        return ops.relu(ops.linear(x, w) - x[:, :1]) @ v.T + c
+
+    for function, shape in ((by_convolutions, (3, channels, 1, 1)), (by_products, (3, channels))):
+        x, layer = normal(*shape, dtype=dtype), vkconv.compile(functools.partial(function, vkconv))
+        assert re.findall("bottleneck|matvec|chain", layer.explain(x)) == ["bottleneck"]
+        assert_close(layer(x), function(reference_ops, x.astype(float)))
 
 
 @pytest.mark.slow

@@ -83,6 +83,11 @@ class Conv(Contraction):
         totals = [max(0, (n - 1) // stride * stride + reach - n) for n, reach, stride in axes]
         return tuple([(total // 2, total - total // 2) for total in totals])
 
+    def is_linear(self, x: Shape, w: Shape) -> bool:
+        """Whether it is a linear layer on single pixels, as in squeeze-and-excite."""
+        is_plain = self.algorithm == "auto" and self.groups == 1 and not self.transposed
+        return is_plain and {*self.image(x), *w[2:]} == {1} and not any(map(any, self.pads(x, w)))
+
     def overpadded_axes(self, x: Shape, w: Shape) -> list[int]:
         """The spatial axes whose padding takes more than one mirror image or one copy of x.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from vkconv.core.view import View
 from vkconv.ir import (
     attention,
+    bottleneck,
     conv,
     elementwise,
     gradient,
@@ -28,6 +29,7 @@ from vkconv.kernels.copy import lower as copies
 from vkconv.kernels.elementwise import lower as chains
 from vkconv.kernels.gradient import lower as gradients
 from vkconv.kernels.index import gather, scatter, top_k
+from vkconv.kernels.matmul import bottleneck as bottlenecks
 from vkconv.kernels.matmul import lower as matmuls
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
@@ -42,6 +44,7 @@ _KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | 
     conv.Conv: convs.lower,
     gradient.WeightGradient: gradients.lower,
     matmul.Matmul: matmuls.lower,
+    bottleneck.Bottleneck: bottlenecks.lower,
     attention.Scored: attentions.lower,
     elementwise.Elementwise: chains.lower,
     reduce.RowReduction: reductions.lower,

@@ -4,26 +4,25 @@ import math
 from dataclasses import replace
 
 from vkconv.compiler.passes import fuse_chain
+from vkconv.compiler.passes.fuse_prologue import join_prologue
 from vkconv.compiler.passes.splicing import closed, opened, unstored
-from vkconv.ir.chain import Chain, operands_of
+from vkconv.ir.bottleneck import INNER, Bottleneck
+from vkconv.ir.chain import operands_of
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Reshape, Transpose
+from vkconv.kernels.matmul import bottleneck
 from vkconv.kernels.policy import Target
-
-_SIMPLE = {"identity", "add", "sub", "mul", "muladd", "abs", "max", "min", "relu", "relu6", "clip"}
-_SIMPLE_COST, _OTHER_COST = 2, 14  # Instructions for a step.
-_CONVERSION_COST = 2
-_USUAL_BLOCK = 64  # The output channels that share one load of x.
 
 
 def fuse_products(graph: Graph, target: Target) -> None:
     for node in graph.nodes():
         if node in graph and isinstance(node.op, Contraction):
-            node = _join_gate(graph, node) or _join_prologue(graph, node, target) or node
+            node = _join_gate(graph, node) or join_prologue(graph, node, target) or node
+            node = _join_bottleneck(graph, node, target) or node
             _split_channels(graph, node)
 
 
@@ -61,31 +60,6 @@ def _past_moves(value: Value) -> Node | None:
     while (reader := value.sole_reader) and isinstance(reader.op, Reshape | Transpose):
         value = reader.y
     return reader
-
-
-def _join_prologue(graph: Graph, node: Node, target: Target) -> Node | None:
-    """A product runs the chain before it on each element that it loads, if that costs less than
-    the chain's own pass. It loads an element for each tap, and for each block of its channels.
-    """
-    op, x = node.op, node.inputs.get("x")
-    if not isinstance(op, Contraction) or op.prologue or not (x and x.sole_reader and x.producer):
-        return None
-    if not isinstance(before := x.producer.op, Elementwise) or not (size := math.prod(x.shape)):
-        return None
-    products = op.flops(node.shapes()) / 2 / size
-    channels = math.prod(op.bias_shape(node.y.shape)) // getattr(op, "groups", 1)
-    loads = products / max(channels, 1) * math.ceil(channels / _USUAL_BLOCK)
-    # A subgroup that acts as one invocation spends an instruction on a single element.
-    cost = loads * _instructions(before.steps, target) * target.lanes
-    pays = cost <= 2 * x.dtype.itemsize * target.byte_cost and channels > 4
-    return fuse_chain.absorb_before(graph, node) if pays else None
-
-
-def _instructions(chain: Chain, target: Target) -> int:
-    if target.policy.serial:  # A CPU keeps the operands in registers.
-        return sum([1 if step.function in _SIMPLE else _OTHER_COST for step in chain])
-    steps = sum([_SIMPLE_COST if step.function in _SIMPLE else _OTHER_COST for step in chain])
-    return steps + len(operands_of(chain)) + _CONVERSION_COST
 
 
 def _join_gate(graph: Graph, node: Node) -> Node | None:
@@ -126,3 +100,38 @@ def _join_gate(graph: Graph, node: Node) -> Node | None:
 
 def _bare(op: Matmul) -> Matmul:
     return replace(op, epilogue=(), dtype=None, traps_overflow=False)
+
+
+def _join_bottleneck(graph: Graph, node: Node, target: Target) -> Node | None:
+    hidden = node.inputs["x"]
+    if not (before := hidden.producer) or not _is_linear(before) or not _is_linear(node):
+        return None
+    first, second = before.op, node.op
+    assert isinstance(first, Contraction)
+    assert isinstance(second, Contraction)
+    others = {role: value for role, value in node.inputs.items() if role != "x"}
+    steps = opened(first.epilogue, before, hidden)
+    if (
+        not hidden.sole_reader
+        or hidden in others.values()
+        or unstored(steps, hidden, node) != steps
+    ):
+        return None
+    width = hidden.shape[second.channel_axis(len(hidden.shape))]
+    if not width or width != hidden.shape[first.channel_axis(len(hidden.shape))]:
+        return None
+    rows, outputs = math.prod(hidden.shape) // width, math.prod(second.bias_shape(node.y.shape))
+    if not bottleneck.pays(rows, before.inputs["w"].type.nbytes, width, outputs, target):
+        return None
+    op = Bottleneck(first, second, hidden.shape, traps_overflow=second.traps_overflow)
+    inner = {INNER + role: value for role, value in before.inputs.items()}
+    return graph.fuse([before, node], op, inner | others)
+
+
+def _is_linear(node: Node) -> bool:
+    """Whether it multiplies each row of x by one plain matrix."""
+    op = node.op
+    if not isinstance(op, Contraction) or op.quantization or op.prologue or "up" in node.inputs:
+        return False
+    x, w = node.inputs["x"].shape, node.inputs["w"].shape
+    return op.is_linear(x, w) if isinstance(op, Conv) else len(w) == 2

@@ -236,11 +236,8 @@ def channels_first(op: Conv, view: View, channel_axes: Shape = ()) -> View:
 
 
 def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
-    """Whether it is a linear layer on a few single pixels, as in squeeze-and-excite."""
     x, w, y = views["x"], views["w"], views["y"]
-    sizes = (*op.image(x.shape), *w.shape[2:], *op.image(y.shape))
-    plain = op.algorithm == "auto" and op.groups == 1 and not op.transposed and not op.prologue
-    if not plain or set(sizes) != {1} or any(map(any, op.pads(x.shape, w.shape))):
+    if op.prologue or not op.is_linear(x.shape, w.shape):
         return False
     return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])
 

@@ -46,7 +46,7 @@ class Teams(NamedTuple):
             wanted = min(filling, _ACROSS_MEMBERS) if across else max(filling, 32)
             invocations, side = _INVOCATIONS, side if across else 1
         wanted = max(min(wanted, steps // BATCH), ceil_div(steps, most_each), 1)
-        members = min(power_of_2(wanted), _most_invocations(target) // side)
+        members = min(power_of_2(wanted), most_invocations(target) // side)
         teams, each = max(side, invocations // members), ceil_div(steps, members)
         lanes = shuffle_lanes(target, teams * members) if members > 1 else 0
         batch = 1 if each == 1 else BATCH
@@ -79,7 +79,7 @@ def power_of_2(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def _most_invocations(target: Target) -> int:
+def most_invocations(target: Target) -> int:
     most = min(target.policy.team_invocations, target.info.max_invocations)
     return 1 << most.bit_length() - 1
 
