@@ -11,7 +11,7 @@ BENCHMARKS := sweep compare gradients models pytorch roofline shapes targets til
 WITH_PEERS := sweep models zoo
 NAME := sweep
 
-.PHONY: run test test-drivers test-emulated test-machine-code test-torch test-windows test-downloads test-models lint shaders onnx-table cards isa perf gpu-report rehearse device
+.PHONY: run test test-drivers test-emulated test-machine-code test-torch test-windows test-downloads test-models lint shaders onnx-table fusion-table cards isa perf gpu-report rehearse device
 
 run: device
 	tools/drivers.sh with fastest $(BIN)/python examples/filter_bank.py
@@ -54,6 +54,9 @@ shaders:
 
 onnx-table: device
 	$(BIN)/python -m tools.onnx_coverage
+
+fusion-table: .venv/dev.ready
+	$(BIN)/python -m tools.fusion_table
 
 cards: device
 	$(BIN)/python -m perf.cards --write

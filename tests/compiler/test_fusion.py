@@ -1,5 +1,7 @@
 """Fused graphs equal their unfused forms, in the dispatches that they should take."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 import vkconv
 from tests.support.values import assert_close, normal, seeded
+from vkconv.compiler.passes import fusion
 from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.functional.elementwise import function
 from vkconv.measure import op_checks
@@ -35,10 +38,11 @@ def assert_fused(count, definition, arguments, constants=(), reference=None):
 
 
 @pytest.mark.parametrize("example", op_checks.GROUPS["fusion"], ids=lambda example: example.name)
-def test_each_pattern_takes_its_dispatches_and_equals_its_definition(guarded, example):
-    (count,) = {each.dispatches for each in PATTERNS if each.name == example.name}
+def test_each_pattern_takes_its_dispatches_and_equals_its_definition(open_device, example):
+    (pattern,) = [each for each in PATTERNS if each.name == example.name]
+    guarded = open_device(guarded=True, **{"architecture": "rdna"} if pattern.needs_gpu else {})
     fused, unfused = (example.on(guarded, "float32", on) for on in (True, False))
-    assert dispatches(fused) == count < dispatches(unfused)
+    assert dispatches(fused) == pattern.dispatches < dispatches(unfused)
     assert max(example.error(call(), "float32") for call in (fused, unfused)) <= 1e-5
 
 
@@ -57,6 +61,11 @@ def test_norm_rows_with_broadcast_operands(guarded, length, eps, dtype):
     arrays = [normal(*shape, seed=i, dtype=dtype) for i, shape in enumerate(shapes)]
     narrowing = 2 * (dtype == "float16" and not guarded.info.float16)
     assert_fused(1 + narrowing, definition, arrays)
+
+
+def test_the_docs_list_the_fusions_as_the_code_has_them():
+    docs = (Path(__file__).parents[2] / "docs/compile.md").read_text("utf-8")
+    assert f"\n\n{fusion.table()}\n\n" in docs, "run `make fusion-table`"
 
 
 def test_eps_survives_fusion():

@@ -7,17 +7,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from vkconv.compiler.passes import (
-    fold_resamples,
-    fuse_product,
-    fusion,
-    join_results,
-    layout,
-    merge_moves,
-    precision,
-    simplify,
-    views,
-)
+from vkconv.compiler.passes import fusion, layout, precision, simplify, views
 from vkconv.compiler.passes.precision import Rounding
 from vkconv.ir.graph import Graph
 from vkconv.kernels.policy import Target
@@ -29,12 +19,11 @@ Pass: TypeAlias = Callable[[Graph], None]
 
 def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) -> list[Pass]:
     """These come first, on the whole graph."""
-    fuses = "fusion" not in target.switches.disabled
     return [
         simplify.drop_dead_code,
         simplify.simplify,
         functools.partial(simplify.merge_common_subexpressions, with_numbers=False),
-        *([fold_resamples.fold_resamples, fusion.fuse] if fuses else []),
+        functools.partial(fusion.fuse, target=target, phase="before tiling"),
         simplify.merge_common_subexpressions,
         *([precision.allow_winograd] if fast else []),
         *([functools.partial(precision.lower_precision, rounding=half)] if half else []),
@@ -43,12 +32,10 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
 
 def placing(target: Target) -> list[Pass]:
     """These follow. If the graph does not fit its memory, they run on each tile's graph."""
-    fuses = "fusion" not in target.switches.disabled
     return [
-        *([functools.partial(fuse_product.fuse_products, target=target)] if fuses else []),
-        *([merge_moves.merge_moves] if fuses else []),
+        functools.partial(fusion.fuse, target=target, phase="after tiling"),
         functools.partial(layout.choose_layouts, target=target),
-        *([join_results.join_results] if fuses else []),
+        functools.partial(fusion.fuse, target=target, phase="after layouts"),
         functools.partial(views.make_views, target=target),
     ]
 

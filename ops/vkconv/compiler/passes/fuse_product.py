@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from vkconv.compiler.passes import fuse_chain
-from vkconv.compiler.passes.fuse_prologue import join_prologue
 from vkconv.compiler.passes.splicing import closed, opened, unstored
 from vkconv.ir.bottleneck import INNER, Bottleneck
 from vkconv.ir.chain import operands_of
@@ -18,15 +17,7 @@ from vkconv.kernels.matmul import bottleneck
 from vkconv.kernels.policy import Target
 
 
-def fuse_products(graph: Graph, target: Target) -> None:
-    for node in graph.nodes():
-        if node in graph and isinstance(node.op, Contraction):
-            node = _join_gate(graph, node) or join_prologue(graph, node, target) or node
-            node = _join_bottleneck(graph, node, target) or node
-            _split_channels(graph, node)
-
-
-def _split_channels(graph: Graph, node: Node) -> None:
+def split_channels(graph: Graph, node: Node) -> None:
     """A convolution stores a pixel shuffle. Once its result has the channels on several axes, the
     transpose and the reshape that follow are views, in the layout that their readers wish for.
     """
@@ -62,10 +53,10 @@ def _past_moves(value: Value) -> Node | None:
     return reader
 
 
-def _join_gate(graph: Graph, node: Node) -> Node | None:
+def join_gate(graph: Graph, node: Node) -> Node | None:
     """f(x · G, x · U) in one dispatch, if x has few rows or G and U are quantized."""
     last = node.op
-    if not isinstance(last, Matmul) or "bias" in node.inputs:
+    if not isinstance(last, Matmul) or not node.inputs.keys().isdisjoint(("bias", "up")):
         return None
     if not last.is_thin(node.inputs["x"].shape, (w := node.inputs["w"]).shape):
         return None
@@ -102,9 +93,10 @@ def _bare(op: Matmul) -> Matmul:
     return replace(op, epilogue=(), dtype=None, traps_overflow=False)
 
 
-def _join_bottleneck(graph: Graph, node: Node, target: Target) -> Node | None:
-    hidden = node.inputs["x"]
-    if not (before := hidden.producer) or not _is_linear(before) or not _is_linear(node):
+def join_bottleneck(graph: Graph, node: Node, target: Target) -> Node | None:
+    if not _is_linear(node):
+        return None
+    if not (before := (hidden := node.inputs["x"]).producer) or not _is_linear(before):
         return None
     first, second = before.op, node.op
     assert isinstance(first, Contraction)
