@@ -118,5 +118,6 @@ def test_a_group_norm_reads_whole_lines(shape, groups, dtype, layout):
     with rdna3.counting(sample=4) as found:
         block(operand(shape, dtype, layout))
     assert 1 <= len(found) <= 3
-    assert max(counts.load_lines.ratio for counts in found) <= 1.25
-    assert found[-1].store_lines.ratio <= 1.25
+    assert max(found[0].load_lines.ratio, found[-1].store_lines.ratio) <= 1.1
+    # The later passes also read each group's partials, which start within a line.
+    assert max(counts.load_lines.ratio for counts in found) <= 1.5
