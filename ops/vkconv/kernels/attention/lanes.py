@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkconv.kernels.attention.sweep import FEW_ROWS, Sweep, SweepConfig
+from vkconv.kernels.attention.sweep import FEW_ROWS, AttentionSweep, SweepConfig
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, even_part, shader
 
@@ -26,7 +26,7 @@ class InLanes(SweepConfig):
     def shader(self, halves: bool) -> Path:
         return shader("attend_lanes", half=halves)
 
-    def constants(self, sweep: Sweep) -> dict[str, float]:
+    def constants(self, sweep: AttentionSweep) -> dict[str, float]:
         last_split = (sweep.others - 1) % (sweep.split_length or sweep.others) + 1
         return {
             "LANES": self.lanes,
@@ -37,11 +37,11 @@ class InLanes(SweepConfig):
             "SHORT": last_split < self.block_other or sweep.owns <= FEW_ROWS,
         }
 
-    def loop_steps(self, sweep: Sweep) -> int:
+    def loop_steps(self, sweep: AttentionSweep) -> int:
         return 4 + sum(sweep.depths) // self.unroll + self.lanes
 
 
-def config(sweep: Sweep, target: Target) -> InLanes:
+def config(sweep: AttentionSweep, target: Target) -> InLanes:
     if (lanes := target.lanes) == 1:
         size, columns = target.info.subgroup_size, even_part(sweep.columns, _SCALAR_COLUMNS)
         return InLanes(block_own=size, block_other=_SCALAR_BLOCK, slice=columns, invocations=size)

@@ -11,7 +11,7 @@ from vkconv.ir.attention import MASKS, Attention, AttentionGradient, Scored
 from vkconv.ir.op import with_size
 from vkconv.kernels.attention import lanes, tiles
 from vkconv.kernels.attention.splits import launch_in_splits
-from vkconv.kernels.attention.sweep import SLOTS, Sweep
+from vkconv.kernels.attention.sweep import SLOTS, AttentionSweep
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.schedule import ceil_div
 
@@ -49,7 +49,7 @@ def lower(builder: ScheduleBuilder, op: Scored, views: Mapping[str, View]) -> st
         term = _readable(builder, views[role])
         term = term.expanded((*batch, others, owns) if own_keys else (*batch, owns, others))
         slots[role] = _turned(term, -2) if own_keys else term
-    sweep = Sweep(
+    sweep = AttentionSweep(
         kind=kind,
         views={
             slot: view.expanded((1, *batch, *view.shape[-2:]))
@@ -111,7 +111,7 @@ def _copied_in_lines(builder: ScheduleBuilder, view: View, axis: int) -> View:
     return copy
 
 
-def _for_decoding(sweep: Sweep) -> Sweep:
+def _for_decoding(sweep: AttentionSweep) -> AttentionSweep:
     """A lone query that sees all keys needs no causality, and then the heads that share keys and
     values become one workgroup's rows.
     """

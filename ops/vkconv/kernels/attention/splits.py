@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vkconv.core.view import View
-from vkconv.kernels.attention.sweep import SLOTS, Sweep, SweepConfig, launch
+from vkconv.kernels.attention.sweep import SLOTS, AttentionSweep, SweepConfig, launch
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div, even_part, round_up, shader
@@ -19,14 +19,14 @@ class Merge(SweepConfig):
     def shader(self, halves: bool) -> Path:
         return shader("attend_merge", half=halves)
 
-    def constants(self, sweep: Sweep) -> dict[str, float]:
+    def constants(self, sweep: AttentionSweep) -> dict[str, float]:
         return {}
 
-    def loop_steps(self, sweep: Sweep) -> int:
+    def loop_steps(self, sweep: AttentionSweep) -> int:
         return 1
 
 
-def launch_in_splits(builder: ScheduleBuilder, sweep: Sweep, config: SweepConfig) -> int:
+def launch_in_splits(builder: ScheduleBuilder, sweep: AttentionSweep, config: SweepConfig) -> int:
     """Returns the number of splits."""
     length = _split_length(sweep, config, builder.target)
     if (splits := ceil_div(sweep.others, length)) == 1:
@@ -56,7 +56,7 @@ def _by_row(view: View) -> View:
     return turned.expanded((1, *turned.shape))
 
 
-def _split_length(sweep: Sweep, config: SweepConfig, target: Target) -> int:
+def _split_length(sweep: AttentionSweep, config: SweepConfig, target: Target) -> int:
     info, block, workgroups = target.info, config.block_other, config.workgroups(sweep)
     filling = min(_BUSY * target.cores // workgroups, sweep.others // _LEAST_ROWS, _MOST_SPLITS)
     limits = [ceil_div(sweep.others, max(filling, 1)) + block - 1]

@@ -34,7 +34,7 @@ _RESULTS = ("y", "y_totals")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep:
+class AttentionSweep:
     kind: str
     """One of `enums.SWEEP`."""
     views: Mapping[str, View]
@@ -86,25 +86,25 @@ class SweepConfig(ABC):
         """`halves` says whether it may use 16-bit loads and stores."""
 
     @abstractmethod
-    def constants(self, sweep: Sweep) -> dict[str, float]: ...
+    def constants(self, sweep: AttentionSweep) -> dict[str, float]: ...
 
     @abstractmethod
-    def loop_steps(self, sweep: Sweep) -> int:
+    def loop_steps(self, sweep: AttentionSweep) -> int:
         """The steps of all loops for one block of other rows."""
 
-    def slices(self, sweep: Sweep) -> int:
+    def slices(self, sweep: AttentionSweep) -> int:
         return ceil_div(sweep.columns, self.slice)
 
-    def workgroups(self, sweep: Sweep) -> int:
+    def workgroups(self, sweep: AttentionSweep) -> int:
         """For each split."""
         return sweep.items * ceil_div(sweep.owns, self.block_own) * self.slices(sweep)
 
-    def work(self, sweep: Sweep) -> int:
+    def work(self, sweep: AttentionSweep) -> int:
         """A workgroup's work for each other row."""
         return 2 * max(self.block_own, 16) * (sum(sweep.depths) + self.slice + 16)
 
 
-def launch(builder: ScheduleBuilder, sweep: Sweep, config: SweepConfig) -> None:
+def launch(builder: ScheduleBuilder, sweep: AttentionSweep, config: SweepConfig) -> None:
     builder.launch(_Launcher(builder, sweep, config).dispatches())
 
 
@@ -117,7 +117,9 @@ def _accesses(view: View) -> list[str]:
 class _Launcher:
     """Its boxes count blocks of own rows, splits, and the batch's merged axes."""
 
-    def __init__(self, builder: ScheduleBuilder, sweep: Sweep, config: SweepConfig) -> None:
+    def __init__(
+        self, builder: ScheduleBuilder, sweep: AttentionSweep, config: SweepConfig
+    ) -> None:
         self._builder, self._sweep, self._config = builder, sweep, config
         rank = len(sweep.views["y"].shape)
         self._batch = Walk.over(sweep.views, range(rank - 3, 0, -1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkconv.kernels.attention.sweep import FEW_ROWS, Sweep, SweepConfig
+from vkconv.kernels.attention.sweep import FEW_ROWS, AttentionSweep, SweepConfig
 from vkconv.kernels.matmul.problem import Triple
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div, even_part, round_up, shader
@@ -35,7 +35,7 @@ class InTiles(SweepConfig):
             return shader("attend", half=halves)
         return shader("attend", **{self.unit: True})
 
-    def constants(self, sweep: Sweep) -> dict[str, float]:
+    def constants(self, sweep: AttentionSweep) -> dict[str, float]:
         own: dict[str, float] = {"BLOCK_OTHER": self.block_other, "CHUNK": self.chunk}
         own["INVOCATIONS"] = self.invocations
         if self.matrix is None:
@@ -43,13 +43,13 @@ class InTiles(SweepConfig):
         names = ("MATRIX_M", "MATRIX_N", "MATRIX_T")
         return own | dict(zip(names, self.matrix, strict=True)) | {"LANES": self.subgroup_size}
 
-    def loop_steps(self, sweep: Sweep) -> int:
+    def loop_steps(self, sweep: AttentionSweep) -> int:
         return 16 + sum(round_up(depth, self.chunk) for depth in sweep.depths)
 
-    def is_resident(self, sweep: Sweep) -> bool:
+    def is_resident(self, sweep: AttentionSweep) -> bool:
         return len(sweep.depths) == 1 and sweep.depths[0] <= self.chunk
 
-    def shared_bytes(self, sweep: Sweep) -> int:
+    def shared_bytes(self, sweep: AttentionSweep) -> int:
         """As sweep_tiles.glsl lays the tiles out."""
         quad = 16 if self.unit == "floats" else 8
 
@@ -63,20 +63,20 @@ class InTiles(SweepConfig):
         rooms = (own + scores if stays else max(own, scores)) + max(other, values)
         return rooms + bool(self.matrix) * min(other, values) + 4 * self.block_own + 4 * 128
 
-    def fetched_words(self, sweep: Sweep) -> int:
+    def fetched_words(self, sweep: AttentionSweep) -> int:
         """The most registers that an invocation fetches into within the main loop."""
         own = 0 if self.is_resident(sweep) else self.block_own * self.chunk
         elements = max(own, self.block_other * max(self.chunk, self.slice))
         return ceil_div(elements, 16 * self.invocations) * 4 * sweep.views["values"].itemsize
 
-    def fits(self, sweep: Sweep, target: Target) -> bool:
+    def fits(self, sweep: AttentionSweep, target: Target) -> bool:
         """A sweep that loads ahead needs fewer workgroups on a core to hide its latency."""
         roomy = self.matrix or (sweep.owns <= FEW_ROWS and self.is_resident(sweep))
         shared = min(target.info.max_shared_memory, target.shared * (2 if roomy else 1))
         words = max(_accumulators(target) // 2, 16)
         return self.shared_bytes(sweep) <= shared and self.fetched_words(sweep) <= words
 
-    def cost(self, sweep: Sweep, target: Target) -> float:
+    def cost(self, sweep: AttentionSweep, target: Target) -> float:
         """The time for a block of other rows. Fewer workgroups than cores are no faster."""
         depth = sum(round_up(each, self.chunk) for each in sweep.depths)
         own = 0 if self.is_resident(sweep) else self.block_own * depth
@@ -86,7 +86,7 @@ class InTiles(SweepConfig):
         return each * max(self.workgroups(sweep), target.cores * (sweep.owns > FEW_ROWS))
 
 
-def config(sweep: Sweep, target: Target) -> InTiles:
+def config(sweep: AttentionSweep, target: Target) -> InTiles:
     """The cheapest config on the fastest unit that has one."""
     fitting = [each for each in _on_matrices(sweep, target) if each.fits(sweep, target)]
     fitting = fitting or [each for each in _in_quads(sweep, target) if each.fits(sweep, target)]
@@ -103,7 +103,7 @@ def _parts(size: int, multiple: int, *limits: int) -> list[int]:
     return sorted(found, reverse=True)
 
 
-def _on_matrices(sweep: Sweep, target: Target) -> Iterator[InTiles]:
+def _on_matrices(sweep: AttentionSweep, target: Target) -> Iterator[InTiles]:
     info, policy, lanes = target.info, target.policy, target.subgroup
     # A compiler that copies accumulators has no room for those of two products.
     allowed = policy.matrices and not policy.copies_accumulators
@@ -131,7 +131,7 @@ def _on_matrices(sweep: Sweep, target: Target) -> Iterator[InTiles]:
                 )
 
 
-def _in_quads(sweep: Sweep, target: Target) -> Iterator[InTiles]:
+def _in_quads(sweep: AttentionSweep, target: Target) -> Iterator[InTiles]:
     unit = "dots" if target.info.packed_dot and sweep.takes_halves else "floats"
     for teams, rows in _TEAMS:
         invocations, room = teams * _MEMBERS, _accumulators(target)
