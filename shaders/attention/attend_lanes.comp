@@ -5,7 +5,8 @@
 // scores the lanes lie across the other rows, and for the results across the columns. With LANES = 1 each
 // invocation has rows of its own.
 //
-// lavapipe masks each value that a loop carries, so the loops' steps are long.
+// lavapipe masks each value that a loop carries, so the loops' steps are long. Each starts fresh sums, which
+// stay in registers, and adds them to the carried ones at its end.
 //
 // Limits: a workgroup is one subgroup if LANES > 1, SLICE is at most COLUMNS, and SOURCES divides LANES.
 //
@@ -21,30 +22,36 @@ layout(constant_id = 40) const uint ROWS = 1;
 layout(constant_id = 41) const uint VECTORS = 1;    // Of other rows, in a block.
 layout(constant_id = 42) const uint UNROLL = 1;     // The depth that one step of the first product takes.
 layout(constant_id = 43) const uint SOURCES = 1;    // The lanes whose weights one step of the second takes.
+layout(constant_id = 45) const uint PART = 1;       // Vectors of columns whose sums are in registers together.
 layout(constant_id = 44) const bool SHORT = false;  // Whether there may be fewer other rows than a block has.
 
 const uint SLICE_VECTORS = (SLICE + LANES - 1) / LANES, LAST_COLUMN = (SLICE < LANES ? SLICE : LANES) - 1;
 
 #define FOR_ROWS [[unroll]] for (uint r = 0; r < ROWS; r++)
 #define FOR_VECTORS [[unroll]] for (uint j = 0; j < VECTORS; j++)
+#define FOR_PART [[unroll]] for (uint c = 0; c < PART; c++) if (first + c < SLICE_VECTORS)
 
 uint rows[ROWS];    // Rows past the end repeat the last.
 uint start;         // The block's first other row. The last block moves back to be whole.
 uint first_column;  // So does the last slice, and its last vector.
 float products[2 * ROWS * VECTORS], weights[ROWS * VECTORS];
 float results[ROWS * SLICE_VECTORS], tops[ROWS], sums[ROWS];
+float factors[ROWS];  // What the results so far have yet to be multiplied by.
 
 // A place in the block, or the last that has a row.
 uint existing(uint place) { return SHORT ? min(place, others - 1 - start) : place; }
 uint last_lane(uint j) { return existing(j * LANES + LAST_LANE) - existing(j * LANES); }
 uint column_of(uint vector) { return min(vector * LANES, SLICE - 1 - LAST_COLUMN); }
 
-// Loads at constant indices from such an address take no instruction but their own.
-Address address_in(Matrix matrix, uint row, uint column) {
-    return advance(matrix.base, index_in(matrix, row, column) * (has_halves(matrix) ? 2 : 4));
+// Gives lane i the element at `ahead` + min(i, last) · step from a place. Where those are constants, the
+// load takes no instruction but its own.
+float load_from(Matrix matrix, uint row, uint column, uint ahead, uint step, uint last) {
+    return load_lanes(matrix.base, bounded(index_in(matrix, row, column)) + ahead * step, step, last, has_halves(matrix));
 }
 
 float from_lane(float value, uint source) { return LANES == 1 ? value : subgroupShuffle(value, source); }
+
+precise float added(float a, float b) { return a + b; }
 
 // max() takes five instructions, for the sake of NaNs. Here those reach the result through their weights.
 precise float larger_of(float a, float b) { return b > a ? b : a; }
@@ -60,15 +67,16 @@ float sum_of_lanes(float value) {
 }
 
 void multiply_step(Matrix a, Matrix b, uint at, uint count, uint first) {
+    float fresh[ROWS * VECTORS];
     [[unroll]] for (uint i = 0; i < count; i++) {
-        const Address line = address_in(b, start, at + i);
         float vectors[VECTORS];
-        FOR_VECTORS vectors[j] = load_lanes(line, existing(j * LANES) * b.row_stride, b.row_stride, last_lane(j), has_halves(b));
+        FOR_VECTORS vectors[j] = load_from(b, start, at + i, existing(j * LANES), b.row_stride, last_lane(j));
         FOR_ROWS {
-            const float value = LANES == 1 ? load_at(a, rows[r], at + i) : load(address_in(a, rows[r], at), i * a.column_stride, has_halves(a));
-            FOR_VECTORS products[first + r * VECTORS + j] = fma(value, vectors[j], products[first + r * VECTORS + j]);
+            const float value = load(a.base, bounded(index_in(a, rows[r], at)) + i * a.column_stride, has_halves(a));
+            FOR_VECTORS fresh[r * VECTORS + j] = i == 0 ? value * vectors[j] : fma(value, vectors[j], fresh[r * VECTORS + j]);
         }
     }
+    if (count > 0) FOR_ROWS FOR_VECTORS products[first + r * VECTORS + j] = added(products[first + r * VECTORS + j], fresh[r * VECTORS + j]);
 }
 
 // Leaves a · bᵀ in `products`, from `first` on.
@@ -84,8 +92,7 @@ void multiply_rows(Matrix a, Matrix b, uint depth, uint first) {
 
 float load_term(Matrix term, uint r, uint j) {
     if (LANES == 1 || element_of(term) == BOOL) return load_at(term, rows[r], start + existing(j * LANES + lane));
-    const uint step = term.column_stride;
-    return load_lanes(address_in(term, rows[r], start), existing(j * LANES) * step, step, last_lane(j), has_halves(term));
+    return load_from(term, rows[r], start, existing(j * LANES), term.column_stride, last_lane(j));
 }
 
 float masked_score(uint r, uint j, uint first) {
@@ -106,7 +113,7 @@ void update_softmax(uint r) {
     float sum = 0;
     FOR_VECTORS sum += weights[r * VECTORS + j] = weight_of(weights[r * VECTORS + j], top);
     tops[r] = top, sums[r] = fma(sums[r], factor, sum);
-    [[unroll]] for (uint c = 0; c < SLICE_VECTORS; c++) results[r * SLICE_VECTORS + c] *= factor;
+    factors[r] = factor;
 }
 
 void find_weights(uint first) {
@@ -122,20 +129,34 @@ void find_weights(uint first) {
     }
 }
 
-void multiply_values() {
-    uint first_source = 0;
-    [[dont_unroll]] do {
-        [[unroll]] for (uint i = 0; i < SOURCES; i++) FOR_VECTORS {
-            const uint source = first_source + i, row = start + existing(j * LANES + source), step = values.column_stride;
-            [[unroll]] for (uint c = 0; c < SLICE_VECTORS; c++) {
-                // A vector that has moved back gets an address of its own. Loads that two vectors share would not merge.
-                const uint moved = column_of(c) % LANES;
-                const Address line = address_in(values, row, first_column + moved);
-                const float vector = load_lanes(line, (column_of(c) - moved) * step, step, LAST_COLUMN, has_halves(values));
-                FOR_ROWS results[r * SLICE_VECTORS + c] = fma(from_lane(weights[r * VECTORS + j], source), vector, results[r * SLICE_VECTORS + c]);
-            }
+// Adds to PART vectors of each row's results. Neighbouring parts take different lanes in a step, since
+// weights that they shared would take all registers.
+void multiply_part(uint first_source, uint first) {
+    float fresh[ROWS * PART];
+    [[unroll]] for (uint i = 0; i < SOURCES; i++) FOR_VECTORS {
+        const uint source = (first_source + first / PART * SOURCES) % LANES + i, row = start + existing(j * LANES + source);
+        float vectors[PART];
+        FOR_PART {
+            // A vector that has moved back gets an address of its own. Loads that two vectors share would not merge.
+            const uint column = column_of(first + c), moved = column % LANES;
+            vectors[c] = load_from(values, row, first_column + moved, column - moved, values.column_stride, LAST_COLUMN);
         }
-    } while (SOURCES < LANES && (first_source += SOURCES) < LANES);
+        FOR_ROWS {
+            const float weight = from_lane(weights[r * VECTORS + j], source);
+            FOR_PART fresh[r * PART + c] = i + j == 0 ? weight * vectors[c] : fma(weight, vectors[c], fresh[r * PART + c]);
+        }
+    }
+    FOR_ROWS {
+        const float factor = PASS == ATTEND && first_source == 0 ? factors[r] : 1;
+        FOR_PART results[r * SLICE_VECTORS + first + c] = fma(results[r * SLICE_VECTORS + first + c], factor, fresh[r * PART + c]);
+    }
+}
+
+void multiply_values() {
+    uint source = 0;
+    [[dont_unroll]] do {
+        [[unroll]] for (uint part = 0; part < (SLICE_VECTORS + PART - 1) / PART; part++) multiply_part(source, part * PART);
+    } while (SOURCES < LANES && (source += SOURCES) < LANES);
 }
 
 void main() {

@@ -21,14 +21,14 @@ from vkconv.reference import ops as reference
 
 pytestmark = pytest.mark.kernels
 
-POSES = {"cpu": {"architecture": "cpu"}, "gpu": {"architecture": "rdna", "cores": 2}}
-thorough = pytest.mark.thorough
+POSES = {"own": {}, "gpu": {"architecture": "rdna", "cores": 2}, "cpu": {"architecture": "cpu"}}
+slow = pytest.mark.slow
 
 
-@pytest.fixture(params=["own", "gpu", pytest.param("cpu", marks=thorough)])
+@pytest.fixture(params=["own", pytest.param("gpu", marks=slow), pytest.param("cpu", marks=slow)])
 def posing(request, open_device):
     """Opens a guarded device that takes its own kernel, or that of another kind of device."""
-    return lambda **more: open_device(guarded=True, **POSES.get(request.param, {}) | more)
+    return lambda **more: open_device(guarded=True, **POSES[request.param] | more)
 
 
 @dataclass(frozen=True)
@@ -106,18 +106,32 @@ CASES = {
     "causal": Heads(70, 100, 40, 24, 4, 2, "P", lead=30),
     "one query": Heads(1, 1100, 16, 16, 4, 1, "B", lead=1099),
     "turned": Heads(36, 132, 12, 20, order="width", lead=-3, dtype="float16"),
-    "wide": Heads(40, 5, 150, 260, 1, 1, dtype="float16"),
+    "wide": Heads(40, 5, 150, 520, 1, 1, dtype="float16"),
     "odd": Heads(3, 3, 1, 3, masks="F"),
 }
 
 
 @pytest.mark.subgroups
 @pytest.mark.parametrize(
-    "name", [*[*CASES][:3], *(pytest.param(name, marks=thorough) for name in [*CASES][3:])]
+    "name", [*[*CASES][:3], *(pytest.param(name, marks=slow) for name in [*CASES][3:])]
 )
 def test_attention(posing, name):
     posing()
     CASES[name].assert_right()
+
+
+def test_the_kernel_of_gpus(open_device):
+    open_device(guarded=True, **POSES["gpu"])
+    CASES["causal"].assert_right()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("card", ["ampere", "navi21", "vega20"])
+@pytest.mark.parametrize("name", ["windows", "turned"])
+def test_the_units_for_float16(emulate, debug_log, card, name):
+    emulate(GPUS[card], cores=1)
+    CASES[name].assert_right()
+    assert ("attend-matrices" if card == "ampere" else "attend-dots") in debug_log.text
 
 
 def test_gradients(posing):
@@ -152,7 +166,7 @@ def test_random_problems(posing):
     right()
 
 
-@thorough
+@slow
 def test_work_is_cut_to_the_grid_and_the_loop_limit(posing):
     posing(max_workgroups=(2, 2, 2), loop_limit=60)
     q, k, v = Heads(150, 200, heads=3, groups=3).arrays()
@@ -160,7 +174,7 @@ def test_work_is_cut_to_the_grid_and_the_loop_limit(posing):
     assert_close(vkconv.attention(q, k, v, causal=True), expected)
 
 
-@thorough
+@slow
 def test_gradients_in_splits(posing):
     posing(loop_limit=40)
     Heads(90, 70, lead=-5, masks="F").assert_right(with_gradients=True)
@@ -181,12 +195,24 @@ def test_hidden_keys_and_values_that_are_not_finite(posing):
     np.testing.assert_allclose(y.numpy(), expected, atol=1e-5)
 
 
-@thorough
+@slow
 def test_a_row_of_the_lowest_floats_gives_the_mean_across_splits(posing):
     posing(cores=16)
     q, k, v = Heads(1, 1100).arrays()
     y = vkconv.attention(q, k, v, np.full(1100, np.finfo("f4").min))
     assert_close(y, v.astype(float).mean(1, keepdims=True))
+
+
+@slow
+def test_each_run_gives_the_same_bits(posing):
+    posing(cores=16)
+    q, k, v = map(vkconv.asarray, Heads(9, 1100, heads=4).arrays())
+
+    def run():
+        y, totals = attended(q, k, v, Scoring(), keeps_totals=True)
+        return [x.numpy().tobytes() for x in (y, *gradients(y, q, k, v, y, totals, Scoring()))]
+
+    assert run() == run()
 
 
 def test_no_keys_and_no_width(device):

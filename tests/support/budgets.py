@@ -4,6 +4,14 @@ import gc
 import re
 
 import vkconv
+import vkrt
+
+
+class PlanningRuntime(vkrt.Runtime):
+    """It allocates as usual, but its dispatches have no workgroups. So results are garbage."""
+
+    def prepare(self, dispatch):
+        return super().prepare(dispatch._replace(grid=(0, 1, 1)))
 
 
 def with_peak(call):

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as f
 from torch.nn.utils.parametrizations import weight_norm
 
+from tests.support.budgets import PlanningRuntime, with_peak
 from tests.torch.support import assert_as_eager, compiled
 
 
@@ -100,6 +101,29 @@ def test_attention():
     mask = torch.rand(5, 6) > 0.3
     mask[2] = False
     assert_as_eager(attended, normal(2, 4, 5, 8), normal(2, 2, 6, 8), mask)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(5, 4), (6, 4), (6, 8), (6,)],
+        [(2, 3, 2, 5, 8), (3, 1, 6, 8), (3, 2, 6, 4), (2, 5, 6)],
+    ],
+    ids=["no batch", "five axes"],
+)
+def test_attention_that_pytorch_would_write_out(device, debug_log, shapes):
+    q, k, v, mask = (normal(*shape) for shape in shapes)
+    assert_as_eager(f.scaled_dot_product_attention, q, k, v, mask > -1)
+    assert "AttentionGradient(" in debug_log.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 16384, 16), (16384, 16)], ids=["4 axes", "2 axes"])
+def test_attention_takes_linear_memory_in_both_passes(open_device, shape):
+    open_device(runtime=PlanningRuntime)
+    q, k, v = (torch.zeros(shape, requires_grad=True) for _ in range(3))
+    attend = compiled(f.scaled_dot_product_attention)
+    _, peak = with_peak(lambda: attend(q, k, v, is_causal=True).sum().backward())
+    assert 7 << 20 <= peak <= 64 << 20
 
 
 def test_a_transformer_layer_in_training():

@@ -45,7 +45,7 @@ def backend(
         decompositions=decompositions.table(),
         keep_inference_input_mutations=True,  # Else a model could not assign to a weight's `.data`.
     )
-    with decompositions.whole_resizes():
+    with decompositions.whole_ops():
         return differentiate(graph, example_inputs)
 
 

@@ -38,16 +38,17 @@ def table() -> dict[OpOverload, Callable[..., object]]:
 
 
 @contextlib.contextmanager
-def whole_resizes() -> Iterator[None]:
-    """Keep resizes and their gradients as single ops while a graph is traced.
+def whole_ops() -> Iterator[None]:
+    """Keep resizes, attention and their gradients as single ops while a graph is traced.
 
-    Whatever the table says, PyTorch would trace them as gathers and scatters, which are slow and
+    Whatever the table says, PyTorch would trace resizes as gathers and scatters, which are slow and
     cannot be tiled. The change is global, which is safe since Dynamo compiles one graph at a time.
     """
     keys = (torch.DispatchKey.Autograd, torch.DispatchKey.CompositeImplicitAutograd)
     packets = [getattr(aten, name) for name in RESIZES]
     gradients = [getattr(aten, f"{name}_backward").default for name in RESIZES]
     changed = [*(op for each in packets for op in (each.default, each.vec)), *gradients]
+    changed.append(attention := aten.scaled_dot_product_attention.default)
     before = {op: dict(op.py_kernels) for op in changed}
 
     def install(op: OpOverload, kernels: dict[object, object]) -> None:
@@ -62,6 +63,7 @@ def whole_resizes() -> Iterator[None]:
             install(each.vec, before[each.vec] | by_size)
         for op in gradients:
             install(op, {torch.DispatchKey.Meta: _gradient_type} | before[op])
+        install(attention, before[attention] | dict.fromkeys(keys, transformers.fused_attention))
         yield
     finally:
         for op, kernels in before.items():

@@ -1,15 +1,63 @@
 """The fused ops that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call in inference,
-written out. PyTorch has no decompositions of them.
+written out. PyTorch has no decompositions of them. And attention, in the form that PyTorch fuses.
 """
 
+import functools
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, layer_norm, linear
+from torch.nn.functional import gelu, layer_norm, linear, pad
 
 _KEY_PADDING = 1  # The `mask_type` of a mask that is (batch, keys). The others broadcast.
+
+
+def fused_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """PyTorch writes the scores out unless all operands have 4 axes, one batch and one width, and
+    its backward pass then keeps them. So they are given that form.
+    """
+    attend = functools.partial(
+        torch.ops.aten.scaled_dot_product_attention.default._op_dk,  # noqa: SLF001
+        torch.DispatchKey.CompositeImplicitAutograd,
+        dropout_p=dropout_p,
+        is_causal=is_causal,
+        enable_gqa=enable_gqa,
+    )
+    masks = [] if attn_mask is None else [attn_mask]
+    is_fused = all(x.dim() == 4 and x.stride(-1) == 1 for x in (q, k, v))
+    is_fused = is_fused and q.shape[::3] == k.shape[::3] == v.shape[::3]
+    is_fused = is_fused and (enable_gqa or q.shape[1] == k.shape[1] == v.shape[1])
+    if dropout_p or not q.shape[-1] or (is_fused and all(m.dim() in (2, 4) for m in masks)):
+        return attend(q, k, v, attn_mask, scale=scale)
+
+    batch = torch.broadcast_shapes(*(x.shape[: -3 if enable_gqa else -2] for x in (q, k, v)))
+    result = (*batch, *q.shape[-3 if enable_gqa else -2 : -1], v.shape[-1])
+    outer, width = result[:-3], max(q.shape[-1], v.shape[-1])
+
+    def with_one_batch(x: Tensor) -> Tensor:
+        return x.expand(*outer, *x.shape[-3:]).reshape(math.prod(outer), *x.shape[-3:])
+
+    def widened(x: Tensor) -> Tensor:
+        x = x if enable_gqa else x.expand(*batch or (1,), -1, -1)
+        x = pad(x, (0, width - x.shape[-1])) if x.shape[-1] < width else x
+        return with_one_batch(x if x.stride(-1) == 1 else x.contiguous())
+
+    masks = [with_one_batch(m) if m.dim() > 3 else m[(None,) * (4 - m.dim())] for m in masks]
+    y = attend(
+        *map(widened, (q, k, v)), *masks, scale=q.shape[-1] ** -0.5 if scale is None else scale
+    )
+    return y[..., : v.shape[-1]].reshape(result).contiguous()
 
 
 def multi_head_attention(
