@@ -89,10 +89,10 @@ def _along_the_lanes(builder: ScheduleBuilder, slots: Mapping[str, View]) -> dic
     """Copies of the operands that a CPU could not load as vectors, or not keep in its caches."""
     found = {}
     for slot, back in (("other", 2), ("other2", 2), ("values", 1)):
-        view = slots.get(slot)
-        if view and (
-            view.strides[-back] > 1 or view.strides[back - 3] * view.shape[back - 3] > _CACHED
-        ):
+        if (view := slots.get(slot)) is None:
+            continue
+        reach = view.strides[back - 3] * view.shape[back - 3]
+        if view.strides[-back] > 1 or view.dtype != FLOAT32 or reach > _CACHED:
             pairs = zip(view.shape, view.strides, strict=True)
             distinct = view.sliced([range(size if stride else 1) for size, stride in pairs])
             found[slot] = _copied_in_lines(builder, distinct, len(view.shape) - back).expanded(
