@@ -36,18 +36,18 @@ const uint PARTS = INVOCATIONS / BLOCK_OWN, OWN_QUADS = OTHER_QUADS / PARTS;
 
 vec4 scores[OWN_QUADS];
 float top = LOWEST, sum = 0;  // The sum is that of the invocation's part.
-shared float offers[PARTS > 1 ? INVOCATIONS : 1];
+shared float meeting[PARTS > 1 ? INVOCATIONS : 1];
 
 uint own_row() { return seat / PARTS; }
 uint own_quad(uint j) { return j * PARTS + seat % PARTS; }
 
 float over_parts(float value, uint kind) {
     if (PARTS == 1) return value;
-    offers[seat] = value;
+    meeting[seat] = value;
     team_barrier();
-    value = offers[own_row() * PARTS];
+    value = meeting[own_row() * PARTS];
     [[unroll]] for (uint part = 1; part < PARTS; part++) {
-        const float offer = offers[own_row() * PARTS + part];
+        const float offer = meeting[own_row() * PARTS + part];
         value = kind == SUM ? value + offer : max(value, offer);
     }
     return value;
