@@ -8,7 +8,7 @@
 //
 // Limits: STEP_C is 1 and so is C, or it is 4 and divides C. Then THREAD_K divides MULTIPLIER.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -8,7 +8,7 @@
 // The subproblem is given as one group with K channels, and the weights are packed as [tap][channel].
 // Limits: K is at least LANES, THREAD_K is 1, and one step has the whole filter.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -157,9 +157,7 @@ vec4 load_values(Address base, uint index, uint width, uint element) {
     return load_vector(base, index, width, element == FLOAT16);
 }
 
-Long to_integer(float value, uint element) { return element == BOOL ? Long(!(value == 0), 0) : to_long(value); }
-
-// The low byte of to_integer(), without the conversion that lavapipe does lane by lane.
+// The low byte of to_long(), or a bool. It needs no conversion, which lavapipe does lane by lane.
 uint to_byte(float value, uint element) {
     precise const float whole = trunc(value), high = 256 * floor(whole * (1. / 256));
     precise const float shifted = whole - high + 8388608.0;
@@ -172,7 +170,8 @@ void store_integers(Address base, uint index, uint width, vec4 values, uint elem
         [[unroll]] for (uint e = 0; e < 4; e++) bytes |= to_byte(values[e], element) << 8 * e;
         OutWords(base).v[index / 4] = bytes;
     } else [[unroll]] for (uint e = 0; e < 4; e++) if (e < width) {
-        store_long(base, index + e, to_integer(values[e], element), element);
+        if (is_byte(element)) store_byte(base, index + e, to_byte(values[e], element));
+        else store_long(base, index + e, to_long(values[e]), element);
     }
 }
 

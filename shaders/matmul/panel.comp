@@ -12,7 +12,7 @@
 // Weights are packed as [group][channel block][index][channel].
 // Limits: STEP_C is at most C.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require

@@ -8,7 +8,7 @@
 // Weights are packed as [group][channel block][index][channel].
 // Limits: ACROSS is 1, and STEP_C is at most C.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

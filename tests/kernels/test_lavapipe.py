@@ -98,3 +98,31 @@ def test_the_phases_of_a_transposed_strip(debug_log):
     y = vkconv.conv_transpose2d(np.moveaxis(x, 1, -1).copy(), w, channels_last=True, **options)
     assert_close(np.moveaxis(y.numpy(), -1, 1), reference.conv(x, w, transposed=True, **options))
     assert "runs on strip" in debug_log.text
+
+
+# The channels of x, and the shape of the weights.
+IN_BYTES = {
+    "panel": (12, (35, 12, 1, 1)),
+    "register": (3, (35, 3, 1, 1)),
+    "strip": (35, (35, 1, 2, 2)),
+    "depthwise": (5, (15, 1, 2, 2)),
+}
+
+
+def assert_in_bytes(stem):
+    channels, shape = IN_BYTES[stem]
+    x, w = np.round(4 * normal(1, channels, 2, 4)), np.round(4 * normal(*shape))
+    weights, groups = vkconv.pack(w), channels // shape[1]
+
+    @vkconv.compile
+    def layer(x):
+        return vkconv.conv2d(x, weights, groups=groups, channels_last=True).astype("int8")
+
+    y = np.moveaxis(layer(np.moveaxis(x, 1, -1).copy()).numpy(), -1, 1)
+    assert np.array_equal(y, reference.conv(x, w, groups=groups).astype(int).astype("int8"))
+
+
+@pytest.mark.parametrize("stem", IN_BYTES)
+def test_an_epilogue_stores_its_bytes_directly(debug_log, stem):
+    assert_in_bytes(stem)
+    assert f"building {stem}-bytes" in debug_log.text

@@ -10,6 +10,7 @@ import vkconv
 import vkrt
 from tests.functional.test_teams import ROW_OPS
 from tests.kernels.test_attention import CASES, Heads
+from tests.kernels.test_lavapipe import IN_BYTES, assert_in_bytes
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
@@ -86,6 +87,14 @@ def test_lavapipes_kernels(open_device, stem, c, groups, dtype):
     with rdna3.counting() as found:
         assert_check(layer)
     assert shader(stem, half=dtype == "float16").stem in {each.shader for each in found}
+
+
+@pytest.mark.parametrize("stem", IN_BYTES)
+def test_lavapipes_stores_of_bytes(open_device, stem):
+    open_device(architecture="lavapipe", subgroup_size=32)
+    with rdna3.counting() as found:
+        assert_in_bytes(stem)
+    assert f"{stem}-bytes" in {each.shader for each in found}
 
 
 ATTENTIONS = {

@@ -7,10 +7,10 @@ from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import Direct, ranked
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import has_cached_weights
+from vkconv.kernels.matmul.register_tile import has_cached_weights, variant
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, shader
+from vkconv.kernels.schedule import ceil_div
 from vkrt import Dispatch
 
 _STEP_CHANNELS = 32  # A longer step gains little, and takes much longer to compile.
@@ -85,7 +85,7 @@ class Panel(Direct):
         return self._dispatch(
             subproblem,
             layout,
-            shader("panel", half=subproblem.y.itemsize == 2),
+            variant("panel", subproblem, self.lanes),
             constants,
             invocations=self.lanes,
             subgroup_size=self.lanes,

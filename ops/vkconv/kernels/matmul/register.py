@@ -8,10 +8,10 @@ from vkconv.kernels.matmul import panel, phases
 from vkconv.kernels.matmul.base import Direct, ranked
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import RegisterTiled
+from vkconv.kernels.matmul.register_tile import RegisterTiled, variant
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, shader
+from vkconv.kernels.schedule import ceil_div
 from vkrt import Dispatch
 
 # Channels × pixels of an invocation.
@@ -84,7 +84,7 @@ class Register(RegisterTiled):
         return self._dispatch(
             subproblem,
             layout,
-            shader("register", half=subproblem.y.itemsize == 2),
+            variant("register", subproblem, self.lanes),
             self._constants(subproblem, len(subproblem.k)) | steps,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
