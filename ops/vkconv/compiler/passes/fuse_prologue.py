@@ -22,6 +22,7 @@ _SIMPLE = {"identity", "add", "sub", "mul", "muladd", "abs", "max", "min", "relu
 _SIMPLE_COST, _OTHER_COST = 2, 14  # Instructions for a step.
 _CONVERSION_COST = 2
 _USUAL_BLOCK = 64  # The output channels that share one load of x.
+_PANEL_BLOCK = 32  # The same on lavapipe.
 _LEAST_NORM_BYTES = 1 << 21  # A smaller norm is one dispatch, which its moments would not be.
 
 _NORMALIZED = steps_of(call("mul", call("sub", "x", "mean"), "inverse"))
@@ -52,7 +53,7 @@ def _pays(chain: Chain, node: Node, target: Target) -> bool:
     taps = op.flops(node.shapes()) / (2 * math.prod(x.shape) * channels)
     # A subgroup that acts as one invocation spends an instruction on a single element.
     each = _instructions(chain, target) * target.lanes
-    cost = each * taps * math.ceil(channels / _USUAL_BLOCK)
+    cost = each * taps * math.ceil(channels / (_PANEL_BLOCK if target.lanes > 1 else _USUAL_BLOCK))
     return cost <= 2 * x.dtype.itemsize * target.byte_cost
 
 
