@@ -71,6 +71,9 @@ FORMS = {
     "a triangle": lambda ops, q, k, v: softmax(ops, ops.where(~EARLIER, -np.inf, q @ k.mT)) @ v,
     "later keys": lambda ops, q, k, v: softmax(ops, ops.where(EARLIER, -30, q @ k.mT) / 2) @ v,
     "a finite fill": lambda ops, q, k, v: softmax(ops, ops.where(seen(ops, q), q @ k.mT, -1e9)) @ v,
+    "shifted": lambda ops, q, k, v: (
+        softmax(ops, (s := q @ k.mT) - s.max(-1, keepdims=True) + BIAS) @ v
+    ),
     "values first": lambda ops, q, k, v: v.mT @ softmax(ops, q @ k.mT).mT,
     **{form.__name__: form for form in (exported, safe, speech, swin, merged, grouped, widened)},
 }

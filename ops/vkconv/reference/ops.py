@@ -15,6 +15,7 @@ from vkconv.reference import Array
 
 transpose, pad, matmul, clip, roll = np.transpose, np.pad, np.matmul, np.clip, np.roll
 sum, mean, var, max, concat = np.sum, np.mean, np.var, np.max, np.concatenate
+broadcast_to = np.broadcast_to
 relu, relu6, silu, gelu, sigmoid, tanh, hardswish = (
     functools.partial(reference.activate, activation=name)
     for name in ("relu", "relu6", "silu", "gelu", "sigmoid", "tanh", "hardswish")

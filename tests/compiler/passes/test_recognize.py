@@ -31,6 +31,11 @@ def flax(ops, x):
     return (x - mean(x)) * (1 / ops.sqrt(variance + 1e-6) * W)
 
 
+def channels_first(ops, x):
+    u = x.mean(1, keepdims=True)
+    return (x - u) / ops.sqrt(((x - u) ** 2).mean(1, keepdims=True) + 1e-6)
+
+
 def normalize(ops, x):
     length = ops.sum(abs(x) ** 2, -1, keepdims=True) ** 0.5
     return x / ops.broadcast_to(ops.clip(length, 1e-12, None), x.shape)
@@ -43,6 +48,7 @@ PIECES = [
         "layer_norm",
         lambda ops, x: (x - mean(wide(x))) / ops.sqrt(wide(x).var(-1, keepdims=True) + 1e-5),
     ),
+    ("layer_norm", channels_first),
     ("rms_norm", lambda ops, x: x * ops.reciprocal(ops.sqrt(mean(wide(x) ** 2) + 1e-6))),
     ("rms_norm", lambda ops, x: W * wide(x) / ops.sqrt(mean(wide(x) ** 2) + 1e-6)),
     ("normalize", lambda ops, x: x / ops.sqrt(ops.sum(x * x, -1, keepdims=True) + 0.1)),

@@ -8,6 +8,7 @@ from tests.support.attentions import BIAS, CAUSAL, EARLIER, FORMS, SHAPE, B, E, 
 from tests.support.graphs import compiled, node, steps
 from tests.support.values import assert_close, normal
 from vkconv.ir.reduce import Softmax
+from vkconv.reference import ops as reference_ops
 
 
 def planned(form, shape=SHAPE, **options):
@@ -42,6 +43,16 @@ def test_heads_are_read_and_written_where_they_lie(name):
         return y.transpose(0, 2, 1, 3).reshape(B, L, H * E)
 
     assert steps(planned(layer, (B, L, H * E))) == ["attention"]
+
+
+def test_the_op_itself_reads_repeated_keys_where_they_lie(device):
+    def layer(ops, q, k):
+        k = ops.broadcast_to(k[:, :2, None], (B, 2, 2, L, E)).reshape(SHAPE)
+        return ops.attention(q, k, k, BIAS, causal=True)
+
+    q, k, function = normal(*SHAPE), normal(*SHAPE, seed=1), vkconv.compile(layer)
+    assert "reshape" not in function.explain(vkconv, q, k)
+    assert_close(function(vkconv, q, k), layer(reference_ops, q.astype(float), k.astype(float)))
 
 
 def test_heads_of_one_projection_with_the_tokens_first():
@@ -84,6 +95,9 @@ def test_only_a_triangle_that_hides_for_certain_is_causality(masked, lead):
         lambda ops, q, k, v: ops.where(EARLIER, ops.softmax(q @ k.mT), 0) @ v,
         lambda ops, q, k, v: ops.where(ops.isnan(p := ops.softmax(q @ k.mT)), 1, p) @ v,
         lambda ops, q, k, v: ops.where((s := q @ k.mT) == -np.inf, 0, ops.softmax(s)) @ v,
+        lambda ops, q, k, v: (
+            ops.softmax(ops.where(EARLIER, (s := q @ k.mT) - s.max(-1, keepdims=True), -3)) @ v
+        ),
         lambda ops, q, k, v: ops.softmax(q @ normal(E, L)) @ v,
     ],
 )

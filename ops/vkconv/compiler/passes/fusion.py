@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from vkconv.compiler.passes import fuse_chain, fuse_product, fuse_prologue, recompute
 from vkconv.compiler.passes.fold_resamples import fold_resamples
+from vkconv.compiler.passes.heads import part_heads
 from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.compiler.passes.join_results import join_results
 from vkconv.compiler.passes.merge_moves import merge_moves
@@ -67,6 +68,11 @@ def _layer_norm(ops: Any, x: Any) -> Any:
     return d / ((d * d).mean(-1, keepdims=True) + 1e-5) ** 0.5
 
 
+def _grouped_attention(ops: Any, q: Any, k: Any) -> Any:
+    repeated = ops.broadcast_to(k, (64, 2, 4, 9, 64)).reshape(q.shape)
+    return ops.attention(q, repeated, repeated)
+
+
 def _shifted_windows(ops: Any, x: Any) -> Any:
     rolled = ops.roll(x, (-4, -4), (1, 2))
     return rolled.reshape(1, 8, 8, 8, 8, 32).transpose(0, 1, 3, 2, 4, 5).reshape(64, 64, 32)
@@ -76,7 +82,7 @@ _IMAGE, _IMAGES, _GATES = (1, 32, 56, 56), (2, 32, 28, 28), (2, 32, 1, 1)
 _FILTERS, _CHANNELS = (32, 32, 1, 1), (32,)
 _ROWS, _ROW, _MATRIX = (512, 1024), (1024,), (1024, 1024)
 _BORDER = (0, 0), (0, 0), (1, 1), (1, 1)
-_HEADS = (64, 8, 16, 64)  # Windows of 4×4.
+_HEADS = (64, 8, 9, 64)  # Windows of 3×3.
 
 FUSIONS = (
     Fusion(
@@ -116,6 +122,20 @@ FUSIONS = (
                 "attention in pieces",
                 lambda ops, q, k, v: ops.softmax(q @ k.mT / 8) @ v,
                 (_HEADS,) * 3,
+            )
+        ],
+    ),
+    Fusion(
+        "before tiling",
+        _on_any_device(part_heads),
+        "`attention` on heads that were merged with the batch, or on keys that were repeated for"
+        " each head",
+        "No copy of them",
+        [
+            Pattern(
+                "attention on repeated keys",
+                _grouped_attention,
+                (_HEADS, (64, 2, 1, 9, 64)),
             )
         ],
     ),

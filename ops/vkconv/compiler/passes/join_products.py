@@ -9,7 +9,7 @@ A gate is the reverse. Its halves are better two products, since an epilogue can
 import functools
 import math
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -221,7 +221,7 @@ def _join(graph: Graph, group: list[_Product]) -> None:
 def _joined_weights(op: Matmul, weights: list[Value]) -> Weights:
     if op.quantization is None:
         return from_array(np.concatenate([*map(values_of, weights)], 0 if op.linear else 1))
-    blocks = [w.constant.snapshot.plain.array for w in weights if w.constant is not None]
+    blocks: list[Any] = [w.constant.snapshot.plain.array for w in weights if w.constant is not None]
     shape = sum([w.shape[0] for w in weights]), weights[0].shape[1]
     return from_blocks(np.concatenate(blocks, axis=None), op.quantization, shape)
 

@@ -108,7 +108,7 @@ def _norm(centred: bool) -> _Maker:
         operands = tuple([name for name in ("w", "b") if name in found])
         formulas = None, (weighted := call("mul", "a", "b")), call("add", weighted, "c")
         norm = _norm_op(found, centred, found["eps"])
-        return norm and _Replacement(norm, formulas[len(operands)], operands)
+        return _Replacement(norm, formulas[len(operands)], operands) if norm else None
 
     return make
 
@@ -116,7 +116,7 @@ def _norm(centred: bool) -> _Maker:
 def _unit_length(found: Found) -> _Replacement | None:
     count, eps = _count(found), found.get("eps", 0.0)
     norm = None if 0 < eps < count * _TINY else _norm_op(found, False, eps / count)
-    return norm and _Replacement(norm, call("mul", "a", count**-0.5))
+    return _Replacement(norm, call("mul", "a", count**-0.5)) if norm else None
 
 
 def _floored_length(found: Found) -> _Replacement | None:

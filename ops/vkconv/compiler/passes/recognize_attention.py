@@ -1,63 +1,28 @@
 """Recognizing attention that was written as two products around a softmax.
 
 The match runs backwards from the second product. Exporters reshape the batch on the way, so the op
-gets the finest batch that any step has. Heads that were merged with the batch, or repeated for a
-group, are then views again, once `merge_moves` has cancelled those reshapes.
+gets the finest batch that any step has.
 """
 
-import bisect
-import functools
-import itertools
 import math
-import operator
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-from vkconv.compiler.passes import digits
-from vkconv.compiler.passes.matching import Argument
+from vkconv.compiler.passes.heads import HeadEmitter, Heads, finest, parted, swaps
 from vkconv.compiler.passes.scores import (
     ScoreMask,
-    ScoreOperand,
     Scores,
     is_product,
-    passed_on,
     scaling,
 )
 from vkconv.compiler.passes.shares import HIDING, Shares, shares_of
-from vkconv.core.dtypes import BOOL, FLOAT32, Shape
-from vkconv.core.weights import Weights, from_array
 from vkconv.ir.attention import MASKS, Attention
-from vkconv.ir.chain import call, steps_of
-from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Reshape, Transpose
 
 _WIDEST = 512  # Wider heads with fewer keys, as in attention across channels, are better products.
-_MOST_BATCH_AXES = 5
-
-
-class _Factor(NamedTuple):
-    value: Value
-    batch: Shape
-    """That of its product."""
-    is_swapped: bool
-    """Whether it has its tokens on the last axis."""
-
-    @classmethod
-    def of(cls, product: Node, role: str, is_swapped: bool) -> "_Factor":
-        """As it was before it was widened, or its last axes were swapped."""
-        y = product.inputs[role]
-        while node := y.producer:
-            if _swaps(node):
-                y, is_swapped = node.inputs["x"], not is_swapped
-            elif (x := passed_on(node)) and x.dtype.itemsize < y.dtype.itemsize:
-                y = x
-            else:
-                break
-        return cls(y, product.y.shape[:-2], is_swapped)
 
 
 def recognize_attention(graph: Graph, node: Node) -> None:
@@ -66,7 +31,7 @@ def recognize_attention(graph: Graph, node: Node) -> None:
     x, w = node.inputs["x"], node.inputs["w"]
     if shares := shares_of(graph, x):
         _replace(graph, node, shares, w, is_swapped=False)
-    elif (swap := w.producer) and _swaps(swap) and (shares := shares_of(graph, swap.inputs["x"])):
+    elif (swap := w.producer) and swaps(swap) and (shares := shares_of(graph, swap.inputs["x"])):
         _replace(graph, node, shares._replace(nodes=(*shares.nodes, swap)), x, is_swapped=True)
 
 
@@ -84,7 +49,7 @@ def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: boo
         or width > max(_WIDEST, first.y.shape[-1])
         or len(scores.masks) > len(MASKS)
         or len({mask.fill for mask in scores.masks} - {None}) > 1
-        or (batch := _finest(batches)) is None
+        or (batch := finest(batches)) is None
     ):
         return
 
@@ -94,15 +59,12 @@ def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: boo
         graph.replace(y, _unscaled(y))
         graph.prune([y])
     factors = {
-        "x": _Factor.of(first, "x", is_swapped=False),
-        "k": _Factor.of(first, "w", is_swapped=not _is_linear(first)),
-        "v": _Factor.of(last, "x" if is_swapped else "w", is_swapped),
+        "x": Heads.of(first, "x"),
+        "k": Heads.of(first, "w", is_swapped=not _is_linear(first)),
+        "v": Heads.of(last, "x" if is_swapped else "w", is_swapped),
     }
-    for each in factors.values():
-        batch = _finest([batch, digits.of_batch(each.value) or batch]) or batch
-
-    emitter = _Emitter(graph, last, batch)
-    inputs = {role: emitter.factor(each) for role, each in factors.items()}
+    emitter = HeadEmitter(graph, last, parted(batch, factors.values()))
+    inputs = {role: emitter.heads(each) for role, each in factors.items()}
     for gain in scores.gains:
         inputs["x"] = emitter.formula("mul", inputs["x"], emitter.in_batch(gain))
     masks, lead = _causal(graph, scores)
@@ -124,24 +86,8 @@ def _are_private(inner: list[Node], last: Node, given: list[Value]) -> bool:
     return not any(n.y.is_result or n.y in given or n.y.readers.keys() - readers for n in inner)
 
 
-def _finest(batches: list[Shape]) -> Shape | None:
-    """A batch of which each of these only joins neighbouring axes."""
-    if len(set(map(math.prod, batches))) > 1 or (finest := digits.common(batches)) is None:
-        return None
-    as_written = (batch for batch in batches if tuple([n for n in batch if n > 1]) == finest)
-    return next(as_written, finest) if len(finest) <= _MOST_BATCH_AXES else None
-
-
 def _is_linear(product: Node) -> bool:
     return isinstance(product.op, Matmul) and product.op.linear
-
-
-def _swaps(node: Node) -> bool:
-    return isinstance(node.op, Transpose) and node.op == _swap(len(node.y.shape))
-
-
-def _swap(rank: int) -> Transpose:
-    return Transpose((*range(rank - 2), rank - 1, rank - 2))
 
 
 def _scalings(y: Value) -> Iterable[tuple[Value, float]]:
@@ -179,70 +125,8 @@ def _causal(graph: Graph, scores: Scores) -> tuple[list[ScoreMask], int | None]:
             seen = given == (factor > 0)
             hidden = ~seen & (fill <= hiding)
         found = int(seen[0].sum()) - 1
-        triangle = np.tri(*shape, found, bool)
+        triangle = np.tri(shape[0], shape[1], found, bool)
         return found if found >= 0 and np.where(triangle, seen, hidden).all() else None
 
     found = graph.memo.get(("lead", value.constant.snapshot, shape, fill, factor, hiding), lead)
     return (masks, None) if found is None else (masks[:-1], found)
-
-
-class _Emitter:
-    """Makes the op's operands in its batch, just before the last product."""
-
-    def __init__(self, graph: Graph, last: Node, batch: Shape) -> None:
-        self._graph, self._last, self._batch = graph, last, batch
-
-    def in_batch(self, operand: ScoreOperand) -> Value:
-        value, batch = operand
-        if batch == self._batch:
-            return value
-        own = (1,) * (len(batch) + 2 - len(value.shape)) + value.shape
-        bounds = [*itertools.accumulate(batch, operator.mul)]
-        ends = itertools.accumulate(self._batch, operator.mul)
-        sizes = [
-            size if own[bisect.bisect_left(bounds, end)] > 1 else 1
-            for size, end in zip(self._batch, ends, strict=True)
-        ]
-        return self._reshaped(value, (*sizes, *own[-2:]))
-
-    def factor(self, factor: _Factor) -> Value:
-        value = self.in_batch(ScoreOperand(factor.value, factor.batch))
-        return self.swapped(value) if factor.is_swapped else value
-
-    def mask(self, mask: ScoreMask) -> Value:
-        value = mask.operand.value
-        if mask.factor != 1 and mask.fill is None:
-            value = self.formula("mul", value, mask.factor)
-        elif mask.factor != 1 and value.constant is not None:
-            negated = functools.partial(_negated, value)
-            value = self._graph.derived("negated", [value], negated) or value
-        elif mask.factor != 1:
-            value = self.formula("equal", value, 0.0)
-        return self.in_batch(mask.operand._replace(value=value))
-
-    def swapped(self, x: Value) -> Value:
-        return self._graph.emit(_swap(len(x.shape)), "transpose", self._last, x=x)
-
-    def formula(self, function: str, a: Value, b: Argument) -> Value:
-        operands = {"a": a, "b": b} if isinstance(b, Value) else {"a": a}
-        steps = steps_of(call(function, "a", "b" if isinstance(b, Value) else b))
-        op = Elementwise(steps, dtype=BOOL if function == "equal" else FLOAT32)
-        return self._graph.emit(op, function, self._last, **operands)
-
-    def finish(self, y: Value) -> None:
-        """A wish for y's layout could not pass through a batch that is merged and split again."""
-        graph, old = self._graph, self._last.y
-        for reader in [*old.readers]:
-            if isinstance(reader.op, Reshape):
-                graph.rewire(reader, x=y)
-        graph.replace(old, new := self._reshaped(y, old.shape))
-        graph.prune([old, new])
-
-    def _reshaped(self, x: Value, shape: Shape) -> Value:
-        if x.shape == shape:
-            return x
-        return self._graph.emit(Reshape(shape), "reshape", self._last, x=x)
-
-
-def _negated(mask: Value) -> Weights:
-    return from_array(~values_of(mask))

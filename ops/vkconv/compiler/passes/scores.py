@@ -116,7 +116,8 @@ def _after(
     if function == "where":
         fill = uniform(graph, others[1])
         mask = ScoreMask(operand, fill, 1.0 if is_first else -1.0)
-        return None if fill is None else scores._replace(masks=(*scores.masks, mask))
+        is_shifted = any(isinstance(node.op, Reduce) for node in scores.nodes)  # The fill is not.
+        return None if fill is None or is_shifted else scores._replace(masks=(*scores.masks, mask))
     if other.dtype.kind != "f":
         return None
     if function == "mul":
