@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -74,6 +74,36 @@ class AttentionCall(NamedTuple):
             gradients(y, q, k, k, y, totals[0], scoring)
 
 
+class FusedCall(NamedTuple):
+    """A layer that is large enough for a card's largest tiles, with a long chain."""
+
+    chain: Literal["prologue", "epilogue"]
+    dtype: str
+    layout: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+    def run(self, device: vkconv.Device) -> None:
+        last, zero = self.layout == "NHWC", np.zeros((), self.dtype)
+        shapes = [_X, _X, (32, 128, 1, 1), (1, 128, 1, 1), (32, 128, 1, 1)]
+        shapes = [(n, h, w, c) if last else (n, c, h, w) for n, c, h, w in shapes]
+        given = [vkconv.asarray(np.broadcast_to(zero, shape), device=device) for shape in shapes]
+        w = vkconv.pack(np.broadcast_to(zero, (128, 128, 1, 1)))
+
+        def layer(x: Any, residual: Any, gate: Any, shift: Any, mean: Any) -> Any:
+            if self.chain == "prologue":
+                return (
+                    vkconv.conv2d(vkconv.relu((x - mean) * gate + shift), w, channels_last=last)
+                    + residual
+                )
+            return (
+                vkconv.gelu(vkconv.conv2d(x, w, channels_last=last) + shift) * gate + residual + x
+            )
+
+        vkconv.compile(layer)(*given)
+
+
 Layer: TypeAlias = ConvCall | AttentionCall
 
 
@@ -114,6 +144,11 @@ def attentions() -> list[AttentionCall]:
             AttentionCall(128, dtype, queries=1, masked=True),
         )
     ]
+
+
+def fused() -> list[FusedCall]:
+    forms = itertools.product(DTYPES, LAYOUTS)
+    return [FusedCall(chain, *form) for form in forms for chain in ("prologue", "epilogue")]
 
 
 def multiplying(dispatches: Iterable[Dispatch]) -> list[Dispatch]:

@@ -113,9 +113,9 @@ class _Surveyor:
             self._probe.info = replace(self._probe.info, cores=cores)
             layer.run(self._device())
             yield f"{layer}, {cores} cores"
-        for attention in layers.attentions():
-            attention.run(self._device())
-            yield str(attention)
+        for call in (*layers.attentions(), *layers.fused()):
+            call.run(self._device())
+            yield str(call)
         examples = itertools.chain(*op_checks.GROUPS.values())
         for example, dtype in itertools.product(examples, layers.DTYPES):
             example.on(self._device(), dtype, fused=True)()

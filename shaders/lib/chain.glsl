@@ -183,7 +183,7 @@ void store_values(Address base, uint index, uint width, vec4 values, uint elemen
 #if defined(ALL_FUNCTIONS) && !defined(HALF)  // Only the chain's own kernel does without 16-bit stores.
     if (element == FLOAT16) {
         uvec4 bits;
-        [[unroll]] for (uint e = 0; e < width; e++) bits[e] = half_bits(values[e]);
+        [[unroll]] for (uint e = 0; e < 4; e++) bits[e] = half_bits(values[e]);
         if (width == 1) store_subword(base, 2 * index, bits.x, 0xFFFF);
         else OutWords2(base).v[index / 4] = bits.xz | bits.yw << 16;
         return;

@@ -110,7 +110,7 @@ vec4 load_operand(Address base, uint form, Output at) {
 #endif
     const uint width = (form & IN_VECTORS) != 0 ? Y_VECTOR_WIDTH : 1;
     vec4 values = vec4(0);
-    [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e += width) {
+    [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e++) if (e == 0 || width == 1) {
         const vec4 loaded = load_values(base, index_of(form, along_run(of_own_lane(at), e)), width, element);
         if (width > 1) values = loaded;
         else values[e] = loaded.x;

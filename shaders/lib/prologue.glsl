@@ -11,7 +11,7 @@ const bool HAS_PROLOGUE = OPTIONAL_PROLOGUE != 0;
 vec4 prepared(vec4 values, uint width, uint image, uint c) {
     [[unroll]] for (uint slot = 0; slot < operand_count(PROLOGUE); slot++) {
         const uint form = form_of(PROLOGUE, slot), own_width = (form & IN_VECTORS) != 0 ? width : 1;
-        [[unroll]] for (uint e = 0; e < width; e += own_width) {
+        [[unroll]] for (uint e = 0; e < width; e++) if (e == 0 || own_width == 1) {
             const uint channel = channel_step_of(form) == NO_STEP ? 0 : gl_WorkGroupID.z * C + min(c + e, C - own_width);
             const uint index = channel + (has_pixels(form) ? image * word(first_word(form)) : 0);
             const vec4 loaded = load_values(address_of(PROLOGUE, slot), index, own_width, element_of(form));

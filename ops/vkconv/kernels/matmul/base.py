@@ -32,8 +32,11 @@ class Config(ABC):
     """One way to run a kernel. Subclasses are frozen dataclasses; `str` gives a stable name."""
 
     algorithm: ClassVar[str]
-    has_prologue: ClassVar[bool] = False
-    """Whether its shader can run one."""
+
+    @property
+    def has_prologue(self) -> bool:
+        """Whether its shader can run one, and has the registers for it."""
+        return False
 
     @property
     def rounds(self) -> bool:

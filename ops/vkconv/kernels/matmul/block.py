@@ -41,7 +41,6 @@ class Blocked(Direct):
     stages: int = 1
     """Copies of the tiles in shared memory. With two, a step has one barrier and not two."""
 
-    has_prologue = True
     vector: ClassVar[int]
     """The kernel reduces over input channels in multiples of this."""
     operand_size: ClassVar[int]
@@ -62,6 +61,10 @@ class Blocked(Direct):
 
     @abstractmethod
     def shared_bytes(self, problem: Problem) -> int: ...
+
+    @property
+    def has_prologue(self) -> bool:
+        return True
 
     def shape(self, layout: WeightLayout) -> Shape:
         return Shape(self.grid, self.work, k_block=4, chunk=layout.chunk)

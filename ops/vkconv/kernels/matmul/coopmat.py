@@ -49,6 +49,7 @@ _SPREAD_SHORT = (
     ((2, 4), (1, 1)),
     ((1, 4), (1, 1)),
 )
+_SPREAD_PROLOGUE_SUMS = 16  # With more in a lane, such a compiler has no room for a prologue.
 _MAX_FETCHES = 4  # Vectors of either operand that an invocation holds between two steps.
 _PLANAR_ACCUMULATORS = 64
 _PRODUCT_COST = 0.175  # In float32 multiply-adds. An estimate, which no GPU has timed.
@@ -75,6 +76,11 @@ class Coopmat(HalfTiled):
     @property
     def multiply_cost(self) -> float:
         return _PRODUCT_COST + 2 / self.subgroup_k + 2 / self.subgroup_p
+
+    @property
+    def has_prologue(self) -> bool:
+        sums = self.subgroup_k * self.subgroup_p // self.subgroup_size
+        return not self.exit_at_top or sums <= _SPREAD_PROLOGUE_SUMS
 
     def shared_bytes(self, problem: Problem) -> int:
         return VECTOR_BYTES * max(self.tile_vectors, self._slab_vectors) + 4 * self.block_p

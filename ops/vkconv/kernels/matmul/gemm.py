@@ -36,6 +36,10 @@ class Gemm(quads.InQuads):
     def multiply_cost(self) -> float:
         return 1 + 1.5 / self.thread_k + 1.5 / self.thread_p
 
+    @property
+    def has_prologue(self) -> bool:
+        return not self.only_plain
+
     def takes(self, problem: Problem) -> bool:
         return not self.only_plain or _is_plain(problem)
 

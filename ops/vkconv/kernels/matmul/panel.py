@@ -27,7 +27,6 @@ class Panel(Direct):
     thread_p: int
 
     algorithm = "register"
-    has_prologue = True
 
     def __str__(self) -> str:
         return f"panel {self.block_k}x{self.thread_p} on {self.lanes} lanes"
@@ -35,6 +34,10 @@ class Panel(Direct):
     @property
     def block_k(self) -> int:
         return self.lanes * self.thread_k
+
+    @property
+    def has_prologue(self) -> bool:
+        return True
 
     def layout(self, problem: Problem) -> WeightLayout:
         return WeightLayout(self.block_k)

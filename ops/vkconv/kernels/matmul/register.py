@@ -26,10 +26,13 @@ class Register(RegisterTiled):
     """The multiply-adds that an invocation should do in one step of its loop."""
 
     algorithm = "register"
-    has_prologue = True
 
     def __str__(self) -> str:
         return f"{super().__str__()} step {self.step}"
+
+    @property
+    def has_prologue(self) -> bool:
+        return True
 
     def steps(self, subproblem: Subproblem) -> tuple[int, int]:
         """The channels and filter rows of a step."""

@@ -53,7 +53,6 @@ class SplitK(Config):
     splits: int
 
     algorithm = "split"
-    has_prologue = True
 
     def __str__(self) -> str:
         return f"{self.multiply} split {self.splits}"
@@ -61,6 +60,10 @@ class SplitK(Config):
     @property
     def rounds(self) -> bool:
         return self.multiply.rounds
+
+    @property
+    def has_prologue(self) -> bool:
+        return self.multiply.has_prologue
 
     def cost(self, problem: Problem, target: Target) -> float:
         multiplying = self.multiply.cost(_grouped(problem, self.splits), target)
