@@ -113,7 +113,11 @@ class _Surveyor:
             self._probe.info = replace(self._probe.info, cores=cores)
             layer.run(self._device())
             yield f"{layer}, {cores} cores"
-        for call in (*layers.attentions(), *layers.fused()):
+        calls: list[layers.AttentionCall | layers.FusedCall] = [
+            *layers.attentions(),
+            *layers.fused(),
+        ]
+        for call in calls:
             call.run(self._device())
             yield str(call)
         examples = itertools.chain(*op_checks.GROUPS.values())

@@ -206,7 +206,8 @@ def _attention(op: Attention, arrays: Arrays, dtype: Dtype) -> Any:
     for mask in (arrays[role] for role in MASKS if role in arrays):
         scores = np.where(mask, scores, op.fill) if mask.dtype == bool else scores + mask
     if op.lead is not None:
-        scores = np.where(np.tri(*scores.shape[-2:], op.lead, bool), scores, -np.inf)
+        *_, queries, keys = scores.shape
+        scores = np.where(np.tri(queries, keys, op.lead, bool), scores, -np.inf)
     tops = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - tops)
     y = weights / weights.sum(-1, keepdims=True) @ v

@@ -94,7 +94,7 @@ def demands(replay: Replay) -> list[Demand]:
         shaders = [step.dispatch.shader for step in steps if isinstance(step, PreparedDispatch)]
         barriers = [hazards.needs_barrier([each[:4] for each in step.bindings]) for step in steps]
         flops = plan.op.flops({role: view.shape for role, view in plan.views.items()})
-        unit = next((unit for unit in map(_unit, shaders) if unit != "floats"), "floats")
+        unit: Unit = next((unit for unit in map(_unit, shaders) if unit != "floats"), "floats")
         found.append(Demand(len(shaders), sum(barriers), sum(map(moved_bytes, steps)), flops, unit))
     return found
 

@@ -51,6 +51,6 @@ def test_plans_share_the_constants_of_an_epilogue():
 
 def test_an_op_that_neither_maker_takes_is_hoisted_once():
     def angles(a, b):
-        return vkconv.atan2((a @ a).reshape(4, 16), (b @ b.T @ b).reshape(4, 16))
+        return vkconv.atan2((a @ a).reshape(4, 16), (b @ b).reshape(4, 16))
 
-    assert steps(compiled(angles, (8, 8), (2, 32))) == ["matmul"] * 3 + ["atan2"]
+    assert steps(compiled(angles, (8, 8), (8, 8))) == ["matmul"] * 2 + ["atan2"]

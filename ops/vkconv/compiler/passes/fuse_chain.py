@@ -137,7 +137,7 @@ def with_prologue(node: Node, value: Value, first: list[OpenStep]) -> Joined | N
     if not whole or not op.loads_as((main := whole[0]).dtype, x.dtype):
         return None
     own = {each: role for role, each in beside.items()} | {main: "x"}
-    if not (joined := closed(first + opened(op.prologue, node), _OF_PROLOGUE, {**own})):
+    if not (joined := closed(first + opened(op.prologue, node), _OF_PROLOGUE, own)):
         return None
     inputs = {"x": main} | fixed | joined.inputs
     taking = replace(op, prologue=joined.chain, dtype=node.y.dtype)

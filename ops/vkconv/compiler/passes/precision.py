@@ -92,8 +92,8 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
     if not isinstance(node.op, Movement) and node.y.dtype.kind == "f":
         node.op = replace(node.op, dtype=node.y.dtype, traps_overflow=narrow or rounds)
     if narrow and len(node.outputs) > 1:
-        chains: dict[str, Any] = _chains_of(node.op)
-        node.op = replace(node.op, **{name: _keeping_halves(each) for name, each in chains.items()})
+        chains: Any = {name: _keeping_halves(each) for name, each in _chains_of(node.op).items()}
+        node.op = replace(node.op, **chains)
     if rounds and isinstance(node.op, Attention):
         node.op = replace(node.op, rounds=True)
     if rounds and isinstance(node.op, Contraction):

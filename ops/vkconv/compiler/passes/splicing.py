@@ -39,12 +39,12 @@ def opened(chain: Chain, node: Node, result: Value | None = None) -> list[OpenSt
 
 
 def closed(
-    steps: Sequence[OpenStep], roles: Iterable[str], own: Mapping[Hashable, str] = {}
+    steps: Sequence[OpenStep], roles: Iterable[str], own: Mapping[Value, str] = {}
 ) -> ClosedChain | None:
     """None if it is past a chain's limits. The operands and kept results take `roles` in turn, and
     `own` has the values that the op itself loads.
     """
-    names, inputs, kept = dict(own), dict[str, Value](), dict[str, Value]()
+    names, inputs, kept = dict[Hashable, str](own.items()), dict[str, Value](), dict[str, Value]()
     results = {step.result for step in steps}
     values = [each for step in steps for each in step.arguments if isinstance(each, Value)]
     operands = [each for each in dict.fromkeys(values) if each not in results and each not in own]
@@ -62,7 +62,7 @@ def closed(
         if step.kept:
             keeps = Kept(next(free), step.kept.dtype)
             kept[keeps.role] = step.kept
-        chain.append(ChainInstruction(step.function, tuple(arguments), keeps))  # type: ignore[arg-type]
+        chain.append(ChainInstruction(step.function, tuple(arguments), keeps))
     return ClosedChain(tuple(chain), inputs, kept)
 
 

@@ -92,7 +92,7 @@ def convolve(
     with builder.writing(outputs["y"], order, _is_in_reach(outputs["y"], op.rank, last)) as y:
         given |= {
             role: view if _is_in_reach(view, op.rank, last) else builder.copied(view, order)
-            for role, view in (outputs | {"y": y}).items()
+            for role, view in {**outputs, "y": y}.items()
         }
         own = _plain_layout(y, op.rank, last) if y.dtype.kind == "f" else None
         layouts["y"] = own or ImageLayout(last)

@@ -102,8 +102,8 @@ def _as_convolution(
     x = views.pop("x") or _input(builder.copied(product.x, order), images, groups)
     assert x is not None
     inputs = {"x": x}
-    for role, view in factors.items():
-        inputs[role] = view._replace(shape=x.shape, strides=(0, view.strides[-1], 0))
+    for role, factor in factors.items():
+        inputs[role] = factor._replace(shape=x.shape, strides=(0, factor.strides[-1], 0))
 
     with builder.writing(y, order, direct=views["y"] is not None) as result:
         outputs = {}
