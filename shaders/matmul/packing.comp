@@ -11,6 +11,7 @@
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
+#include "functions.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint BATCH = 32;
@@ -20,6 +21,7 @@ layout(constant_id = 4) const bool POINTWISE = false;  // Whether there is one t
 layout(constant_id = 6) const bool JOINED = false;     // Whether the source's groups of `plain_k` become one.
 layout(constant_id = 7) const bool FLIPPED = false;    // Whether a phase's taps are in reverse order.
 layout(constant_id = 8) const bool PHASED = false;     // Whether there are several phases.
+layout(constant_id = 9) const uint ROUNDING = 0;       // The function of a cast.
 
 layout(push_constant) uniform Arguments {
     Address plain, packed;
@@ -32,6 +34,13 @@ layout(push_constant) uniform Arguments {
 };
 
 uint padded_c = (C + vector - 1) / vector * vector, blocks = (K + block - 1) / block;
+
+float weight_at(uint index) {
+    float value = load(plain, index, PLAIN_HALF);
+    if (ROUNDING == ROUND_FLOAT16) value = nearest_float16(value);
+    if (ROUNDING == ROUND_BFLOAT16) value = without_bits(value, 16);
+    return value;
+}
 
 // Where the source has a filter's first tap.
 uint filter_start(uint group, uint k) {
@@ -46,7 +55,7 @@ void copy_channels(uint k, uint job) {
     const uint to = (group * blocks + k / block) * padded_c * block + k % block * vector;
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
         const uint c = min(first + i, padded_c - 1), in_vector = c & vector - 1;
-        float value = load(plain, from + min(c, C - 1) * c_stride, PLAIN_HALF);
+        float value = weight_at(from + min(c, C - 1) * c_stride);
         store(packed, to + (c - in_vector) * block + in_vector, k < K && c < C ? value : 0, PACKED_HALF);
     }
 }
@@ -82,7 +91,7 @@ void copy_taps(uint k, uint job) {
     do {
         const Tap own = placed(tap);
         const uint row = channels_before * own.count + (FLIPPED ? own.count - 1 - own.index : own.index) * chunk;
-        const float value = load(plain, from + tap, PLAIN_HALF);
+        const float value = weight_at(from + tap);
         store(packed, own.before * packed_per_tap + row * block + in_chunk, k < K && c < C ? value : 0, PACKED_HALF);
     } while (++tap < end);
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, cast, get_args
 
 from vkconv.core import parsing
-from vkconv.core.dtypes import Dtype, Shape
+from vkconv.core.dtypes import FLOAT16, Dtype, Shape
 from vkconv.ir.chain import (
     MAX_OPERANDS,
     MAX_STEPS,
@@ -44,6 +44,12 @@ class Contraction(Fusible):
     precision: Precision = "full"
     quantization: str | None = None
     """The format of quantized weights."""
+    w_rounding: str | None = None
+    """The function that rounds float32 weights as they are packed: a cast that has been fused."""
+
+    def w_dtype(self, stored: Dtype) -> Dtype:
+        """The type in which it takes the weights."""
+        return FLOAT16 if self.w_rounding == "round_float16" else stored
 
     @abstractmethod
     def channel_axis(self, rank: int) -> int:

@@ -3,17 +3,23 @@
 from dataclasses import dataclass
 
 from vkconv.core.dtypes import Shape, Type
+from vkconv.ir.chain import Fusible, kept_types, operands_of
 from vkconv.ir.conv import Conv
-from vkconv.ir.op import Op, Shapes, Types
+from vkconv.ir.op import Shapes, Types
 
 
 @dataclass(frozen=True)
-class WeightGradient(Op):
+class WeightGradient(Fusible):
     """From a convolution's input "x", and "dy", the gradient of its result."""
 
     conv: Conv
     """It is forward, and pads with zeros."""
     weight_shape: Shape
+
+    def accepts(self, operands: Types) -> bool:
+        """Its last pass can scale a gradient, or change its type."""
+        is_plain = not operands_of(self.epilogue) and not kept_types(self.epilogue, ())
+        return is_plain and not self.prologue and self.infer(operands)["y"].dtype.kind == "f"
 
     def infer(self, operands: Types) -> Types:
         x, dy = operands["x"], operands["dy"]

@@ -1,5 +1,7 @@
 """What each fusion leaves of a graph. test_fusion.py has the values."""
 
+import re
+
 import pytest
 
 import vkconv
@@ -13,7 +15,8 @@ X, W, B = (1, 8, 4, 6), normal(8, 8, 1, 1), normal(8, 1, 1)
 
 @pytest.mark.parametrize(
     "pattern",
-    [each for each in fusion.PATTERNS if "batch_norm" not in each.name],  # That folds constants.
+    # A batch norm folds constants on a device, and packing is a dispatch but no node.
+    [each for each in fusion.PATTERNS if not re.search("batch_norm|packing", each.name)],
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_leaves_a_node_for_each_dispatch(pattern):

@@ -88,6 +88,30 @@ def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
     return _fused(graph, [before, node], op, inputs, outputs)
 
 
+def join_operand(graph: Graph, node: Node) -> Node | None:
+    """An epilogue takes in a chain that makes one of its operands. That is left over where several
+    steps read the operand, since they had to become one first.
+    """
+    if not isinstance(op := node.op, Fusible):
+        return None
+    fixed = _without(node.inputs, op.epilogue)
+    for value in [node.inputs[role] for role in operands_of(op.epilogue)]:
+        before = value.producer
+        if before is None or not isinstance(before.op, Elementwise) or before.y is not value:
+            continue
+        if value.sole_reader is not node or value.shape != node.y.shape or value in fixed.values():
+            continue
+        if on_integers(before) or _has_rare(before.op.steps):
+            continue
+        first = unstored(opened(before.op.steps, before, value), value, node)
+        if first and (joined := closed(first + opened(op.epilogue, node), OF_EPILOGUE)):
+            taking = replace(op, epilogue=joined.chain, dtype=node.y.dtype)
+            outputs = _without(node.outputs, op.epilogue) | joined.kept
+            if fused := _fused(graph, [node, before], taking, fixed | joined.inputs, outputs):
+                return fused
+    return None
+
+
 def join_prologue(graph: Graph, node: Node) -> Node | None:
     return absorb_before(graph, node) if loads_once(node) else None
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from vkconv.compiler.passes import fuse_chain, fuse_product, fuse_prologue, recompute
 from vkconv.compiler.passes.fold_resamples import fold_resamples
+from vkconv.compiler.passes.fuse_casts import fuse_casts
 from vkconv.compiler.passes.heads import part_heads
 from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.compiler.passes.join_results import join_results
@@ -247,6 +248,20 @@ FUSIONS = (
     ),
     Fusion(
         "before tiling",
+        _on_any_device(fuse_chain.join_operand),
+        "A chain that makes an operand of an epilogue",
+        "Steps of that epilogue",
+        [
+            Pattern(
+                "conv × SiLU's gradient",
+                lambda ops, x, z, w: ops.conv2d(x, w) * (s := ops.sigmoid(z)) * (1 + z * (1 - s)),
+                (_IMAGE, _IMAGE),
+                (_FILTERS,),
+            )
+        ],
+    ),
+    Fusion(
+        "before tiling",
         _on_any_device(recompute.recompute),
         "A cheap chain that several chains read",
         "Each computes it again, where that moves fewer bytes",
@@ -323,6 +338,20 @@ FUSIONS = (
                 lambda ops, x, gate, w: ops.conv2d(x * gate, w),
                 (_IMAGES, _GATES),
                 (_FILTERS,),
+            )
+        ],
+    ),
+    Fusion(
+        "after tiling",
+        _on_any_device(fuse_casts),
+        "A cast of weights or of a bias that are no constants, as under PyTorch's autocast",
+        "A rounding as the weights are packed, or in the epilogue",
+        [
+            Pattern(
+                "conv, packing its weights with a cast",
+                lambda ops, x, w, b: ops.conv2d(x, w.astype("float16"), b.astype("float16")),
+                (_IMAGE, _FILTERS, _CHANNELS),
+                dispatches=2,
             )
         ],
     ),

@@ -20,7 +20,7 @@ from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Movement, Reshape, Slice, Transpose
-from vkconv.ir.reduce import RowReduction, Softmax
+from vkconv.ir.reduce import RowReduction, Softmax, Sums
 from vkconv.kernels.conv.preference import VECTOR, Gain, gain
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import round_up
@@ -71,7 +71,7 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
 
     for at, value in enumerate(graph.results):
         wish(value, None if at in graph.kept else Wish(_NEEDED, c_order(len(value.shape))))
-    given = _built_on_arguments(graph, nodes)
+    given, fixed = _built_on_arguments(graph, nodes), _views_of_arguments(graph, nodes)
     for node in reversed(nodes):
         op, y = node.op, node.y
         if y in given:  # In their own order, the arguments join a concat by a plain copy.
@@ -85,6 +85,9 @@ def _wishes(graph: Graph, nodes: list[Node], target: Target) -> dict[Value, Wish
         elif isinstance(op, WeightGradient):
             for value in node.inputs.values():
                 wish(value, _of_conv(node, value, target))
+        elif isinstance(op, Sums) and (saved := fixed.get(node.inputs["other"])):
+            for value in node.inputs.values():  # A gradient lies as the activation that it meets.
+                wish(value, Wish(_NEEDED, saved.order) if value.shape == saved.shape else None)
         elif isinstance(op, Movement):
             wish(node.inputs["x"], _through(op, node.inputs["x"], y, own))
         elif own and not isinstance(op, RowReduction | Scored):
@@ -104,12 +107,22 @@ def _built_on_arguments(graph: Graph, nodes: list[Node]) -> set[Value]:
     return found
 
 
+def _views_of_arguments(graph: Graph, nodes: list[Node]) -> dict[Value, View]:
+    """The views that no choice changes."""
+    found = {value: View.dense(value.shape, value.dtype) for value in graph.arguments}
+    for node in nodes:
+        if isinstance(node.op, Movement) and (x := found.get(node.inputs["x"])):
+            found |= {node.y: view} if (view := node.op.view(x)) else {}
+    return found
+
+
 def _of_conv(node: Node, value: Value, target: Target) -> Wish:
     """The wish for an image that a convolution or its weight gradient reads or writes."""
     op, other = (node.op.conv, "dy") if isinstance(node.op, WeightGradient) else (node.op, "w")
     assert isinstance(op, Conv)
     rank = len(value.shape)
-    axis, dtypes = op.channel_axis(rank), (node.inputs["x"].dtype, node.inputs[other].dtype)
+    axis = op.channel_axis(rank)
+    dtypes = node.inputs["x"].dtype, op.w_dtype(node.inputs[other].dtype)
     weight = _WEIGHTS[gain(op, value.shape[axis], dtypes, target)]
     return Wish(weight, innermost(axis, rank) if weight else c_order(rank))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import Order, View, c_order, innermost
-from vkconv.ir.chain import Chain
+from vkconv.ir.chain import Chain, call
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.matmul import Matmul
@@ -17,8 +17,9 @@ from vkconv.kernels.elementwise import lower as elementwise
 from vkconv.kernels.matmul import finish, matvec, operands
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
+from vkconv.kernels.matmul.packing import Rearrangement
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem, Triple
-from vkconv.kernels.schedule import SPAN_LIMIT, Schedule
+from vkconv.kernels.schedule import SPAN_LIMIT, Packing, Schedule
 from vkrt import DeviceInfo, UnsupportedError
 
 _SHORT = 8
@@ -110,9 +111,19 @@ def convolve(
             config, work = chosen(builder, problem, op.algorithm)
         packing = config.packing(problem)
         assert packing is not None
-        (given["w"],) = builder.pack(packing, w)
+        given["w"] = _packed(builder, op, packing, w)
         builder.add(work.on(**given))
     return Choice(problem, config)
+
+
+def _packed(builder: ScheduleBuilder, op: Conv, packing: Packing, w: View) -> View:
+    if op.w_rounding and isinstance(packing, Rearrangement):
+        packing = packing._replace(plain_size=w.itemsize, rounding=op.w_rounding)
+    elif op.w_rounding:  # Winograd's transform has to see the rounded weights.
+        rounded = View.dense(w.shape, op.w_dtype(w.dtype))
+        rounded = rounded._replace(operand=builder.reserve(w.size * rounded.itemsize))
+        w = elementwise.evaluate(builder, call(op.w_rounding, "a"), rounded, w)
+    return builder.pack(packing, w)[0]
 
 
 def _plain_layout(view: View, rank: int, *channels_last: bool) -> ImageLayout | None:
@@ -175,7 +186,7 @@ def problem_of(
         x_channels_last=layouts["x"].channels_last,
         y_channels_last=layouts["y"].channels_last,
         x_size=x.itemsize,
-        w_size=w.itemsize,
+        w_size=op.w_dtype(w.dtype).itemsize,
         y_size=y.itemsize if y.dtype.kind == "f" else 4,
         precision=op.precision,
         x_slice=layouts["x"].slice,
@@ -237,7 +248,7 @@ def channels_first(op: Conv, view: View, channel_axes: Shape = ()) -> View:
 
 def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
     x, w, y = views["x"], views["w"], views["y"]
-    if op.prologue or not op.is_linear(x.shape, w.shape):
+    if op.prologue or op.w_rounding or not op.is_linear(x.shape, w.shape):
         return False
     return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])
 

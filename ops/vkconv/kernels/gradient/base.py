@@ -14,7 +14,7 @@ import numpy as np
 
 from vkconv.core.dtypes import FLOAT32, Shape
 from vkconv.core.view import View
-from vkconv.ir.chain import call
+from vkconv.ir.chain import Chain, call
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 from vkconv.kernels.matmul import finish, phases, split_k
@@ -23,8 +23,9 @@ from vkconv.kernels.matmul.divide import cut_pixels, max_reduction
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import SPAN_LIMIT, Schedule, ceil_div, round_up, span_of
+from vkconv.kernels.schedule import SPAN_LIMIT, Schedule, ceil_div, round_up
 from vkconv.kernels.split import split
+from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
 _MOST_SPLITS = 4096
@@ -90,12 +91,20 @@ class GradientConfig(Config):
         shape = (problem.groups, problem.k, problem.c, problem.taps)
         w = View.dense(shape, np.dtype(f"f{problem.w_size}"))._replace(operand="w")
         kept = tuple([stride if n > 1 else 0 for stride, n in zip(strides, shape, strict=True)])
-        in_place = w == View(shape, kept, FLOAT32, 0, "w") and size == math.prod(shape)
-        total = View.dense((1, size), FLOAT32)
-        total = total._replace(operand="w" if in_place else builder.reserve(4 * size))
-        self._add_parts(builder, list(split(whole, self._within_limits)), total)
-        if not in_place:
-            builder.copy(View(shape, kept, FLOAT32, operand=total.operand), w)
+        sums, epilogue = View(shape, kept, FLOAT32), problem.fused.epilogue
+        in_place = w == sums._replace(operand="w") and size == w.size and not epilogue
+        parts = list(split(whole, self._within_limits))
+        if in_place:
+            self._add_parts(builder, parts, "w")
+            return builder.schedule
+        # The last pass adds the splits, puts the weights in their order, and runs the epilogue.
+        total = builder.reserve(4 * size * (count := self.splits(parts[0]).number))
+        if len(parts) == 1:
+            self._multiply(builder, parts[0], total)
+        else:
+            self._add_parts(builder, parts, total)
+            count = 1
+        _finish(builder, sums._replace(operand=total), size, count, w, epilogue)
         return builder.schedule
 
     def _within_limits(self, part: Subproblem) -> list[Subproblem]:
@@ -112,26 +121,41 @@ class GradientConfig(Config):
             )
         return cut_pixels(part, max(reach, count))
 
-    def _add_parts(
-        self, builder: ScheduleBuilder, parts: Sequence[Subproblem], total: View
-    ) -> None:
-        pixel = (1, 1, 1)  # To the pass that adds them, the sums are the channels of one pixel.
-        sums = Problem(batch=1, c=1, k=total.size, image=pixel, output=pixel, y_channels_last=True)
+    def _multiply(self, builder: ScheduleBuilder, part: Subproblem, operand: str) -> None:
+        """Writes the sums of each split."""
+        splits = self.splits(part)
+        written = Span(operand, 0, 4 * splits.number * self.sums(part).size)
+        builder.launch([self.dispatch(part, splits, written)])
 
-        def add_splits(part: Subproblem, into: View) -> None:
-            if (splits := self.splits(part)).number == 1:
-                builder.launch([self.dispatch(part, splits, span_of(into))])
-                return
-            written = Span(finish.SUMS, 0, 4 * splits.number * total.size)
-            multiplying = Schedule([self.dispatch(part, splits, written)])
-            builder.add(split_k.added(multiplying, splits.number, sums, builder.info, into.operand))
+    def _add_parts(self, builder: ScheduleBuilder, parts: Sequence[Subproblem], total: str) -> None:
+        """Leaves the total as one split's sums lie."""
+        size, most = self.sums(parts[0]).size, max(self.splits(part).number for part in parts)
+        flat = View.dense((size,), FLOAT32)
+        sums = flat._replace(operand=builder.reserve(4 * size * most) if most > 1 else "")
+
+        def add_splits(part: Subproblem, into: View) -> View:
+            count = self.splits(part).number
+            self._multiply(builder, part, (sums if count > 1 else into).operand)
+            if count > 1:
+                _finish(builder, sums, size, count, into)
+            return into
 
         if len(parts) == 1:
-            add_splits(parts[0], total)
+            add_splits(parts[0], flat._replace(operand=total))
             return
         # A dispatch never writes what it reads, so the running sum has two places in turn.
-        own, turns = builder.workspace(total.shape), [total, builder.workspace(total.shape)]
-        add_splits(parts[0], so_far := turns[(len(parts) - 1) % 2])
+        own, other = builder.workspace(flat.shape), builder.workspace(flat.shape)
+        turns = flat._replace(operand=total), other
+        so_far = add_splits(parts[0], turns[(len(parts) - 1) % 2])
         for left, part in zip(reversed(range(len(parts) - 1)), parts[1:], strict=True):
             add_splits(part, own)
             so_far = evaluate(builder, call("add", "a", "b"), turns[left % 2], so_far, own)
+
+
+def _finish(
+    builder: ScheduleBuilder, sums: View, size: int, count: int, y: View, epilogue: Chain = ()
+) -> None:
+    """Adds `count` splits of this size, of which `sums` is the first."""
+    walk = Walk.over({"x": sums, "y": y}, sums.order[::-1])
+    run = walk.sizes[0] if walk.sizes and walk.strides["y"][0] == 1 else 1
+    builder.launch(finish.over(walk, finish.Partials(count, size, run), epilogue, builder.info))

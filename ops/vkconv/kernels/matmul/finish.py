@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from vkconv.core.dtypes import FLOAT32
+from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.view import View, innermost
+from vkconv.ir.chain import Chain
 from vkconv.kernels import chains, split
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.problem import Problem
@@ -23,6 +25,14 @@ each split would.
 _INVOCATIONS = 128  # In a workgroup, where there is nothing to add up.
 
 
+class Partials(NamedTuple):
+    splits: int
+    stride: int
+    """The elements from one split to the next."""
+    run: int
+    """The elements that are neighbours both in a split and in a dense y."""
+
+
 def unreached(problem: Problem, subproblems: Sequence[Subproblem], info: DeviceInfo) -> Schedule:
     """If the subproblems leave outputs out, give all outputs the value of an empty sum first."""
     is_covered = sum(subproblem.pixels for subproblem in subproblems) == problem.pixels
@@ -38,19 +48,23 @@ def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Disp
     all_sums = View.dense(shape, FLOAT32, innermost(1, 5) if last else None)
     split_stride = channels * (1 if last else math.prod(problem.output))
     walk = _walk(problem, all_sums.along(1, range(channels))._replace(operand=SUMS))
-    width = walk.vector_width if split_stride % 4 == 0 else 1
+    run = channels if last else math.prod(problem.output)
+    yield from over(walk, Partials(splits, split_stride, run), problem.fused.epilogue, info)
 
+
+def over(walk: Walk, parts: Partials, epilogue: Chain, info: DeviceInfo) -> Iterator[Dispatch]:
+    """The walk has the first split as "x", y, and the operands of the epilogue."""
+    splits, split_stride, run = parts
+    width = walk.vector_width if split_stride % 4 == 0 else 1
     # The order of the additions must not depend on the alignment, which a fusion may change.
-    is_aligned = (channels if last else math.prod(problem.output)) % 4 == 0
-    teams = Teams.of(Target(info), problem.y_count // (4 if is_aligned else 1), splits, across=True)
+    vectors = math.prod(walk.sizes) // (1 if run % 4 else 4)
+    teams = Teams.of(Target(info), vectors, splits, across=True)
     teams = teams._replace(lanes=0, teams=teams.teams if splits > 1 else _INVOCATIONS)
     work = 4 * BYTE_COST * (splits + 1) * width
     limit = width * split.most(info, teams.teams, work)
     for box in split.boxes(walk.sizes, limit, width, walk.too_wide):
         encoding, reads, rows = walk.encode(box), walk.spans(box), split.count(box) // width
-        constants, words = chains.encoded(
-            encoding.words, encoding.forms, (), problem.fused.epilogue
-        )
+        constants, words = chains.encoded(encoding.words, encoding.forms, (), epilogue)
         sums, y = reads.pop("x"), reads.pop("y")
         if splits:
             beyond = 4 * (splits - 1) * split_stride
@@ -60,7 +74,7 @@ def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Disp
         constants |= teams.constants | encoding.constants("xy")
         arguments = {"rows": rows, "splits": splits, "split_stride": split_stride % (1 << 32)}
         yield Dispatch(
-            shader=shader("finish", half=problem.y_size == 2),
+            shader=shader("finish", half=walk.views["y"].dtype == FLOAT16),
             constants=constants | {"AXES": len(box), "VECTOR_WIDTH": width},
             invocations=teams.invocations,
             arguments={**arguments, "words": words},

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from vkconv.kernels import split
+from vkconv.kernels import enums, split
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -58,7 +58,7 @@ class WeightLayout(NamedTuple):
 
 
 class Rearrangement(NamedTuple):
-    """A packing that only moves weights."""
+    """A packing that only moves weights, and perhaps rounds them."""
 
     layout: WeightLayout
     shape: Triple
@@ -73,6 +73,8 @@ class Rearrangement(NamedTuple):
     """The output channels of a group in the plain weights. `shape` may join the groups into one."""
     plain_size: int
     plain: str = "plain"
+    rounding: str = "identity"
+    """The function of a cast."""
 
     @classmethod
     def of(cls, problem: Problem, layout: WeightLayout, plain: str = "plain") -> "Rearrangement":
@@ -138,6 +140,7 @@ class Rearrangement(NamedTuple):
                 shader=shader("packing", half=halves["PACKED_HALF"]),
                 constants={
                     "BATCH": batch,
+                    "ROUNDING": enums.FUNCTION[self.rounding],
                     "FLIPPED": self.flipped,
                     "PHASED": max(self.phases) > 1,
                     "JOINED": self.plain_k != k,

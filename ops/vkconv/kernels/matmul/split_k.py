@@ -34,15 +34,6 @@ def adding_cost(splits: int, outputs: int, target: Target) -> float:
     return traffic + DISPATCH_COST if splits > 1 else traffic
 
 
-def added(
-    multiplying: Schedule, splits: int, problem: Problem, info: DeviceInfo, y: str = "y"
-) -> Schedule:
-    """`multiplying`, which writes `finish.SUMS`, and then the pass that adds those up into `y`."""
-    workspace = {finish.SUMS: 4 * splits * problem.y_count}
-    adding = Schedule([*finish.dispatches(problem, splits, info)], workspace)
-    return multiplying + adding.renamed(y=y)
-
-
 @dataclass(frozen=True)
 class SplitK(Config):
     """Splitting the input channels is a grouped convolution, whose packed weights are the very same
@@ -77,7 +68,9 @@ class SplitK(Config):
 
     def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
         multiplying = self.multiply.schedule(_grouped(problem, self.splits), info)
-        return added(multiplying.renamed(y=finish.SUMS), self.splits, problem, info)
+        workspace = {finish.SUMS: 4 * self.splits * problem.y_count}
+        adding = Schedule([*finish.dispatches(problem, self.splits, info)], workspace)
+        return multiplying.renamed(y=finish.SUMS) + adding
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
