@@ -114,3 +114,43 @@ def test_a_large_mean_costs_no_more_accuracy_than_in_eager_pytorch():
     ours, eager = (results(f(copy.deepcopy(norm)), x.dtype) for f in (compiled, lambda own: own))
     for own, theirs, exact in zip(ours, eager, results(norm.double(), torch.float64), strict=True):
         assert error(own, exact) < 2 * error(theirs, exact) + 3e-7
+
+
+def test_autocast_adds_no_step_but_the_cast_of_the_input(plans):
+    model, x = nn.Sequential(residual_net(), nn.Linear(6, 6)), torch.randn(X)
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.float16, enabled):
+            compiled(model)(x).float().sum().backward()
+    forward, backward, cast_forward, cast_backward = map(kinds, plans)
+    assert (cast_forward, cast_backward) == (forward + Counter(Elementwise=1), backward)
+
+
+def test_a_weight_may_change_between_the_passes_under_autocast():
+    model, x, found = nn.Linear(6, 6), torch.randn(X, requires_grad=True), []
+    for each in (compiled(copy.deepcopy(model)), model):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = each(x)
+        with torch.no_grad():
+            each.weight.neg_()
+        found.append(torch.autograd.grad(y.sum(), x))
+    assert_same(*found, 1e-2)
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d(8), nn.GroupNorm(2, 8), nn.LayerNorm(X[1:])])
+def test_the_statistics_of_float16_are_saved_in_float32(norm):
+    """In float16 the mean would be off by up to a quarter of the deviation."""
+    x, dy, found = (torch.randn(X) + 600).half(), torch.randn(X).half(), []
+    for each, dtype in ((compiled(norm), x.dtype), (copy.deepcopy(norm).double(), torch.float64)):
+        found.append(torch.autograd.grad(each(x.to(dtype)), each.weight, dy.to(dtype))[0])
+    assert error(*found) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("norm", "reductions", "count"), [(nn.LayerNorm(6), 2, 8), (nn.GroupNorm(2, 8), 4, 5)]
+)
+def test_the_other_norms_gradients_take_one_pass_of_two_sums(plans, norm, reductions, count):
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    assert_as_eager(norm, torch.randn(X, requires_grad=True))
+    assert kinds(plans[1]) == {"Sums": 1, "Elementwise": 1, "Reduce": reductions}
+    assert passes(plans[1]) == count

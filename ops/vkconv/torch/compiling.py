@@ -77,6 +77,7 @@ class _Compiler:
         self._user_outputs = num_fwd_outputs
         self._saved_in_eager = saved.in_eager(joint.graph, num_fwd_outputs)
         _save_random_draws(joint.graph)
+        saved.widen_statistics(joint.graph)
         weights = options.get("static_lifetime_input_indices") or ()
         recomputing.rewrite(joint.graph, num_fwd_outputs, weights, self._training.device)
         forward, backward = min_cut_rematerialization_partition(

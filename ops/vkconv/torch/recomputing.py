@@ -17,12 +17,12 @@ from torch import Tensor, fx
 
 from vkconv.core.context import Device
 from vkconv.torch import support
+from vkconv.torch.saved import ALIASES
 from vkconv.torch.translation import picks
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
-_ALIASES = (aten.alias.default, aten.detach.default)
-_VIEWS = (*_ALIASES, aten.t.default, aten.transpose.int, aten.permute.default, aten.view.default)
+_VIEWS = (*ALIASES, aten.t.default, aten.transpose.int, aten.permute.default, aten.view.default)
 
 
 def _normalized(
@@ -67,7 +67,7 @@ def _mask_by_the_norm(node: fx.Node, twins: "_Twins") -> None:
     """A ReLU's gradient is cut where its result is not positive, and so where its input is not."""
     if node.target is aten.threshold_backward.default and node.args[2] == 0:
         relu = node.args[1]
-        while relu.target in _ALIASES:
+        while relu.target in ALIASES:
             relu = relu.args[0]
         if relu.target is aten.relu.default and (twin := twins.of(relu.args[0], node)) is not None:
             node.update_arg(1, twin)
@@ -105,14 +105,15 @@ class _Twins:
         )
 
     def _of_a_norm(self, norm: fx.Node) -> tuple[Any, ...] | None:
-        """The operands that give a batch norm's result, if its gradient has the statistics."""
+        """The operands that give a batch norm's result, if its gradient has the very statistics."""
         if not str(norm.target).startswith("aten._native_batch_norm_legit"):
             return None
         statistics = [user for user in norm.users if picks(user) and user.args[1] == 1]
         for reader in (reader for mean in statistics for reader in mean.users):
             if reader.target is aten.native_batch_norm_backward.default:
                 mean, inverse, is_training = reader.args[5:8]
-                if is_training and support.refusal(norm, self._device) is None:
+                is_exact = is_training and mean.meta["val"].dtype == torch.float32
+                if is_exact and support.refusal(norm, self._device) is None:
                     return (*norm.args[:3], mean, inverse)
         return None
 

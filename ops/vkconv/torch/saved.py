@@ -20,6 +20,15 @@ from vkconv.torch.translation import picks
 Pass: TypeAlias = Callable[[list[object]], list[object]]
 """A compiled graph. It may empty the list of its arguments, to free them early."""
 
+ALIASES = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)
+"""Autograd saves an op's own result behind these."""
+
+_NORMS = ("aten._native_batch_norm_legit", "aten.native_group_norm.", "aten.native_layer_norm.")
+_NORM_GRADIENTS = [
+    getattr(torch.ops.aten, f"native_{kind}_norm_backward").default
+    for kind in ("batch", "group", "layer")
+]
+
 
 class OnDevice(torch.Tensor):  # type: ignore[misc]
     """The device's memory goes when autograd lets go of this. If anything but the backward pass
@@ -78,6 +87,25 @@ def in_eager(joint: fx.Graph, user_outputs: int) -> list[int]:
     return [at for at, node in visible if isinstance(node, fx.Node) and _base(node) in read]
 
 
+def widen_statistics(joint: fx.Graph) -> None:
+    """A norm of 16-bit values with float32 parameters saves float32 statistics in eager PyTorch.
+    The traced graph has them in the values' type, which would round them.
+    """
+    for node in filter(picks, joint.nodes):
+        norm, at = node.args
+        if at not in (1, 2) or not str(norm.target).startswith(_NORMS):
+            continue
+        same = _with_aliases(node)
+        readers = {user for each in same for user in each.users}.difference(same)
+        given = [each.meta["val"].dtype for each in norm.all_input_nodes if not _is_a_size(each)]
+        if torch.float32 in given and all(each.target in _NORM_GRADIENTS for each in readers):
+            results = [*norm.meta["val"]]
+            results[at] = results[at].float()
+            norm.meta["val"] = tuple(results)
+            for each in same:
+                each.meta["val"] = results[at]
+
+
 def noting_versions(forward: Pass, watched: Sequence[int]) -> Pass:
     def run(arguments: list[object]) -> list[object]:
         inputs = list(arguments)
@@ -106,6 +134,11 @@ def checking_versions(backward: Pass) -> Pass:
         return backward(arguments)
 
     return run
+
+
+def _with_aliases(node: fx.Node) -> list[fx.Node]:
+    aliases = [user for user in node.users if user.target in ALIASES]
+    return [node, *[each for alias in aliases for each in _with_aliases(alias)]]
 
 
 def _base(node: fx.Node) -> fx.Node:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
-from vkconv.functional import norms, training_norms
+from vkconv.functional import norm_gradients, norms, training_norms
 from vkconv.functional.known import filled
 from vkconv.torch.registry import handles
 
@@ -18,6 +18,21 @@ def layer_norm(
 ) -> list[Tensor]:
     axes = tuple(range(x.ndim - len(row), x.ndim))
     return [norms.layer_norm(x, row, weight, bias, eps), *norms.statistics(x, axes, eps)]
+
+
+@handles("native_layer_norm_backward")
+def layer_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    row: Sequence[int],
+    mean: Tensor,
+    inverse: Tensor,
+    weight: Affine,
+    bias: Affine,
+    wanted: Sequence[bool],
+) -> tuple[Tensor, ...]:
+    axes = tuple(range(x.ndim - len(row), x.ndim))
+    return norm_gradients.of_layer_norm(dy, x, axes, weight, mean, inverse)
 
 
 @handles("native_group_norm")
@@ -34,6 +49,22 @@ def group_norm(
     rows = x.reshape(batch, groups, channels // groups, pixels)
     statistics = [each.reshape(batch, groups) for each in norms.statistics(rows, (2, 3), eps)]
     return [norms.group_norm(x, groups, weight, bias, eps), *statistics]
+
+
+@handles("native_group_norm_backward")
+def group_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    inverse: Tensor,
+    weight: Affine,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Tensor, ...]:
+    return norm_gradients.of_group_norm(dy, x, groups, weight, mean, inverse)
 
 
 @handles("_native_batch_norm_legit_no_training")
