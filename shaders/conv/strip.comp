@@ -6,6 +6,7 @@
 // over x and y in the order of their memory. The last vector moves back to be whole.
 //
 // The subproblem is given as one group with K channels, and the weights are packed as [tap][channel].
+// A tap's channels are followed by as many zeros, which an input in the padding reads.
 // Limits: K is at least LANES, THREAD_K is 1, and one step has the whole filter.
 //
 // variants: HALF|BYTES
@@ -30,34 +31,29 @@ int column_of(uint i) {
 }
 
 // lavapipe moves nothing out of a loop, so all that the channels share is worked out here.
-Address row_starts[R], tap_starts[R * S];
-int distances[INPUTS];  // In bytes, from a row's first input.
-bool has_values[R * INPUTS];
+uint64_t input_starts[R * INPUTS], tap_starts[R * S];  // The addresses of channel 0.
 
 void locate_inputs() {
+    const uint64_t inputs = packUint2x32(x), weights = packUint2x32(w), zeros = weights + 4 * K;
     [[unroll]] for (uint r = 0; r < R; r++) {
         const Row row = locate_row(r, 0);
-        const uint first = input_index(row, 0, 0, 0);
-        row_starts[r] = past(x, X_BYTES * first);
-        [[unroll]] for (uint s = 0; s < S; s++) tap_starts[r * S + s] = past(w, 4 * (r * S + s) * K);
+        [[unroll]] for (uint s = 0; s < S; s++) tap_starts[r * S + s] = weights + (r * S + s) * 8 * K;
         [[unroll]] for (uint i = 0; i < INPUTS; i++) {
-            if (r == 0) distances[i] = int(X_BYTES * (input_index(row, 0, 0, column_of(i)) - first));
-            has_values[r * INPUTS + i] = has_value(row, column_of(i));
+            const uint64_t start = inputs + X_BYTES * input_index(row, 0, 0, column_of(i));
+            input_starts[r * INPUTS + i] = has_value(row, column_of(i)) ? start : zeros;
         }
     }
 }
 
+float load_channels(uint64_t start, bool is_half) {
+    return load_lanes(unpackUint2x32(start + (is_half ? 2 : 4) * own_k), 0, 1, LAST_LANE, is_half);
+}
+
 void multiply_step(uint, uint, uint, uint) {
     [[unroll]] for (uint r = 0; r < R; r++) {
-        const Address start = past(row_starts[r], X_BYTES * own_k);
         float weights[S], inputs[INPUTS];
-        [[unroll]] for (uint s = 0; s < S; s++) {
-            weights[s] = load_lanes(past(tap_starts[r * S + s], 4 * own_k), 0, 1, LAST_LANE, false);
-        }
-        [[unroll]] for (uint i = 0; i < INPUTS; i++) {
-            const float value = load_lanes(past(start, distances[i]), 0, 1, LAST_LANE, X_HALF);
-            inputs[i] = has_values[r * INPUTS + i] ? value : 0;
-        }
+        [[unroll]] for (uint s = 0; s < S; s++) weights[s] = load_channels(tap_starts[r * S + s], false);
+        [[unroll]] for (uint i = 0; i < INPUTS; i++) inputs[i] = load_channels(input_starts[r * INPUTS + i], X_HALF);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) [[unroll]] for (uint s = 0; s < S; s++) {
             const float weight = weights[s], value = inputs[p * PER_PIXEL + s];
             accumulators[p] = r + s == 0 ? weight * value : fma(weight, value, accumulators[p]);

@@ -3,9 +3,8 @@
 #extension GL_KHR_shader_subgroup_ballot : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 
-// Unlike `advance`, these leave LLVM an addition that it puts into the load.
+// Unlike `advance`, this leaves LLVM an addition that it puts into the load.
 Address past(Address base, uint bytes) { return unpackUint2x32(packUint2x32(base) + bytes); }
-Address past(Address base, int bytes) { return unpackUint2x32(packUint2x32(base) + int64_t(bytes)); }
 
 // Counts a loop's turns from 0, in a variable that starts as `lane`. Of a count that the lanes share,
 // lavapipe would take the first active lane's, which is a long way through memory.

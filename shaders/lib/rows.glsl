@@ -43,13 +43,13 @@ uint input_index(Row row, uint first_c, uint c, int column) {
 
 float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
 
-// Asking the lane makes a selection by this one masked load on lavapipe, and not a scalar selection.
 bool has_value(Row row, int column) {
     const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));
-    return lane < (row.has_values && in_width ? ~0u : 0);
+    return row.has_values && in_width;
 }
 
-float masked(float value, Row row, int column) { return has_value(row, column) ? value : 0; }
+// Asking the lane makes this one masked broadcast on lavapipe, and not a scalar selection.
+float masked(float value, Row row, int column) { return lane < (has_value(row, column) ? ~0u : 0) ? value : 0; }
 
 // Four channels of one input, in one load where x allows it. x has its channels last.
 vec4 load_quad(Row row, uint first_c, int column) {

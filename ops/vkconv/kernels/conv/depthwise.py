@@ -100,7 +100,8 @@ class Strip(Depthwise):
         return f"strip of {self.thread_p} on {self.lanes} lanes"
 
     def layout(self, problem: Problem) -> WeightLayout:
-        return WeightLayout(problem.groups)
+        """The packing fills the block's second half with zeros."""
+        return WeightLayout(2 * problem.groups)
 
     def grid(self, subproblem: Subproblem) -> Triple:
         parts = ceil_div(len(subproblem.y_channels), _STRIP_CHANNELS)
@@ -160,10 +161,7 @@ def configs(problem: Problem, target: Target) -> list[Depthwise]:
 def _strips(problem: Problem, target: Target) -> list[Strip]:
     in_vectors = problem.x_channels_last and problem.k == 1 and 1 < target.lanes <= problem.groups
     unrolls = problem.filter[0] == 1 and problem.taps <= _STRIP_TAPS
-    # Each input of a row has its address in a register, and x86 has 15 for that and all else.
-    pixels = 7 if 6 * problem.stride[2] + problem.filter[2] <= 9 else 4
-    strip = Strip(lanes=target.lanes, thread_k=1, thread_p=pixels)
-    return [strip] if in_vectors and unrolls else []
+    return [Strip(lanes=target.lanes, thread_k=1, thread_p=7)] if in_vectors and unrolls else []
 
 
 def _tiles(problem: Problem, target: Target) -> list[Triple]:
