@@ -14,6 +14,7 @@ from tests.kernels.test_lavapipe import IN_BYTES, assert_in_bytes
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
+from vkconv.functional.attention import Scoring, attended
 from vkconv.kernels.schedule import shader
 from vkconv.measure import checks
 from vkconv.measure.gradient_checks import Gradients
@@ -116,6 +117,16 @@ def test_each_unit_of_attention(open_device, unit):
     with rdna3.counting() as found:
         problem.assert_right()
     assert unit in {(each.shader, each.wave_size) for each in found}
+
+
+def test_attention_rounds_float32_operands_and_traps_their_overflow(device):
+    q, k, v = Heads(20, 40, 24, 24).arrays()
+    expected = reference_ops.attention(*map(np.float64, (q, k, v)))
+    k[1, 3, 0] = 1e5
+    given = map(vkconv.asarray, (q, k, v))
+    y = attended(*given, Scoring(), rounds=True, traps_overflow=True)[0].numpy()
+    assert_close(y[0], expected[0], 2e-3)
+    assert np.isnan(y[1]).all()
 
 
 def test_a_cumulative_sum_of_float16(device):
