@@ -133,11 +133,12 @@ def _on_matrices(sweep: AttentionSweep, target: Target) -> Iterator[InTiles]:
 
 def _in_quads(sweep: AttentionSweep, target: Target) -> Iterator[InTiles]:
     unit = "dots" if target.info.packed_dot and sweep.takes_halves else "floats"
-    for teams, rows in _TEAMS:
-        invocations, room = teams * _MEMBERS, _accumulators(target)
-        if len(sweep.depths) > 1 and room < _ROOMY:  # The second scores need registers too.
-            room = room // 2 if rows <= 2 else 0
-        most = room // rows * _MEMBERS
+    room = _accumulators(target)
+    # With few registers, the scores of four rows spill, and a second product needs half the room.
+    is_tight = room < _ROOMY
+    room //= len(sweep.depths) if is_tight else 1
+    for teams, rows in _TEAMS[is_tight:]:
+        invocations, most = teams * _MEMBERS, room // rows * _MEMBERS
         pins = target.policy.subgroup and target.info.can_pin(target.subgroup, invocations)
         for columns in _parts(sweep.columns, 32, *(min(most, each) for each in _CHUNKS)):
             for chunk in _parts(max(sweep.depths), 4, *_CHUNKS):
