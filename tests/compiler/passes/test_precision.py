@@ -8,7 +8,7 @@ from tests.support.graphs import compiled, node
 from tests.support.values import normal
 from vkconv.compiler.passes.precision import Rounding, magnitude_of
 
-X, W = (6, 16), normal(16, 16) / 4
+X, W = (600, 16), normal(16, 16) / 4  # With few rows, two layers would be one node.
 
 
 def types(function, peak=1.0):
@@ -54,3 +54,20 @@ def test_probing_rounds_nothing_and_reports_each_value_that_would_be():
     graph = compiled(layers, X, half=Rounding((1,), probing=True))
     assert (len(graph.probes), len(graph.results)) == (2, 3)
     assert all(each.y.dtype == np.float32 for each in graph.nodes())
+
+
+def test_nothing_is_rounded_before_a_prologue_has_brought_it_into_range():
+    def layer(x):
+        return vkconv.conv2d(x * 1e-5, normal(32, 32, 3, 3), padding=1)
+
+    conv = node(compiled(layer, (1, 32, 8, 8), half=Rounding((magnitude_of(101325),))), "conv2d")
+    assert (conv.op.precision, len(conv.op.prologue)) == ("half", 1)
+    assert conv.inputs["x"].dtype == np.float32
+
+
+def test_a_term_of_the_scores_stays_float32_in_the_epilogue_of_a_norm():
+    def scores(x):
+        term = layers(x, 1)
+        return layers(term, 1), vkconv.softmax(vkconv.rms_norm(x) + term)
+
+    assert types(scores) == [(True, 4), (True, 4)]

@@ -8,9 +8,9 @@ either, so most regions begin and end at no cost.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from vkconv.core.dtypes import FLOAT16
+from vkconv.core.dtypes import FLOAT16, Dtype
 from vkconv.core.view import Order, View, c_order, innermost
 from vkconv.ir.attention import Scored
 from vkconv.ir.chain import operands_of
@@ -30,6 +30,8 @@ _FAINT, _LIKED, _NEEDED, _VITAL = range(1, 5)
 _WEIGHTS = {Gain.NONE: 0, Gain.SOME: _LIKED, Gain.MUCH: _VITAL}
 _WORTH_A_COPY = 256  # Multiply-adds for each element of a convolution's input.
 
+_Converted: TypeAlias = dict[tuple[Value, Dtype], Value]
+
 
 class Wish(NamedTuple):
     weight: int
@@ -42,7 +44,7 @@ def choose_layouts(graph: Graph, target: Target) -> None:
     wishes = _wishes(graph, nodes, target)
     for value in graph.arguments:
         value.view = View.dense(value.shape, value.dtype)
-    converted: dict[Value, Value] = {}
+    converted: _Converted = {}
     for node in nodes:
         for value in node.inputs.values():
             if value.constant is not None:
@@ -211,7 +213,7 @@ def _placed(value: Value, order: Order, wish: Wish | None, target: Target) -> Vi
     return View.dense(shape, value.dtype, order)
 
 
-def _convert_input(graph: Graph, node: Node, converted: dict[Value, Value], target: Target) -> None:
+def _convert_input(graph: Graph, node: Node, converted: _Converted, target: Target) -> None:
     """At the edge of a region, a heavy convolution gets a copy of its input if that is vital."""
     op, x, w = node.op, node.inputs["x"], node.inputs["w"]
     assert isinstance(op, Conv)
@@ -220,8 +222,9 @@ def _convert_input(graph: Graph, node: Node, converted: dict[Value, Value], targ
         return
     if (wish := _of_conv(node, x, target)).weight < _VITAL:
         return
-    if x not in converted:
-        copy = replace(COPY, dtype=FLOAT16, traps_overflow=op.traps_overflow)
-        converted[x] = graph.emit(copy, "layout", node, a=x)
-        converted[x].view = _placed(converted[x], wish.order, wish, target)
-    graph.rewire(node, x=converted[x])
+    dtype = x.dtype if op.prologue else FLOAT16  # Only what a prologue gives may be rounded.
+    if (x, dtype) not in converted:
+        copy = replace(COPY, dtype=dtype, traps_overflow=op.traps_overflow)
+        own = converted[x, dtype] = graph.emit(copy, "layout", node, a=x)
+        own.view = _placed(own, wish.order, wish, target)
+    graph.rewire(node, x=converted[x, dtype])

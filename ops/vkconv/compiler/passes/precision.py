@@ -140,10 +140,10 @@ def _kept_exact(graph: Graph) -> set[Value]:
         passes_on = node.y in scores and (moves or isinstance(node.op, Elementwise))
         steps = [step for chain in _chains_of(node.op).values() for step in chain]
         jumps = any(step.function in _SENSITIVE for step in steps) or node.y.dtype.kind != "f"
-        if isinstance(node.op, Contraction):
-            is_exact = jumps or node.y in scores
-            scores.update(node.inputs[role] for role in operands_of(node.op.epilogue) if is_exact)
-        elif passes_on or jumps or isinstance(node.op, Softmax):
+        if isinstance(node.op, Fusible) and (jumps or node.y in scores):
+            scores.update(node.inputs[role] for role in operands_of(node.op.epilogue))
+        magnifies = passes_on or jumps or isinstance(node.op, Softmax)
+        if magnifies and not isinstance(node.op, Contraction):
             scores.update(node.inputs.values())
         scores.update(node.inputs[role] for role in node.inputs.keys() & {"points", "regions"})
         if isinstance(node.op, Attention):
