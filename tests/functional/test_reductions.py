@@ -47,6 +47,13 @@ def test_empty_axes(device):
             op(x, 1)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("sum", "f2"), ("max", "f4"), ("mean", "i4")])
+def test_every_other_one_of_many_axes(device, name, dtype):
+    x, axes = small(dtype, *[2] * 10), (0, 2, 4, 6, 8)
+    expected = getattr(np, name)(x, axes).astype(dtype.replace("i", "f"))
+    np.testing.assert_array_equal(getattr(vkconv, name)(x, axes).numpy(), expected, strict=True)
+
+
 def test_spreads(device):
     for x in normal(3, 5) + 100, (normal(3, 5) * 90).astype("f2"), small("i4", 3, 5) + 1700000000:
         expected = x.astype("f8").var(1, ddof=1).astype(x.dtype if x.dtype.kind == "f" else "f4")

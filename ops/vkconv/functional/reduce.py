@@ -18,6 +18,7 @@ from vkconv.functional.shape import along, concat, expand, flip
 from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
 from vkconv.ir.reduce import Cumulative, Moments, Reduce
+from vkconv.kernels.strided import MAX_AXES
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -175,7 +176,13 @@ def reduced(
     op: str, x: Tensor, kind: str, axes: Shape, keepdims: bool, dtype: Dtype | None = None
 ) -> Tensor:
     """One of `Reduce`'s kinds, over axes that x is known to have."""
-    y = apply(op, Reduce(kind, tuple(sorted(axes)), dtype=dtype), {"x": x})
+    own = sorted(axes)
+    if x.ndim > MAX_AXES and len(own) > 1:  # With one axis at a time, the others merge.
+        wide = None
+        if x.dtype.kind == "f":
+            wide, dtype = working_type(x), dtype or x.dtype
+        x, own = reduced(op, x, kind, tuple(own[1:]), True, wide), own[:1]
+    y = apply(op, Reduce(kind, tuple(own), dtype=dtype), {"x": x})
     return y if keepdims else without(y, axes)
 
 
