@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 from tests.torch.support import assert_as_eager, assert_same, compiled, error
 from vkconv.compiler.whole import Whole
@@ -154,3 +156,25 @@ def test_the_other_norms_gradients_take_one_pass_of_two_sums(plans, norm, reduct
     assert_as_eager(norm, torch.randn(X, requires_grad=True))
     assert kinds(plans[1]) == {"Sums": 1, "Elementwise": 1, "Reduce": reductions}
     assert passes(plans[1]) == count
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+def test_a_checkpoint_saves_nothing_for_a_norm_within_it(plans):
+    model = Checkpointed(layer(1, nn.ReLU(), track_running_stats=False), nn.Conv2d(8, 8, 1))
+    assert_as_eager(model, torch.randn(X))
+    assert sum(map(is_activation, plans[0].results)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*forward-mode")
+def test_pytorch_can_run_a_backward_pass_that_computes_a_norm_again():
+    model, x, found = layer(1, nn.ReLU()), torch.randn(X, requires_grad=True), []
+    for each in (compiled(copy.deepcopy(model), strict=False), model):
+        y = each(x)
+        with forward_ad.dual_level():
+            (dx,) = torch.autograd.grad(y, x, forward_ad.make_dual(x.detach(), x.detach().cos()))
+            found.append(forward_ad.unpack_dual(dx))
+    assert_same(*found)
