@@ -123,6 +123,13 @@ class Grower:
         parts = [a[:, :8, i::r, j::s] for j in range(s) for i in range(r)]
         return self.ops.concat(parts, 1)
 
+    def step_heads(self, a, b):
+        """Flattened and joined, as a detector's are."""
+        (n, _, h, w), order = a.shape, self.pick((0, 1, 2, 3), NHWC)
+        heads = [self.ops.conv2d(x, self.weights(8, x.shape[1], 1, 1)) for x in (a, b)]
+        joined = self.ops.concat([y.transpose(order).reshape(n, -1) for y in heads], 1)
+        return self.ops.tanh(joined.reshape(n, 16, h, w))
+
     def step_roll(self, a, b):
         return self.ops.roll(a, (1, -2), self.pick((2, 3), (1, 2)))
 

@@ -6,6 +6,8 @@ import pytest
 
 import vkconv
 from tests.support.graphs import GPU, compiled, node, steps
+from tests.support.values import assert_close, normal
+from vkconv.reference import ops as reference_ops
 
 X = (2, 8, 4, 6)
 
@@ -53,6 +55,21 @@ def test_a_dense_block_that_starts_with_an_argument_copies_it_once():
 def test_only_the_parts_that_lie_elsewhere_are_copied():
     graph = compiled(lambda x: vkconv.concat([x, y := vkconv.tanh(x), y]), X)
     assert node(graph, "concat").op.in_place == {"x1"}
+
+
+@pytest.mark.parametrize(
+    "flat",
+    [lambda y: y.reshape(2, 8, -1), lambda y: y.transpose(0, 2, 3, 1).reshape(2, -1, 8)],
+    ids=["channels first", "channels last"],
+)
+def test_a_detectors_heads_are_written_into_their_concat(device, flat):
+    def heads(ops, x):
+        parts = [flat(ops.conv2d(each, normal(8, 8, 1, 1))) for each in (x, x[..., ::2, ::2])]
+        return ops.concat(parts, 1 + (parts[0].shape[1] == 8))
+
+    x = normal(*X)
+    assert steps(compiled(lambda x: heads(vkconv, x), X)) == ["conv2d"] * 2
+    assert_close(vkconv.compile(heads)(vkconv, x), heads(reference_ops, x.astype(float)))
 
 
 def test_float16_is_written_whole_without_16_bit_stores():

@@ -47,10 +47,8 @@ def merge_moves(graph: Graph) -> None:
     for node in reversed(nodes):
         if not isinstance(node.op, Reshape | Concat) or node not in graph:
             continue
-        # A concat writes straight into a later one, which a gather's reshaped result cannot.
-        in_place = isinstance(node.op, Concat) and any(map(_is_concat, node.y.readers))
         for run in reversed([*_runs_to(node)]):
-            most = sum([copies.get(each, 0) for each in run.nodes]) - 1 - in_place
+            most = sum([copies.get(each, 0) for each in run.nodes]) - 1
             if most < 0:
                 break
             x = views.get(run.source) or View.dense(run.source.shape, run.source.dtype)
@@ -87,16 +85,12 @@ def _runs_to(end: Node) -> Iterator[_Run]:
         if node is None or not isinstance(node.op, Reshape | Transpose | Slice | Concat):
             return
         is_shared = nodes and (latest.is_result or not latest.readers.keys() <= set(nodes))
-        if is_shared or (_is_concat(node) and not _copies_all_parts(node)):
+        if is_shared or (isinstance(node.op, Concat) and not _copies_all_parts(node)):
             return
         nodes = [node, *nodes]
         open_ends = open_ends - {latest} | set(node.inputs.values())
         if len(open_ends) == 1:
             yield _Run(next(iter(open_ends)), nodes)
-
-
-def _is_concat(node: Node) -> bool:
-    return isinstance(node.op, Concat)
 
 
 def _copies_all_parts(concat: Node) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from vkconv.compiler.passes.layout import constant_view
 from vkconv.core.dtypes import FLOAT16
-from vkconv.core.view import View
+from vkconv.core.view import View, inverse
 from vkconv.ir.graph import Graph, Node, Value
-from vkconv.ir.movement import Concat, Movement, Reshape
+from vkconv.ir.movement import Concat, Movement, Reshape, Transpose
 from vkconv.kernels.policy import Target
 
 
@@ -62,13 +62,36 @@ def _write_through(graph: Graph, node: Node) -> None:
             return
     in_place = set()
     for (role, part), place in zip(node.inputs.items(), op.parts(y.view, shapes), strict=True):
-        is_free = _is_computed(part) and part.base is None and not part.is_result
-        if is_free and part.dtype == y.dtype:
-            part.base, part.view = y.base or y, place
+        made, view = _before_moves(part, place)
+        if (
+            _is_computed(made)
+            and made.base is None
+            and not made.is_result
+            and made.dtype == y.dtype
+        ):
+            made.base, made.view = y.base or y, view
             in_place.add(role)
     node.op = replace(op, in_place=frozenset(in_place))
     if len(in_place) == len(parts):
         graph.remove(node)
+
+
+def _before_moves(part: Value, place: View) -> tuple[Value, View]:
+    """The value that a part is a reshape or a transpose of, and that value's place.
+
+    It is the part itself unless that value keeps the order which was chosen for it.
+    """
+    value, view = part, place
+    while value.sole_reader and (move := value.producer):
+        if isinstance(move.op, Transpose):
+            view = view.transposed(inverse(move.op.axes))
+        elif isinstance(move.op, Reshape) and (reshaped := view.reshaped(move.inputs["x"].shape)):
+            view = reshaped
+        else:
+            break
+        value = move.inputs["x"]
+    is_free = value.sole_reader and value is not part and view.order == value.view.order
+    return (value, view) if is_free else (part, place)
 
 
 def _strides(part: Value, y: Value, axis: int) -> tuple[int, ...]:
