@@ -17,6 +17,7 @@ from perf.sweep import Side, SuiteSweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
 from vkconv.measure import checks, config_checks, gradient_checks, op_checks, suites
+from vkconv.measure.example import Example
 
 
 def _entry(name: str, verdict: checks.Verdict) -> report.Json:
@@ -30,7 +31,7 @@ def _convolution_checks(device: vkconv.Device, check: checks.Check) -> Iterator[
         yield _entry(f"{check.name}, weight gradient, {algorithm}", verdict)
 
 
-def _op_checks(device: vkconv.Device, example: op_checks.Example) -> Iterator[report.Json]:
+def _op_checks(device: vkconv.Device, example: Example) -> Iterator[report.Json]:
     for dtype in ("float32", "float16"):
         error = example.error(example.on(device, dtype, fused=True)(), dtype)
         passed = error <= reference.tolerance(dtype)

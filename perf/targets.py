@@ -17,7 +17,6 @@ from perf import processor, ratios, table
 from perf.networks import seeded_input as normal
 from vkconv import reference
 from vkconv.cli import groups
-from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.core.weights import from_blocks
 from vkconv.measure import timing
 from vkconv.measure.op_checks import GROUPS
@@ -112,8 +111,8 @@ def large_image(device: vkconv.Device) -> Iterator[Figure]:
 
 
 def fusions(device: vkconv.Device) -> Iterator[Figure]:
-    for pattern, example in zip(PATTERNS, GROUPS["fusion"], strict=True):
-        if pattern.needs_gpu and device.info.kind == "cpu":
+    for example in GROUPS["fusion"]:
+        if example.needs_gpu and device.info.kind == "cpu":
             continue
         times, _ = groups.race(device, example, "float32", {"fused": True, "unfused": False}, 1)
         least = 1.6 if example.name == "rms_norm × weight + bias" else 1

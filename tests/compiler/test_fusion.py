@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import vkconv
 from tests.support.values import assert_close, normal, seeded
 from vkconv.compiler.passes import fusion
-from vkconv.compiler.passes.fusion import PATTERNS
 from vkconv.functional.elementwise import function
 from vkconv.measure import op_checks
 from vkconv.reference import ops as reference_ops
@@ -39,10 +38,9 @@ def assert_fused(count, definition, arguments, constants=(), reference=None):
 
 @pytest.mark.parametrize("example", op_checks.GROUPS["fusion"], ids=lambda example: example.name)
 def test_each_pattern_takes_its_dispatches_and_equals_its_definition(open_device, example):
-    (pattern,) = [each for each in PATTERNS if each.name == example.name]
-    guarded = open_device(guarded=True, **{"architecture": "rdna"} if pattern.needs_gpu else {})
+    guarded = open_device(guarded=True, **{"architecture": "rdna"} if example.needs_gpu else {})
     fused, unfused = (example.on(guarded, "float32", on) for on in (True, False))
-    assert dispatches(fused) == pattern.dispatches < dispatches(unfused)
+    assert dispatches(fused) == example.dispatches < dispatches(unfused)
     assert max(example.error(call(), "float32") for call in (fused, unfused)) <= 1e-5
 
 

@@ -6,7 +6,8 @@ import vkconv
 from vkconv import reference
 from vkconv.cli import common
 from vkconv.measure import timing
-from vkconv.measure.op_checks import GROUPS, Example
+from vkconv.measure.example import Example
+from vkconv.measure.op_checks import GROUPS
 
 _FORMS = {"fused": True, "unfused": False}
 

@@ -1,55 +1,18 @@
 """Groups of small graphs for `vkconv check` and `vkconv bench`, and for the tests."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import vkconv
-from vkconv import reference
-from vkconv.compiler.apply import apply
-from vkconv.compiler.passes.fusion import PATTERNS
+from vkconv.compiler.apply import apply, apply_all
 from vkconv.core.dtypes import Shape
 from vkconv.ir.activations import Activation
 from vkconv.ir.recurrent import Recurrence
-from vkconv.reference import bounds
-from vkconv.reference import ops as reference_ops
-
-
-@dataclass(frozen=True)
-class Example:
-    name: str
-    definition: Callable[..., Any]
-    """A function that takes a module of ops, and then the arguments and the constants."""
-    arguments: tuple[Shape, ...]
-    constants: tuple[Shape, ...] = ()
-    is_product: bool = False
-    """Whether it sums over its first argument's last axis, so that each element has a bound."""
-
-    def arrays(self, dtype: str) -> list[NDArray[Any]]:
-        normal = np.random.default_rng(0).standard_normal
-        return [np.asarray(normal(shape), dtype) for shape in self.arguments + self.constants]
-
-    def on(self, device: vkconv.Device, dtype: str, fused: bool) -> Callable[[], Any]:
-        """Returns a function that runs the example, compiled."""
-        twin = device.with_feature("fusion", fused)
-        arrays, count = self.arrays(dtype), len(self.arguments)
-        arguments = [vkconv.asarray(array, device=twin) for array in arrays[:count]]
-        constants = [vkconv.pack(array) for array in arrays[count:]]
-        compiled = vkconv.compile(lambda *given: self.definition(vkconv, *given, *constants))
-        return lambda: compiled(*arguments)
-
-    def error(self, result: Any, dtype: str) -> float:
-        """The result's distance from the float64 reference."""
-        arrays = [array.astype(float) for array in self.arrays(dtype)]
-        exact = self.definition(reference_ops, *arrays)
-        if self.is_product:
-            magnitudes = self.definition(reference_ops, *map(abs, arrays))
-            return bounds.of_sums(exact, magnitudes, arrays[0].shape[-1], dtype).error(result)
-        pairs = zip(result, exact, strict=True) if isinstance(exact, tuple) else [(result, exact)]
-        return max(reference.error(*pair) for pair in pairs)
+from vkconv.ir.reduce import Sums
+from vkconv.measure.example import Example
+from vkconv.measure.fusion_checks import PATTERNS
 
 
 def _of(name: str, *shapes: Shape, **options: Any) -> Example:
@@ -60,6 +23,15 @@ def _of(name: str, *shapes: Shape, **options: Any) -> Example:
 
 def _products(*examples: Example) -> list[Example]:
     return [replace(example, is_product=True) for example in examples]
+
+
+def _two_sums(ops: Any, dy: Any, x: Any, mean: Any) -> Any:
+    """What a batch norm's gradients need. The op has no public function."""
+    axes = (0, 1, 2)
+    if ops is vkconv:
+        sums = apply_all("sums", Sums(axes), {"x": dy, "other": x, "centre": mean})
+        return tuple([each.astype(x.dtype) for each in sums])
+    return dy.sum(axes, keepdims=True), (dy * (x - mean)).sum(axes, keepdims=True)
 
 
 def _lstm(ops: Any, x: Any, r: Any) -> Any:
@@ -142,6 +114,7 @@ GROUPS: dict[str, list[Example]] = {
         _of("softmax", (3, 8192), dim=-1),
         _of("softmax", (2, 100_000)),
         _of("var", _PIXELS, axis=(0, 1, 2)),
+        Example("two sums", _two_sums, (_PIXELS, _PIXELS, (40,))),
     ],
     "norm": [
         _of("rms_norm", _ROWS),
@@ -157,5 +130,5 @@ GROUPS: dict[str, list[Example]] = {
         ),
     ],
     "recurrent": [Example("lstm", _lstm, ((3, 4, 136),), ((4, 136, 136),))],
-    "fusion": [Example(p.name, p.definition, p.arguments, p.constants) for p in PATTERNS],
+    "fusion": PATTERNS,
 }

@@ -27,7 +27,7 @@ _MOST_WIDENING = 8  # All the results are alive at once. A transformer's hidden 
 _MOST_BYTES = 1 << 27
 
 
-class _Product(NamedTuple):
+class _Sibling(NamedTuple):
     nodes: list[Node]
     """The product, and the add that is its bias, if one is."""
     w: Value
@@ -103,14 +103,14 @@ def _channels(graph: Graph, constant: Value, channels: range, axis: int | None) 
     return part
 
 
-def _group_of(graph: Graph, node: Node) -> list[_Product]:
+def _group_of(graph: Graph, node: Node) -> list[_Sibling]:
     """The products that can be joined with this one, and itself. Empty if it cannot be."""
     x = node.inputs.get("x")
     readers = [each for each in x.readers if each.op == node.op] if x else []
     if x is None or len(readers) < 2:
         return []
     readers.sort(key=lambda each: each.position)
-    kinds: dict[Hashable, list[_Product]] = {}
+    kinds: dict[Hashable, list[_Sibling]] = {}
     for reader in readers:
         if (product := _product(reader, x)) and _may_be_a_slice(product.y):
             kinds.setdefault(_kind(graph, product), []).append(product)
@@ -118,7 +118,7 @@ def _group_of(graph: Graph, node: Node) -> list[_Product]:
     return next((group for group in groups if any(each.nodes[0] is node for each in group)), [])
 
 
-def _product(node: Node, x: Value) -> _Product | None:
+def _product(node: Node, x: Value) -> _Sibling | None:
     """None unless the host has its weights and its bias."""
     if type(node.op) is not Matmul or node.inputs["x"] is not x:
         return None
@@ -130,7 +130,7 @@ def _product(node: Node, x: Value) -> _Product | None:
         for each in (w, bias or w)
     )
     plain = len(w.shape) == 2 and node.inputs.keys() <= {"x", "w", "bias"} and not has_chains(node)
-    return _Product(nodes, w, bias) if on_host and plain else None
+    return _Sibling(nodes, w, bias) if on_host and plain else None
 
 
 def _row_added(y: Value, after: Node) -> Value | None:
@@ -164,7 +164,7 @@ def _may_be_a_slice(y: Value) -> bool:
     return True
 
 
-def _kind(graph: Graph, product: _Product) -> Hashable:
+def _kind(graph: Graph, product: _Sibling) -> Hashable:
     """At "half", weights outside float16's range stay float32. Others must not hide them."""
     w, bias = product.w, product.bias
     assert w.constant is not None
@@ -179,9 +179,9 @@ def _magnitude(graph: Graph, constant: Value) -> float:
     return graph.memo.get(key, lambda: magnitude_of(values_of(constant)))
 
 
-def _bounded(products: list[_Product], channels: int) -> Iterator[list[_Product]]:
+def _bounded(products: list[_Sibling], channels: int) -> Iterator[list[_Sibling]]:
     """In groups whose weights and results are not too large."""
-    group, width, nbytes = list[_Product](), 0, 0
+    group, width, nbytes = list[_Sibling](), 0, 0
     for product in products:
         assert product.w.constant is not None
         own = product.w.constant.snapshot.nbytes
@@ -194,7 +194,7 @@ def _bounded(products: list[_Product], channels: int) -> Iterator[list[_Product]
     yield group
 
 
-def _join(graph: Graph, group: list[_Product]) -> None:
+def _join(graph: Graph, group: list[_Sibling]) -> None:
     first = group[0].nodes[0]
     op, x = first.op, first.inputs["x"]
     assert isinstance(op, Matmul)
@@ -226,7 +226,7 @@ def _joined_weights(op: Matmul, weights: list[Value]) -> Weights:
     return from_blocks(np.concatenate(blocks, axis=None), op.quantization, shape)
 
 
-def _joined_biases(group: list[_Product]) -> Weights:
+def _joined_biases(group: list[_Sibling]) -> Weights:
     """Adding −0 changes no number."""
     rows = [values_of(each.bias) if each.bias else np.full(each.width, -0.0) for each in group]
     return from_array(np.concatenate(rows, axis=None, dtype=np.float32))

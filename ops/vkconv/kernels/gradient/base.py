@@ -31,7 +31,7 @@ from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 _MOST_SPLITS = 4096
 
 
-class Sums(NamedTuple):
+class SplitLayout(NamedTuple):
     """How one split's float32 sums lie in memory."""
 
     size: int
@@ -50,7 +50,7 @@ class GradientConfig(Config):
     target: Target = field(compare=False, repr=False)
 
     @abstractmethod
-    def sums(self, part: Subproblem) -> Sums: ...
+    def sums(self, part: Subproblem) -> SplitLayout: ...
 
     @abstractmethod
     def steps(self, part: Subproblem) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vkconv.kernels.gradient.base import GradientConfig, Splits, Sums
+from vkconv.kernels.gradient.base import GradientConfig, SplitLayout, Splits
 from vkconv.kernels.matmul import coopmat, gemm, phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, LINE_BYTES
 from vkconv.kernels.matmul.block import Blocked
@@ -48,11 +48,11 @@ class BlockedGradient(GradientConfig):
         stepping = _STEP_COST * steps * invocations / target.cores
         return self.multiply.cost(product, target) + stepping + self.adding_cost(whole)
 
-    def sums(self, part: Subproblem) -> Sums:
+    def sums(self, part: Subproblem) -> SplitLayout:
         x, y = self._blocks(part)
         rows, columns = y * self.multiply.block_k, x * self.multiply.block_p
         strides = rows * columns, columns, 1, round_up(len(part.c), self.bundle)
-        return Sums(len(part.groups) * rows * columns, strides)
+        return SplitLayout(len(part.groups) * rows * columns, strides)
 
     def steps(self, part: Subproblem) -> tuple[int, int]:
         return ceil_div(part.pixels, self.multiply.block_t), self.multiply.block_t

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkconv.core.view import View
 from vkconv.kernels.builder import ScheduleBuilder
-from vkconv.kernels.gradient.base import GradientConfig, Splits, Sums
+from vkconv.kernels.gradient.base import GradientConfig, SplitLayout, Splits
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
 from vkconv.kernels.matmul.problem import Problem
@@ -72,9 +72,9 @@ class RegisterGradient(GradientConfig):
         x = _channels_last(builder, whole.x, problem.batch, problem.groups)
         return whole._replace(x=x, y=y)
 
-    def sums(self, part: Subproblem) -> Sums:
+    def sums(self, part: Subproblem) -> SplitLayout:
         shape = (len(part.groups), len(part.k), len(part.c), part.taps)
-        return Sums(math.prod(shape), View.dense(shape, np.dtype("f4")).strides)
+        return SplitLayout(math.prod(shape), View.dense(shape, np.dtype("f4")).strides)
 
     def steps(self, part: Subproblem) -> tuple[int, int]:
         row = part.extent[2]

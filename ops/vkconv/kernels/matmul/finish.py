@@ -25,7 +25,7 @@ each split would.
 _INVOCATIONS = 128  # In a workgroup, where there is nothing to add up.
 
 
-class Partials(NamedTuple):
+class SplitSums(NamedTuple):
     splits: int
     stride: int
     """The elements from one split to the next."""
@@ -49,10 +49,10 @@ def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Disp
     split_stride = channels * (1 if last else math.prod(problem.output))
     walk = _walk(problem, all_sums.along(1, range(channels))._replace(operand=SUMS))
     run = channels if last else math.prod(problem.output)
-    yield from over(walk, Partials(splits, split_stride, run), problem.fused.epilogue, info)
+    yield from over(walk, SplitSums(splits, split_stride, run), problem.fused.epilogue, info)
 
 
-def over(walk: Walk, parts: Partials, epilogue: Chain, info: DeviceInfo) -> Iterator[Dispatch]:
+def over(walk: Walk, parts: SplitSums, epilogue: Chain, info: DeviceInfo) -> Iterator[Dispatch]:
     """The walk has the first split as "x", y, and the operands of the epilogue."""
     splits, split_stride, run = parts
     width = walk.vector_width if split_stride % 4 == 0 else 1
