@@ -101,3 +101,11 @@ def test_normalize_keeps_its_floor(device):
 )
 def test_near_misses_stay(pieces):
     assert {name for name, _, _ in recognize.FORMS}.isdisjoint(recognized(pieces))
+
+
+def test_a_sum_over_repeats_is_not_the_norms_own():
+    def pieces(ops, x):
+        x = x[..., :1]
+        return x / ops.sqrt(ops.sum(ops.broadcast_to(x * x, X.shape), -1, keepdims=True))
+
+    assert "normalize" not in recognized(pieces)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from vkconv.compiler.passes.matching import call_of, has_chains
-from vkconv.core.dtypes import FLOAT32, Dtype
+from vkconv.core.dtypes import FLOAT32, Type
 from vkconv.ir.chain import RESULTS
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Value
@@ -26,7 +26,7 @@ _Term: TypeAlias = Any
 
 class Matcher:
     def __init__(self, y: Value) -> None:
-        self._dtype, self._terms = y.dtype, dict[Value, _Term]()
+        self._whole_type, self._terms = y.type, dict[Value, _Term]()
         self._whole = self._opened(y)
 
     def match(self, form: Form) -> Found | None:
@@ -61,7 +61,7 @@ class Matcher:
 
     def _opened(self, value: Value) -> _Term:
         if value not in self._terms:
-            self._terms[value] = _made_by(value, self._dtype)
+            self._terms[value] = _made_by(value, self._whole_type)
         return self._terms[value]
 
 
@@ -72,10 +72,10 @@ def _unwidened(value: Value) -> Value:
     return value
 
 
-def _made_by(value: Value, dtype: Dtype) -> _Term:
+def _made_by(value: Value, whole: Type) -> _Term:
     """One node as a term, or None. With a third type, the pieces would round on the way."""
     value = _unwidened(value)
-    if (node := value.producer) is None or value.dtype not in (dtype, FLOAT32):
+    if (node := value.producer) is None or value.dtype not in (whole.dtype, FLOAT32):
         return None
     if any(each.dtype.kind != "f" for each in node.inputs.values()):
         return None
@@ -85,7 +85,9 @@ def _made_by(value: Value, dtype: Dtype) -> _Term:
         case _ if has_chains(node):
             return None
         case Expand():
-            return _made_by(node.inputs["x"], dtype)
+            return _made_by(node.inputs["x"], whole)
+        case Reduce() if node.inputs["x"].shape != whole.shape:  # It may count repeats.
+            return None
         case Reduce(kind=kind, axes=axes) if value is node.y:
             return "peak" if kind == "max" else kind, node.inputs["x"], axes
         case Elementwise(steps=steps) if value is node.y:
