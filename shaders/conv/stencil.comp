@@ -12,7 +12,7 @@
 //
 // Limits: STEP_R is 1, or it is R and STAGE_R. STAGE_S is a multiple of STEP_S.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -8,7 +8,7 @@
 // Workgroup (x, z) has tiles x of group z. Weights are packed as [group][k][tap][c].
 // Limits: THREAD_K is K, and 4 divides C.
 //
-// variants: HALF
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 

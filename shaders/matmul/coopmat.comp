@@ -5,6 +5,8 @@
 // moves the operands.
 //
 // Limits: those of the last two; a slab divides the subgroup's tile, and a run a matrix's row.
+//
+// variants: BYTES
 
 #define HALF
 #define HAS_INT64

@@ -6,6 +6,8 @@
 // the operands.
 //
 // Limits: those of half_operands.glsl, and each tile divides the one above it.
+//
+// variants: BYTES
 
 #define HALF
 #define HAS_INT64

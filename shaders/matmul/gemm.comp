@@ -8,7 +8,7 @@
 // Limits: each tile divides the one above it, and X_TEAMS is a whole number that divides BLOCK_T.
 // BLOCK_P is a power of 2, and at least 32.
 //
-// variants: HALF SHUFFLE
+// variants: HALF|BYTES SHUFFLE
 
 #extension GL_GOOGLE_include_directive : require
 

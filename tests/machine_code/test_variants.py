@@ -90,6 +90,37 @@ def test_lavapipes_kernels(open_device, stem, c, groups, dtype):
     assert shader(stem, half=dtype == "float16").stem in {each.shader for each in found}
 
 
+STORING_BYTES = {
+    "coopmat-bytes": UNITS["coopmat", 32],
+    "dot-bytes": UNITS["dot", 32],
+    "gemm-bytes": UNITS["gemm-half", 32],
+    "gemm-bytes-shuffle": UNITS["gemm-shuffle", 32],
+    "thin-bytes": ("float16", "thin", {}),
+    "stencil-bytes": ("float32", "stencil", {}),
+}
+
+
+@pytest.mark.parametrize("name", STORING_BYTES)
+def test_a_cast_to_bytes_after_a_prologue(open_device, name):
+    dtype, algorithm, pose = STORING_BYTES[name]
+    open_device(cores=1, **pose)
+    x, gate, w = (
+        np.round(normal(*shape, dtype=dtype))
+        for shape in ((2, 3, 5, 12), (2, 1, 1, 12), (7, 12, 3, 3))
+    )
+    w = w[:3] if algorithm == "thin" else w
+
+    def layer(ops, x, gate, **options):
+        return ops.conv2d(x * gate + 1, w, padding=1, channels_last=True, **options)
+
+    with rdna3.counting() as found:
+        y = vkconv.compile(
+            lambda *given: layer(vkconv, *given, algorithm=algorithm).astype("int8")
+        )(x, gate).numpy()
+    assert name in {each.shader for each in found}
+    assert np.array_equal(y, layer(reference_ops, x, gate).astype(int).astype("int8"))
+
+
 @pytest.mark.parametrize("stem", IN_BYTES)
 def test_lavapipes_stores_of_bytes(open_device, stem):
     open_device(architecture="lavapipe", subgroup_size=32)

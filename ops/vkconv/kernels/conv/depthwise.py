@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, ranked
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, ranked, variant
 from vkconv.kernels.matmul.divide import Shape, max_reduction
 from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import RegisterTiled, variant
+from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import SPAN_LIMIT, Packing, ceil_div
@@ -63,7 +63,7 @@ class Depthwise(RegisterTiled):
         dispatch = self._dispatch(
             joined,
             layout,
-            variant(self.stem, subproblem, self.lanes),
+            variant(self.stem, subproblem),
             self._constants(subproblem, channels) | self._own_constants(subproblem),
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,

@@ -100,6 +100,7 @@ def convolve(
         placed = {role: given[role] for role in outputs if role != "y" or not own}
         factors = {role: view for role, view in inputs.items() if role != "x"}
         fused = Fused.of(op, factors, placed)
+        fused = fused._replace(stores_bytes=y.itemsize == 1 and builder.info.byte_stores)
         problem = problem_of(op, given, layouts, w_strides)
         problem = problem._replace(repacks=not w.constant, fused=fused)
         config, work = chosen(builder, problem, op.algorithm)

@@ -6,13 +6,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, L2_BYTE_COST, LINE_BYTES, Direct, ranked
+from vkconv.kernels.matmul.base import (
+    BUSY_INVOCATIONS,
+    L2_BYTE_COST,
+    LINE_BYTES,
+    Direct,
+    ranked,
+    variant,
+)
 from vkconv.kernels.matmul.divide import Shape
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, even_part, round_up, shader
+from vkconv.kernels.schedule import ceil_div, even_part, round_up
 from vkrt import Dispatch
 
 # Invocations in a row of the tile, the pixels of each, and the rows.
@@ -122,7 +129,7 @@ class Stencil(Direct):
         return self._dispatch(
             subproblem,
             layout,
-            shader("stencil", half=subproblem.y.itemsize == 2),
+            variant("stencil", subproblem),
             constants,
             invocations=self._invocations,
             subgroup_size=0,

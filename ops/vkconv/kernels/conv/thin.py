@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import BUSY_INVOCATIONS
+from vkconv.kernels.matmul.base import BUSY_INVOCATIONS, variant
 from vkconv.kernels.matmul.divide import Shape, max_reduction
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, shader
+from vkconv.kernels.schedule import ceil_div
 from vkrt import Dispatch
 
 MOST_K = 4
@@ -61,7 +61,7 @@ class Thin(RegisterTiled):
         return self._dispatch(
             subproblem,
             layout,
-            shader("thin", half=subproblem.y.itemsize == 2),
+            variant("thin", subproblem),
             constants,
             invocations=self.invocations,
             subgroup_size=0,

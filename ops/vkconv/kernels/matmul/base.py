@@ -12,7 +12,7 @@ from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import Packing, Schedule
+from vkconv.kernels.schedule import Packing, Schedule, shader
 from vkrt import DeviceInfo, Dispatch, Span
 
 BUSY_INVOCATIONS = 384
@@ -142,6 +142,11 @@ class Direct(Config):
             work=self.work(subproblem),
             subgroup_size=subgroup_size,
         )
+
+
+def variant(stem: str, subproblem: Subproblem) -> Path:
+    """The shader with the stores that y takes."""
+    return shader(stem, half=subproblem.y.itemsize == 2, bytes=subproblem.fused.stores_bytes)
 
 
 def pointwise(problem: Problem, c: int) -> Problem:

@@ -106,7 +106,7 @@ class Coopmat(HalfTiled):
         return self._dispatch(
             subproblem,
             layout,
-            shader("coopmat"),
+            shader("coopmat", bytes=subproblem.fused.stores_bytes),
             constants,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,

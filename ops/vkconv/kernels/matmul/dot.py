@@ -31,7 +31,7 @@ class Dot(quads.InQuads, HalfTiled):
         return self._dispatch(
             subproblem,
             layout,
-            shader("dot"),
+            shader("dot", bytes=subproblem.fused.stores_bytes),
             self._tile_constants(subproblem, layout),
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,

@@ -22,6 +22,8 @@ class Fused(NamedTuple):
     """The epilogue's operands, and y if it is no plain image of floats. They are (N, K, D, H, W).
     One whose channels lie unevenly has several axes for K, and the same ones as any other such.
     """
+    stores_bytes: bool = False
+    """Whether y has bytes, and the device can store one without a compare-and-swap."""
 
     @classmethod
     def of(cls, op: Conv, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> "Fused":

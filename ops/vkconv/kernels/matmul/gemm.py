@@ -66,6 +66,7 @@ class Gemm(quads.InQuads):
         x_vector_width = self._x_vector_width(subproblem, layout)
         shuffle = self.collectives and subproblem.taps > 1  # A 1×1 filter has nothing to decode.
         half = self.float16 and 2 in (subproblem.x.itemsize, subproblem.y.itemsize)
+        in_bytes = subproblem.fused.stores_bytes
         constants = self._constants(subproblem, layout, x_vector_width) | {
             "PAD": self._pad(subproblem.x.channels_last),
             "SHUFFLE_LANES": self.subgroup_size if shuffle else 0,
@@ -74,7 +75,7 @@ class Gemm(quads.InQuads):
         return self._dispatch(
             subproblem,
             layout,
-            shader("gemm", half=half, shuffle=shuffle),
+            shader("gemm", half=half and not in_bytes, bytes=in_bytes, shuffle=shuffle),
             constants,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.base import Direct, ranked
+from vkconv.kernels.matmul.base import Direct, ranked, variant
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import has_cached_weights, variant
+from vkconv.kernels.matmul.register_tile import has_cached_weights
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div
@@ -88,7 +88,7 @@ class Panel(Direct):
         return self._dispatch(
             subproblem,
             layout,
-            variant("panel", subproblem, self.lanes),
+            variant("panel", subproblem),
             constants,
             invocations=self.lanes,
             subgroup_size=self.lanes,

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import panel, phases
-from vkconv.kernels.matmul.base import Direct, ranked
+from vkconv.kernels.matmul.base import Direct, ranked, variant
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
-from vkconv.kernels.matmul.register_tile import RegisterTiled, variant
+from vkconv.kernels.matmul.register_tile import RegisterTiled
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div
@@ -87,7 +87,7 @@ class Register(RegisterTiled):
         return self._dispatch(
             subproblem,
             layout,
-            variant("register", subproblem, self.lanes),
+            variant("register", subproblem),
             self._constants(subproblem, len(subproblem.k)) | steps,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,

@@ -1,13 +1,12 @@
 """What `register`, `depthwise` and `thin` share: the host's side of register_tile.glsl."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from vkconv.kernels.matmul.base import Direct
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
-from vkconv.kernels.schedule import ceil_div, even_part, shader
+from vkconv.kernels.schedule import ceil_div, even_part
 
 _INVOCATIONS = 64
 _MAX_STEP_S = 16
@@ -111,11 +110,3 @@ def has_cached_weights(subproblem: Subproblem) -> bool:
     """
     weights = 4 * len(subproblem.k) * subproblem.reduction_length
     return subproblem.y.channels_last and weights <= _CACHED_WEIGHTS
-
-
-def variant(stem: str, subproblem: Subproblem, lanes: int) -> Path:
-    """The shader with the stores that y takes. Four lanes have bytes of one word, and would wait
-    for each other's compare-and-swap. lavapipe can store a byte.
-    """
-    in_bytes = lanes > 1 and (y := subproblem.fused.y) is not None and y.itemsize == 1
-    return shader(stem, half=subproblem.y.itemsize == 2, bytes=in_bytes)
