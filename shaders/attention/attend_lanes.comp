@@ -2,13 +2,12 @@
 // Attention's sweep (sweep.glsl) in registers alone, for CPUs.
 //
 // A subgroup acts as one invocation (lanes.glsl) with ROWS own rows, whose elements are broadcasts. For the
-// scores the lanes lie across the other rows, and for the results across the columns. With LANES = 1 each
-// invocation has rows of its own.
+// scores the lanes lie across the other rows, and for the results across the columns.
 //
 // lavapipe masks each value that a loop carries, so the loops' steps are long. Each starts fresh sums, which
 // stay in registers, and adds them to the carried ones at its end.
 //
-// Limits: a workgroup is one subgroup if LANES > 1, SLICE is at most COLUMNS, and SOURCES divides LANES.
+// Limits: a workgroup is one subgroup, SLICE is at most COLUMNS, and SOURCES divides LANES.
 //
 // variants: HALF
 
@@ -24,6 +23,7 @@ layout(constant_id = 42) const uint UNROLL = 1;     // The depth that one step o
 layout(constant_id = 43) const uint SOURCES = 1;    // The lanes whose weights one step of the second takes.
 layout(constant_id = 45) const uint PART = 1;       // Vectors of columns whose sums are in registers together.
 layout(constant_id = 44) const bool SHORT = false;  // Whether there may be fewer other rows than a block has.
+layout(constant_id = 46) const bool GATHERS = false;  // Whether the driver loads lane by lane from any address.
 
 const uint SLICE_VECTORS = (SLICE + LANES - 1) / LANES, LAST_COLUMN = (SLICE < LANES ? SLICE : LANES) - 1;
 
@@ -46,10 +46,10 @@ uint column_of(uint vector) { return min(vector * LANES, SLICE - 1 - LAST_COLUMN
 // Gives lane i the element at `ahead` + min(i, last) · step from a place. Where those are constants, the
 // load takes no instruction but its own.
 float load_from(Matrix matrix, uint row, uint column, uint ahead, uint step, uint last) {
-    return load_lanes(matrix.base, bounded(index_in(matrix, row, column)) + ahead * step, step, last, has_halves(matrix));
+    const uint first = bounded(index_in(matrix, row, column)) + ahead * step;
+    if (GATHERS) return load(matrix.base, first + min(lane, last) * step, has_halves(matrix));
+    return load_lanes(matrix.base, first, step, last, has_halves(matrix));
 }
-
-float from_lane(float value, uint source) { return LANES == 1 ? value : subgroupShuffle(value, source); }
 
 precise float added(float a, float b) { return a + b; }
 
@@ -57,12 +57,12 @@ precise float added(float a, float b) { return a + b; }
 precise float larger_of(float a, float b) { return b > a ? b : a; }
 
 float largest_of_lanes(float value) {
-    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value = larger_of(value, from_lane(value, lane ^ gap));
+    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value = larger_of(value, subgroupShuffle(value, lane ^ gap));
     return value;
 }
 
 float sum_of_lanes(float value) {
-    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value += from_lane(value, lane ^ gap);
+    [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) value += subgroupShuffle(value, lane ^ gap);
     return value;
 }
 
@@ -91,7 +91,7 @@ void multiply_rows(Matrix a, Matrix b, uint depth, uint first) {
 }
 
 float load_term(Matrix term, uint r, uint j) {
-    if (LANES == 1 || element_of(term) == BOOL) return load_at(term, rows[r], start + existing(j * LANES + lane));
+    if (element_of(term) == BOOL) return load_at(term, rows[r], start + existing(j * LANES + lane));
     return load_from(term, rows[r], start, existing(j * LANES), term.column_stride, last_lane(j));
 }
 
@@ -142,7 +142,7 @@ void multiply_part(uint first_source, uint first) {
             vectors[c] = load_from(values, row, first_column + moved, column - moved, values.column_stride, LAST_COLUMN);
         }
         FOR_ROWS {
-            const float weight = from_lane(weights[r * VECTORS + j], source);
+            const float weight = subgroupShuffle(weights[r * VECTORS + j], source);
             FOR_PART fresh[r * PART + c] = i + j == 0 ? weight * vectors[c] : fma(weight, vectors[c], fresh[r * PART + c]);
         }
     }
@@ -161,10 +161,9 @@ void multiply_values() {
 
 void main() {
     locate_sweep();
-    const uint first_row = first_own + (LANES == 1 ? gl_LocalInvocationID.x * ROWS : 0);
     first_column = SLICES == 1 ? 0 : min(slice * SLICE, COLUMNS - SLICE);
     FOR_ROWS {
-        rows[r] = min(first_row + r, owns - 1), tops[r] = LOWEST, sums[r] = 0;
+        rows[r] = min(first_own + r, owns - 1), tops[r] = LOWEST, sums[r] = 0;
         [[unroll]] for (uint c = 0; c < SLICE_VECTORS; c++) results[r * SLICE_VECTORS + c] = 0;
     }
 
