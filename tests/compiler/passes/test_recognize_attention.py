@@ -1,11 +1,13 @@
 """Attention that was written out becomes the op, and gives the same values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import vkconv
 from tests.support.attentions import BIAS, CAUSAL, EARLIER, FORMS, SHAPE, B, E, H, L
-from tests.support.graphs import compiled, node, steps
+from tests.support.graphs import GPU, compiled, node, steps
 from tests.support.values import assert_close, normal
 from vkconv.ir.reduce import Softmax
 from vkconv.reference import ops as reference_ops
@@ -107,3 +109,11 @@ def test_what_is_no_attention_or_shows_its_scores_stays(form):
 
 def test_attention_across_a_few_channels_stays_two_products():
     assert "attention" not in steps(planned(FORMS["plain"], (1, 2, 24, 4096)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_fused"), [((4096, 512), False), ((8192, 512), True), ((4096, 64), True)]
+)
+def test_a_cpu_stores_the_scores_of_a_wide_head_up_to_a_bound(shape, is_fused):
+    graph = planned(FORMS["plain"], shape, info=replace(GPU, architecture="lavapipe"))
+    assert ("attention" in steps(graph)) == is_fused

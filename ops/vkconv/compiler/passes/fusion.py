@@ -65,7 +65,7 @@ FUSIONS = (
     ),
     Fusion(
         "before tiling",
-        _on_any_device(recognize_attention),
+        _at_each_node(recognize_attention),
         "Two products around a softmax, as exporters and libraries write attention: with "
         "scales, biases, masks, casts, merged or repeated heads, and a guard for rows that are "
         "masked whole. Nothing else may read the scores",

@@ -17,25 +17,32 @@ from vkconv.compiler.passes.scores import (
     scaling,
 )
 from vkconv.compiler.passes.shares import HIDING, Shares, shares_of
+from vkconv.core.dtypes import Shape
 from vkconv.ir.attention import MASKS, Attention
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Reshape, Transpose
+from vkconv.kernels.policy import Target
 
 _WIDEST = 512  # Wider heads with fewer keys, as in attention across channels, are better products.
+_WIDEST_ON_CPU = 160  # A CPU's registers hold too few of a wider head's results.
+_MOST_STORED = 1 << 24  # Scores that a CPU may store for that reason.
 
 
-def recognize_attention(graph: Graph, node: Node) -> None:
+def recognize_attention(graph: Graph, node: Node, target: Target) -> None:
     if not is_product(node) or _is_linear(node):
         return
     x, w = node.inputs["x"], node.inputs["w"]
     if shares := shares_of(graph, x):
-        _replace(graph, node, shares, w, is_swapped=False)
+        _replace(graph, node, target, shares, w, is_swapped=False)
     elif (swap := w.producer) and swaps(swap) and (shares := shares_of(graph, swap.inputs["x"])):
-        _replace(graph, node, shares._replace(nodes=(*shares.nodes, swap)), x, is_swapped=True)
+        shares = shares._replace(nodes=(*shares.nodes, swap))
+        _replace(graph, node, target, shares, x, is_swapped=True)
 
 
-def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: bool) -> None:
+def _replace(
+    graph: Graph, last: Node, target: Target, shares: Shares, v: Value, is_swapped: bool
+) -> None:
     """If it `is_swapped`, the last product is vᵀ · sharesᵀ."""
     scores, first = shares.scores, shares.scores.nodes[0]
     q, k = first.inputs["x"], first.inputs["w"]
@@ -46,7 +53,7 @@ def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: boo
     width = max(q.shape[-1], v.shape[-2 if is_swapped else -1])
     if (
         not _are_private(inner, last, given)
-        or width > max(_WIDEST, first.y.shape[-1])
+        or _are_better_products(width, first.y.shape, target)
         or len(scores.masks) > len(MASKS)
         or len({mask.fill for mask in scores.masks} - {None}) > 1
         or (batch := finest(batches)) is None
@@ -78,6 +85,12 @@ def _replace(graph: Graph, last: Node, shares: Shares, v: Value, is_swapped: boo
     )
     y = graph.emit(op, "attention", last, **inputs)
     emitter.finish(emitter.swapped(y) if is_swapped else y)
+
+
+def _are_better_products(width: int, scores: Shape, target: Target) -> bool:
+    if target.policy.serial and width > _WIDEST_ON_CPU and math.prod(scores) <= _MOST_STORED:
+        return True
+    return width > max(_WIDEST, scores[-1])
 
 
 def _are_private(inner: list[Node], last: Node, given: list[Value]) -> bool:
