@@ -71,11 +71,11 @@ def test_a_step_that_is_used_twice_counts_once(guarded):
     assert guarded.stats().dispatches == 1
 
 
-@pytest.mark.parametrize(("clips", "dispatches"), [(6, 1), (7, 2)])
-def test_a_chain_ends_at_12_numbers(guarded, clips, dispatches):
+@pytest.mark.parametrize(("clips", "dispatches"), [(16, 1), (17, 2)])
+def test_each_step_of_a_chain_can_have_its_own_numbers(guarded, clips, dispatches):
     def narrowed(ops, x):
         for i in range(clips):
-            x = ops.clip(x, i / 10 - 1, 2 - i / 10)
+            x = ops.clip(x, i / 20 - 1, 2 - i / 20)
         return x
 
     assert np.array_equal(vkconv.compile(narrowed)(vkconv, X), narrowed(np, X))

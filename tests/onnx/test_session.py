@@ -232,7 +232,7 @@ def test_a_norm_in_pieces_does_not_overflow_at_half_precision(axis):
     x[0, :, 0] = 0
     assert_as_onnxruntime(model, x, tolerance=5e-3, precision="half")
     plan = ort.InferenceSession(model, precision="half").explain({"x": x})
-    assert ("layer_norm" in plan) == (axis == -1)
+    assert "layer_norm" in plan
 
 
 def test_half_precision_leaves_a_models_own_casts():

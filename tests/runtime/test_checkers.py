@@ -122,5 +122,5 @@ def test_constants_must_match_the_shader_by_name(device):
     step = to_float16(2)
     with pytest.raises(KeyError, match="TO_HALF"):
         device.runtime.prepare(step._replace(constants={"TO_HALF": True}))
-    with pytest.raises(KeyError, match="STEPS"):
-        device.runtime.prepare(step._replace(shader=shader("chain"), constants={}))
+    with pytest.raises(KeyError, match="FORM_Y"):
+        device.runtime.prepare(step._replace(shader=shader("chain"), constants={}, arguments={}))

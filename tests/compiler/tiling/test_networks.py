@@ -27,14 +27,19 @@ def run(name, **options):
     return result, peak, tile_count(session.explain({"x": feed}))
 
 
+# Untiled, it stores no scores either. Each tile needs all of its attention's keys and values.
+_DIVISORS = {"VAE decoder": [1.1, 2, 3]}
 _LONG = [pytest.mark.slow, pytest.mark.thorough]
 
 
 @pytest.mark.parametrize(
     ("name", "divisors"),
     [
-        ("VAE decoder", [4]),
-        *(pytest.param(name, [1.1, 2, 4, 9], marks=_LONG) for name in NETWORKS),
+        ("VAE decoder", [3]),
+        *(
+            pytest.param(name, _DIVISORS.get(name, [1.1, 2, 4, 9]), marks=_LONG)
+            for name in NETWORKS
+        ),
     ],
 )
 def test_tiles_give_the_untiled_result(device, name, divisors):
