@@ -117,6 +117,15 @@ def test_attention_that_pytorch_would_write_out(device, debug_log, shapes):
     assert "AttentionGradient(" in debug_log.text
 
 
+def test_the_gradients_of_a_query_whose_keys_are_all_far_down():
+    mask = torch.zeros(5, 6).index_fill(0, torch.tensor(2), -1e9)
+
+    def attended(q, k, v):
+        return f.scaled_dot_product_attention(q, k, v, mask)
+
+    assert_as_eager(attended, normal(2, 5, 4), normal(2, 6, 4), normal(2, 6, 4))
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 16384, 16), (16384, 16)], ids=["4 axes", "2 axes"])
 def test_attention_takes_linear_memory_in_both_passes(open_device, shape):
     open_device(runtime=PlanningRuntime)

@@ -26,6 +26,9 @@ def fused_attention(
 ) -> Tensor:
     """PyTorch writes the scores out unless all operands have 4 axes, one batch and one width, and
     its backward pass then keeps them. So they are given that form.
+
+    That form's gradients are wrong for a query whose keys are all lowered by a number like 1e9,
+    which swallows the logarithm of their count. So training with a mask of floats is left alone.
     """
     attend = functools.partial(
         torch.ops.aten.scaled_dot_product_attention.default._op_dk,  # noqa: SLF001
@@ -38,7 +41,10 @@ def fused_attention(
     is_fused = all(x.dim() == 4 and x.stride(-1) == 1 for x in (q, k, v))
     is_fused = is_fused and q.shape[::3] == k.shape[::3] == v.shape[::3]
     is_fused = is_fused and (enable_gqa or q.shape[1] == k.shape[1] == v.shape[1])
-    if dropout_p or not q.shape[-1] or (is_fused and all(m.dim() in (2, 4) for m in masks)):
+    is_fused = is_fused and all(m.dim() in (2, 4) for m in masks)
+    trains = any(x.requires_grad for x in (q, k, v))
+    may_swallow = trains and any(m.is_floating_point() for m in masks)
+    if dropout_p or not q.shape[-1] or is_fused or may_swallow:
         return attend(q, k, v, attn_mask, scale=scale)
 
     batch = torch.broadcast_shapes(*(x.shape[: -3 if enable_gqa else -2] for x in (q, k, v)))
