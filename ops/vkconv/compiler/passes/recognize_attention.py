@@ -25,7 +25,7 @@ from vkconv.ir.movement import Reshape, Transpose
 from vkconv.kernels.policy import Target
 
 _WIDEST = 512  # Wider heads with fewer keys, as in attention across channels, are better products.
-_WIDEST_ON_CPU = 160  # A CPU's registers hold too few of a wider head's results.
+_WIDEST_ON_CPU = 128  # A CPU's registers hold too few of a wider head's results.
 _MOST_STORED = 1 << 24  # Scores that a CPU may store for that reason.
 
 
