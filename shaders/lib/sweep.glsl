@@ -37,6 +37,7 @@ layout(constant_id = 8) const bool CAUSAL = false;
 layout(constant_id = 9) const bool ZEROS_IF_MASKED = false;
 layout(constant_id = 10) const bool PARTIAL = false;     // Whether there are splits. y_totals then gets a top and a sum.
 layout(constant_id = 11) const bool LATE_SCALE = false;  // Whether the scale waits for the exponential's factor.
+layout(constant_id = 12) const bool ZEROS_IF_NAN = false;
 layout(constant_id = 98) const bool OPTIONAL_ON_CPU = false;
 
 // An operand's *form* has four bits each for its element type, for the access to its rows and to its
@@ -177,7 +178,8 @@ float gradient_weight(float score, float total, float slope) {
 
 vec4 finished(vec4 results, float sum) {
     if (PASS != ATTEND) return results;
-    const vec4 means = results * (1 / sum);
+    const bool is_nan = (floatBitsToUint(sum) & 0x7FFFFFFF) > floatBitsToUint(INFINITY);
+    const vec4 means = mix(results * (1 / sum), vec4(0), bvec4(ZEROS_IF_NAN && is_nan));
     return sum == 0 ? vec4(ZEROS_IF_MASKED || PARTIAL ? 0 : NAN) : means;
 }
 

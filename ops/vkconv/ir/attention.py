@@ -46,6 +46,8 @@ class Attention(Scored):
     """The score where a mask of bools is false."""
     zeros_if_masked: bool = False
     """Whether a query whose scores are all −∞ gives zeros. Otherwise it gives NaN, as 0 / 0."""
+    zeros_if_nan: bool = False
+    """Whether a query with a score of NaN or +∞ gives zeros."""
     keeps_totals: bool = False
     """Whether each query's logsumexp is a result too, as "totals" (..., L, 1)."""
     rounds: bool = False

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vkconv
-from tests.support.attentions import BIAS, CAUSAL, EARLIER, FORMS, SHAPE, B, E, H, L
+from tests.support.attentions import BIAS, CAUSAL, EARLIER, FORMS, SHAPE, B, E, H, L, softmax
 from tests.support.graphs import GPU, compiled, node, steps
 from tests.support.values import assert_close, normal
 from vkconv.ir.reduce import Softmax
@@ -36,6 +36,25 @@ def test_values(device, name):
     with np.errstate(invalid="ignore"):
         exact = FORMS[name](np, *(each.astype(float) for each in given))
     assert_close(vkconv.compile(FORMS[name])(vkconv, *given), exact)
+
+
+@pytest.mark.parametrize("keys", [9, 1100], ids=["whole", "in splits"])
+@pytest.mark.parametrize(
+    "pose", [{}, pytest.param({"architecture": "rdna"}, marks=pytest.mark.slow)]
+)
+def test_a_guard_for_nan_gives_zeros_whatever_the_cause(open_device, pose, keys):
+    def layer(ops, q, k, v):
+        shares = softmax(ops, q @ k.mT)
+        return ops.where(ops.isnan(shares), 0, shares) @ v
+
+    open_device(cores=16, **pose)
+    q, k, v = (normal(2, tokens, E, seed=seed) for seed, tokens in enumerate((3, keys, keys)))
+    q[0, 0, 0], q[0, 1, 0], k[1, -1, 0] = np.nan, np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        exact = layer(np, *(each.astype(float) for each in (q, k, v)))
+    function = vkconv.compile(layer)
+    assert ("splits" if keys > 9 else "attend") in function.explain(vkconv, q, k, v)
+    assert_close(function(vkconv, q, k, v), exact)
 
 
 @pytest.mark.parametrize("name", ["plain", "swin", "merged", "grouped"])

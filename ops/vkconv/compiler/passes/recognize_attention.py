@@ -81,6 +81,7 @@ def _replace(
         lead=lead,
         fill=next((mask.fill for mask in masks if mask.fill is not None), -math.inf),
         zeros_if_masked=shares.is_guarded,
+        zeros_if_nan=shares.hides_nan,
         dtype=last.y.dtype,
     )
     y = graph.emit(op, "attention", last, **inputs)

@@ -23,6 +23,8 @@ class Shares(NamedTuple):
     nodes: tuple[Node, ...]
     """The softmax, and all the steps after it."""
     is_guarded: bool = False
+    hides_nan: bool = False
+    """Whether the guard takes every row of NaN, whatever its cause."""
 
 
 class _Test(NamedTuple):
@@ -62,7 +64,7 @@ def _guarded(
     assert isinstance(x, Value)
     guarded, scores = shares._replace(is_guarded=True), shares.scores
     if zeros_if and condition.producer and call_of(condition) == ("not_equal", [x, x]):
-        return guarded._replace(nodes=(*shares.nodes, condition.producer))
+        return guarded._replace(nodes=(*shares.nodes, condition.producer), hides_nan=True)
     if x.shape != scores.nodes[-1].y.shape:
         return None
     test = _test(graph, condition, scores.nodes[-1].y)

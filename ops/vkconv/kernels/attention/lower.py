@@ -61,7 +61,8 @@ def lower(builder: ScheduleBuilder, op: Scored, views: Mapping[str, View]) -> st
     if isinstance(op, Attention):
         halves = op.rounds or all(views[role].dtype == FLOAT16 for role in roles.values())
         sweep = replace(sweep, takes_halves=halves and builder.info.float16)
-        sweep = _for_decoding(replace(sweep, fill=op.fill, zeros_if_masked=op.zeros_if_masked))
+        sweep = replace(sweep, zeros_if_masked=op.zeros_if_masked, zeros_if_nan=op.zeros_if_nan)
+        sweep = _for_decoding(replace(sweep, fill=op.fill))
     config = (lanes if lanes.suits(builder.target) else tiles).config(sweep, builder.target)
     splits = launch_in_splits(builder, sweep, config)
     return str(config) + f", {splits} splits" * (splits > 1)

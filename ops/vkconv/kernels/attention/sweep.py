@@ -43,6 +43,7 @@ class AttentionSweep:
     fill: float = -math.inf
     diagonal: int | None = None
     zeros_if_masked: bool = False
+    zeros_if_nan: bool = False
     takes_halves: bool = False
     """Whether the products may have float16 operands."""
     split_length: int = 0
@@ -167,6 +168,7 @@ class _Launcher:
             "SLICE": self._config.slice,
             "CAUSAL": sweep.diagonal is not None,
             "ZEROS_IF_MASKED": sweep.zeros_if_masked,
+            "ZEROS_IF_NAN": sweep.zeros_if_nan,
             "PARTIAL": bool(sweep.split_length),
             "LATE_SCALE": is_plain and 2**-64 < sweep.scale < 2**64,
             **{f"FORM_{slot.upper()}": self._form(slot) if slot in views else 0 for slot in SLOTS},
