@@ -158,4 +158,4 @@ def _finish(
     """Adds `count` splits of this size, of which `sums` is the first."""
     walk = Walk.over({"x": sums, "y": y}, sums.order[::-1])
     run = walk.sizes[0] if walk.sizes and walk.strides["y"][0] == 1 else 1
-    builder.launch(finish.over(walk, finish.Partials(count, size, run), epilogue, builder.info))
+    builder.launch(finish.over(walk, finish.SplitSums(count, size, run), epilogue, builder.info))
