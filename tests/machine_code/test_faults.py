@@ -119,7 +119,7 @@ def test_a_removed_barrier(with_bug):
 
 
 def test_a_wrong_index_whose_value_is_never_used(with_bug):
-    with_bug("copy/transpose.comp", "words[A_AXIS]) - 1)", "words[A_AXIS]))")
+    with_bug("copy/transpose.comp", "word(A_AXIS)) - 1)", "word(A_AXIS)))")
     with pytest.raises(rdna3.StrayAccessError):
         assert_transposes()
 

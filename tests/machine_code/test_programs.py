@@ -54,7 +54,13 @@ def test_check_configs(device, check):
     assert_passed({check.name: check.run(device)})
 
 
-@pytest.mark.parametrize("group", op_checks.GROUPS)
+@pytest.mark.parametrize(
+    "group",
+    [
+        pytest.param(each, marks=[pytest.mark.one_mode] * (each == "fusion"))
+        for each in op_checks.GROUPS
+    ],
+)
 def test_check_other_ops(device, cli, group):
     assert " 0 failed" in cli("check", group).out
 

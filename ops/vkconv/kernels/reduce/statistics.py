@@ -13,6 +13,9 @@ from vkconv.kernels.reduce.rows import PARTIAL_BYTES, RowAxes, RowPass
 from vkconv.kernels.strided import Walk
 from vkrt import Span
 
+_FIELDS = {"moments": 4, "two_sums": 2, "softmax": 2, "log_softmax": 3}
+"""How many of a partial's four floats a merge reads, if not one."""
+
 
 class Partials(NamedTuple):
     """A workspace with some partial statistics for each row or group."""
@@ -109,7 +112,8 @@ class RowStatistic(NamedTuple):
             "target_count": target.each if target else 0,
         }
         for part in rows.boxes():
-            spans = {"x": source.span(part.rows)} if source else {}
+            read = source and source.span(part.rows).share(_FIELDS.get(self.kind, 1), 4)
+            spans = {"x": read} if read else {}
             if target:
                 first = part.earlier_segments + part.segments.start
                 spans["y"] = target.span(part.rows, first, len(part.segments))
