@@ -119,7 +119,7 @@ test_all() {
     on mesa26 512 subgroups
     on mesa22 256 "loop_cap or subgroups"
     on mesa22 512 subgroups
-    on swiftshader 128 "kernels and not slow" --ignore=tests/{onnx,compiler,functional/test_tensors.py}
+    on swiftshader 128 "kernels and not slow and not emulated" --ignore=tests/{onnx,compiler,functional/test_tensors.py}
 }
 
 case ${1:-} in

@@ -19,9 +19,12 @@ EVERY_OTHER = {"float32": EXAMPLES, "float16": EXAMPLES[::2]}
 
 def assert_op(definition, *operands):
     """`definition` takes a module of ops, as the examples do."""
-    result = definition(vkconv, *map(vkconv.asarray, operands))
-    assert result.dtype == operands[0].dtype
-    assert_close(result, definition(reference_ops, *(a.astype(float) for a in operands)))
+    found = definition(vkconv, *map(vkconv.asarray, operands))
+    exact = definition(reference_ops, *(a.astype(float) for a in operands))
+    pairs = zip(found, exact, strict=True) if isinstance(exact, tuple) else [(found, exact)]
+    for result, expected in pairs:
+        assert result.dtype == operands[0].dtype
+        assert_close(result, expected)
 
 
 @pytest.mark.kernels
