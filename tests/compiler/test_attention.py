@@ -8,7 +8,7 @@ from tests.support.budgets import PlanningRuntime, tile_count, with_peak
 from tests.support.graphs import compiled, node, steps
 from tests.support.values import assert_close, normal
 from vkconv.compiler import host
-from vkconv.compiler.passes.precision import Rounding
+from vkconv.compiler.checks import Rounding
 from vkconv.core.tensor import Tensor
 from vkconv.functional.attention import Scoring, attended, by_head, joined_heads
 from vkconv.reference import ops as reference

@@ -5,7 +5,7 @@ import numpy as np
 import vkconv
 from tests.support.memory import freed_at_once
 from tests.support.values import assert_close, normal
-from vkconv.compiler import stages
+from vkconv.compiler import running, stages
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import SlottedNode
 
@@ -51,7 +51,7 @@ def test_plans_go_with_their_constants(device):
 
     def run(weights):
         plans, call = stage.bind(linear, [weights, x], stages.StageSetup(device, Sharing()))
-        return plans.start(call)()[0].numpy()
+        return running.start(plans, call)()[0].numpy()
 
     with freed_at_once(device):
         for seed in range(2):

@@ -8,8 +8,7 @@ import numpy as np
 from vkconv.compiler import guards, tree
 from vkconv.compiler.apply import common_device, move, write
 from vkconv.compiler.captures import Captures
-from vkconv.compiler.guards import Checks
-from vkconv.compiler.passes import Rounding
+from vkconv.compiler.checks import Checks, Rounding
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape

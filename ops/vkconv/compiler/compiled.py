@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from vkconv.compiler import trace, tree
+from vkconv.compiler import running, trace, tree
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.plans import Plans
@@ -36,7 +36,7 @@ class Compiled:
             results: list[Any] = []
             outline = tree.flatten(self._evaluate(args, kwargs), results)
             return tree.rebuild(outline, (y.copy() if is_tensor(y) else y for y in results))
-        return self._plans.start(self._call(args, kwargs))()
+        return running.start(self._plans, self._call(args, kwargs))()
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
         """The steps for these arguments, with their fusions, kernels, memory, bytes and arithmetic.

@@ -5,17 +5,14 @@ results of the plan, so the host can raise the error before anyone sees a wrong 
 """
 
 import contextlib
-import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from vkconv.compiler.apply import apply
-from vkconv.compiler.passes.precision import FLOAT16_MAX, Rounding, magnitude_of
+from vkconv.compiler.checks import Checks, Guard, Rounding, magnitude_of
 from vkconv.compiler.trace import Trace
 from vkconv.core.dtypes import FLOAT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
@@ -24,43 +21,6 @@ from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Value
 from vkconv.ir.movement import Concat, Reshape, Transpose
 from vkconv.ir.reduce import Reduce
-
-
-@dataclass(frozen=True)
-class Guard:
-    least: int
-    most: int
-    error: type[Exception]
-    message: str
-    """The value that is out of range takes the place of a final "{}"."""
-
-    def check(self, values: Array) -> None:
-        for value in (values.min(), values.max()) if values.size else ():
-            if not self.least <= int(value) <= self.most:
-                text = self.message.removesuffix("{}")
-                raise self.error(text if text == self.message else f"{text}{value}")
-
-
-class Checks(NamedTuple):
-    """What each call of a plan has to pass. The plan computes the extremes, and then the peaks."""
-
-    of_arguments: Sequence[tuple[int, Guard]]
-    """The host checks these by itself, each on the argument at that place."""
-    of_extremes: Sequence[Guard]
-    has_peaks: bool
-
-    def before(self, arguments: Sequence[Tensor]) -> None:
-        for at, guard in self.of_arguments:
-            check(guard, arguments[at])
-
-    def after(self, values: Sequence[Tensor]) -> None:
-        if self.of_extremes:
-            for guard, pair in zip(self.of_extremes, values[0].numpy().reshape(-1, 2), strict=True):
-                guard.check(pair)
-
-    def overflowed(self, values: Sequence[Tensor]) -> bool:
-        """A peak is a watched value's sum or maximum. It is NaN if float16 has overflowed."""
-        return self.has_peaks and not np.isfinite(values[bool(self.of_extremes)].numpy()).all()
 
 
 class Guards:
@@ -155,18 +115,6 @@ def watch(x: Tensor) -> None:
 
 def rounding_for(arguments: Sequence[Tensor]) -> Rounding:
     return Rounding(tuple([magnitude_of(_peak(x)) for x in arguments]))
-
-
-def warn_of_overflow(nodes: Sequence[str], peaks: Sequence[Tensor]) -> None:
-    for node, peak in zip(nodes, peaks, strict=True):
-        if FLOAT16_MAX < (largest := float(peak)) < math.inf:
-            warnings.warn(
-                f"the node {node!r} reaches {largest:.3g}, which overflows float16. This run was "
-                'repeated in float32. Use precision="full" or "fast" for this model',
-                RuntimeWarning,
-                stacklevel=4,
-            )
-            return
 
 
 def _peak(x: Tensor) -> Array | float:

@@ -1,12 +1,11 @@
-"""A function's plans, one for each signature: making, keeping and running them."""
+"""A function's plans, one for each signature: making and keeping them. `running.py` runs them."""
 
 import contextlib
-import functools
 import gc
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import vkrt
@@ -14,7 +13,6 @@ from vkconv.compiler import fitting, passes, tree
 from vkconv.compiler.calls import BoundCall, FunctionCall, Recorded, bound, record
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.fitting import Budget, OverBudgetError
-from vkconv.compiler.guards import warn_of_overflow
 from vkconv.compiler.plan import target_of, watcher
 from vkconv.compiler.replay import Arena
 from vkconv.core.cache import Cache
@@ -28,7 +26,7 @@ MAX_PLANS = 128
 _MAX_SHARE = 1 / 8  # The share of the device's memory that their own weights may hold.
 
 
-class _Planned(NamedTuple):
+class Planned(NamedTuple):
     recorded: Recorded
     runnable: fitting.Runnable
     arena: Arena
@@ -41,12 +39,6 @@ class _Planned(NamedTuple):
     def room(self, memory: int | None) -> int | None:
         """What the weights leave of a budget. Later plans may have added some."""
         return None if memory is None else memory - self.arena.constant_bytes()
-
-    def launched(self, own: BoundCall) -> tuple["_Planned", list[Tensor]]:
-        self.recorded.check_apart(own)
-        self.recorded.checks.before(own.given)
-        computed = self.runnable.run(own.given, self.room(own.call.settings.memory))
-        return self, self.recorded.completed(computed, own.device)
 
     def serves(self, own: BoundCall) -> bool:
         room = self.room(own.call.settings.memory)
@@ -69,57 +61,30 @@ class Plans:
     """Each call brings the function. So its owner may hold these without forming a cycle."""
 
     def __init__(self, name: str, sharing: Sharing | None = None) -> None:
-        self._name, self._shared = name, sharing or Sharing()
-        self._by_signature: Cache[_Planned] = Cache(MAX_PLANS)
+        self.name, self._shared = name, sharing or Sharing()
+        self._by_signature: Cache[Planned] = Cache(MAX_PLANS)
         self._planning = threading.RLock()
 
-    def start(self, call: FunctionCall) -> Callable[[], Any]:
-        """Give the work to the device. Returns a function that checks it and gives the results.
-
-        If float16 has overflowed, that repeats the call in float32.
-        """
-        own = bound(self._name, call)
-        return functools.partial(self._finished, own, *self._launched(own))
-
     def explain(self, call: FunctionCall, timed: bool) -> Explanation:
-        planned = self._planned(own := bound(self._name, call))
+        planned = self.planned(own := bound(self.name, call))
         return planned.runnable.explain(own.given, planned.room(call.settings.memory), timed)
 
     def foresee(self, call: FunctionCall) -> Any:
         """The results that are constants, and host zeros for the others. It only traces."""
         with self._planning:
-            own = bound(self._name, call)
-            recorded, graph = record(self._name, own, memo.Memo(self._shared.constants))
+            own = bound(self.name, call)
+            recorded, graph = record(self.name, own, memo.Memo(self._shared.constants))
             graph.clear()
         zeros = [Tensor.on_host(hollow(y.shape, y.dtype)) for y in graph.results]
         return tree.rebuild(recorded.outline, iter(recorded.completed(zeros, own.device)))
 
-    def _launched(self, own: BoundCall) -> tuple[_Planned, list[Tensor]]:
-        try:
-            return self._planned(own).launched(own)
-        except OverBudgetError:
-            raise
-        except vkrt.OutOfMemoryError as error:
-            shortage = str(error)  # Its traceback holds the memory of the run that failed.
-        return self._planned_with_less(own, shortage).launched(own)
-
-    def _finished(self, own: BoundCall, planned: _Planned, tensors: list[Tensor]) -> Any:
-        recorded = planned.recorded
-        if own.rounding and recorded.checks.overflowed(recorded.of_guards(tensors)):
-            planned, tensors = self._launched(own.probing())
-            recorded = planned.recorded
-            warn_of_overflow(planned.probes, tensors[len(tensors) - len(planned.probes) :])
-        recorded.checks.after(recorded.of_guards(tensors))
-        recorded.write_back(own, tensors)
-        return tree.rebuild(recorded.outline, iter(tensors))
-
-    def _planned(self, own: BoundCall) -> _Planned:
+    def planned(self, own: BoundCall) -> Planned:
         plans = self._by_signature
         try:
             planned = plans.get(own.key)
         except TypeError as error:
             raise TypeError(
-                f"{self._name}: an argument that is not an array, or a tuple, list or dict of "
+                f"{self.name}: an argument that is not an array, or a tuple, list or dict of "
                 f"them, is part of the signature and must be hashable ({error})"
             ) from None
         is_tuning = watcher.get() is not None  # The tuner has to see the planning.
@@ -132,7 +97,7 @@ class Plans:
                 latest = self._plan(own, self._budget(own))
             return plans.put(own.key, latest)
 
-    def _planned_with_less(self, own: BoundCall, shortage: str) -> _Planned:
+    def planned_with_less(self, own: BoundCall, shortage: str) -> Planned:
         """Other programs may have taken memory, or the driver may have less than it says."""
         arena = self._shared.arena(own.device)
         with self._planning:
@@ -147,7 +112,7 @@ class Plans:
                 planned = self._plan(own, Budget(budget, given=True))
             except OverBudgetError:
                 raise vkrt.OutOfMemoryError(shortage) from None
-            message = f"{self._name}: {shortage}. It was planned again, within {budget:,} bytes"
+            message = f"{self.name}: {shortage}. It was planned again, within {budget:,} bytes"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
             return self._by_signature.put(own.key, planned)
 
@@ -159,7 +124,7 @@ class Plans:
         ours = arena.nbytes + arena.constant_bytes() + arguments
         return Budget(own.device.free_memory() + ours, given=False)
 
-    def _plan(self, own: BoundCall, budget: Budget) -> _Planned:
+    def _plan(self, own: BoundCall, budget: Budget) -> Planned:
         plans, device = self._by_signature, own.device
         while sum([planned.held for planned in plans.values()]) > _MAX_SHARE * device.info.memory:
             plans.drop_oldest()
@@ -169,16 +134,16 @@ class Plans:
         if budget.given:
             arena.reserve(0, 0)  # Folding and packing take memory too.
         before = device.stats().bytes_in_use
-        recorded, graph = record(self._name, own, memo.Memo(self._shared.constants))
+        recorded, graph = record(self.name, own, memo.Memo(self._shared.constants))
         fast = own.call.settings.precision != "full"
         try:
             with _collector_paused():
                 passes.run(graph, passes.rewriting(target_of(device), fast, own.rounding))
-                runnable = fitting.fitted(self._name, device, graph, arena, budget)
+                runnable = fitting.fitted(self.name, device, graph, arena, budget)
         finally:
             graph.clear()
         held = max(0, device.stats().bytes_in_use - before)
-        return _Planned(recorded, runnable, arena, graph.memo, graph.probes, held)
+        return Planned(recorded, runnable, arena, graph.memo, graph.probes, held)
 
 
 @contextlib.contextmanager

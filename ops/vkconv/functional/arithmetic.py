@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler import guards
+from vkconv.compiler.checks import Guard
 from vkconv.core import parsing
 from vkconv.core.dtypes import BOOL, FLOAT32, INT8, INT64, Dtype
 from vkconv.core.operands import operand
@@ -14,7 +15,7 @@ from vkconv.functional.elementwise import binary, evaluate, function, rounded_al
 from vkconv.functional.operands import as_type
 from vkconv.ir.chain import call
 
-_NOT_NEGATIVE = guards.Guard(
+_NOT_NEGATIVE = Guard(
     0, 2**64, ValueError, "pow: integers to negative integer powers are not allowed, got {}"
 )
 _MOST_DECIMALS = 38  # The largest exponent of 10 that float32 holds.

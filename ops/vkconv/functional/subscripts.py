@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from vkconv.compiler import guards
 from vkconv.compiler.apply import check_writable, move, write
+from vkconv.compiler.checks import Guard
 from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
 from vkconv.core.operands import constant, is_tensor, operand
 from vkconv.core.tensor import Tensor
@@ -222,7 +223,7 @@ def _masked(chosen: _Selection, source: Tensor, reduction: str | None) -> Tensor
         spread = (1,) * mask.ndim
     else:
         message = f"assignment: {count} values need as many true elements in the mask, got {{}}"
-        guards.check(guards.Guard(count, count, ValueError, message), count_nonzero(mask))
+        guards.check(Guard(count, count, ValueError, message), count_nonzero(mask))
         if not count:
             return chosen.view
         values = index.taken(values, running("sum", mask.ravel(), 0, INT32) - 1, axis)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkconv.compiler import stages
+from vkconv.compiler import running, stages
 from vkconv.compiler.calls import FunctionCall
 from vkconv.compiler.explain import Explanation, printable, summary
 from vkconv.compiler.plans import Plans
@@ -109,7 +109,7 @@ class _StepWork:
             return self._evaluate(inputs)
         plans, call = self._bind(inputs, current_run.get().setup)
         try:
-            outputs: list[OnnxValue] = plans.start(call)()
+            outputs: list[OnnxValue] = running.start(plans, call)()
         except IndexError as error:
             raise errors.InvalidArgument(str(error)) from None
         except ArithmeticError as error:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import fx
 
-from vkconv.compiler import stages
+from vkconv.compiler import running, stages
 from vkconv.compiler.stages import GraphStep, SlottedNode, StageSetup
 from vkconv.core.dtypes import INT64
 from vkconv.core.operands import constant
@@ -161,7 +161,7 @@ class _AtenStage:
 
     def _start(self, inputs: list[_Value]) -> Callable[[], list[_Value]]:
         plans, call = self._plans.bind(self._trace, inputs, self._setup)
-        return plans.start(call)
+        return running.start(plans, call)
 
     def _draw_keys(self) -> Tensor | None:
         """From PyTorch's generator, so that its seed decides them."""

@@ -6,7 +6,7 @@ import pytest
 import vkconv
 from tests.support.graphs import compiled, node
 from tests.support.values import normal
-from vkconv.compiler.passes.precision import Rounding, magnitude_of
+from vkconv.compiler.checks import Rounding, magnitude_of
 
 X, W = (600, 16), normal(16, 16) / 4  # With few rows, two layers would be one node.
 

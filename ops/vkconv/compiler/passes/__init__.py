@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from vkconv.compiler.checks import Rounding
 from vkconv.compiler.passes import fusion, layout, precision, simplify, views
-from vkconv.compiler.passes.precision import Rounding
 from vkconv.ir.graph import Graph
 from vkconv.kernels.policy import Target
 
-__all__ = ["Rounding", "placing", "rewriting", "run"]
+__all__ = ["placing", "rewriting", "run"]
 
 Pass: TypeAlias = Callable[[Graph], None]
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkconv.compiler.checks import magnitude_of
 from vkconv.compiler.passes.matching import call_of, has_chains
-from vkconv.compiler.passes.precision import magnitude_of
 from vkconv.core.view import View
 from vkconv.core.weights import Weights, from_array, from_blocks
 from vkconv.ir.elementwise import Elementwise

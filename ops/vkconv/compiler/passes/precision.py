@@ -9,10 +9,9 @@ graph's results always stay float32.
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
+from vkconv.compiler.checks import FLOAT16_LEAST, FLOAT16_MAX, Rounding, fits_float16, peak_of
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.weights import Weights, pack
 from vkconv.ir.attention import MASKS, Attention
@@ -26,31 +25,12 @@ from vkconv.ir.op import Op
 from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax
 from vkconv.ir.resample import Resample
 
-FLOAT16_MAX = 65504.0
-_LEAST = 2.0**-12  # If the largest element is smaller, the typical one is subnormal.
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
 _MOST_SCALE = 512  # A batch norm's is at most 316, with the usual epsilon and a weight of 1.
 _BOUNDED = ("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", *COMPARISONS)
 _FACTORS = ("x", "w", "k", "v")
 _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to read.
 _SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
-
-
-class Rounding(NamedTuple):
-    """What "half" has to know of a call."""
-
-    magnitudes: tuple[float, ...]
-    """The magnitude of each argument, from `magnitude_of`."""
-    probing: bool = False
-    """Whether to leave all in float32, and report the peak of each value that would be rounded."""
-
-
-def magnitude_of(array: Any) -> float:
-    """1 if the values suit float16, or else the next power of 16 above the largest."""
-    peak = _peak(array)
-    if _fits(peak):
-        return 1.0
-    return 16.0 ** math.ceil(math.log(peak, 16)) if math.isfinite(peak) else math.inf
 
 
 def allow_winograd(graph: Graph) -> None:
@@ -173,13 +153,13 @@ def _step_suits_float16(step: ChainInstruction) -> bool:
     function, arguments, _ = step
     grows = function in ("exp", "pow") or (function == "mul" and arguments[0] == arguments[1])
     # An epsilon that is added last would be lost.
-    tiny = any(isinstance(each, float) and 0 < abs(each) < _LEAST for each in arguments)
+    tiny = any(isinstance(each, float) and 0 < abs(each) < FLOAT16_LEAST for each in arguments)
     return not grows and not tiny
 
 
 def _may_round(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> bool:
     factors = [value for role, value in node.inputs.items() if role in _FACTORS]
-    in_range = all(_fits(_size(graph, value, magnitudes)) for value in factors)
+    in_range = all(fits_float16(_size(graph, value, magnitudes)) for value in factors)
     if not isinstance(node.op, Contraction):
         return in_range
     # A large scale says that some channel's weights are far smaller than the largest.
@@ -201,7 +181,7 @@ def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> floa
         own = 1 if isinstance(op, Norm) else _largest(loaded)
         return _largest(*_of_chain(op.epilogue, sizes | {"y": own, "z": own}) or [own], *kept)
     if isinstance(op, Concat):  # Each part has to fit, the small ones too.
-        return max([size for size in sizes.values() if not _fits(size)], default=1)
+        return max([size for size in sizes.values() if not fits_float16(size)], default=1)
     if isinstance(op, Softmax):
         return 1
     if isinstance(op, Attention):
@@ -227,11 +207,15 @@ def _of_step(function: str, sizes: list[float]) -> float:
         case "muladd", [a, b, c]:
             return _largest(_scaled(a, b), c)
         case "div", [a, b]:
-            return _scaled(a, 1 / b if b else math.inf) if not _fits(a) or not _fits(b) else 1
+            return (
+                _scaled(a, 1 / b if b else math.inf)
+                if not fits_float16(a) or not fits_float16(b)
+                else 1
+            )
         case "sqrt", [a]:
             return _settled(math.sqrt(a))
         case "pow", [a, _]:
-            return 1 if _fits(a) else math.inf
+            return 1 if fits_float16(a) else math.inf
         case "where", [_, a, b]:
             return _largest(a, b)
         case "add" | "sub", _:
@@ -245,7 +229,7 @@ def _size(graph: Graph, value: Value, magnitudes: dict[Value, float]) -> float:
     """A value's magnitude. A constant's is its peak, even if that is in range."""
     if value.constant is None:
         return magnitudes[value]
-    return graph.memo.get(("peak", value.constant.snapshot), lambda: _peak(values_of(value)))
+    return graph.memo.get(("peak", value.constant.snapshot), lambda: peak_of(values_of(value)))
 
 
 def _gain(graph: Graph, node: Node) -> float:
@@ -274,24 +258,15 @@ def _scale_after(graph: Graph, node: Node, epilogue: Chain) -> float:
 
 
 def _scaled(size: float, factor: float, gain: float = 1) -> float:
-    return 1 if _fits(size) and _fits(factor) else _settled(size * factor * gain)
+    return 1 if fits_float16(size) and fits_float16(factor) else _settled(size * factor * gain)
 
 
 def _largest(*sizes: float) -> float:
-    return 1 if _fits(size := max(sizes)) else size
+    return 1 if fits_float16(size := max(sizes)) else size
 
 
 def _settled(size: float) -> float:
     """An estimate near the end of the range counts as just outside it."""
     if size == 0 or _ROOMY[0] <= size <= _ROOMY[1]:
         return 1
-    return min(size, _LEAST / 2) if size < 1 else max(2 * FLOAT16_MAX, size)
-
-
-def _fits(size: float) -> bool:
-    return size == 0 or _LEAST <= size <= FLOAT16_MAX
-
-
-def _peak(array: Any) -> float:
-    peak = max(float(np.max(array, initial=0)), -float(np.min(array, initial=0)))
-    return math.inf if math.isnan(peak) else peak
+    return min(size, FLOAT16_LEAST / 2) if size < 1 else max(2 * FLOAT16_MAX, size)
