@@ -13,9 +13,11 @@ from tests.support import emulation
 from tests.support.faults import Faults
 from tests.support.guarded import GuardedRuntime
 from tests.support.hazards import HazardChecker
+from tests.support.slow_driver import SlowDriver
 from vkconv.cli.main import main
 from vkconv.core import context
 from vkconv.core.settings import Switches
+from vkrt import transfers
 
 hypothesis.settings.register_profile(
     "vkconv", database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -135,6 +137,25 @@ def open_device(tmp_path, monkeypatch):
 def device(open_device, hazards):
     """A fresh default device, whose recorded commands are checked for hazards."""
     return open_device()
+
+
+@pytest.fixture
+def open_slow(open_device, monkeypatch):
+    """Opens a default device on a `SlowDriver`, where 1 KiB is a large transfer.
+
+    It returns the driver, the device and the hazard checker.
+    """
+    checkers = []
+
+    def open_one(spare_queues=2):
+        monkeypatch.setattr(transfers, "LARGE", 1024)
+        monkeypatch.setattr(vkconv.DeviceInfo, "batches_in_flight", 32)
+        driver = SlowDriver(monkeypatch, spare_queues)
+        checkers.append(HazardChecker(monkeypatch))
+        return driver, open_device(staging=True), checkers[-1]
+
+    yield open_one
+    assert not any(checker.found for checker in checkers)
 
 
 @pytest.fixture

@@ -15,12 +15,14 @@ from vkrt.info import DeviceInfo
 from vkrt.instance import Instance
 from vkrt.memory import Buffer
 from vkrt.pipelines import PreparedDispatch, Runnable
+from vkrt.transfers import Download
 
 __all__ = [
     "Buffer",
     "DeviceInfo",
     "DeviceLostError",
     "Dispatch",
+    "Download",
     "Error",
     "Instance",
     "NoDeviceError",

@@ -1,6 +1,7 @@
 """Which memory a device's buffers come from, and when the driver is asked for more."""
 
 import contextlib
+from collections.abc import Sequence
 
 from vkrt.binding import CData
 from vkrt.errors import OutOfMemoryError
@@ -9,18 +10,25 @@ from vkrt.info import DeviceInfo
 from vkrt.memory import ALIGNMENT, Block, Buffer
 from vkrt.physical import PhysicalDevice
 from vkrt.pool import BLOCK_BYTES, Pool
-from vkrt.queue import Queue
+from vkrt.queue import Queues
 
 _SHARED = VISIBLE | COHERENT
 
 
 class Allocator:
-    """A pool for tensors, and one for staging. The caller holds the device's lock."""
+    """A pool for tensors, and one for staging each way. The caller holds the device's lock."""
 
     def __init__(
-        self, device: CData, physical: PhysicalDevice, info: DeviceInfo, queue: Queue, staging: bool
+        self,
+        device: CData,
+        physical: PhysicalDevice,
+        info: DeviceInfo,
+        queues: Queues,
+        families: Sequence[int],
+        staging: bool,
     ) -> None:
-        self._physical, self._info, self._queue = physical, info, queue
+        self._physical, self._info = physical, info
+        self._queues, self._queue = queues, queues.compute
         heaps = Heaps(physical, Block.allowed_types(device))
         if staging:
             main = heaps.best([LOCAL])
@@ -30,8 +38,8 @@ class Allocator:
                 # An APU whose device-local heap is a small carve-out of the memory that it can use.
                 main = heaps.best([_SHARED])
         host = heaps.best([_SHARED | CACHED, VISIBLE | CACHED, _SHARED])
-        self.pool = Pool(device, main, mapped=not staging and main.has(_SHARED))
-        self.staging = Pool(device, host, mapped=True)
+        self.pool = Pool(device, main, not staging and main.has(_SHARED), families)
+        self.uploads, self.downloads = (Pool(device, host, True, families) for _ in range(2))
         self.reads_directly = self.pool.mapped and (main.has(CACHED) or not host.has(CACHED))
         """Uncached memory is slow to read, so it is copied first if there is a cached kind."""
 
@@ -53,8 +61,8 @@ class Allocator:
         return self._headroom(self.pool) + self.pool.bytes_reserved - self.pool.bytes_in_use
 
     def close(self) -> None:
-        self.pool.close()
-        self.staging.close()
+        for pool in (self.pool, self.uploads, self.downloads):
+            pool.close()
 
     def _headroom(self, pool: Pool) -> int:
         left = self._physical.heap_left(pool.kind.heap)
@@ -63,7 +71,9 @@ class Allocator:
     def _make_room(self, pool: Pool, size: int) -> Buffer:
         """Reuse what finished work has let go of; failing that, ask the driver for more."""
         self.check_size(pool, size)
-        pool.collect(self._queue.poll())
+        for queue in self._queues.present:
+            queue.poll()
+        pool.collect(self._queue.completed)
         if buffer := pool.take(size):
             return buffer
         # Waiting stalls a GPU, so it may hold more. A CPU does better to reuse warm memory.
@@ -72,9 +82,10 @@ class Allocator:
             with contextlib.suppress(OutOfMemoryError):
                 pool.grow(size, spare=True)
                 return self.allocate(pool, size)
-        self._queue.finish()
+        for queue, ticket in self._queues.flush():
+            queue.wait(ticket)
         # An interrupted call may have given its buffers the ticket of a batch that is still empty.
-        pool.collect(self._queue.completed + 1)
+        pool.collect(self._queue.submitted + 1)
         if buffer := pool.take(size):
             return buffer
         pool.trim()

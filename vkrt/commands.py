@@ -73,8 +73,10 @@ class Encoder:
     together they order all commands. A batch ends in a barrier to later batches and to the host.
     """
 
-    def __init__(self, layout: CData) -> None:
+    def __init__(self, layout: CData | None) -> None:
+        """With no pipeline layout it only copies, and names no stage that a copy engine lacks."""
         self._layout = layout
+        self._later = _TRANSFER | _HOST | (0 if layout is None else _COMPUTE)
         self._begin = vk.struct(
             "VkCommandBufferBeginInfo", flags=lib.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
         )
@@ -116,7 +118,7 @@ class Encoder:
         if recording:
             recording.stages = stretches[0].first, before
         elif before:
-            self._barrier(target, before, _COMPUTE | _TRANSFER | _HOST)
+            self._barrier(target, before, self._later)
         call("vkEndCommandBuffer", target)
 
     def _barrier(self, target: CData, before: int, after: int) -> None:

@@ -2,12 +2,11 @@
 
 import contextlib
 import copy
-import functools
-import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,19 +14,17 @@ from numpy.typing import DTypeLike, NDArray
 from vkrt import binding as vk
 from vkrt.allocator import Allocator
 from vkrt.binding import ffi, lib
-from vkrt.commands import Recording, Timestamp
+from vkrt.commands import Encoder, Recording, Timestamp
 from vkrt.dispatch import Dispatch
 from vkrt.errors import DeviceLostError, Error, ExitingError, UnsupportedError, raised_for
+from vkrt.families import QueuePlace
+from vkrt.gate import Gate, locked, unlocked
 from vkrt.info import DeviceInfo
 from vkrt.memory import Buffer
 from vkrt.physical import PhysicalDevice
 from vkrt.pipelines import PUSH_BYTES, Pipelines, PreparedDispatch, Runnable
-from vkrt.queue import Queue
-
-_STAGING_BYTES = 16 << 20  # Larger transfers go in pieces.
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
+from vkrt.queue import Queue, Queues
+from vkrt.transfers import Download, Transfers
 
 
 @dataclass(frozen=True)
@@ -43,30 +40,11 @@ class Stats:
     bytes_downloaded: int = 0
 
 
-def _locked(
-    method: Callable[Concatenate["Runtime", _P], _T],
-) -> Callable[Concatenate["Runtime", _P], _T]:
-    """Run a method under the device's lock. Once the device has a fault, raise that instead."""
-
-    @functools.wraps(method)
-    def locked(self: "Runtime", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        # The lock's own `with` is atomic. One written in Python could be interrupted halfway.
-        with self._lock:
-            if self._fault is not None:
-                raise raised_for(self._fault)
-            try:
-                return method(self, *args, **kwargs)
-            except DeviceLostError as error:
-                self._fault = copy.copy(error)
-                raise
-
-    return locked
-
-
 class Runtime:
     """With `staging`, transfers go through host buffers; without, device memory is mapped.
 
-    The default is staging on discrete GPUs only.
+    The default is staging on discrete GPUs only. Large ones then have queues of their own, if the
+    device has any to spare and `transfer_queues` allows.
     """
 
     def __init__(
@@ -75,36 +53,39 @@ class Runtime:
         info: DeviceInfo,
         cache_dir: Path | None = None,
         staging: bool | None = None,
+        transfer_queues: bool = True,
     ) -> None:
         assert physical.family is not None
         self.info = info
         self.physical = physical
-        self._lock = threading.RLock()
-        self._fault: Error | None = None
+        self.gate, self._is_open = Gate(), True
         self._timing = False  # Then work is held back, so that the device never waits for Python.
-        self._uploaded = self._downloaded = 0
         uuid = bytes(physical.properties.pipelineCacheUUID).hex()
         name = f"pipelines-{physical.properties.deviceID:x}-{uuid}.bin"
         cache_file = cache_dir / name if cache_dir else None
         staging = info.kind == "discrete" if staging is None else staging
+        spare = physical.transfer_queues if staging and transfer_queues else []
+        places = [QueuePlace(physical.family, 0), *spare]
 
-        with contextlib.ExitStack() as parts:  # If one fails to open, the others are closed.
-            self.handle = handle = physical.open()
-            parts.callback(lambda: vk.call("vkDestroyDevice", handle, ffi.NULL))
+        # If one part fails to open, the others are closed.
+        with contextlib.ExitStack() as memory, contextlib.ExitStack() as parts:
+            self.handle = handle = physical.open(spare)
+            memory.callback(lambda: vk.call("vkDestroyDevice", handle, ffi.NULL))
             self._queries = vk.Owned("VkQueryPool", handle)
             parts.callback(self._queries.destroy)
             self.pipelines = Pipelines(
                 handle, info, cache_file, physical.float_controls(), physical.builds_in_parallel()
             )
             parts.callback(self.pipelines.close)
-            self.queue = Queue(handle, physical.family, self.pipelines.layout, info.work_budget)
-            parts.callback(self.queue.close)
-            self._allocator = Allocator(handle, physical, info, self.queue, staging)
-            parts.callback(self._allocator.close)
-            self.pool = self._allocator.pool
-            self._parts = parts.pop_all()
+            self._queues = queues = self._open_queues(places, parts)
+            families = sorted({place.family for place in places})
+            self._allocator = Allocator(handle, physical, info, queues, families, staging)
+            memory.callback(self._allocator.close)
+            self.queue, self.pool = queues.compute, self._allocator.pool
+            self._transfers = Transfers(self.gate, self._allocator, queues)
+            self._memory, self._parts = memory.pop_all(), parts.pop_all()
 
-    @_locked
+    @locked
     def allocate(self, size: int) -> Buffer:
         return self._allocator.allocate(self.pool, size)
 
@@ -112,51 +93,25 @@ class Runtime:
         """Raise `OutOfMemoryError` if no buffer can be so large."""
         self._allocator.check_size(self.pool, size)
 
-    @_locked
     def upload(self, array: NDArray[Any], dtype: DTypeLike) -> Buffer:
-        """A new buffer with the array's values as `dtype`, in C order, whatever its strides."""
-        buffer = self._allocator.allocate(self.pool, array.size * np.dtype(dtype).itemsize)
-        self._uploaded += buffer.size
-        if self.pool.mapped:
-            buffer.write(array, dtype)
-            return buffer
-        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-        for start in range(0, buffer.size, _STAGING_BYTES):
-            piece = data[start : start + _STAGING_BYTES]
-            stage = self._allocator.allocate(self._allocator.staging, piece.size)
-            stage.write(piece, np.uint8)
-            self.queue.copy(stage, 0, buffer, start, piece.size)
-        return buffer
+        """A buffer with the array's values as `dtype`, in C order, whatever its strides."""
+        return self._transfers.upload(array, dtype)
+
+    def hold(self, array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+        """A copy of the array, for reading. `upload` takes a large one with no further copy, and
+        may then give the same buffer each time.
+        """
+        return self._transfers.hold(array, dtype)
+
+    def fetch(self, buffers: Sequence[Buffer]) -> list[Download]:
+        """Submit the work that touches these buffers, and their downloads. It does not wait."""
+        return self._transfers.fetch(buffers)
 
     def download(self, buffer: Buffer) -> NDArray[np.uint8]:
         """A copy of the buffer's bytes, once the work that touches it has finished."""
-        data = np.empty(buffer.size, np.uint8)
-        if self._allocator.reads_directly:
-            self._read(buffer, data)
-            return data
-        for start in range(0, buffer.size, _STAGING_BYTES):
-            piece = data[start : start + _STAGING_BYTES]
-            self._read(self._stage(buffer, start, piece.size), piece)
-        return data
+        return self._transfers.fetch([buffer])[0].take()
 
-    @_locked
-    def fetch(self, buffers: Iterable[Buffer]) -> list[Buffer]:
-        """Start the work so far, and after it bring these to where `mapped` can read them."""
-        direct = self._allocator.reads_directly
-        fetched = [each if direct else self._stage(each, 0, each.size) for each in buffers]
-        self.queue.flush()
-        return fetched
-
-    @_locked
-    def mapped(self, buffer: Buffer) -> NDArray[np.uint8]:
-        """Once its work has finished, a fetched buffer's own bytes. They last while it does."""
-        if buffer.lease.ticket > self.queue.submitted:
-            self.queue.flush()
-        self.queue.wait(min(buffer.lease.ticket, self.queue.submitted))
-        self._downloaded += buffer.size
-        return buffer.read()
-
-    @_locked
+    @locked
     def copy(self, source: Buffer, target: Buffer | None = None) -> Buffer:
         """Copy a buffer into another of its size, or into a new one."""
         target = target or self._allocator.allocate(self.pool, source.size)
@@ -171,18 +126,18 @@ class Runtime:
                 f"a grid of {dispatch.grid} workgroups is past the limit of "
                 f"{self.info.max_workgroups} on {self.info.name}"
             )
-        if self._fault is None:
+        if self.gate.fault is None:
             try:  # Building takes long, so it goes on without the lock, and in several threads.
                 return self.pipelines.prepare(dispatch)
             except DeviceLostError as error:
-                self._fault = copy.copy(error)
+                self.gate.fault = copy.copy(error)
                 raise
             except Error:
-                if self._fault is None:
+                if self.gate.fault is None:
                     raise
-        raise raised_for(self._fault)
+        raise raised_for(self.gate.fault)
 
-    @_locked
+    @locked
     def record(
         self, steps: Iterable[Runnable], buffers: Mapping[str, Buffer]
     ) -> Sequence[Runnable | Recording]:
@@ -201,7 +156,7 @@ class Runtime:
             room -= step.work
         return [self.queue.record(part, buffers) for part in parts]
 
-    @_locked
+    @locked
     def run(self, steps: Iterable[Runnable | Recording], buffers: Mapping[str, Buffer]) -> None:
         """Record the steps on these operands, and return without waiting for them."""
         for step in steps:
@@ -214,11 +169,12 @@ class Runtime:
         if not self._timing:
             self.queue.start()
 
-    @_locked
+    @unlocked
     def synchronize(self) -> None:
-        self.queue.finish()
+        for queue, ticket in self._flush():
+            queue.wait(ticket)
 
-    @_locked
+    @locked
     def time(self, record: Callable[[], object]) -> float:
         """The seconds that the device spends on the work that `record` gives it."""
         if not self.physical.timestamp_bits:
@@ -242,73 +198,90 @@ class Runtime:
         elapsed = (ticks[1] - ticks[0]) % (1 << self.physical.timestamp_bits)
         return float(elapsed * self.physical.tick_seconds())
 
-    @_locked
+    @locked
     def free_memory(self) -> int:
         return self._allocator.free_bytes()
 
     def stats(self) -> Stats:
-        with self._lock:
+        with self.gate.lock:
             pool, queue = self.pool, self.queue
             pool.collect(queue.completed)
             return Stats(
                 queue.dispatches,
-                queue.submitted,
+                sum([each.submitted for each in self._queues.present]),
                 len(self.pipelines),
                 pool.bytes_in_use,
                 pool.peak_bytes,
-                self._uploaded,
-                self._downloaded,
+                self._transfers.bytes_uploaded,
+                self._transfers.bytes_downloaded,
             )
 
     def reset_peak(self) -> None:
-        with self._lock:
+        with self.gate.lock:
             self.pool.peak_bytes = self.stats().bytes_in_use
 
     def abandon(self, reason: Error) -> None:
         """In a forked child: make every use raise, whichever thread held the lock."""
-        self._lock = threading.RLock()
-        self._fault = reason
+        self.gate = self._transfers.gate = Gate(reason)
 
     def stop(self) -> None:
         """As Python exits: wait until no thread and no work is in the driver, and keep them out.
 
         It frees nothing, since a daemon thread may still be reading mapped memory.
         """
-        if self._fault is None:
-            self._fault = ExitingError(f"{self.info.name} cannot be used while Python exits")
-        with self._lock:
+        exiting = ExitingError(f"{self.info.name} cannot be used while Python exits")
+        self.gate.shut(self.gate.fault or exiting)
+        with self.gate.lock:
             self.pipelines.stop()
             with contextlib.suppress(Error):
                 vk.call("vkDeviceWaitIdle", self.handle)
 
     def close(self) -> None:
-        """Drop unsubmitted work, wait for the rest, save the pipeline cache and free everything."""
-        with self._lock:
-            self._fault = Error(f"{self.info.name} has been closed")
+        """Drop unsubmitted work, wait for the rest, save the pipeline cache and free everything.
+
+        If arrays still lie in staging memory, the memory is freed when the last of them goes.
+        """
+        self.gate.shut(Error(f"{self.info.name} has been closed"))
+        with self.gate.lock:
+            if not self._is_open:
+                return
+            self._is_open = False
             with contextlib.suppress(Error):
                 vk.call("vkDeviceWaitIdle", self.handle)
             self._parts.close()
+            weakref.finalize(self._transfers.lender, self._memory.close).atexit = False
+            del self._transfers.lender
+
+    def _open_queues(self, places: Sequence[QueuePlace], parts: contextlib.ExitStack) -> Queues:
+        """A single spare queue goes to the downloads, since results are seldom the smaller."""
+        info, layout, opened = self.info, self.pipelines.layout, list[Queue]()
+        for place in places:
+            encoder = Encoder(None if opened else layout)
+            opened.append(
+                Queue(self.handle, place, encoder, info.batches_in_flight, info.work_budget)
+            )
+            parts.callback(opened[-1].close)
+        spare = iter(opened[1:])
+        compute, downloads, uploads = opened[0], next(spare, None), next(spare, None)
+        compute.leader = uploads
+        if downloads:
+            downloads.leader = compute
+        return Queues(uploads, compute, downloads)
+
+    @locked
+    def _flush(self) -> list[tuple[Queue, int]]:
+        return self._queues.flush()
 
     def _launch_with_parameters(
         self, step: PreparedDispatch, buffers: Mapping[str, Buffer]
     ) -> None:
         """The shader reads them where the host wrote them, since a copy would take a barrier."""
         data = _parameters(step, buffers)
-        pool = self.pool if self.pool.mapped else self._allocator.staging
+        pool = self.pool if self.pool.mapped else self._allocator.uploads
         parameters = self._allocator.allocate(pool, data.size)
         parameters.write(data, np.uint8)
         own = {binding[0]: buffers[binding[0]] for binding in step.bindings}
         self.queue.launch(step.with_parameters("parameters"), own | {"parameters": parameters})
-
-    @_locked
-    def _stage(self, buffer: Buffer, start: int, size: int) -> Buffer:
-        stage = self._allocator.allocate(self._allocator.staging, size)
-        self.queue.copy(buffer, start, stage, 0, size)
-        return stage
-
-    @_locked
-    def _read(self, buffer: Buffer, into: NDArray[np.uint8]) -> None:
-        into[:] = self.mapped(buffer)
 
 
 def _parameters(step: PreparedDispatch, buffers: Mapping[str, Buffer]) -> NDArray[np.uint8]:

@@ -72,3 +72,11 @@ class DeviceInfo:
         if self.architecture == "videocore":
             return 5e8
         return 1e9 * (self.cores or 4)
+
+    @property
+    def batches_in_flight(self) -> int:
+        """The submissions that the host may be ahead by. It bounds what an exit has to wait for.
+
+        Those of a chip with a known peak are short, and a video's frame takes several.
+        """
+        return 32 if self.peaks else 3

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ def padded(size: int) -> int:
 class Block:
     """One Vulkan allocation under one Vulkan buffer. It holds neither until it is opened."""
 
-    def __init__(self, device: CData, size: int) -> None:
-        self._device = device
+    def __init__(self, device: CData, size: int, families: Sequence[int] = ()) -> None:
+        """`families` has the queue families that use it."""
+        self._device, self._families = device, families
         self.size = size
         self.address = 0
         self.coherent = True
@@ -82,7 +84,16 @@ class Block:
             | lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
             | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         )
-        buffer = self.buffer.create(vk.struct("VkBufferCreateInfo", size=self.size, usage=usage))
+        info = vk.struct(
+            "VkBufferCreateInfo",
+            size=self.size,
+            usage=usage,
+            queueFamilyIndexCount=len(self._families),
+            pQueueFamilyIndices=list(self._families),
+        )
+        if len(self._families) > 1:
+            info.sharingMode = lib.VK_SHARING_MODE_CONCURRENT
+        buffer = self.buffer.create(info)
         return vk.output(
             "VkMemoryRequirements", "vkGetBufferMemoryRequirements", self._device, buffer
         )
@@ -117,7 +128,7 @@ class Buffer:
         lease.block, lease.offset, lease.size, lease.ticket = block, offset, size, 0
 
     def write(self, array: NDArray[Any], dtype: DTypeLike) -> None:
-        np.copyto(self._host().view(dtype).reshape(array.shape), array, "unsafe")
+        np.copyto(self.host.view(dtype).reshape(array.shape), array, "unsafe")
         if not self.block.coherent:
             self.block.synchronize("vkFlushMappedMemoryRanges", self.offset, self.size)
 
@@ -125,8 +136,9 @@ class Buffer:
         """The mapped memory itself."""
         if not self.block.coherent:
             self.block.synchronize("vkInvalidateMappedMemoryRanges", self.offset, self.size)
-        return self._host()
+        return self.host
 
-    def _host(self) -> NDArray[np.uint8]:
+    @property
+    def host(self) -> NDArray[np.uint8]:
         assert self.block.host is not None, "the pool is not mapped"
         return self.block.host[self.offset : self.offset + self.size]

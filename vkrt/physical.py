@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from vkrt import binding as vk
 from vkrt import chips, float_controls
 from vkrt.binding import CData, ffi, lib
+from vkrt.families import QueuePlace, compute_family, transfer_queues
 from vkrt.info import DeviceInfo
 
 VULKAN_1_2 = 1 << 22 | 2 << 12
@@ -75,7 +77,8 @@ class PhysicalDevice:
         families = vk.listing(
             "VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", handle
         )
-        self.family = _best_family(families)
+        self.family = compute_family(families)
+        self.transfer_queues = transfer_queues(families, self.family)
         self.timestamp_bits = 0
         if self.family is not None:
             self.timestamp_bits = int(families[self.family].timestampValidBits)
@@ -174,26 +177,29 @@ class PhysicalDevice:
             loop_limit=65535 if capped else None,
         )
 
-    def open(self) -> CData:
-        """Create a logical device with one compute queue."""
+    def open(self, others: Sequence[QueuePlace] = ()) -> CData:
+        """Create a logical device with one compute queue, and these others."""
         extensions = [*self.extensions & {"VK_KHR_portability_subset"}]
         features = []
         for name, extension, members in _FEATURES:
             if present := dict.fromkeys(self.features.intersection(members), True):
                 features.append(vk.struct(f"VkPhysicalDevice{name}", **present))
                 extensions += [extension] if extension else []
-        queue = vk.struct(
-            "VkDeviceQueueCreateInfo",
-            queueFamilyIndex=self.family,
-            queueCount=1,
-            pQueuePriorities=[1.0],
-        )
+        queues = [
+            vk.struct(
+                "VkDeviceQueueCreateInfo",
+                queueFamilyIndex=family,
+                queueCount=count,
+                pQueuePriorities=[1.0] * count,
+            )
+            for family, count in Counter([self.family, *(each.family for each in others)]).items()
+        ]
         first = dict.fromkeys(self.features.intersection(_FIRST_FEATURES), True)
         info = vk.struct(
             "VkDeviceCreateInfo",
             pEnabledFeatures=vk.struct("VkPhysicalDeviceFeatures", **first),
-            queueCreateInfoCount=1,
-            pQueueCreateInfos=queue,
+            queueCreateInfoCount=len(queues),
+            pQueueCreateInfos=queues,
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=extensions,
         )
@@ -283,14 +289,3 @@ class PhysicalDevice:
             == (half, half, single, single)
             and shape.scope == lib.VK_SCOPE_SUBGROUP_KHR
         )
-
-
-def _best_family(families: Sequence[CData]) -> int | None:
-    """A family without graphics has cheaper barriers."""
-
-    def drawbacks(index: int) -> tuple[bool, bool]:
-        family = families[index]
-        return not family.timestampValidBits, bool(family.queueFlags & lib.VK_QUEUE_GRAPHICS_BIT)
-
-    compute = [i for i, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
-    return min(compute, key=drawbacks, default=None)

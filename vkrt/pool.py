@@ -4,7 +4,7 @@ import bisect
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from vkrt.binding import CData
 from vkrt.errors import OutOfMemoryError
@@ -47,8 +47,10 @@ class Pool:
     cuts an update short, the next one works those out again.
     """
 
-    def __init__(self, device: CData, kind: MemoryType, mapped: bool) -> None:
-        self._device = device
+    def __init__(
+        self, device: CData, kind: MemoryType, mapped: bool, families: Sequence[int]
+    ) -> None:
+        self._device, self._families = device, families
         self.kind, self.mapped, self.capacity = kind, mapped, kind.heap_size
         self.bytes_in_use = self.peak_bytes = 0
         self.bytes_in_flight = 0  # Dropped, but still touched by unfinished work.
@@ -95,7 +97,7 @@ class Pool:
         size = max(padded(size), BLOCK_BYTES * spare)
         if size > self.available:
             raise OutOfMemoryError("its heap is full")
-        self._blocks.append(block := Block(self._device, size))
+        self._blocks.append(block := Block(self._device, size, self._families))
         try:
             block.open(self.kind, self.mapped)
         except OutOfMemoryError:
@@ -110,6 +112,11 @@ class Pool:
                 self._holes.pop(block, None)
                 block.close()
                 self._blocks.remove(block)
+
+    @property
+    def oldest_ticket(self) -> int:
+        """The first submission whose end would free a dropped buffer."""
+        return self._in_flight[0][0] if self._in_flight else 0
 
     @property
     def bytes_reserved(self) -> int:

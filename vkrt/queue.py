@@ -2,38 +2,49 @@
 
 Commands gather in a Python list, and are recorded only when their batch is submitted. A
 submission that fails or is interrupted therefore loses nothing: the batch is still there.
-Batches are numbered by tickets, which are the values of one timeline semaphore.
+Batches are numbered by tickets, which are the values of the queue's timeline semaphore.
 """
 
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from vkrt import binding as vk
 from vkrt.binding import CData, ffi, lib
 from vkrt.commands import Command, Copy, Encoder, Launch, Recording
+from vkrt.families import QueuePlace
 from vkrt.memory import Buffer
 from vkrt.pipelines import PUSH_BYTES, PreparedDispatch, Runnable
 
 _MAX_COMMANDS = 128  # The most in one batch.
-_MAX_IN_FLIGHT = 3  # Batches. This bounds what an exit has to wait for.
 _EARLY_SHARE = 1 / 256  # A batch with this much of the budget is worth starting at once.
 _WAIT_NANOSECONDS = 50_000_000  # Waiting in slices lets Python see Ctrl-C.
 
 
 class Queue:
-    """A device's queue and its next batch. The caller holds the device's lock."""
+    """A queue and its next batch. The caller holds the device's lock, except to `wait`."""
 
-    def __init__(self, device: CData, family: int, layout: CData, budget: float) -> None:
+    def __init__(
+        self,
+        device: CData,
+        place: QueuePlace,
+        encoder: Encoder,
+        depth: int,
+        budget: float,
+    ) -> None:
+        """`depth` is the most batches in flight, and `budget` the most work in one."""
         self.budget = budget
         self.submitted = self.completed = self.dispatches = 0
-        self._device = device
-        self._handle = vk.output("VkQueue", "vkGetDeviceQueue", device, family, 0)
-        self._encoder = Encoder(layout)
+        self.leader: Queue | None = None
+        """The queue whose batches this one's may follow."""
+        self._device, self._encoder, self._depth = device, encoder, depth
+        self._handle = vk.output("VkQueue", "vkGetDeviceQueue", device, *place)
+        self._follows = 0  # The leader's batch that the next one here starts after.
         self._batch: list[Command] = []
         self._work = 0.0
         self._in_doubt = False
-        self._replaying: deque[tuple[int, Recording]] = deque()
+        self._kept: dict[int, list[object]] = {}  # What each unfinished batch keeps alive.
         self._recorded: dict[weakref.ref[Recording], CData] = {}
         self._dropped: deque[weakref.ref[Recording]] = deque()
 
@@ -46,24 +57,27 @@ class Queue:
         pool = vk.struct(
             "VkCommandPoolCreateInfo",
             flags=lib.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-            queueFamilyIndex=family,
+            queueFamilyIndex=place.family,
         )
         self._pool = vk.create("VkCommandPool", device, pool)
-        self._ring = ffi.new("VkCommandBuffer[]", _MAX_IN_FLIGHT)
+        self._ring = ffi.new("VkCommandBuffer[]", depth)
         ring = vk.struct(
-            "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=_MAX_IN_FLIGHT
+            "VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=depth
         )
         vk.call("vkAllocateCommandBuffers", device, ring, self._ring)
 
         self._semaphores = ffi.new("VkSemaphore[]", [self._timeline])
-        self._signal = ffi.new("uint64_t *")
+        self._signal, self._awaited = ffi.new("uint64_t *"), ffi.new("uint64_t *")
+        self._values = vk.struct(
+            "VkTimelineSemaphoreSubmitInfo",
+            pWaitSemaphoreValues=self._awaited,
+            signalSemaphoreValueCount=1,
+            pSignalSemaphoreValues=self._signal,
+        )
         self._submit = vk.struct(
             "VkSubmitInfo",
-            pNext=vk.struct(
-                "VkTimelineSemaphoreSubmitInfo",
-                signalSemaphoreValueCount=1,
-                pSignalSemaphoreValues=self._signal,
-            ),
+            pNext=self._values,
+            pWaitDstStageMask=[lib.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT],
             commandBufferCount=1,
             signalSemaphoreCount=1,
             pSignalSemaphores=self._semaphores,
@@ -97,17 +111,25 @@ class Queue:
         return recording
 
     def replay(self, recording: Recording) -> None:
-        self._replaying.append((self._open(recording.work), recording))
+        self._kept.setdefault(self._open(recording.work), []).append(recording)
         self._batch.append(recording)
         self.dispatches += recording.dispatches
 
     def copy(self, source: Buffer, start: int, target: Buffer, offset: int, size: int) -> None:
         source.lease.ticket = target.lease.ticket = self._open(size)
-        self._batch.append(_copy(source, start, target, offset, size))
+        self._batch.append(copy_command(source, start, target, offset, size))
 
-    def add(self, command: Command) -> None:
-        self._open(0)
+    def add(self, command: Command, *kept: object) -> int:
+        """Returns the ticket of the command's batch, which keeps `kept` until it has finished."""
+        self._kept.setdefault(ticket := self._open(0), []).extend(kept)
         self._batch.append(command)
+        return ticket
+
+    def follow(self, ticket: int) -> int:
+        """Make the next batch start after this one of the leader. Returns its own ticket."""
+        own = self._open(0)
+        self._follows = max(self._follows, ticket)
+        return own
 
     def start(self) -> None:
         """Submit the batch if it is worth a submission and the device is about to run dry."""
@@ -116,23 +138,33 @@ class Queue:
 
     def flush(self) -> None:
         self._settle()
-        if not self._batch:
+        if not self._batch and not self._follows:
             return
         ticket = self.submitted + 1
-        self.wait(ticket - _MAX_IN_FLIGHT)
-        slot = self._ring + ticket % _MAX_IN_FLIGHT
+        if (oldest := ticket - self._depth) > self.completed and oldest > self.poll():
+            self.wait(oldest)
+        awaited = 0
+        if self.leader:
+            self._awaited[0] = awaited = self.leader.submit(self._follows)
+            self._submit.pWaitSemaphores = self.leader._semaphores  # noqa: SLF001 (it is a queue)
+        self._submit.waitSemaphoreCount = self._values.waitSemaphoreValueCount = int(awaited > 0)
+        slot = self._ring + ticket % self._depth
         vk.call("vkResetCommandBuffer", slot[0], 0)
         self._encoder.encode(slot[0], self._batch)
         self._signal[0] = ticket
         self._submit.pCommandBuffers = slot
         self._in_doubt = True
         vk.call("vkQueueSubmit", self._handle, 1, self._submit, ffi.NULL)
-        self.submitted, self._batch, self._work, self._in_doubt = ticket, [], 0.0, False
+        self._went_in(ticket)
 
-    def finish(self) -> None:
-        """Submit the batch, and wait for all the work."""
-        self.flush()
-        self.wait(self.submitted)
+    def submit(self, ticket: int) -> int:
+        """Submit this batch, unless that has been done. Returns the ticket to wait for.
+
+        That is an earlier one if an interrupted call left the batch empty.
+        """
+        if ticket > self.submitted:
+            self.flush()
+        return min(ticket, self.submitted)
 
     def poll(self) -> int:
         """The ticket of the last batch that has finished."""
@@ -164,27 +196,54 @@ class Queue:
         self._work += work
         return self.submitted + 1
 
+    def _went_in(self, ticket: int) -> None:
+        self.submitted, self._batch, self._work, self._follows = ticket, [], 0.0, 0
+        self._in_doubt = False
+
     def _reached(self, ticket: int) -> None:
-        self.completed = ticket
-        while self._replaying and self._replaying[0][0] <= ticket:
-            self._replaying.popleft()
+        """Several threads may be here at once."""
+        for each in list(self._kept):
+            if each <= ticket:
+                self._kept.pop(each, None)
+        if ticket > self.completed:
+            self.completed = ticket
 
     def _settle(self) -> None:
         """After an exception during submission, find out whether the batch went in."""
         if self._in_doubt:
             vk.call("vkQueueWaitIdle", self._handle)
             if (counter := self._counter()) > self.submitted:
-                self.submitted, self._batch, self._work = counter, [], 0.0
+                self._went_in(counter)
             self._in_doubt = False
 
     def _counter(self) -> int:
         value = vk.output("uint64_t", "vkGetSemaphoreCounterValue", self._device, self._timeline)
-        if value > self.submitted + self._in_doubt:  # A reset sets it to 2**64 - 1.
+        if value > self.submitted + 1:  # One may be going in. A reset sets it to 2**64 - 1.
             raise vk.loss(f"its counter of finished work jumped to {value:#x}")
         return int(value)
 
 
-def _copy(source: Buffer, start: int, target: Buffer, offset: int, size: int) -> Copy:
+class Queues(NamedTuple):
+    """Each follows the one before it. Where there is none, `compute` does the copies too.
+
+    On one queue for both directions, an upload would wait behind the last call's download, and so
+    for that call's shaders.
+    """
+
+    uploads: Queue | None
+    compute: Queue
+    downloads: Queue | None
+
+    @property
+    def present(self) -> list[Queue]:
+        return [queue for queue in self if queue]
+
+    def flush(self) -> list[tuple[Queue, int]]:
+        """Submit all the work. Returns each queue's last ticket."""
+        return [(queue, queue.submit(queue.submitted + 1)) for queue in self.present]
+
+
+def copy_command(source: Buffer, start: int, target: Buffer, offset: int, size: int) -> Copy:
     region = ffi.new("VkBufferCopy *", (source.offset + start, target.offset + offset, size))
     accesses = [
         (source.address, start, start + size, False),
@@ -196,7 +255,7 @@ def _copy(source: Buffer, start: int, target: Buffer, offset: int, size: int) ->
 def _bound(step: Runnable, buffers: Mapping[str, Buffer]) -> Launch | Copy:
     if not isinstance(step, PreparedDispatch):
         (source, start, end, *_), (target, offset, *_) = step.bindings
-        return _copy(buffers[source], start, buffers[target], offset, end - start)
+        return copy_command(buffers[source], start, buffers[target], offset, end - start)
     accesses = [
         (buffers[operand].address, start, end, written)
         for operand, start, end, written, _ in step.bindings

@@ -175,7 +175,7 @@ def test_a_kept_result_stays_in_the_order_that_suits_its_kernel(open_device):
     call = FunctionCall(
         lambda x: [vkconv.conv2d(x, each) for each in (w, -w)], (x,), Settings(kept=1)
     )
-    kept, returned = running.start(Plans("kept"), call)()
+    kept, returned = running.start(Plans("kept"), call).finish()
     assert (kept.view.order, returned.view.order) == ((0, 2, 3, 1), (0, 1, 2, 3))
     assert_close(kept, reference.conv(x, w))
     assert_close(returned, reference.conv(x, -w))

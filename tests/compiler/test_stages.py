@@ -51,7 +51,7 @@ def test_plans_go_with_their_constants(device):
 
     def run(weights):
         plans, call = stage.bind(linear, [weights, x], stages.StageSetup(device, Sharing()))
-        return running.start(plans, call)()[0].numpy()
+        return running.start(plans, call).finish()[0].numpy()
 
     with freed_at_once(device):
         for seed in range(2):

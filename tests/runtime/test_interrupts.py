@@ -81,6 +81,23 @@ def test_in_a_convolution(open_device, hazards, staging):
     at_every_moment(lambda: vkconv.conv2d(X, w).numpy(), check)
 
 
+@pytest.mark.slow
+def test_in_transfers_on_queues_of_their_own(open_slow):
+    _, device, _ = open_slow()
+    runtime, values, turns = device.runtime, np.arange(512), itertools.count(1)
+
+    def there_and_back(array):
+        return runtime.download(runtime.copy(runtime.upload(array, np.int32))).view(np.int32)
+
+    def check():
+        own = values + next(turns)  # So that a stale result is a wrong one.
+        assert np.array_equal(there_and_back(own), own)
+        device.synchronize()
+        assert device.stats().bytes_in_use == 0
+
+    at_every_moment(lambda: there_and_back(runtime.hold(values, np.int32)), check)
+
+
 def test_while_the_pool_grows_and_shrinks(open_device, monkeypatch):
     monkeypatch.setattr(pool, "BLOCK_BYTES", 1024)
     runtime = open_device().runtime

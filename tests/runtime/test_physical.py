@@ -11,7 +11,8 @@ from tests.support.dispatches import to_float16
 from vkconv.core import context
 from vkrt import Instance, binding
 from vkrt.binding import ffi, lib
-from vkrt.physical import PhysicalDevice, _best_family
+from vkrt.families import compute_family, transfer_queues
+from vkrt.physical import PhysicalDevice
 
 
 @pytest.fixture
@@ -138,4 +139,21 @@ GRAPHICS, COMPUTE, COPIES = 7, 6, 4  # Queue flags.
 )
 def test_a_family_without_graphics_is_taken_if_it_has_timestamps(families, best):
     listed = ffi.new("VkQueueFamilyProperties[]", [(flags, 1, bits) for flags, bits in families])
-    assert _best_family(listed) == best
+    assert compute_family(listed) == best
+
+
+@pytest.mark.parametrize(
+    ("families", "places"),
+    [
+        pytest.param([(0x1F, 1)], [], id="one queue"),
+        pytest.param([(0xF, 1), (0xE, 4), (0x8, 1)], [(1, 1), (1, 2)], id="RADV"),
+        pytest.param(
+            [(0xF, 16), (0xC, 2), (0xE, 8), (0x2C, 1)], [(1, 0), (1, 1)], id="two engines"
+        ),
+        pytest.param([(0xF, 16), (0x2C, 1), (0xC, 1), (0xE, 8)], [(2, 0), (3, 1)], id="one engine"),
+        pytest.param([(0xF, 1), (0xE, 1), (0x10C, 1)], [(0, 0)], id="only graphics is left"),
+    ],
+)
+def test_the_queues_for_transfers(families, places):
+    listed = ffi.new("VkQueueFamilyProperties[]", [(*family, 64) for family in families])
+    assert transfer_queues(listed, compute_family(listed)) == places

@@ -8,7 +8,7 @@ import numpy as np
 from vkconv.compiler import guards, tree
 from vkconv.compiler.apply import common_device, move, write
 from vkconv.compiler.captures import Captures
-from vkconv.compiler.checks import Checks, Rounding
+from vkconv.compiler.checks import Checks, Rounding, guessed_rounding
 from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape
@@ -77,7 +77,8 @@ class BoundCall(NamedTuple):
         return self._replace(rounding=self.rounding._replace(probing=True))
 
 
-def bound(name: str, call: FunctionCall) -> BoundCall:
+def bound(name: str, call: FunctionCall, magnitudes: tuple[float, ...] = ()) -> BoundCall:
+    """`magnitudes` are those of the function's latest call at "half"."""
     arrays: list[Any] = []
     objects: list[object] = []
     outline = tree.flatten(call.args, arrays, objects)
@@ -94,7 +95,7 @@ def bound(name: str, call: FunctionCall) -> BoundCall:
         given.append(x)
         arguments.append(_Argument(x.view.shape, x.view.dtype, order, on_host, written))
     device = common_device(name, given, call.settings.device)
-    rounding = guards.rounding_for(given) if call.settings.precision == "half" else None
+    rounding = guessed_rounding(given, magnitudes) if call.settings.precision == "half" else None
     roots = (*call.scope, *objects) if call.scope else ()
     return BoundCall(call, device, given, tuple(arguments), outline, rounding, roots)
 

@@ -31,12 +31,18 @@ class Guard:
 
 
 class Checks(NamedTuple):
-    """What each call of a plan has to pass. The plan computes the extremes, and then the peaks."""
+    """What each call of a plan has to pass.
+
+    The plan computes up to three tensors for it, in this order: extremes, ranges and peaks.
+    """
 
     of_arguments: Sequence[tuple[int, Guard]]
     """The host checks these by itself, each on the argument at that place."""
     of_extremes: Sequence[Guard]
+    of_ranges: Sequence[int]
+    """At "half", the places of the arguments whose largest magnitude the plan finds."""
     has_peaks: bool
+    """A peak is a watched value's sum or maximum. It is NaN if float16 has overflowed."""
 
     def before(self, arguments: Sequence[Tensor]) -> None:
         for at, guard in self.of_arguments:
@@ -44,14 +50,20 @@ class Checks(NamedTuple):
             assert values is not None, "the signature says that it is on the host"
             guard.check(values)
 
-    def after(self, values: Sequence[Tensor]) -> None:
-        if self.of_extremes:
-            for guard, pair in zip(self.of_extremes, values[0].numpy().reshape(-1, 2), strict=True):
-                guard.check(pair)
+    def read(self, values: Sequence[Tensor], arguments: int) -> "Findings":
+        """Wait for what the plan has computed, in a call with so many arguments."""
+        arrays, magnitudes = (value.numpy() for value in values), [1.0] * arguments
+        extremes = next(arrays).reshape(-1, 2) if self.of_extremes else ()
+        for at, largest in zip(self.of_ranges, next(arrays) if self.of_ranges else (), strict=True):
+            magnitudes[at] = magnitude_of(largest)
+        overflowed = self.has_peaks and not np.isfinite(next(arrays)).all()
+        return Findings([*zip(self.of_extremes, extremes, strict=True)], (*magnitudes,), overflowed)
 
-    def overflowed(self, values: Sequence[Tensor]) -> bool:
-        """A peak is a watched value's sum or maximum. It is NaN if float16 has overflowed."""
-        return self.has_peaks and not np.isfinite(values[bool(self.of_extremes)].numpy()).all()
+
+class Findings(NamedTuple):
+    extremes: list[tuple[Guard, Array]]
+    magnitudes: tuple[float, ...]
+    overflowed: bool
 
 
 class Rounding(NamedTuple):
@@ -61,6 +73,16 @@ class Rounding(NamedTuple):
     """The magnitude of each argument, from `magnitude_of`."""
     probing: bool = False
     """Whether to leave all in float32, and report the peak of each value that would be rounded."""
+
+
+def guessed_rounding(arguments: Sequence[Tensor], latest: tuple[float, ...]) -> Rounding:
+    """It picks the plan, and the plan finds the true magnitudes.
+
+    They are taken to be the latest call's. With no such call, those on the host are looked at.
+    """
+    if len(latest) == len(arguments):
+        return Rounding(latest)
+    return Rounding(tuple([1.0 if (a := x.host) is None else magnitude_of(a) for x in arguments]))
 
 
 def magnitude_of(array: Any) -> float:
@@ -87,6 +109,6 @@ def warn_of_overflow(nodes: Sequence[str], peaks: Sequence[Tensor]) -> None:
                 f"the node {node!r} reaches {largest:.3g}, which overflows float16. This run was "
                 'repeated in float32. Use precision="full" or "fast" for this model',
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
             return

@@ -4,14 +4,16 @@ import functools
 import inspect
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from vkconv.compiler import running, trace, tree
+from vkconv.compiler import flights, running, trace, tree
+from vkconv.compiler.apply import common_device
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.explain import Explanation
+from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Plans
-from vkconv.core.operands import is_tensor
+from vkconv.core.operands import is_tensor, operand
 
 
 class Compiled:
@@ -36,7 +38,21 @@ class Compiled:
             results: list[Any] = []
             outline = tree.flatten(self._evaluate(args, kwargs), results)
             return tree.rebuild(outline, (y.copy() if is_tensor(y) else y for y in results))
-        return running.start(self._plans, self._call(args, kwargs))()
+        return running.start(self._plans, self._call(args, kwargs)).finish()
+
+    def map(self, inputs: Iterable[Any], *more: Iterable[Any]) -> Iterator[Any]:
+        """As Python's `map`, with several calls in flight, so that transfers overlap the work.
+
+        Each input is copied as it is taken. An error comes in the place of its input's result.
+        """
+        calls = zip(inputs, *more, strict=False)
+        if self.writes or self.settings.memory is not None or trace.current() is not None:
+            return (self(*args) for args in calls)  # A call needs the last one's writes or memory.
+        return flights.in_order(self._start_on_copies, calls)
+
+    def start(self, *args: Any, fetch: bool = False) -> Started[Any]:
+        """For the commands: queue a call, and with `fetch` the downloads of its results."""
+        return running.start(self._plans, self._call(args, {}), (lambda y: y) if fetch else None)
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
         """The steps for these arguments, with their fusions, kernels, memory, bytes and arithmetic.
@@ -64,6 +80,15 @@ class Compiled:
     def __captured__(self) -> tuple[object, ...]:
         """Where the search for what a function has captured goes on."""
         return (types.MethodType(self.function, *self.first) if self.first else self.function,)
+
+    def _start_on_copies(self, args: tuple[Any, ...]) -> Started[Any]:
+        """Where arguments come from the host, the results are taken to go there."""
+        arrays: list[Any] = []
+        outline = tree.flatten(args, arrays)
+        given = [operand(array, self._name, "an argument") for array in arrays]
+        device = common_device(self._name, given, self.settings.device)
+        copies = tree.rebuild(outline, (flights.held(x, device) for x in given))
+        return self.start(*copies, fetch=any(x.storage.is_lent for x in given))
 
     def _evaluate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.function(*self.first, *args, **kwargs)

@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from vkconv.compiler.apply import apply
-from vkconv.compiler.checks import Checks, Guard, Rounding, magnitude_of
+from vkconv.compiler.checks import Checks, Guard
 from vkconv.compiler.trace import Trace
-from vkconv.core.dtypes import FLOAT32, INT64, Array, Dtype
+from vkconv.core.dtypes import FLOAT32, INT64, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.ir.chain import call, steps_of
 from vkconv.ir.elementwise import Elementwise
@@ -62,9 +62,9 @@ class Guards:
         """The checks, and the tensors that they need.
 
         At "half", `results` are the function's. An overflow's NaN reaches them, or else ends where
-        floats give integers.
+        floats give integers. The arguments' ranges show whether the plan was the right one.
         """
-        peaks = []
+        peaks, ranges = [], {}
         if results is not None:
             ends = [node for node in self._trace.graph.nodes() if node.y.dtype.kind != "f"]
             values = dict.fromkeys(v for node in ends for v in node.inputs.values() if v.producer)
@@ -72,9 +72,13 @@ class Guards:
             for kind, tensors in (("max", inner), ("sum", results)):
                 floats = [x for x in tensors if x.dtype.kind == "f" and x.storage.is_traced]
                 peaks += [_over_all(kind, x, FLOAT32) for x in floats]
+            for at, value in enumerate(self._trace.graph.arguments):
+                if value.type.size and _may_leave_float16(value.dtype):
+                    ranges[at] = _largest(self._trace.tensor_of(value))
         extremes = [each for pair in self._extremes.values() for each in pair]
-        checks = Checks(self._of_arguments, [guard for guard, _ in self._extremes], bool(peaks))
-        return checks, [_joined(parts) for parts in (extremes, peaks) if parts]
+        of_extremes = [guard for guard, _ in self._extremes]
+        checks = Checks(self._of_arguments, of_extremes, [*ranges], bool(peaks))
+        return checks, [_joined(parts) for parts in (extremes, [*ranges.values()], peaks) if parts]
 
 
 current: ContextVar[Guards] = ContextVar("guards")
@@ -113,18 +117,13 @@ def watch(x: Tensor) -> None:
         current.get().watched.append(x)
 
 
-def rounding_for(arguments: Sequence[Tensor]) -> Rounding:
-    return Rounding(tuple([magnitude_of(_peak(x)) for x in arguments]))
+def _may_leave_float16(dtype: Dtype) -> bool:
+    return dtype.kind == "f" or dtype.itemsize > 2
 
 
-def _peak(x: Tensor) -> Array | float:
-    """Integers on a device are taken to suit float16. If they overflow, the call is repeated."""
-    if (array := x.host) is not None:
-        return array
-    if x.dtype.kind != "f" or not x.size:
-        return 1.0
-    magnitudes = apply("check", Elementwise(steps_of(call("abs", "a"))), {"a": x})
-    return float(_over_all("max", magnitudes, FLOAT32))
+def _largest(x: Tensor) -> Tensor:
+    magnitudes = apply("check", Elementwise(steps_of(call("abs", "a")), dtype=FLOAT32), {"a": x})
+    return _over_all("max", magnitudes, FLOAT32)
 
 
 def _over_all(kind: str, x: Tensor, dtype: Dtype) -> Tensor:

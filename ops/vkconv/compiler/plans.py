@@ -64,6 +64,8 @@ class Plans:
         self.name, self._shared = name, sharing or Sharing()
         self._by_signature: Cache[Planned] = Cache(MAX_PLANS)
         self._planning = threading.RLock()
+        self.magnitudes: tuple[float, ...] = ()
+        """The magnitudes of the latest arguments at "half"."""
 
     def explain(self, call: FunctionCall, timed: bool) -> Explanation:
         planned = self.planned(own := bound(self.name, call))
@@ -113,7 +115,7 @@ class Plans:
             except OverBudgetError:
                 raise vkrt.OutOfMemoryError(shortage) from None
             message = f"{self.name}: {shortage}. It was planned again, within {budget:,} bytes"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warnings.warn(message, RuntimeWarning, stacklevel=6)
             return self._by_signature.put(own.key, planned)
 
     def _budget(self, own: BoundCall) -> Budget:

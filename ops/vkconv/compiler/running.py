@@ -2,27 +2,68 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import vkrt
 from vkconv.compiler import tree
 from vkconv.compiler.calls import BoundCall, FunctionCall, bound
-from vkconv.compiler.checks import warn_of_overflow
+from vkconv.compiler.checks import Findings, Rounding, warn_of_overflow
 from vkconv.compiler.fitting import OverBudgetError
+from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Planned, Plans
+from vkconv.core.storage import fetch
 from vkconv.core.tensor import Tensor
 
-
-def start(plans: Plans, call: FunctionCall) -> Callable[[], Any]:
-    """Give the work to the device. Returns a function that checks it and gives the results.
-
-    If float16 has overflowed, that repeats the call in float32.
-    """
-    own = bound(plans.name, call)
-    return functools.partial(_finished, plans, own, *_launched(plans, own))
+ForHost: TypeAlias = Callable[[Any], object]
+"""From a function's results, it picks those that the host will read."""
 
 
-def _launched(plans: Plans, own: BoundCall) -> tuple[Planned, list[Tensor]]:
+class _Attempt(NamedTuple):
+    own: BoundCall
+    planned: Planned
+    tensors: list[Tensor]
+    results: Any
+
+    def findings(self) -> Findings:
+        recorded = self.planned.recorded
+        return recorded.checks.read(recorded.of_guards(self.tensors), len(self.own.given))
+
+
+def start(plans: Plans, call: FunctionCall, for_host: ForHost | None = None) -> Started[Any]:
+    """Queue the work, and the downloads of its checks and of the results for the host."""
+    attempt = _launched(plans, bound(plans.name, call, plans.magnitudes), for_host)
+    early = None if attempt.planned.recorded.writes else attempt.results
+    return Started(functools.partial(_finished, plans, attempt, for_host), early)
+
+
+def _finished(plans: Plans, attempt: _Attempt, for_host: ForHost | None) -> Any:
+    """At "half", a call is repeated if its arguments need another plan, and if it overflows."""
+    found = attempt.findings()
+    if rounding := attempt.own.rounding:
+        plans.magnitudes = found.magnitudes
+        if found.magnitudes != rounding.magnitudes:
+            own = attempt.own._replace(rounding=Rounding(found.magnitudes))
+            found = (attempt := _launched(plans, own, for_host)).findings()
+        if found.overflowed:
+            found = (attempt := _launched(plans, attempt.own.probing(), for_host)).findings()
+            probes = attempt.planned.probes
+            warn_of_overflow(probes, attempt.tensors[len(attempt.tensors) - len(probes) :])
+    for guard, extremes in found.extremes:
+        guard.check(extremes)
+    attempt.planned.recorded.write_back(attempt.own, attempt.tensors)
+    return attempt.results
+
+
+def _launched(plans: Plans, own: BoundCall, for_host: ForHost | None) -> _Attempt:
+    attempt = _queued(plans, own)
+    read = attempt.planned.recorded.of_guards(attempt.tensors)
+    if for_host:
+        tree.flatten(for_host(attempt.results), read)
+    fetch([x.storage for x in read])
+    return attempt
+
+
+def _queued(plans: Plans, own: BoundCall) -> _Attempt:
     try:
         return _run(plans.planned(own), own)
     except OverBudgetError:
@@ -32,19 +73,10 @@ def _launched(plans: Plans, own: BoundCall) -> tuple[Planned, list[Tensor]]:
     return _run(plans.planned_with_less(own, shortage), own)
 
 
-def _run(planned: Planned, own: BoundCall) -> tuple[Planned, list[Tensor]]:
-    planned.recorded.check_apart(own)
-    planned.recorded.checks.before(own.given)
-    computed = planned.runnable.run(own.given, planned.room(own.call.settings.memory))
-    return planned, planned.recorded.completed(computed, own.device)
-
-
-def _finished(plans: Plans, own: BoundCall, planned: Planned, tensors: list[Tensor]) -> Any:
+def _run(planned: Planned, own: BoundCall) -> _Attempt:
     recorded = planned.recorded
-    if own.rounding and recorded.checks.overflowed(recorded.of_guards(tensors)):
-        planned, tensors = _launched(plans, own.probing())
-        recorded = planned.recorded
-        warn_of_overflow(planned.probes, tensors[len(tensors) - len(planned.probes) :])
-    recorded.checks.after(recorded.of_guards(tensors))
-    recorded.write_back(own, tensors)
-    return tree.rebuild(recorded.outline, iter(tensors))
+    recorded.check_apart(own)
+    recorded.checks.before(own.given)
+    computed = planned.runnable.run(own.given, planned.room(own.call.settings.memory))
+    tensors = recorded.completed(computed, own.device)
+    return _Attempt(own, planned, tensors, tree.rebuild(recorded.outline, iter(tensors)))

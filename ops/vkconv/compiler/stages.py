@@ -154,7 +154,7 @@ def plain(x: Tensor) -> Tensor:
 
 def spilled(x: Tensor) -> Tensor:
     """The same view of a copy of its storage on the host, if it is in a device's memory."""
-    if (buffer := x.storage.buffer) is None:
+    if x.storage.buffer is None:
         return x
-    array = x.device.runtime.download(buffer).view(x.dtype)
+    array = x.storage.download().take().view(x.dtype)
     return Tensor(Storage(array.size, x.dtype, x.device, array=array), x.view)

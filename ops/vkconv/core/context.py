@@ -116,7 +116,9 @@ class _Context:
             instance = self.instance()
             if index not in self.opened:
                 switches, cache_dir = settings.switches(), settings.cache_dir()
-                runtime = vkrt.Runtime(instance.physical[index], instance.devices[index], cache_dir)
+                physical, info = instance.physical[index], instance.devices[index]
+                has_queues = "queues" not in switches.disabled
+                runtime = vkrt.Runtime(physical, info, cache_dir, transfer_queues=has_queues)
                 self.opened[index] = Device(runtime, switches, cache_dir)
                 log.debug("opened %s", runtime.info)
             return self.opened[index]

@@ -31,7 +31,7 @@ def validate() -> bool:
 
 
 def switches() -> Switches:
-    disabled = _words("VKCONV_DISABLE", {"collectives", "coopmat", "fusion", "repack"})
+    disabled = _words("VKCONV_DISABLE", {"collectives", "coopmat", "fusion", "queues", "repack"})
     forced = _words("VKCONV_FORCE", {"collectives"})
     if both := disabled & forced:
         raise ValueError(f"VKCONV_DISABLE and VKCONV_FORCE both name {', '.join(both)}: unset one")

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Protocol
 
 import numpy as np
@@ -40,7 +40,10 @@ class Storage:
     the function that is being traced.
     """
 
-    __slots__ = ("array", "buffer", "device", "dtype", "is_lent", "size", "snapshot", "version")
+    __slots__ = (
+        *("array", "buffer", "device", "dtype", "fetched"),
+        *("is_lent", "size", "snapshot", "version"),
+    )
 
     def __init__(
         self,
@@ -62,6 +65,8 @@ class Storage:
         """Whether the array is the caller's, who may change it after the call."""
         self.version = 0
         """It counts the writes."""
+        self.fetched: vkrt.Download | None = None
+        """A download of the buffer, which `fetch` has started for its next reader."""
 
     @property
     def is_traced(self) -> bool:
@@ -92,8 +97,17 @@ class Storage:
             raise TypeError(_NO_VALUES)
         return device.runtime.upload(self.array, self.dtype)
 
+    def download(self) -> vkrt.Download:
+        """The buffer's elements on their way to the host, for this caller alone."""
+        assert self.device is not None
+        with _MOVING:
+            fetched, self.fetched = self.fetched, None
+        return fetched or self.device.runtime.fetch([self.on(self.device)])[0]
+
     def for_writing(self, device: Device) -> vkrt.Buffer:
         """Its own memory on the device, to which the elements move if they were elsewhere."""
+        if self.fetched:
+            self.download().wait()
         with _MOVING:
             if self.buffer is None:
                 shared = self.snapshot is not None
@@ -142,6 +156,15 @@ class Snapshot:
         assert self.plain.array is not None
         kind = gguf.GGMLQuantizationType[self.quantization]
         return np.asarray(gguf.dequantize(self.plain.array.view(np.uint8), kind))
+
+
+def fetch(storages: Iterable[Storage]) -> None:
+    """Start downloading those that are in a buffer, all on one device. It does not wait."""
+    wanted = [each for each in dict.fromkeys(storages) if each.buffer and not each.fetched]
+    if wanted and (device := wanted[0].device):
+        downloads = device.runtime.fetch([each.on(device) for each in wanted])
+        for each, download in zip(wanted, downloads, strict=True):
+            each.fetched = download
 
 
 def digest(array: Array | None) -> Hashable:

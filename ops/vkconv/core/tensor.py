@@ -158,7 +158,10 @@ class Tensor(Methods):
             return array.copy()
         if (snapshot := self.storage.snapshot) is not None and snapshot.quantization:
             return self._viewed(snapshot.dequantized())
-        data = self.device.runtime.download(self.on(self.device))
+        if self.is_whole and self.storage.buffer is not None:
+            data = self.storage.download().take()
+        else:
+            data = self.device.runtime.download(self.on(self.device))
         return data.view(self.dtype).reshape(self.shape)
 
     def item(self, *index: int) -> Any:

@@ -1,15 +1,18 @@
 """A graph that can be run, explained or foreseen, as the steps of `compiler/stages.py`."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextvars import ContextVar
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from vkconv.compiler import running, stages
 from vkconv.compiler.calls import FunctionCall
 from vkconv.compiler.explain import Explanation, printable, summary
+from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Plans
 from vkconv.compiler.roofline import Totals
 from vkconv.compiler.stages import StageSetup
@@ -20,6 +23,8 @@ from vkconv.onnx import errors, lowering, staging
 from vkconv.onnx.model import Model, OnnxNode, OnnxValue, tensors_in
 from vkconv.onnx.operators.control import Subgraph
 from vkconv.onnx.staging import OnnxStep
+
+_Result = TypeVar("_Result")
 
 
 class SessionRun(NamedTuple):
@@ -43,10 +48,41 @@ class OnnxProgram:
         self._steps, self._outputs = list(steps), [each.name for each in model.outputs]
         self._work = {step: _StepWork(model, step, known) for step, known in steps.items()}
         self._constants = {n: model.constants[n] for n in self._outputs if n in model.constants}
+        self._for_host = {*read}.union(*[work.for_host for work in self._work.values()])
 
     def __call__(self, inputs: Mapping[str, OnnxValue]) -> list[OnnxValue]:
         values = self._after(self._steps, inputs)
         return [values[name] for name in self._outputs]
+
+    def start(self, inputs: Mapping[str, OnnxValue], fetch: bool) -> Started[list[OnnxValue]]:
+        """Queue the first stage. The steps after it run as the call is finished.
+
+        With `fetch`, each stage queues the downloads of the outputs that it makes.
+        """
+        before = [*itertools.takewhile(lambda step: step.on_host, self._steps)]
+        values, steps = self._after(before, inputs), self._steps[len(before) :]
+        for_host = self._for_host.union(self._outputs if fetch else ())
+
+        def outputs(made: Mapping[str, OnnxValue]) -> list[OnnxValue]:
+            return [made[name] for name in self._outputs]
+
+        if not steps:
+            return Started(lambda: outputs(values), outputs(values))
+        first = steps[0]
+        started = self._work[first].start([values[name] for name in first.inputs], for_host)
+
+        def execute(step: OnnxStep, given: list[OnnxValue]) -> list[OnnxValue]:
+            return started.finish() if step is first else self._work[step].run(given, for_host)
+
+        def finish() -> list[OnnxValue]:
+            stages.run(steps[:-1], values, execute, current_run.get().setup.memory)
+            stages.run(steps[-1:], values, execute, None)  # No plan follows, so nothing is spilled.
+            return outputs(values)
+
+        early = None
+        if len(steps) == 1 and started.early is not None:
+            early = outputs(values | dict(zip(first.outputs, started.early, strict=True)))
+        return Started(functools.partial(copy_context().run, finish), early)
 
     def explain(self, inputs: Mapping[str, OnnxValue]) -> None:
         """A stage's plan may depend on what the steps before it give. Nothing needs the last's."""
@@ -81,7 +117,7 @@ class OnnxProgram:
         return values
 
     def _execute(self, step: OnnxStep, inputs: list[OnnxValue]) -> list[OnnxValue]:
-        return self._work[step].run(inputs)
+        return self._work[step].run(inputs, self._for_host)
 
 
 @dataclass(frozen=True)
@@ -102,19 +138,25 @@ class _StepWork:
         read = {name for node in step.nodes for name in node.reads}
         self._constants = {name: model.constants[name] for name in read & model.constants.keys()}
         self._stage = stages.DeviceStage("run")
+        self.for_host = set(known)
+        """The inputs whose values the host reads. A loop passes most of its own on unread."""
+        for call in self._calls if step.on_host else ():
+            if call.is_blind:
+                self.for_host -= {*call.node.reads} - {call.inputs[at] for at in call.as_arrays}
 
-    def run(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
-        self.explain(inputs)
+    def run(self, inputs: list[OnnxValue], for_host: Collection[str]) -> list[OnnxValue]:
         if self._step.on_host:
+            self.explain(inputs)
             return self._evaluate(inputs)
+        return self.start(inputs, for_host).finish()
+
+    def start(self, inputs: list[OnnxValue], for_host: Collection[str]) -> Started[list[OnnxValue]]:
+        """Queue a stage, and the downloads of its outputs that are named in `for_host`."""
+        self.explain(inputs)
         plans, call = self._bind(inputs, current_run.get().setup)
-        try:
-            outputs: list[OnnxValue] = running.start(plans, call)()
-        except IndexError as error:
-            raise errors.InvalidArgument(str(error)) from None
-        except ArithmeticError as error:
-            raise errors.Fail(str(error)) from None
-        return outputs
+        places = [at for at, name in enumerate(self._step.outputs) if name in for_host]
+        started = _with_onnx_errors(running.start, plans, call, lambda y: [y[at] for at in places])
+        return Started(functools.partial(_with_onnx_errors, started.finish), started.early)
 
     def explain(self, inputs: list[OnnxValue]) -> None:
         run, step = current_run.get(), self._step
@@ -163,6 +205,16 @@ def explanation(parts: Sequence[str]) -> Explanation:
     if len(plans) > 1:
         lines.append(f"All stages, once each: {summary(totals)}.")
     return Explanation.joined(lines, plans, totals)
+
+
+def _with_onnx_errors(function: Callable[..., _Result], *args: object) -> _Result:
+    """A guard's error becomes the one that onnxruntime raises."""
+    try:
+        return function(*args)
+    except IndexError as error:
+        raise errors.InvalidArgument(str(error)) from None
+    except ArithmeticError as error:
+        raise errors.Fail(str(error)) from None
 
 
 def _call_of(model: Model, node: OnnxNode) -> lowering.NodeCall:

@@ -5,16 +5,18 @@ import copy
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 
+from vkconv.compiler import flights
 from vkconv.compiler.explain import Explanation
+from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Sharing
-from vkconv.compiler.stages import StageSetup
+from vkconv.compiler.stages import StageSetup, map_tensors
 from vkconv.core import context, parsing
 from vkconv.core.context import Device
 from vkconv.ir.contraction import PRECISIONS, Precision, parse_precision
@@ -123,9 +125,31 @@ class InferenceSession:
         run_options: object = None,
     ) -> list[Any]:
         """These outputs, or all. The first run on each set of input shapes makes a plan."""
-        with self._profile.running() if self._profile else contextlib.nullcontext():
-            results = self._run(self._new_run(run_options), output_names, input_feed)
+        with self._profiled():
+            results = self._run(self._new_run(run_options), output_names, input_feed, fetch=True)
             return [*map(lowering.read, results)]
+
+    def map(
+        self,
+        output_names: Sequence[str] | None,
+        input_feeds: Iterable[Mapping[str, object]],
+        run_options: object = None,
+    ) -> Iterator[list[Any]]:
+        """What `run` gives for each feed, with several runs in flight.
+
+        Each feed is copied as it is taken. An error comes in the place of its feed's outputs.
+        """
+        if self._memory is not None:  # The budget is for one run at a time.
+            return (self.run(output_names, feed, run_options) for feed in input_feeds)
+        start = functools.partial(self._start_on_copies, output_names, run_options)
+        return flights.in_order(start, input_feeds)
+
+    def start(
+        self, names: Sequence[str] | None, feed: Mapping[str, object], fetch: bool = False
+    ) -> Started[list[OnnxValue]]:
+        """For the commands: queue a run. Its tensors may share memory, so only read them."""
+        with self._prepared(self._new_run(None), names, feed) as (own, inputs):
+            return own.start(inputs, fetch)
 
     def run_with_ort_values(
         self,
@@ -203,11 +227,32 @@ class InferenceSession:
         setup = StageSetup(context.device(self._device), self._sharing, precision, self._memory)
         return SessionRun(setup, run_options)
 
+    def _profiled(self) -> contextlib.AbstractContextManager[None]:
+        return self._profile.running() if self._profile else contextlib.nullcontext()
+
     def _run(
-        self, run: SessionRun, names: Sequence[str] | None, feed: Mapping[str, object]
+        self,
+        run: SessionRun,
+        names: Sequence[str] | None,
+        feed: Mapping[str, object],
+        fetch: bool = False,
     ) -> list[OnnxValue]:
         with self._prepared(run, names, feed) as (own, inputs):
-            return feeds.owned(own(inputs), inputs.values())
+            return feeds.owned(own.start(inputs, fetch).finish(), inputs.values())
+
+    def _start_on_copies(
+        self, names: Sequence[str] | None, run_options: object, feed: Mapping[str, object]
+    ) -> Started[list[Any]]:
+        with self._prepared(run := self._new_run(run_options), names, feed) as (own, inputs):
+            held = functools.partial(flights.held, device=run.setup.device)
+            copies = {name: map_tensors(held, value) for name, value in inputs.items()}
+            started = own.start(copies, fetch=True)
+
+        def finish() -> list[Any]:
+            with self._profiled():
+                return [*map(lowering.read, feeds.owned(started.finish(), copies.values()))]
+
+        return Started(finish)
 
     @contextlib.contextmanager
     def _prepared(

@@ -6,13 +6,14 @@ to the host as PyTorch's tensor, and to the device as ours. Numbers are the same
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 
 from vkconv.compiler import running, stages
+from vkconv.compiler.flights import Started
 from vkconv.compiler.stages import GraphStep, SlottedNode, StageSetup
 from vkconv.core.dtypes import INT64
 from vkconv.core.operands import constant
@@ -138,8 +139,10 @@ class _AtenStage:
         for node, order in self._orders.items():
             if order != c_order(len(order)):
                 made[node] = transfer.untransposed(made[node], order)
-        wanted = [(made[n], n.meta["val"].dtype, order) for n, order in self._orders.items()]
-        on_host = made | dict(zip(self._orders, transfer.downloaded(wanted), strict=True))
+        on_host = made | {
+            node: transfer.downloaded(made[node], node.meta["val"].dtype, order)
+            for node, order in self._orders.items()
+        }
         return [(on_host if side else made)[node] for node, side in self._step.outputs]
 
     def _computed(self, inputs: list[_Value], weights: WeightsOfCall[_Name]) -> list[_Value]:
@@ -147,21 +150,25 @@ class _AtenStage:
         keys = self._draw_keys()
         try:
             try:
-                finish = self._start([*inputs, keys])
+                started = self._start([*inputs, keys])
             except Exception:  # A guard may have failed on the values of a stale buffer.
                 if not weights.renew_stale():
                     raise
             else:
                 if not weights.renew_stale():
-                    return finish()
-                del finish
-            return self._start([*map(weights.values.__getitem__, self._step.inputs), keys])()
+                    return started.finish()
+                del started
+            renewed = map(weights.values.__getitem__, self._step.inputs)
+            return self._start([*renewed, keys]).finish()
         except IndexError as error:
             raise OutOfRangeError(str(error)) from None
 
-    def _start(self, inputs: list[_Value]) -> Callable[[], list[_Value]]:
+    def _start(self, inputs: list[_Value]) -> Started[list[_Value]]:
         plans, call = self._plans.bind(self._trace, inputs, self._setup)
-        return running.start(plans, call)
+        return running.start(plans, call, self._for_host)
+
+    def _for_host(self, results: list[_Value]) -> list[_Value]:
+        return [y for node, y in zip(self._results, results, strict=True) if node in self._orders]
 
     def _draw_keys(self) -> Tensor | None:
         """From PyTorch's generator, so that its seed decides them."""

@@ -60,7 +60,7 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
         return op(*args, **kwargs)
 
     def on_host(self, order: Order | None = None) -> torch.Tensor:
-        return transfer.downloaded([(self.tensor, self.dtype, order or c_order(self.dim()))])[0]
+        return transfer.downloaded(self.tensor, self.dtype, order or c_order(self.dim()))
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"OnDevice({self.on_host()!r})"

@@ -1,7 +1,5 @@
 """Moving tensors between PyTorch and the device. They cross as they lie in memory."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -42,20 +40,15 @@ def uploaded(tensor: torch.Tensor, device: Device) -> Tensor:
     return Tensor.on_device(device, source.storage.on(device), source.view)
 
 
-def downloaded(wanted: Sequence[tuple[Tensor, torch.dtype, Order]]) -> list[torch.Tensor]:
-    """New tensors of these types, in these orders. The device is waited for once."""
-    there = [x for x, _, _ in wanted if x.storage.host is None]
-    buffers = [x.storage.on(x.device) for x in there]
-    fetched = iter(there[0].device.runtime.fetch(buffers) if there else ())
-    found = []
-    for x, dtype, order in wanted:
-        if x.storage.host is None:
-            buffer = next(fetched)  # Its bytes last only while it does.
-            elements = Tensor.on_host(x.device.runtime.mapped(buffer).view(x.dtype))
-            x = Tensor(elements.storage, x.view, is_whole=x.is_whole)
-        found.append(torch.empty_permuted(x.shape, order, dtype=dtype, device="cpu"))
-        _fill(found[-1], x.host)
-    return found
+def downloaded(x: Tensor, dtype: torch.dtype, order: Order) -> torch.Tensor:
+    """A new tensor of this type, in this order. It owns its memory, so that it can be resized."""
+    tensor = torch.empty_permuted(x.shape, order, dtype=dtype, device="cpu")
+    if x.storage.buffer is not None:
+        download = x.storage.download()  # The view lasts only while it does.
+        elements = Tensor.on_host(download.view().view(x.dtype))
+        x = Tensor(elements.storage, x.view, is_whole=x.is_whole)
+    _fill(tensor, x.host)
+    return tensor
 
 
 def _fill(tensor: torch.Tensor, values: Array | None) -> None:

@@ -94,16 +94,16 @@ class Sweep:
             if value not in arrays and value.producer not in gathered:
                 arrays[value] = on_host(value, self._orders.get(value))
         fixed: dict[Value, vkrt.Buffer] = {}
-        running: list[tuple[TilePlan, Tile, list[vkrt.Buffer]]] = []
+        running: list[tuple[TilePlan, Tile, list[vkrt.Download]]] = []
         for key, tile in self.tiles:
             kind = self.kinds[key]
             results = self.replays[key].run(self._arguments(device, kind, tile, arrays, fixed))
             running.append((kind, tile, device.runtime.fetch(results)))
             del results
             if len(running) > 1:  # The device works on this tile while the host stores the last.
-                self._store(device, *running.pop(0), arrays, statistics)
+                self._store(*running.pop(0), arrays, statistics)
                 yield
-        self._store(device, *running.pop(), arrays, statistics)
+        self._store(*running.pop(), arrays, statistics)
         for statistic in statistics.values():
             arrays |= statistic.results()
         yield
@@ -145,20 +145,19 @@ class Sweep:
 
     def _store(
         self,
-        device: Device,
         kind: TilePlan,
         tile: Tile,
-        buffers: list[vkrt.Buffer],
+        downloads: list[vkrt.Download],
         arrays: Arrays,
         statistics: Mapping[Node, Statistic],
     ) -> None:
         parts: Arrays = {}
         types = [value.type for value in kind.placement.results]
-        for value, (shape, dtype, _), buffer in zip(
-            kind.ports.results, types, buffers, strict=True
+        for value, (shape, dtype, _), download in zip(
+            kind.ports.results, types, downloads, strict=True
         ):
             assert value.producer is not None
-            made = device.runtime.mapped(buffer).view(dtype).reshape(shape)
+            made = download.view().view(dtype).reshape(shape)
             made = made.transpose(inverse(self._orders.get(value, c_order(len(shape)))))
             kept = tile.kept(value)
             parts[value] = made[box_of(relative(kept, tile.made(value.producer)))]
