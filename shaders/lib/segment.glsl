@@ -54,7 +54,7 @@ bool step_to(uint batch, uint nth) {
 bvec4 fresh_elements(bool is_inside) {
     if (LANES == 1 || ACROSS) return bvec4(is_inside);
     const uint repeated = is_inside ? -places[0] % STEP_WIDTH : STEP_WIDTH;
-    return greaterThanEqual(uvec4(0, 1, 2, 3) * LANES + lane, uvec4(repeated));
+    return greaterThanEqual(uvec4(column_of(0), column_of(1), column_of(2), column_of(3)), uvec4(repeated));
 }
 
 // Whether to store at a step. A repeated step would store the same bits again. A GPU does so, since a
