@@ -58,7 +58,8 @@ def test_norm_rows_with_broadcast_operands(guarded, length, eps, dtype):
     shapes = [(2, 3, length), (length,), (3, 1), (3, length), (2, 1, length)]
     arrays = [normal(*shape, seed=i, dtype=dtype) for i, shape in enumerate(shapes)]
     narrowing = 2 * (dtype == "float16" and not guarded.info.float16)
-    assert_fused(1 + narrowing, definition, arrays)
+    is_in_segments = guarded.info.kind == "cpu" and length > 8192  # See rows.MOST_STEPS.
+    assert_fused((3 if is_in_segments else 1) + narrowing, definition, arrays)
 
 
 def test_the_docs_list_the_fusions_as_the_code_has_them():

@@ -58,16 +58,23 @@ def test_the_gpu_forms(open_device, group):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", EXAMPLES[:4] + EXAMPLES[13:], ids=lambda e: e.name)
+@pytest.mark.parametrize(
+    "example",
+    [e for e in EXAMPLES[:4] + EXAMPLES[13:] if e not in op_checks.GROUPS["attention"]],
+    ids=lambda e: e.name,
+)
 def test_a_tiny_budget_gives_the_same_bits(open_device, monkeypatch, example):
+    """Attention would split its keys under such a budget, so it has a test of its own."""
+
     def run():
-        return example.definition(vkconv, *map(vkconv.asarray, example.arrays("float32"))).numpy()
+        found = example.definition(vkconv, *map(vkconv.asarray, example.arrays("float32")))
+        return [y.numpy().tobytes() for y in (found if isinstance(found, tuple) else [found])]
 
     before = open_device()
     whole, dispatches = run(), before.stats().dispatches
     monkeypatch.setattr(vkconv.DeviceInfo, "work_budget", 4 * example.arrays("f2")[0].size)
     after = open_device(guarded=True)
-    assert np.array_equal(run(), whole)
+    assert run() == whole
     assert after.stats().dispatches > dispatches
 
 

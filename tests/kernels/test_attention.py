@@ -175,6 +175,21 @@ def test_work_is_cut_to_the_grid_and_the_loop_limit(posing):
 
 
 @slow
+def test_a_budget_changes_no_bit_until_it_splits_the_keys(posing, monkeypatch):
+    q, k, v = Heads(150, 128, heads=3, groups=3).arrays()
+
+    def run(budget):
+        monkeypatch.setattr(vkconv.DeviceInfo, "work_budget", budget)
+        device = posing(cores=1)
+        return vkconv.attention(q, k, v).numpy(), device.stats().dispatches
+
+    (whole, few), (cut, more), (split, most) = map(run, (1 << 30, 1 << 20, 1 << 16))
+    assert few < more < most
+    assert np.array_equal(cut, whole)
+    assert_close(split, reference.attention(*map(np.float64, (q, k, v))))
+
+
+@slow
 def test_gradients_in_splits(posing):
     posing(loop_limit=40)
     Heads(90, 70, lead=-5, masks="F").assert_right(with_gradients=True)

@@ -80,16 +80,16 @@ def test_a_network_with_a_discrete_gpus_choices(open_device, hazards, precision)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["yolo", "vae"])
-def test_half_precision(guarded, debug_log, name):
+@pytest.mark.parametrize(("name", "softmaxes"), [("yolo", 1), ("vae", 0)])
+def test_half_precision(guarded, debug_log, name, softmaxes):
     build, channels = SMALL[name]
     x = networks.seeded_input((1, channels, 16, 16))
     assert_as_onnxruntime(build(), x, tolerance=1e-2, precision="half")
     assert "x_size=2, w_size=2" in debug_log.text
     problems = re.findall(r"Problem\(.*", debug_log.text)
     assert all("precision='half'" in problem for problem in problems)
-    # Only the model's input and a softmax's result are read as float32.
-    assert sum("x_size=4" in problem for problem in problems) == 2
+    # Only the model's input and a softmax's result are read as float32. Attention stores none.
+    assert sum("x_size=4" in problem for problem in problems) == 1 + softmaxes
 
 
 def with_seeded_weights(model):

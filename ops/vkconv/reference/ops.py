@@ -28,6 +28,9 @@ def conv2d(
     return reference.conv(x, w, bias, stride=stride, padding=padding, **more)
 
 
+conv_transpose2d = functools.partial(conv2d, transposed=True)
+
+
 def linear(x: Array, weight: Array, bias: Any = 0) -> Any:
     return x @ weight.T + bias
 
