@@ -232,9 +232,10 @@ class Runtime:
         exiting = ExitingError(f"{self.info.name} cannot be used while Python exits")
         self.gate.shut(self.gate.fault or exiting)
         with self.gate.lock:
-            self.pipelines.stop()
-            with contextlib.suppress(Error):
-                vk.call("vkDeviceWaitIdle", self.handle)
+            if self._is_open:
+                self.pipelines.stop()
+                with contextlib.suppress(Error):
+                    vk.call("vkDeviceWaitIdle", self.handle)
 
     def close(self) -> None:
         """Drop unsubmitted work, wait for the rest, save the pipeline cache and free everything.

@@ -41,6 +41,7 @@ class Queue:
         self._device, self._encoder, self._depth = device, encoder, depth
         self._handle = vk.output("VkQueue", "vkGetDeviceQueue", device, *place)
         self._follows = 0  # The leader's batch that the next one here starts after.
+        self._followed: dict[int, int] = {}  # The same, for each batch in flight that has one.
         self._batch: list[Command] = []
         self._work = 0.0
         self._in_doubt = False
@@ -143,9 +144,9 @@ class Queue:
         ticket = self.submitted + 1
         if (oldest := ticket - self._depth) > self.completed and oldest > self.poll():
             self.wait(oldest)
-        awaited = 0
-        if self.leader:
-            self._awaited[0] = awaited = self.leader.submit(self._follows)
+        awaited = self.leader.submit(self._follows) if self.leader else 0
+        if self.leader and awaited:
+            self._followed[ticket] = self._awaited[0] = awaited
             self._submit.pWaitSemaphores = self.leader._semaphores  # noqa: SLF001 (it is a queue)
         self._submit.waitSemaphoreCount = self._values.waitSemaphoreValueCount = int(awaited > 0)
         slot = self._ring + ticket % self._depth
@@ -201,7 +202,10 @@ class Queue:
         self._in_doubt = False
 
     def _reached(self, ticket: int) -> None:
-        """Several threads may be here at once."""
+        """What these batches followed has finished too. Threads may be here at once."""
+        for each in list(self._followed):
+            if each <= ticket and self.leader:
+                self.leader._reached(self._followed.pop(each, 0))  # noqa: SLF001 (it is a queue)
         for each in list(self._kept):
             if each <= ticket:
                 self._kept.pop(each, None)

@@ -183,15 +183,19 @@ class Transfers:
 
     def _spare(self, pool: Pool, size: int) -> Buffer | None:
         """A buffer that a transfer can do without, if there is memory for it."""
-        staging = self._allocator.uploads, self._allocator.downloads
-        for each in staging:
-            each.collect(self._queues.compute.completed)
-        if sum([each.bytes_in_use for each in staging]) + size > self._most_staged:
-            return None
+        if not self._may_stage(size):
+            for each in (self._allocator.uploads, self._allocator.downloads):
+                each.collect(self._queues.compute.completed)
+            if not self._may_stage(size):
+                return None
         try:
             return self._allocator.allocate(pool, size)
         except OutOfMemoryError:
             return None
+
+    def _may_stage(self, size: int) -> bool:
+        in_use = self._allocator.uploads.bytes_in_use + self._allocator.downloads.bytes_in_use
+        return in_use + size <= self._most_staged
 
     def _in_pieces(self, source: Buffer) -> NDArray[np.uint8]:
         data = np.empty(source.size, np.uint8)

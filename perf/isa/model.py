@@ -1,10 +1,12 @@
 """A whole model, planned and recorded on a card's driver under the validation layer."""
 
 import logging.handlers
+from unittest import mock
 
 import vkconv.onnx
 from perf import networks
 from vkconv.core import settings
+from vkrt import transfers
 
 
 def record() -> tuple[int, list[str]]:
@@ -18,4 +20,6 @@ def record() -> tuple[int, list[str]]:
         session = vkconv.onnx.InferenceSession(model, precision=precision)
         for _ in range(2):  # The second run is a replay.
             session.run(None, {"x": x})
+    with mock.patch.object(transfers, "LARGE", 1):  # So that all transfers take their own queues.
+        list(session.map(None, [{"x": x}] * 5))
     return vkconv.device().stats().dispatches, [each.getMessage() for each in findings.buffer]

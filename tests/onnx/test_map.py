@@ -10,6 +10,7 @@ import vkconv.onnx as ort
 from perf.networks import Builder
 from tests.support.onnx_models import assert_same, parsed
 from tests.support.values import normal
+from vkrt import transfers
 
 pytestmark = pytest.mark.kernels
 
@@ -52,6 +53,14 @@ def test_map_gives_what_run_gives_up_to_an_error(open_slow):
     assert_same(next(results), expected[1][1:], 0)
     with pytest.raises(ort.InvalidArgument, match="takes the inputs"):
         next(results)
+
+
+def test_map_on_the_queues_that_the_driver_has(open_device, hazards, monkeypatch):
+    """Under the interpreter of machine code, those are three of RADV's."""
+    monkeypatch.setattr(transfers, "LARGE", 1024)
+    open_device(staging=True)
+    results = ort.InferenceSession(GUARDED).map(["y"], map(feed, range(5)))
+    assert_same(list(results), [[(X + n).T @ (X + n)] for n in range(5)], 1e-5)
 
 
 def test_later_stages_see_the_feed_as_it_was_taken(open_slow):

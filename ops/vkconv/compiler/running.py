@@ -59,7 +59,8 @@ def _launched(plans: Plans, own: BoundCall, for_host: ForHost | None) -> _Attemp
     read = attempt.planned.recorded.of_guards(attempt.tensors)
     if for_host:
         tree.flatten(for_host(attempt.results), read)
-    fetch([x.storage for x in read])
+    if read:
+        fetch([x.storage for x in read])
     return attempt
 
 

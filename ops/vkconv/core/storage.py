@@ -100,8 +100,7 @@ class Storage:
     def download(self) -> vkrt.Download:
         """The buffer's elements on their way to the host, for this caller alone."""
         assert self.device is not None
-        with _MOVING:
-            fetched, self.fetched = self.fetched, None
+        fetched, self.fetched = self.fetched, None  # No other thread runs between these two.
         return fetched or self.device.runtime.fetch([self.on(self.device)])[0]
 
     def for_writing(self, device: Device) -> vkrt.Buffer:
