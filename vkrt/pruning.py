@@ -46,7 +46,7 @@ class _CallSite(NamedTuple):
 
 
 @dataclass
-class _BasicBlock:
+class _SpirvBlock:
     calls: list[_CallSite] = field(default_factory=list)
     successors: tuple[int, ...] = ()
     condition: int = 0
@@ -55,20 +55,20 @@ class _BasicBlock:
 
 class _ControlFlow:
     def __init__(self, code: bytes) -> None:
-        self.functions: dict[int, dict[int, _BasicBlock]] = {}
+        self.functions: dict[int, dict[int, _SpirvBlock]] = {}
         """Each function's blocks by their labels, with the first one first."""
         self.constants: dict[int, int] = {}
         self.specialized: dict[int, int] = {}
         """The result of each specialization constant, by its number."""
         self.operations: list[tuple[int, ...]] = []
-        blocks, block, void, start = dict[int, _BasicBlock](), _BasicBlock(), 0, 0
+        blocks, block, void, start = dict[int, _SpirvBlock](), _SpirvBlock(), 0, 0
         for opcode, operands, end in spirv.instructions(code):
             if opcode == _CALL:
                 kind, result, function, *_ = operands
                 stand_in = struct.pack("<3I", 3 << 16 | _UNDEFINED, kind, result)
                 block.calls.append(_CallSite(function, start, end, stand_in * (kind != void)))
             elif opcode == _LABEL:
-                block = blocks[operands[0]] = _BasicBlock()
+                block = blocks[operands[0]] = _SpirvBlock()
             elif opcode == _BRANCH:
                 block.successors = operands
             elif opcode == _CONDITIONAL:
@@ -127,7 +127,7 @@ def pruned(code: bytes, words: Mapping[int, int]) -> bytes:
     return b"".join([*parts, code[start:]])
 
 
-def _reached(blocks: Mapping[int, _BasicBlock], known: Mapping[int, int]) -> set[int]:
+def _reached(blocks: Mapping[int, _SpirvBlock], known: Mapping[int, int]) -> set[int]:
     waiting, reached = [next(iter(blocks))], set[int]()
     while waiting:
         if (label := waiting.pop()) not in reached:
