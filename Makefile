@@ -7,7 +7,7 @@ PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
 # `make perf NAME=...` runs one of these modules of perf/.
-BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes targets tiling zoo
+BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes targets tiling video zoo
 WITH_PEERS := sweep models zoo
 NAME := sweep
 

@@ -129,8 +129,9 @@ def test_a_network_that_asks_for_its_inputs_shape_is_padded_and_runs_once(run, m
     x = b.conv("x", 3, 3)
     coarse = b.Resize(b.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), "", [1.0, 1, 2, 2])
     model = b.model({"x": [1, 3, "H", "W"]}, b.Resize(b.Add(x, coarse), "", "", b.Shape("x")))
-    runs, real = [], InferenceSession.run
-    monkeypatch.setattr(InferenceSession, "run", lambda *call: runs.append(call) or real(*call))
+    runs, real = [], InferenceSession.start
+    monkeypatch.setattr(InferenceSession, "run", None)
+    monkeypatch.setattr(InferenceSession, "start", lambda *call: runs.append(call) or real(*call))
     _, y, printed = run(model, 23, 41, "--skip-existing")
     assert "padded to 42×24" in printed
     assert (y.shape, len(runs)) == ((1, 3, 23, 41), 1)

@@ -3,13 +3,21 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from fractions import Fraction
 from typing import Annotated, Literal, TypeVar
 
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, track
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskProgressColumn,
+    TimeRemainingColumn,
+    track,
+)
 from rich.table import Table
 
 import vkconv
@@ -19,6 +27,7 @@ from vkconv.ir.contraction import Precision
 from vkconv.measure import suites
 
 _Item = TypeVar("_Item")
+_under_bars: ContextVar[Console | None] = ContextVar("under_bars", default=None)
 
 DeviceOption = Annotated[str | None, typer.Option(help="An index, or a part of the device's name.")]
 XOption = Annotated[
@@ -52,6 +61,8 @@ def console(stderr: bool = False) -> Console:
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = 200
+    elif made.file.isatty() and (drawing := _under_bars.get()) and drawing.is_terminal:
+        return drawing  # Only this one can print above its bars.
     return made
 
 
@@ -91,16 +102,50 @@ def progress(items: Sequence[_Item], description: str) -> Iterable[_Item]:
     )
 
 
+class Bars:
+    """Bars for the files, for the present file's frames and for the present frame's tiles."""
+
+    def __init__(self, shown: Progress, files: int) -> None:
+        self._shown = shown
+        self._files = shown.add_task("Files", total=files, visible=files > 1)
+        self._frames = shown.add_task("Frames", visible=False)
+        self._tiles = shown.add_task("Tiles", visible=False)
+
+    def start_file(self, frames: int) -> None:
+        self._shown.reset(self._frames, total=frames, visible=frames > 1)
+
+    def end_frame(self) -> None:
+        self._shown.advance(self._frames)
+
+    def end_file(self) -> None:
+        self._shown.advance(self._files)
+
+    def end_tile(self, done: int, count: int) -> None:
+        if done == 1:
+            self._shown.reset(self._tiles, visible=True)
+        self._shown.update(self._tiles, completed=done, total=count)
+
+
 @contextlib.contextmanager
-def tile_progress(done: float, count: int) -> Iterator[None]:
-    """Bars for the files, in which a frame is a fraction, and for the present picture's tiles."""
+def bars(files: int) -> Iterator[Bars]:
     where = console(stderr=True)
-    with Progress(console=where, transient=True, disable=not where.is_terminal) as bars:
-        files = bars.add_task("Files", total=count, visible=count > 1 or done > 0)
-        bars.update(files, completed=done)
-        tiles = bars.add_task("Tiles", total=None)
-        with tiled.reporting(lambda done, count: bars.update(tiles, completed=done, total=count)):
-            yield
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), MofNCompleteColumn()
+    shown = Progress(
+        *columns,
+        TimeRemainingColumn(),
+        "left",
+        console=where,
+        speed_estimate_period=3600,  # A frame may take minutes.
+        transient=True,
+        redirect_stdout=False,
+        disable=not where.is_terminal,
+    )
+    made, token = Bars(shown, files), _under_bars.set(where)
+    try:
+        with shown, tiled.reporting(made.end_tile):
+            yield made
+    finally:
+        _under_bars.reset(token)
 
 
 def announce(which: str | None) -> vkconv.Device:

@@ -11,7 +11,7 @@ import typer
 from numpy.typing import NDArray
 
 import vkconv
-from vkconv.cli import common, feeding, files
+from vkconv.cli import common, files, planes
 from vkconv.cli.pictures import reading, writing
 from vkconv.cli.pictures.picture import Metadata, Picture, Samples, as_levels
 from vkconv.functional.conv import Padding
@@ -52,13 +52,14 @@ def conv(
     if rank != 2 and not (files.is_array(source) and files.is_array(output)):
         raise ValueError(f"images need 2D weights (K, C, R, S), but {str(weights)!r} has {w.shape}")
     pictures = []
+    x: NDArray[Any] | vkconv.Tensor
     if files.is_array(source):
         x = files.read_array(source)
         x = np.expand_dims(x, -1 if channels_last else 0) if x.ndim == rank else x
     else:
         pictures = [page.load() for page in reading.pages(source)]
-        x = _batch(source, pictures, w.shape[1] * groups)
-        x = x if channels_last else np.moveaxis(x, -1, 1)
+        x = _batch(source, pictures, w.shape[1] * groups, device)
+        x = vkconv.moveaxis(x, 1, -1) if channels_last else x
 
     y = _OPS[rank](
         vkconv.asarray(x, device=device),
@@ -95,11 +96,17 @@ def _padding(text: str, rank: int) -> Padding:
     return list(zip(sizes[::2], sizes[1::2], strict=True)) if len(sizes) == 2 * rank else sizes
 
 
-def _batch(source: Path, pictures: Sequence[Picture], channels: int) -> NDArray[Any]:
-    """A file's frames as (N, H, W, C)."""
+def _batch(
+    source: Path, pictures: Sequence[Picture], channels: int, device: str | None
+) -> vkconv.Tensor:
+    """A file's frames as (N, C, H, W)."""
     if len({each.size for each in pictures}) > 1:
         raise files.FileError(f"{str(source)!r} has pages of several sizes, which make no batch")
-    return np.stack([feeding.with_channels(each, channels) for each in pictures])
+    frames = []
+    for stored, coding, _ in map(planes.raster, pictures):
+        layers = coding.decoded([vkconv.asarray(each, device=device) for each in stored])
+        frames.append(planes.floats(planes.with_channels(layers, channels, coding.is_rgb)))
+    return vkconv.stack(frames)
 
 
 def _write_maps(path: Path, maps: NDArray[Any], sources: Sequence[Picture]) -> None:
@@ -113,19 +120,19 @@ def _write_maps(path: Path, maps: NDArray[Any], sources: Sequence[Picture]) -> N
     if described[0].milliseconds is None:
         described = described[:1]
     # Each map is stretched to its own range, which is the same in all frames.
-    planes = maps.reshape(len(described), -1, *size).astype(np.float64)
-    planes -= planes.min(axis=(0, 2, 3), keepdims=True)
-    planes /= np.maximum(planes.max(axis=(0, 2, 3), keepdims=True), 1e-300)
+    greys = maps.reshape(len(described), -1, *size).astype(np.float64)
+    greys -= greys.min(axis=(0, 2, 3), keepdims=True)
+    greys /= np.maximum(greys.max(axis=(0, 2, 3), keepdims=True), 1e-300)
     sheets = [
         Picture(_sheet(frame), None, replace(metadata.without_colour_space(), geo={}))
-        for frame, metadata in zip(planes, described, strict=True)
+        for frame, metadata in zip(greys, described, strict=True)
     ]
     writing.write(path, writing.PNG, sheets)
 
 
-def _sheet(planes: NDArray[Any]) -> Samples:
-    _, height, width = planes.shape
-    columns = math.ceil(math.sqrt(len(planes)))
-    cells = np.pad(planes, ((0, -len(planes) % columns), (0, 0), (0, 0)))
+def _sheet(greys: NDArray[Any]) -> Samples:
+    _, height, width = greys.shape
+    columns = math.ceil(math.sqrt(len(greys)))
+    cells = np.pad(greys, ((0, -len(greys) % columns), (0, 0), (0, 0)))
     rows = cells.reshape(-1, columns, height, width).swapaxes(1, 2)
     return as_levels(rows.reshape(-1, columns * width, 1), np.uint8)

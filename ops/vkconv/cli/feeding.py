@@ -2,16 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+import vkconv
 from vkconv.cli import common, files
-from vkconv.cli.pictures.picture import Picture, Samples, Size, as_floats, luma, stretched
-from vkconv.core.dtypes import hollow
+from vkconv.cli.converting import Values, on_host
+from vkconv.cli.pictures.picture import Size
+from vkconv.cli.planes import Coding, Layers, floats, per_band, stretched, with_channels
+from vkconv.compiler.guards import require
+from vkconv.core.dtypes import DEVICE_TYPES, FLOAT32, hollow
+from vkconv.core.tensor import Tensor
 
 if TYPE_CHECKING:
     import onnx
@@ -101,6 +106,7 @@ class Feeder:
         self._mean, self._std = _numbers("--mean", mean), _numbers("--std", std)
         if not self._std.all():
             raise ValueError("--std cannot be 0")
+        self._is_normalized = self._mean.any() or (self._std != 1).any()
 
         shape = self._input.shape or ["N", 3, "H", "W"]
         self._last = _is_channels_last(shape)
@@ -109,7 +115,7 @@ class Feeder:
         self.name, self.axes = self._input.name, (-3, -2) if self._last else (-2, -1)
         """The axes of the height and the width, in the input and in the results."""
         self.channel_axis = -1 if self._last else -3
-        self._takes_integers = "int" in self._input.type
+        self.takes_integers = "int" in self._input.type
         self._size = [n if isinstance(n, int) else None for n in image]
         self.is_fixed, self.is_resized = [n is not None for n in self._size], bool(size)
         if size:
@@ -120,9 +126,10 @@ class Feeder:
                 raise ValueError(f"--size {size} does not suit the model's input of {shape}")
             self._size = list(wanted)
 
-    def feed(self, x: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def feed(self, x: Values) -> dict[str, Values]:
         x = x[None] if x.ndim == self._rank - 1 else x
-        return self._fixed | {self.name: _typed(x, self._input)}
+        is_ready = isinstance(x, Tensor) and x.dtype.name == _dtype(self._input)
+        return {**self._fixed, self.name: x if is_ready else _typed(on_host(x), self._input)}
 
     def stretched(self, size: Size) -> Size:
         """The size that the model and `--size` give a picture."""
@@ -130,37 +137,58 @@ class Feeder:
             raise ValueError(f"the model's input of {self._input.shape} is not an image")
         return self._size[0] or size[0], self._size[1] or size[1]
 
-    def pixels(self, picture: Picture, size: Size) -> NDArray[Any]:
-        """The model's input for a picture."""
-        return self._normalized(stretched(with_channels(picture, self.channels), size), picture)
+    def needs_groups(self, coding: Coding) -> bool:
+        """Whether a frame has bands other than grey or RGB, and not as many as the model."""
+        return coding.bands not in (1, 3, self.channels)
 
-    def needs_groups(self, picture: Picture) -> bool:
-        """Whether the picture has bands other than grey or RGB, and not as many as the model."""
-        return picture.bands not in (1, 3, self.channels)
+    def prepared(
+        self, coding: Coding, planes: Sequence[Tensor], size: Size, padded: Size, first: int | None
+    ) -> Tensor:
+        """The model's input for a frame, which is stretched to `size` and mirrored to `padded`.
 
-    def groups(self, picture: Picture, size: Size) -> Iterator[NDArray[Any]]:
-        """The model's input for each group of bands. The last band fills up the last group."""
-        for start in range(0, picture.bands, self.channels):
-            bands = picture.samples.take(range(start, start + self.channels), 2, mode="clip")
-            yield self._normalized(stretched(as_floats(bands), size), picture)
+        With `first`, it is the group of bands from there on. The last band fills up the last group.
+        """
+        layers = coding.decoded(planes)
+        if first is None:
+            x = with_channels(layers, self.channels, coding.is_rgb)
+        else:
+            bands = (min(at, coding.bands - 1) for at in range(first, first + self.channels))
+            x = vkconv.stack([layers.colour[at] for at in bands])
+        x = self._in_own_type(x if x.shape[1:] == size else stretched(floats(x), size), coding)
+        if padded != size:
+            x = vkconv.pad(x, [(0, 0), *((0, n) for n in np.subtract(padded, size))], "reflect")
+        x = vkconv.moveaxis(x, 0, -1) if self._last else x
+        return x[None] if self._rank == 4 else x
 
-    def _normalized(self, x: Samples, picture: Picture) -> NDArray[Any]:
+    def _in_own_type(self, x: Tensor, coding: Coding) -> Tensor:
+        """Normalize x. A type that no device has is left for `feed` to make."""
         if not {len(self._mean), len(self._std)} <= {1, self.channels}:
             raise ValueError(f"--mean and --std take 1 or {self.channels} numbers")
-        x -= self._mean
-        x /= self._std
-        if self._takes_integers:
-            x = np.rint(self._white(picture) * x)
-        return x if self._last else np.moveaxis(x, -1, 0)
+        are_levels = coding.stored in (np.uint8, np.uint16)
+        if are_levels and self.takes_integers:
+            x = vkconv.clip(x, 0, 1)  # A clip's colours may lie outside.
+        if self._is_normalized:
+            x = (floats(x) - per_band(self._mean)) / per_band(self._std)
+        white = self._white(coding) if self.takes_integers else 1
+        if self.takes_integers and x.dtype.kind == "f":
+            x = vkconv.round(x * white)
+        dtype = next((each for each in DEVICE_TYPES if each.name == _dtype(self._input)), x.dtype)
+        if dtype in (x.dtype, FLOAT32):
+            return x.astype(dtype)
+        y, ends = x.astype(dtype), (np.array([[0], [1]]) - self._mean) / self._std * white
+        if not (are_levels and _holds(np.rint(ends), dtype.name)):
+            holds = vkconv.isinf(y) == vkconv.isinf(x) if dtype.kind == "f" else y == x
+            require(holds, ValueError, _cannot_hold(self._input))
+        return y
 
-    def _white(self, picture: Picture | None) -> int:
+    def _white(self, coding: Coding | None) -> int:
         """The number that stands for 1 in an integer input."""
-        stored = np.dtype(np.uint8) if picture is None else picture.samples.dtype
+        stored = np.dtype(np.uint8) if coding is None else coding.stored
         if stored.type is np.uint16 and _dtype(self._input) == "uint16":
             return 65535
         return 255 if stored.type in (np.uint8, np.uint16) or stored.kind == "f" else 1
 
-    def blank(self, size: Size) -> dict[str, NDArray[Any]]:
+    def blank(self, size: Size) -> dict[str, Values]:
         shape = (*size, self.channels) if self._last else (self.channels, *size)
         return self.feed(hollow(shape, _dtype(self._input)))
 
@@ -175,65 +203,45 @@ class Feeder:
             raise ValueError(f"the model's input is {self._input.shape}: give --size, or --x")
         return self._fixed | {self._input.name: _typed(np.zeros(sizes, np.uint8), self._input)}
 
-    def channels_of(self, result: NDArray[Any] | list[Any] | None) -> int | None:
+    def channels_of(self, result: Values | list[Any] | None) -> int | None:
         """The channels of a result that has the axes of one picture."""
         if result is None or isinstance(result, list) or result.ndim != 4 or len(result) != 1:
             return None
         is_plane = all(result.shape[axis] > 1 for axis in self.axes)
         return result.shape[self.channel_axis] if is_plane else None
 
-    def size_of(self, result: NDArray[Any]) -> Size | None:
+    def size_of(self, result: Values) -> Size | None:
         """The size of a result that is one picture."""
         if self.channels_of(result) not in (1, 3, 4, self.channels):
             return None
         return result.shape[self.axes[0]], result.shape[self.axes[1]]
 
-    def is_map(self, result: NDArray[Any]) -> bool:
+    def is_map(self, result: Values) -> bool:
         """Whether a result is one channel that was made from several, as a mask is."""
         return self.channels_of(result) == 1 and self.channels > 2
 
-    def is_scene_map(self, result: NDArray[Any]) -> bool:
+    def is_scene_map(self, result: Values) -> bool:
         """Whether a result is a map of a photograph, and not of the bands of a larger survey."""
         return self.is_map(result) and self.channels == 3
 
-    def samples(self, result: NDArray[Any], source: Picture | None) -> Samples:
-        """A result's samples in the units of its source. It may use the result's own memory."""
-        x: Samples = result[0] if self._last else np.moveaxis(result[0], 0, -1)
-        bands = x.shape[2]
-        is_like_input = bands == self.channels or (
-            source is not None and self.needs_groups(source) and bands == source.bands
-        )
+    def samples(self, result: Tensor, coding: Coding | None, source: Layers | None) -> Tensor:
+        """A result as (channels, H, W), in the units of its source."""
+        x = vkconv.moveaxis(result[0], -1, 0) if self._last else result[0]
+        is_like_input = len(x) == self.channels
         if x.dtype.kind == "b":
-            return x * np.uint8(255)
-        if x.dtype.kind != "f" and not (self._takes_integers and is_like_input):
-            return x.astype(np.promote_types(*map(np.min_scalar_type, (x.min(), x.max()))))
-        # A model that takes integers may give floats of their range, or of 0 to 1.
-        is_dark = source is not None and as_floats(source.samples.max()) <= 2 / 255
-        is_scaled = x.dtype.kind != "f" or x.max() > 2 or is_dark
-        x = x.astype(np.float32, copy=False)
-        if self._takes_integers and is_scaled and not self.is_map(result):
-            x /= self._white(source)
-        if is_like_input:
-            x *= np.resize(self._std, bands)
-            x += np.resize(self._mean, bands)
+            return x.astype(np.uint8) * 255
+        if x.dtype.kind != "f" and not (self.takes_integers and is_like_input):
+            return x
+        x = floats(x)
+        if self.takes_integers and not self.is_map(result):
+            white: Tensor | int = self._white(coding)
+            if result.dtype.kind == "f":  # They may have the integers' range, or go from 0 to 1.
+                is_dark = source is not None and source.colour.max() <= 2 / 255
+                white = floats(vkconv.where((x.max() > 2) | is_dark, white, 1))
+            x = x / white
+        if is_like_input and self._is_normalized:
+            x = x * per_band(self._std) + per_band(self._mean)
         return x
-
-
-def with_channels(picture: Picture, channels: int) -> Samples:
-    """A picture as floats with these channels: grey, grey and alpha, RGB, RGBA, or its bands."""
-    if picture.bands == channels:
-        return as_floats(picture.samples)
-    if not (1 <= channels <= 4 and (picture.bands in (1, 3) or picture.is_rgb)):
-        raise ValueError(f"the picture has {picture.bands} bands, and the weights take {channels}")
-    x = as_floats(picture.samples[..., :3])
-    if channels < 3:
-        x = luma(x)
-    elif picture.bands == 1:
-        x = x.repeat(3, -1)
-    if channels in (2, 4):
-        alpha = np.ones_like(x[..., :1]) if picture.alpha is None else as_floats(picture.alpha)
-        x = np.dstack([x, alpha])
-    return x
 
 
 def _is_channels_last(shape: Sequence[object]) -> bool:
@@ -257,17 +265,23 @@ def _dtype(arg: Any) -> str:
 
 
 def _typed(array: NDArray[Any], arg: Any) -> NDArray[Any]:
+    if not _holds(array, _dtype(arg)):
+        raise ValueError(_cannot_hold(arg))
+    return array.astype(_dtype(arg), copy=False)
+
+
+def _holds(array: NDArray[Any], dtype: str) -> bool:
     with np.errstate(all="ignore"):
-        typed = array.astype(name := _dtype(arg), copy=False)
+        typed = array.astype(dtype, copy=False)
     if typed is array:
-        return typed
+        return True
     if typed.dtype.kind in "biu":
-        holds = np.array_equal(typed, array)
-    else:
-        holds = np.array_equal(np.isinf(typed), np.isinf(array))
-    if not holds:
-        raise ValueError(f"the input {arg.name!r} is {name}, which cannot hold these values")
-    return typed
+        return np.array_equal(typed, array)
+    return np.array_equal(np.isinf(typed), np.isinf(array))
+
+
+def _cannot_hold(arg: Any) -> str:
+    return f"the input {arg.name!r} is {_dtype(arg)}, which cannot hold these values"
 
 
 def _numbers(option: str, text: str) -> NDArray[np.float32]:

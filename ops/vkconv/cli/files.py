@@ -25,6 +25,8 @@ def blaming(path: Path, problem: str) -> Iterator[None]:
         yield
     except ImportError:
         raise FileError(f"{str(path)!r}: images need an extra. Run: {_EXTRA}") from None
+    except FileError:
+        raise
     except Exception as error:  # Decoders raise all kinds of errors on damaged files.
         cause = getattr(error, "strerror", None) or error
         raise FileError(f"{str(path)!r} {problem}: {cause}") from None

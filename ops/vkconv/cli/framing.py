@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vkconv
+from vkconv.cli.converting import Values, on_host
 from vkconv.cli.feeding import Feeder
 from vkconv.cli.pictures.picture import Size
 from vkconv.compiler.tiling import tiled
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from vkconv.onnx import InferenceSession
 
 Arrays: TypeAlias = list[NDArray[Any]]
+Awaited: TypeAlias = Callable[[], Sequence[Values]]
+"""It waits for a run's checks, and gives the results where they lie."""
 
 _MULTIPLES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 24, 28, 32, 48, 56, 64, 96, 128, 256, 512)
 """A network's strides and windows may need a size that is a multiple of one of these."""
@@ -30,20 +33,20 @@ _OVERLAP = 1 / 4  # The least share of a tile that its neighbour covers too.
 class Unchanged:
     """One run, on an array."""
 
-    note, size = "", (0, 0)
+    note, size, padded = "", (0, 0), (0, 0)
 
-    def __init__(self, session: "InferenceSession", feed: dict[str, NDArray[Any]]) -> None:
-        self._session, self._feed = session, feed
+    def __init__(self, session: "InferenceSession", feed: dict[str, Values]) -> None:
+        self.session, self._feed = session, feed
 
     @property
     def preview(self) -> Arrays:
-        return _preview(self._session, self._feed)
+        return _preview(self.session, self._feed)
 
-    def run(self, x: NDArray[Any]) -> Arrays:
-        return self._session.run(None, self._feed)
+    def start(self, x: Values) -> Awaited:
+        return _start(self.session, self._feed)
 
-    def profile(self, x: NDArray[Any]) -> str:
-        return self._session.explain(self._feed, timed=True)
+    def profile(self, x: Values) -> str:
+        return self.session.explain(self._feed, timed=True)
 
 
 class Padded:
@@ -52,33 +55,31 @@ class Padded:
     def __init__(
         self, session: "InferenceSession", feeder: Feeder, size: Size, padded: Size, note: str = ""
     ) -> None:
-        self._session, self._feeder, self._padded = session, feeder, padded
+        self.session, self._feeder, self.padded = session, feeder, padded
         self.size = size
-        """The size that the picture is stretched to."""
+        """The size that the picture is stretched to, before it is padded."""
         self.note = note or (f"padded to {padded[1]}×{padded[0]}" if padded != size else "")
 
     @functools.cached_property
     def preview(self) -> Arrays:
         """Arrays with the shapes of the results."""
-        return [*map(self._cropped, _preview(self._session, self._feeder.blank(self._padded)))]
+        return [*map(self._cropped, _preview(self.session, self._feeder.blank(self.padded)))]
 
-    def run(self, x: NDArray[Any]) -> Arrays:
-        return [*map(self._cropped, self._session.run(None, self._feed(x)))]
+    def start(self, x: Values) -> Awaited:
+        results = _start(self.session, self._feeder.feed(x))
+        return lambda: [*map(self._cropped, results())]
 
-    def profile(self, x: NDArray[Any]) -> str:
-        return self._session.explain(self._feed(x), timed=True)
-
-    def _feed(self, x: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        return self._feeder.feed(_mirrored(x, self._feeder.axes, self._padded))
+    def profile(self, x: Values) -> str:
+        return self.session.explain(self._feeder.feed(x), timed=True)
 
     def _cropped(self, result: Any) -> Any:
-        if self._padded == self.size or np.ndim(result) < 3:
+        if self.padded == self.size or result.ndim < 3:
             return result
         axes = self._feeder.axes
         height, width = made = [result.shape[axis] for axis in axes]
-        if height * self._padded[1] != width * self._padded[0]:
+        if height * self.padded[1] != width * self.padded[0]:
             return result  # It is no map of the picture.
-        ends = [-(-n * own // p) for n, own, p in zip(made, self.size, self._padded, strict=True)]
+        ends = [-(-n * own // p) for n, own, p in zip(made, self.size, self.padded, strict=True)]
         return result[_box(axes, (0, 0), ends)]
 
 
@@ -93,24 +94,31 @@ class Overlapping:
             "size: faint seams are possible"
         )
         self.preview = [hollow(self._shape(each, size), each.dtype) for each in tile.preview]
+        self.session, self._all_starts = tile.session, [self._starts(at) for at in (0, 1)]
+        rows, columns = self._all_starts
+        self.padded = rows[-1] + tile.padded[0], columns[-1] + tile.padded[1]
 
-    def run(self, x: NDArray[Any]) -> Arrays:
+    def start(self, x: Values) -> Awaited:
+        """The host cuts the tiles and blends them."""
+        results = self._run(on_host(x))
+        return lambda: results
+
+    def profile(self, x: Values) -> str:
+        return self._tile.profile(x[_box(self._feeder.axes, (0, 0), self._tile.padded)])
+
+    def _run(self, x: NDArray[Any]) -> Arrays:
         axes, tile, report = self._feeder.axes, self._tile, tiled.progress.get()
-        starts = [self._starts(at) for at in (0, 1)]
-        padded = starts[0][-1] + tile.size[0], starts[1][-1] + tile.size[1]
-        x, corners = _mirrored(x, axes, padded), [*itertools.product(*starts)]
+        starts, padded = self._all_starts, self.padded
+        corners = [*itertools.product(*starts)]
         totals = [np.zeros(self._shape(each, padded), np.float32) for each in tile.preview]
         for done, corner in enumerate(corners, 1):
             with tiled.reporting(None):
-                parts = tile.run(x[_box(axes, corner, tile.size)])
+                parts = [*map(on_host, tile.start(x[_box(axes, corner, tile.padded)])())]
             for total, part in zip(totals, parts, strict=True):
                 self._add(total, part, corner, starts)
             if report:
                 report(done, len(corners))
         return [self._finished(*pair) for pair in zip(totals, self.preview, strict=True)]
-
-    def profile(self, x: NDArray[Any]) -> str:
-        return self._tile.profile(x[_box(self._feeder.axes, (0, 0), self._tile.size)])
 
     def _add(
         self,
@@ -232,7 +240,21 @@ class Framing:
         return Padded(session, self._feeder, size, runs[0] if runs else size, note)
 
 
-def _preview(session: "InferenceSession", feed: dict[str, NDArray[Any]]) -> Arrays:
+def _start(session: "InferenceSession", feed: dict[str, Values]) -> Awaited:
+    run = session.start(None, feed)
+    return lambda: [*map(_values, run.finish())]
+
+
+def _values(result: object) -> Values:
+    if not isinstance(result, vkconv.Tensor) or result.dtype.kind == "O":
+        raise TypeError("a result is a sequence or text, which no file of the command holds")
+    if (array := result.host) is None:
+        return result
+    # A .npy file cannot name bfloat16 and the other types that NumPy itself lacks.
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+
+
+def _preview(session: "InferenceSession", feed: dict[str, Values]) -> Arrays:
     results = session.foresee(feed) or session.run(None, feed)
     return [hollow(np.shape(each), np.asarray(each).dtype) for each in results]
 
@@ -243,13 +265,6 @@ def _paddings(size: Size, is_fixed: Sequence[bool], multiple: int) -> Iterator[S
         for m in (*_MULTIPLES, multiple)
     }
     return ((height, width) for height, width in sorted(found, key=lambda s: (math.prod(s), s)))
-
-
-def _mirrored(x: NDArray[Any], axes: Sequence[int], size: Size) -> NDArray[Any]:
-    pads = [(0, 0)] * x.ndim
-    for axis, n in zip(axes, size, strict=True):
-        pads[axis] = 0, n - x.shape[axis]
-    return np.pad(x, pads, "reflect") if np.any(pads) else x
 
 
 def _box(axes: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> Any:

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import TypeAlias
 
 from vkconv.cli import files
+from vkconv.cli.clips import formats
+from vkconv.cli.clips.formats import ClipFormat
 from vkconv.cli.pictures import reading, writing
 from vkconv.cli.pictures.writing import PictureFormat
 
-Destination: TypeAlias = dict[PictureFormat | None, Path]
+FileFormat: TypeAlias = PictureFormat | ClipFormat
+Destination: TypeAlias = dict[FileFormat | None, Path]
 """A result's file in each format that it may turn out to need. None stands for .npy."""
+
+_PICTURE_FORMATS = "png, jpeg, webp, gif or tiff"
+_CLIP_FORMATS = "mp4, mov, mkv or webm"
 
 
 class Output:
@@ -35,7 +41,7 @@ class Output:
         path, self._claimed = Path(given or "out"), set[str]()
         self.is_file = (
             is_single
-            and (files.is_array(path) or reading.is_picture(path))
+            and (files.is_array(path) or reading.is_picture(path) or formats.is_clip(path))
             and not (path.is_dir() or (given or "").endswith(("/", os.sep)))
         )
         self._folder = path.parent if self.is_file else path
@@ -51,7 +57,7 @@ class Output:
         homes = [each.parent for each in inputs]
         homes += [Path(os.path.realpath(each)).parent for each in inputs]
         self._is_home = self._folder in files.InputFiles(set(homes))
-        self._resumes = resumes
+        self._resumes, self._is_single = resumes, is_single
         self._namesakes: dict[str, list[Path]] = defaultdict(list)
         for each in inputs:
             self._namesakes[_folded(each.stem)].append(each)
@@ -59,11 +65,23 @@ class Output:
     def is_folder(self, path: Path) -> bool:
         return self._folder in files.InputFiles([path])
 
+    def format_for(self, source: Path) -> FileFormat | None:
+        """The format that was asked for, if it is one for this kind of input."""
+        is_clip = formats.is_clip(source)
+        if self.format is None or isinstance(self.format, ClipFormat) == is_clip:
+            return self.format
+        if self._is_single:
+            kinds = _CLIP_FORMATS if is_clip else _PICTURE_FORMATS
+            raise ValueError(f"its results can go to {kinds}, and not to {self.format.name}")
+        return None
+
     def destinations(self, source: Path, are_pictures: Sequence[bool]) -> list[Destination]:
         """The same call gives the same names again, so that it can be resumed."""
         found: list[Destination] = []
+        usual = formats.default_format(source) if formats.is_clip(source) else writing.PNG
+        asked = self.format_for(source)
         for index, is_picture in enumerate(are_pictures):
-            format = (self.format or writing.PNG) if is_picture else None
+            format = (asked or usual) if is_picture else None
             stem = (self._name or source).stem + (f".{index}" if len(are_pictures) > 1 else "")
             if self._name and format is self.format:
                 path = self._folder / f"{stem}{self._name.suffix}"
@@ -74,7 +92,7 @@ class Output:
             else:
                 path = self._unclaimed(stem, format.suffix if format else ".npy")
             found.append({format: path})
-            if is_picture and not self.format:
+            if format is writing.PNG and not asked:
                 found[-1][writing.TIFF] = self._unclaimed(stem, writing.TIFF.suffix)
         return found
 
@@ -124,9 +142,11 @@ def _arrival(path: Path) -> float:
     return path.stat().st_ctime if path.exists() else 0
 
 
-def _format(option: str, suffix: str) -> PictureFormat:
-    if (name := suffix.lower().lstrip(".")) not in writing.FORMATS:
+def _format(option: str, suffix: str) -> FileFormat:
+    known: dict[str, FileFormat] = {**writing.FORMATS, **formats.FORMATS}
+    if (name := suffix.lower().lstrip(".")) not in known:
         raise ValueError(
-            f"{option}: the formats are png, jpeg, webp, gif and tiff, and not {name!r}"
+            f"{option}: the formats are {_PICTURE_FORMATS} for pictures, and {_CLIP_FORMATS} for "
+            f"clips, and not {name!r}"
         )
-    return writing.FORMATS[name]
+    return known[name]

@@ -8,8 +8,10 @@ import typer
 
 import vkconv
 from vkconv.cli import common, feeding, files
+from vkconv.cli.clips.formats import ClipOptions, is_clip
+from vkconv.cli.converting import Converter
 from vkconv.cli.framing import Framing
-from vkconv.cli.job import FileJob
+from vkconv.cli.job import FileJob, run_files
 from vkconv.cli.pictures import reading
 from vkconv.cli.results import Output
 
@@ -17,7 +19,7 @@ from vkconv.cli.results import Output
 def run(
     model: Annotated[Path, typer.Argument(help="An .onnx file.")],
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Images, .npy files or folders.")
+        list[Path], typer.Argument(metavar="INPUT...", help="Images, clips, .npy files or folders.")
     ],
     output: Annotated[
         str | None,
@@ -50,11 +52,43 @@ def run(
         str | None,
         typer.Option(
             help="For pictures: png, jpeg, webp, gif or tiff. The default is png, or tiff for "
-            "what png cannot hold."
+            "what png cannot hold. For clips: mp4, mov, mkv or webm. The default is the clip's "
+            "own, or else mkv."
         ),
     ] = None,
     clip: Annotated[
         bool, typer.Option("--clip", help="Cut a picture's values to 0 to 1, however far out.")
+    ] = False,
+    codec: Annotated[
+        str | None,
+        typer.Option(
+            help="For clips: h264, hevc, vp9, av1, prores, ffv1, or an encoder such as "
+            "h264_nvenc. The default is the clip's own, or else h264."
+        ),
+    ] = None,
+    quality: Annotated[
+        int | None,
+        typer.Option(
+            "--quality",
+            "--crf",
+            min=0,
+            max=63,
+            help="The codec's rate factor: lower is better, and 0 loses nothing. The default is "
+            "about 18.",
+        ),
+    ] = None,
+    codec_option: Annotated[
+        list[str] | None,
+        typer.Option(help="NAME=VALUE, for each of FFmpeg's options, such as preset=fast."),
+    ] = None,
+    drop: Annotated[
+        list[int] | None, typer.Option(help="The number of a clip's stream to leave out.")
+    ] = None,
+    smooth_chroma: Annotated[
+        bool,
+        typer.Option(
+            "--smooth-chroma", help="Interpolate a clip's chroma, which is else repeated."
+        ),
     ] = False,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Leave out inputs whose results are there.")
@@ -70,9 +104,13 @@ def run(
     ] = False,
     device: common.DeviceOption = None,
 ) -> None:
-    """Run an ONNX model on images or arrays."""
+    """Run an ONNX model on images, clips or arrays."""
     budget = None if memory is None else common.size_in_bytes("--memory", memory)
     precision = common.precision(fast, half)
+    if bad := [each for each in codec_option or () if "=" not in each]:
+        raise ValueError(f"--codec-option takes NAME=VALUE, got {bad[0]!r}")
+    settings = dict(each.split("=", 1) for each in codec_option or ())
+    for_clips = ClipOptions(codec, quality, settings, drop or (), smooth_chroma)
     opening = functools.partial(
         feeding.open_model, device=device, precision=precision, memory=budget
     )
@@ -94,6 +132,11 @@ def run(
         )
     if arrays and place.format:
         raise ValueError(f"--npy writes arrays, and {place.format.name} was asked for too")
+    if for_clips != ClipOptions() and not any(map(is_clip, paths)):
+        raise ValueError(
+            "--codec, --quality, --codec-option, --drop and --smooth-chroma are for clips, and no "
+            "input is one"
+        )
     for path in sorted({*entries} - {*paths}):
         if not place.is_folder(path):
             common.complain(f"{str(path)!r} is left out: {_why_left_out(path)}")
@@ -102,26 +145,18 @@ def run(
     job = FileJob(
         feeder,
         Framing(model, session, feeder, opening),
+        Converter(vkconv.device(device), budget),
         place,
         top,
         names,
+        for_clips,
         only_arrays=arrays,
         writes_all=bool(output or arrays),
         clips=clip,
         skips=skip_existing,
         profiles=profile,
     )
-    failures = 0
-    for done, path in enumerate(paths):
-        try:
-            job.run(path, done, len(paths))
-        except vkconv.DeviceLostError:
-            raise
-        except (vkconv.Error, ValueError, TypeError, MemoryError) as error:
-            named = isinstance(error, files.FileError)
-            common.complain(str(error) if named else f"{str(path)!r}: {error}")
-            failures += 1
-    raise typer.Exit(1 if failures else 0)
+    raise typer.Exit(1 if run_files(job, paths) else 0)
 
 
 def _listed(path: Path) -> list[Path]:
@@ -144,6 +179,6 @@ def _why_left_out(path: Path) -> str | None:
         return "it is hidden"
     if path.exists() and not path.is_file():
         return "it is no regular file"
-    if not (files.is_array(path) or reading.is_picture(path)):
-        return "it is not named like an image or a .npy file"
+    if not (files.is_array(path) or reading.is_picture(path) or is_clip(path)):
+        return "it is not named like an image, a clip or a .npy file"
     return None

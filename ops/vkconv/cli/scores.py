@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def holds_scores(shape: tuple[int, ...], names: list[str] | None) -> bool:
+    """Whether a result of this shape can be scores for these classes."""
+    batch, classes, *rest = (1, 1, *shape)[min(len(shape), 2) :]
+    is_row = batch > 0 and classes > 1 and all(n == 1 for n in rest)
+    return is_row and (names is None or len(names) == classes)
+
+
 def top_classes(result: NDArray[Any], count: int, names: list[str] | None) -> Iterator[str]:
-    """A line for each item of the batch, if the result can be scores for these classes."""
+    """A line for each item of the batch."""
     rows = np.atleast_2d(result)
-    if not rows.size or rows[0].size != rows.shape[1] or rows.shape[1] < 2:
-        return
-    if names is not None and len(names) != rows.shape[1]:
-        return
     scores = rows.reshape(len(rows), -1).astype(np.float64)
     # A logit of minus infinity rules its class out, which is fine while another is left.
     if not np.isfinite(scores.max(axis=1)).all():

@@ -81,7 +81,7 @@ class InferenceSession:
         self._model, self._device, self._precision, self._memory = state
         self._sess_options, self._profile = SessionOptions(), None
         self._loosest = support.loosest_precision(self._model)
-        self._sharing = Sharing()
+        self.sharing = Sharing()
         self._overridden = functools.cache(functools.partial(_overridden, self._model))
         self._overridden(frozenset())
         self._programs: dict[Hashable, OnnxProgram] = {}
@@ -224,7 +224,7 @@ class InferenceSession:
 
     def _new_run(self, run_options: object) -> SessionRun:
         precision = min(self._precision, self._loosest, key=PRECISIONS.index)
-        setup = StageSetup(context.device(self._device), self._sharing, precision, self._memory)
+        setup = StageSetup(context.device(self._device), self.sharing, precision, self._memory)
         return SessionRun(setup, run_options)
 
     def _profiled(self) -> contextlib.AbstractContextManager[None]:

@@ -18,7 +18,6 @@ Samples: TypeAlias = NDArray[Any]
 
 _UNITS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}
 _SIDEWAYS = (5, 6, 7, 8)
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _STRIP = 1 << 20  # A large picture is converted so many values at a time, to spare memory.
 
 
@@ -155,25 +154,6 @@ def full_range(samples: Samples, white: int) -> Samples:
     if white == np.iinfo(dtype).max:
         return samples.astype(dtype, copy=False)
     return as_levels(np.divide(samples, white, dtype=np.float32), dtype)
-
-
-def luma(samples: Samples) -> Samples:
-    return samples if samples.shape[2] == 1 else samples @ _LUMA[:, None]
-
-
-def stretched(samples: Samples, size: Size) -> Samples:
-    """Floats are resized bicubically. Integers may be labels, so they take the nearest value."""
-    if samples.shape[:2] == size:
-        return samples
-    if samples.dtype.kind != "f":
-        pairs = zip(samples.shape[:2], size, strict=True)
-        return samples[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in pairs))]
-    from PIL import Image  # libvips would shift an enlarged picture by half a pixel.
-
-    planes = [Image.fromarray(plane).resize(size[::-1]) for plane in np.moveaxis(samples, -1, 0)]
-    resized: Samples = np.stack([*map(np.asarray, planes)], -1)
-    low, high = np.fmin.reduce(samples, None, initial=0), np.fmax.reduce(samples, None, initial=1)
-    return resized.clip(low, high, out=resized)
 
 
 def strips(samples: Samples) -> Iterator[slice]:
