@@ -172,3 +172,14 @@ def test_feature_maps_with_nan_make_no_picture(cli):
     np.save("x.npy", np.float32([[[1, np.nan], [2, 3]]]))
     np.save("w.npy", np.ones((1, 1, 1, 1)))
     assert "cannot show NaN" in cli("conv", "x.npy", "w.npy", "-o", "y.png", code=1).err
+
+
+def test_a_late_page_that_needs_floats_or_colour_gives_them_to_all(run):
+    pages = np.uint8([PIXELS[..., 0] // 8, PIXELS[..., 0] // 8, PIXELS[..., 0]])
+    tifffile.imwrite("x.tif", pages, photometric="minisblack")
+    tint = np.reshape([30, 0, 0], (3, 1, 1))
+    save_model(lambda b: b.Add("x", b.Mul(b.Relu(b.Sub("x", 0.5)), tint)))
+    run("x.tif")
+    grey = pages[..., None] / 255
+    expected = grey + np.maximum(grey - 0.5, 0) * tint.ravel()
+    np.testing.assert_allclose(tifffile.imread("out/x.tif"), expected, atol=1e-5)

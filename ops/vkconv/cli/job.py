@@ -108,6 +108,7 @@ class _FileRun:
             common.complain(self._error)
         elif self._sinks:
             self._warn()
+        self._sinks.clear()  # They hold the results, and may refer back to this object.
         return not self._error
 
     def close(self) -> None:
