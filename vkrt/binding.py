@@ -10,7 +10,7 @@ import re
 import weakref
 from typing import Any, TypeAlias
 
-import cffi
+import _cffi_backend
 
 from vkrt import loader
 from vkrt.errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
@@ -26,14 +26,12 @@ _WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z])")
 _children: dict[weakref.ref[CData], list[Any]] = {}
 _extensions: dict[str, CData] = {}
 
-# Structs that are newer than the package's headers: their `sType`, and the members after `pNext`.
+# Structs that are newer than the package's headers: their `sType`, and the flags after `pNext`.
 _NEWER = {
     "VkPhysicalDeviceShaderMixedFloatDotProductFeaturesVALVE": (
         1000673000,
-        """uint32_t shaderMixedFloatDotProductFloat16AccFloat32;
-        uint32_t shaderMixedFloatDotProductFloat16AccFloat16;
-        uint32_t shaderMixedFloatDotProductBFloat16Acc;
-        uint32_t shaderMixedFloatDotProductFloat8AccFloat32;""",
+        """shaderMixedFloatDotProductFloat16AccFloat32 shaderMixedFloatDotProductFloat16AccFloat16
+        shaderMixedFloatDotProductBFloat16Acc shaderMixedFloatDotProductFloat8AccFloat32""",
     )
 }
 
@@ -181,9 +179,12 @@ def _convert(ctype: CData, value: Any, held: list[Any]) -> Any:
 def _pointer_type(name: str) -> CData:
     if name not in _NEWER:
         return ffi.typeof(f"{name} *")
-    own = cffi.FFI()
-    own.cdef(f"typedef struct {{ uint32_t sType; void *pNext; {_NEWER[name][1]} }} {name};")
-    return own.typeof(f"{name} *")
+    # `cdef` would import a C parser, which takes longer than opening a device.
+    word, own = ffi.typeof("uint32_t"), _cffi_backend.new_struct_type(name)
+    flags = [(flag, word) for flag in _NEWER[name][1].split()]
+    members = [("sType", word), ("pNext", ffi.typeof("void *")), *flags]
+    _cffi_backend.complete_struct_or_union(own, members)
+    return _cffi_backend.new_pointer_type(own)
 
 
 @functools.cache
