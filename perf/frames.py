@@ -34,7 +34,7 @@ def compact(features: int = 64, layers: int = 16) -> onnx.ModelProto:
         x = b.PRelu(b.conv(x, channels, features), b.normal(features, 1, 1, scale=0.2))
         channels = features
     details = b.DepthToSpace(b.conv(x, features, 12), blocksize=2, mode="CRD")
-    doubled = b.Resize("x", "", np.float32([1, 1, 2, 2]), mode="nearest")
+    doubled = b.Resize("x", "", np.array([1, 1, 2, 2], np.float32), mode="nearest")
     return b.model({"x": SHAPE}, b.Add(details, doubled))
 
 

@@ -15,7 +15,8 @@ from tests.support.guarded import GuardedRuntime
 from tests.support.hazards import HazardChecker
 from tests.support.slow_driver import SlowDriver
 from vkconv.cli.main import main
-from vkconv.core import context
+from vkconv.compiler import passes
+from vkconv.core import context, settings
 from vkconv.core.settings import Switches
 from vkrt import transfers
 
@@ -26,8 +27,8 @@ hypothesis.settings.load_profile("vkconv")
 
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["VKCONV_CACHE_DIR"] = _CACHE.name
-for _name in ("VKCONV_DISABLE", "VKCONV_FORCE"):
-    os.environ.pop(_name, None)
+os.environ["VKCONV_DISABLE"] = "plans"  # A test must not get the plan that another has made.
+os.environ.pop("VKCONV_FORCE", None)
 
 
 def pytest_addoption(parser):
@@ -123,7 +124,7 @@ def open_device(tmp_path, monkeypatch):
         info = dataclasses.replace(instance.devices[index], **changes)
         kind = runtime or (GuardedRuntime if guarded else vkrt.Runtime)
         opened.append(kind(instance.physical[index], info, tmp_path, staging))
-        switches = Switches(frozenset(disable), frozenset(force))
+        switches = Switches(settings.switches().disabled.union(disable), frozenset(force))
         device = vkconv.Device(opened[-1], switches, tmp_path)
         monkeypatch.setattr(context._context, "default", device)
         return device
@@ -156,6 +157,23 @@ def open_slow(open_device, monkeypatch):
 
     yield open_one
     assert not any(checker.found for checker in checkers)
+
+
+@pytest.fixture
+def passes_run(monkeypatch):
+    """A list that gets an item whenever the passes run on a graph."""
+    runs, original = [], passes.rewriting
+    monkeypatch.setattr(passes, "rewriting", lambda *args: runs.append(args) or original(*args))
+    return runs
+
+
+@pytest.fixture
+def plan_store(tmp_path, monkeypatch, open_device):
+    """The folder of an empty store, which a fresh default device uses."""
+    monkeypatch.setenv("VKCONV_DISABLE", "")
+    monkeypatch.setenv("VKCONV_CACHE_DIR", str(tmp_path))
+    open_device()
+    return tmp_path / "plans"
 
 
 @pytest.fixture

@@ -119,13 +119,16 @@ class Runtime:
             self.queue.copy(source, 0, target, 0, source.size)
         return target
 
-    def prepare(self, dispatch: Dispatch) -> PreparedDispatch:
-        """Build the dispatch's pipeline, unless that has been done."""
-        if any(n > limit for n, limit in zip(dispatch.grid, self.info.max_workgroups, strict=True)):
+    def check_grid(self, grid: tuple[int, int, int]) -> None:
+        if any(n > limit for n, limit in zip(grid, self.info.max_workgroups, strict=True)):
             raise UnsupportedError(
-                f"a grid of {dispatch.grid} workgroups is past the limit of "
+                f"a grid of {grid} workgroups is past the limit of "
                 f"{self.info.max_workgroups} on {self.info.name}"
             )
+
+    def prepare(self, dispatch: Dispatch) -> PreparedDispatch:
+        """Build the dispatch's pipeline, unless that has been done."""
+        self.check_grid(dispatch.grid)
         if self.gate.fault is None:
             try:  # Building takes long, so it goes on without the lock, and in several threads.
                 return self.pipelines.prepare(dispatch)

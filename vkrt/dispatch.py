@@ -58,6 +58,10 @@ class Dispatch(NamedTuple):
     subgroup_size: int = 0
     """If not 0, the workgroup is made of full subgroups of this size."""
 
+    def bare(self) -> "Dispatch":
+        """Without its arguments and spans, which a prepared dispatch has in a form of its own."""
+        return self._replace(arguments={}, reads={}, writes={})
+
 
 Binding: TypeAlias = tuple[str, int, int, bool, int]
 """Operand, start, end, whether it is written, and where in the arguments its address goes."""

@@ -57,6 +57,9 @@ class PreparedDispatch(NamedTuple):
 
 Runnable: TypeAlias = PreparedDispatch | Transfer
 
+Field: TypeAlias = tuple[str, int, Sequence[object]]
+"""Some of a dispatch's arguments: their format for `struct`, their offset and their values."""
+
 
 class Pipelines:
     def __init__(
@@ -97,8 +100,8 @@ class Pipelines:
         return len(self._ready)
 
     def prepare(self, dispatch: Dispatch, flags: int = 0) -> PreparedDispatch:
-        arguments, positions = _packed(dispatch)
-        if len(arguments) > PUSH_BYTES:
+        fields, positions = fields_of(dispatch)
+        if len(arguments := packed(fields)) > PUSH_BYTES:
             dispatch = dispatch._replace(constants={**dispatch.constants, **_HAS_PARAMETERS})
         constants = frozenset(dispatch.constants.items())
         key = (dispatch.shader, constants, dispatch.invocations, dispatch.subgroup_size, flags)
@@ -196,28 +199,37 @@ class Pipelines:
                 scratch.write_bytes(_header(data) + data)
 
 
-def _packed(dispatch: Dispatch) -> tuple[bytes, dict[str, int]]:
+def fields_of(dispatch: Dispatch) -> tuple[list[Field], dict[str, int]]:
     """The arguments with no addresses in them yet, and where each name's address goes."""
     layout = spirv.load(dispatch.shader).arguments
-    packed, positions = bytearray(PUSH_BYTES), {name: at for name, (at, _) in layout.items()}
+    fields: list[Field] = []
+    positions = {name: at for name, (at, _) in layout.items()}
     for name, value in dispatch.arguments.items():
         offset, code = layout[name]
-        if not isinstance(value, Sequence):
-            struct.pack_into(code, packed, offset, value)
-        elif name != "words":
-            struct.pack_into(code, packed, offset, *value)
-        else:
-            assert offset + 4 * len(code) == PUSH_BYTES, "the words end the push constants"
-            count = len(value) + sum([isinstance(word, str) for word in value])
-            words = [0, 0] if count > len(code) else []  # For the parameter buffer's address.
-            for word in value:
-                if isinstance(word, str):
-                    positions[word] = offset + 4 * len(words)
-                    words += 0, 0
-                else:
-                    words.append(word)
-            packed[offset : offset + 4 * len(words)] = struct.pack(f"{len(words)}I", *words)
-    return bytes(packed), positions
+        if name != "words":
+            fields.append((code, offset, value if isinstance(value, Sequence) else (value,)))
+            continue
+        assert isinstance(value, Sequence)
+        assert offset + 4 * len(code) == PUSH_BYTES, "the words end the push constants"
+        count = len(value) + sum([isinstance(word, str) for word in value])
+        words = [0, 0] if count > len(code) else []  # For the parameter buffer's address.
+        for word in value:
+            if isinstance(word, str):
+                positions[word] = offset + 4 * len(words)
+                words += 0, 0
+            else:
+                words.append(word)
+        fields.append((f"{len(words)}I", offset, words))
+    return fields, positions
+
+
+def packed(fields: Sequence[Field], others: bytes = bytes(PUSH_BYTES)) -> bytes:
+    """These fields, written over the other arguments."""
+    arguments = bytearray(others)
+    for code, offset, values in fields:
+        data = struct.pack(code, *values)
+        arguments[offset : offset + len(data)] = data
+    return bytes(arguments)
 
 
 def _constant_words(

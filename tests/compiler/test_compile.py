@@ -220,14 +220,12 @@ def test_an_arena_past_the_allocation_limit_is_several(open_device, hazards):
 @seeded(100)
 @given(st.lists(st.tuples(st.integers(0, 4096), st.integers(0, 9), st.integers(0, 3))))
 def test_values_alive_together_never_overlap(triples):
-    items = {
-        i: arena.Lifetime(size, first, first + n) for i, (size, first, n) in enumerate(triples)
-    }
+    items = [arena.Lifetime(size, first, first + n) for size, first, n in triples]
     offsets, total = arena.place(items, 4096)
-    assert total >= arena.most_alive(items.values())
-    for i, item in items.items():
+    assert total >= arena.most_alive(items)
+    for i, item in enumerate(items):
         assert offsets[i] % 4096 + item.size <= 4096
-    for (i, a), (j, b) in itertools.combinations(items.items(), 2):
+    for (i, a), (j, b) in itertools.combinations(enumerate(items), 2):
         if a.size and b.size and a.first <= b.last and b.first <= a.last:
             assert offsets[i] + a.size <= offsets[j] or offsets[j] + b.size <= offsets[i]
 

@@ -11,7 +11,7 @@ from vkconv.ir.chain import call, steps_of
 from vkconv.kernels.matmul import finish
 from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem
-from vkconv.kernels.schedule import PreparedSchedule, Schedule
+from vkconv.kernels.schedule import Schedule
 
 pytestmark = pytest.mark.kernels
 
@@ -41,7 +41,7 @@ def test_splits_are_added_into_a_slice_of_channels(open_device, last, splits, ch
     arrays = {name: each.mT if last else each for name, each in images.items()} | {"bias": bias}
     buffers = {name: device.runtime.upload(each, "f4") for name, each in arrays.items()}
     schedule = Schedule([*finish.dispatches(problem, splits, device.info)])
-    PreparedSchedule(device.runtime, schedule).run(buffers)
+    schedule.prepared(device.runtime).run(buffers)
 
     total = sums.reshape(2, splits, channels, pixels).sum(1, float)
     y[:, :channels] = np.maximum(total + bias[:, None] + residual[:, :channels], 0)

@@ -14,7 +14,6 @@ from vkconv.ir.movement import Concat, Reshape
 from vkconv.ir.reduce import Cumulative, Reduce
 from vkconv.kernels.lower import lower
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import PreparedSchedule
 
 pytestmark = pytest.mark.kernels
 
@@ -60,7 +59,7 @@ def assert_writes(device, op, expected, **parts):
     runtime, y = device.runtime, parts["y"]
     buffers = {role: runtime.upload(part.base.view("u1"), "u1") for role, part in parts.items()}
     views = {role: view_of(part) for role, part in parts.items()}
-    PreparedSchedule(runtime, lower(op, views, Target(device.info)).schedule).run(buffers)
+    lower(op, views, Target(device.info)).schedule.prepared(runtime).run(buffers)
     y[...] = expected
     np.testing.assert_array_equal(runtime.download(buffers["y"]), y.base.view("u1"))
 
@@ -114,7 +113,7 @@ def test_a_transfer_and_a_shader_that_share_a_word_have_a_barrier(device, hazard
     device.synchronize()
     hazards.barriers.clear()
     views = {role: view_of(part) for role, part in parts.items()}
-    PreparedSchedule(runtime, lower(Concat(0), views, Target(device.info)).schedule).run(buffers)
+    lower(Concat(0), views, Target(device.info)).schedule.prepared(runtime).run(buffers)
     device.synchronize()
     assert len(hazards.barriers) == 2  # The second ends the batch.
 

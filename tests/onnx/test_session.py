@@ -298,6 +298,7 @@ def test_dask_has_a_worker_on_each_device(tmp_path):
         """,
         **environment,
     )
+    assert ran.stdout, ran.stderr
     distinct, workers, devices = map(int, ran.stdout.split())
     assert 1 <= distinct == workers <= devices
     assert_close(

@@ -30,7 +30,8 @@ def test_the_shaders_have_the_hosts_enums():
 
 
 def test_the_packages_root_holds_only_its_public_names():
-    assert {path.name for path in ROOT.glob("ops/vkconv/*.py")} == {"__init__.py", "__main__.py"}
+    found = {path.stem for path in ROOT.glob("ops/vkconv/*.py")}
+    assert found == {"__init__", "__main__", "api", "grad"}
 
 
 def test_a_changed_include_makes_its_shaders_stale(tmp_path):

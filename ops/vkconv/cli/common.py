@@ -23,7 +23,7 @@ from rich.table import Table
 import vkconv
 from vkconv.compiler.explain import printable
 from vkconv.compiler.tiling import tiled
-from vkconv.ir.contraction import Precision
+from vkconv.core.precision import Precision
 from vkconv.measure import suites
 
 _Item = TypeVar("_Item")

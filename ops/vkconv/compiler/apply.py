@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from vkconv.compiler.placement import ALIGNED
-from vkconv.compiler.plan import Plan, built, plan_for, watched
-from vkconv.core import context
+from vkconv.compiler.plan import ALIGNED, Plan, built, plan_for, watched
 from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES, Type
+from vkconv.core.operands import common_device
 from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor, dense
 from vkconv.core.view import View
@@ -172,16 +171,11 @@ def run(
     return [out]
 
 
-def common_device(name: str, values: Iterable[Tensor], device: Device | None) -> Device:
-    for value in values:
-        if (own := value.storage.device) is not None and own is not device:
-            if device is not None:
-                raise ValueError(
-                    f"{name}: the tensors are on two devices, {device} and {own}. "
-                    "Move them with vkconv.asarray(tensor, device=...)"
-                )
-            device = own
-    return device or context.device()
+def write_through(way: Iterable[Movement], target: Tensor, source: Tensor) -> None:
+    """Write to the view of the target that these ops take."""
+    for op in way:
+        target = move("write", op, target)
+    write("write", target, source)
 
 
 def _seen(value: Tensor, role: str, starts: dict[str, int]) -> View:

@@ -1,8 +1,8 @@
 """Placing intermediates and workspaces in shared memory by lifetime. It needs no device."""
 
 import itertools
-from collections.abc import Collection, Hashable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from vkconv.kernels.schedule import round_up
 from vkrt import DeviceInfo
 from vkrt.memory import ALIGNMENT
 
-_Key = TypeVar("_Key", bound=Hashable)
 _FEW = 64
 
 
@@ -27,15 +26,15 @@ def block_bytes(info: DeviceInfo) -> int:
     return info.max_allocation // ALIGNMENT * ALIGNMENT
 
 
-def place(items: Mapping[_Key, Lifetime], limit: int) -> tuple[dict[_Key, int], int]:
+def place(items: Sequence[Lifetime], limit: int) -> tuple[list[int], int]:
     """Each item's offset, and the bytes of all. No item crosses a multiple of `limit`, so an
     arena that is too large for one allocation can be several.
 
     The largest go first, each into the lowest gap that it fits.
     """
-    offsets: dict[_Key, int] = {}
+    offsets = [0] * len(items)
     firsts, lasts, starts, ends = np.zeros((4, len(items)), np.int64)
-    for count, (key, item) in enumerate(sorted(items.items(), key=lambda pair: -pair[1].size)):
+    for count, (at, item) in enumerate(sorted(enumerate(items), key=lambda pair: -pair[1].size)):
         size, offset = round_up(item.size, ALIGNMENT), 0
         (near,) = ((firsts[:count] <= item.last) & (lasts[:count] >= item.first)).nonzero()
         for start, end in _merged(starts[near], ends[near]):
@@ -43,7 +42,7 @@ def place(items: Mapping[_Key, Lifetime], limit: int) -> tuple[dict[_Key, int], 
                 break
             offset = max(offset, end)
             offset = round_up(offset, limit) if offset % limit + size > limit else offset
-        offsets[key] = starts[count] = offset
+        offsets[at] = starts[count] = offset
         firsts[count], lasts[count], ends[count] = item.first, item.last, offset + size
     return offsets, int(ends.max(initial=0))
 

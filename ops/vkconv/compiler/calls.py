@@ -1,25 +1,25 @@
-"""A call of a compiled function: its signature, and the graph that tracing it gives."""
+"""A call of a compiled function: its signature, and what tracing it has found out."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from vkconv.compiler import guards, tree
-from vkconv.compiler.apply import common_device, move, write
+from vkconv.compiler import tree
 from vkconv.compiler.captures import Captures
 from vkconv.compiler.checks import Checks, Rounding, guessed_rounding
-from vkconv.compiler.trace import Trace
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape
-from vkconv.core.operands import check_written, operand
+from vkconv.core.methods import OPS
+from vkconv.core.operands import check_written, common_device, operand
+from vkconv.core.precision import Precision
 from vkconv.core.tensor import Tensor
-from vkconv.core.view import Order, inverse
+from vkconv.core.view import Order
 from vkconv.core.weights import Weights
-from vkconv.ir.contraction import Precision
-from vkconv.ir.graph import Graph
-from vkconv.ir.memo import Memo
-from vkconv.ir.movement import Movement, Transpose
+
+if TYPE_CHECKING:
+    from vkconv.ir.movement import Movement
 
 
 class Settings(NamedTuple):
@@ -43,7 +43,7 @@ class FunctionCall(NamedTuple):
     """The function and its instance. What it reaches from there must not change under a plan."""
 
 
-class _Argument(NamedTuple):
+class CallArgument(NamedTuple):
     """What a plan depends on."""
 
     shape: Shape
@@ -60,16 +60,34 @@ class BoundCall(NamedTuple):
     device: Device
     given: list[Tensor]
     """The arrays, each with its axes in the order of its memory."""
-    arguments: tuple[_Argument, ...]
+    arguments: tuple[CallArgument, ...]
     outline: Hashable
     rounding: Rounding | None
     """At "half", a plan depends on whether each argument's values suit float16."""
     roots: tuple[object, ...]
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         device, settings = self.device, self.call.settings
         return self.outline, self.arguments, device, device.generation, settings[1:], self.rounding
+
+    @property
+    def family(self) -> Hashable:
+        """Its key, without the sizes."""
+        outline, arguments, *rest = self.key
+        return outline, *[(len(each.shape), *each[1:]) for each in arguments], *rest
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """For all axes of all arguments."""
+        return tuple([size for each in self.arguments for size in each.shape])
+
+    def resized(self, sizes: Iterable[int]) -> "BoundCall":
+        """For tracing alone."""
+        left = iter(sizes)
+        shapes = [tuple(itertools.islice(left, len(each.shape))) for each in self.arguments]
+        pairs = zip(self.arguments, shapes, strict=True)
+        return self._replace(arguments=tuple([each._replace(shape=own) for each, own in pairs]))
 
     def probing(self) -> "BoundCall":
         """The same call in float32, with each node's largest value as a further result."""
@@ -93,7 +111,7 @@ def bound(name: str, call: FunctionCall, magnitudes: tuple[float, ...] = ()) -> 
             check_written(name, array, x)
             written = "in parts" if x.is_whole and not x.storage.is_lent else "whole"
         given.append(x)
-        arguments.append(_Argument(x.view.shape, x.view.dtype, order, on_host, written))
+        arguments.append(CallArgument(x.view.shape, x.view.dtype, order, on_host, written))
     device = common_device(name, given, call.settings.device)
     rounding = guessed_rounding(given, magnitudes) if call.settings.precision == "half" else None
     roots = (*call.scope, *objects) if call.scope else ()
@@ -111,7 +129,7 @@ class Recorded(NamedTuple):
     """The number of tensors among the function's results."""
     constants: dict[int, Weights]
     """The tensors whose values are known, by their places. The graph computes the others."""
-    writes: list[tuple[int, list[Movement]]]
+    writes: list[tuple[int, list["Movement"]]]
     """For each value that is written, the argument and the way to its view of that."""
     checks: Checks
     captures: Captures
@@ -141,54 +159,4 @@ class Recorded(NamedTuple):
             if target.storage.is_lent:
                 np.copyto(target.storage.array, value.numpy())  # type: ignore[arg-type]
                 continue
-            for op in way:
-                target = move("write", op, target)
-            write("write", target, value)
-
-
-def record(name: str, own: BoundCall, memo: Memo) -> tuple[Recorded, Graph]:
-    trace, captures = Trace(own.device, memo), Captures(own.roots)
-    try:
-        recorded = _traced(name, own, trace, captures)
-    except BaseException:
-        trace.graph.clear()
-        raise
-    captures.settle(own.roots, trace.constants.captured if own.roots else {})
-    return recorded, trace.graph
-
-
-def _traced(name: str, own: BoundCall, trace: Trace, captures: Captures) -> Recorded:
-    pairs = [(trace.argument(about.shape, about.dtype), about) for about in own.arguments]
-    trace.writes = {x.storage: [] for x, about in pairs if about.written}
-    arrays: list[Any] = []
-    with guards.Guards(trace, [about.integers_on_host for _, about in pairs]).active() as active:
-        seen = [_as_given(x, about.order) for x, about in pairs]
-        outline = tree.flatten(own.call.function(*tree.rebuild(own.outline, iter(seen))), arrays)
-        tensors = [operand(array, name, "a result") for array in arrays]
-        common_device(name, tensors, own.device)
-        writes, values = _writes(trace, pairs)
-        tensors += values
-        checks, values = active.finish(tensors if own.rounding else None)
-        tensors += values
-        trace.graph.set_results([trace.value_of(x) for x in tensors if x.storage.is_traced])
-    kept = tensors[: own.call.settings.kept]
-    trace.graph.kept = range(sum([x.storage.is_traced for x in kept]))
-    known = {at: x for at, x in enumerate(tensors) if not x.storage.is_traced}
-    constants = {at: trace.constants.weights(x) for at, x in known.items()}
-    return Recorded(outline, len(arrays), constants, writes, checks, captures)
-
-
-def _as_given(x: Tensor, order: Order | None) -> Tensor:
-    return x if order is None else move("transpose", Transpose(inverse(order)), x)
-
-
-def _writes(
-    trace: Trace, arguments: Sequence[tuple[Tensor, _Argument]]
-) -> tuple[list[tuple[int, list[Movement]]], list[Tensor]]:
-    places, values = [], []
-    for at, (x, about) in enumerate(arguments):
-        if writes := trace.writes.get(x.storage):
-            for way, value in writes if about.written == "in parts" else [([], x)]:
-                places.append((at, way))
-                values.append(value)
-    return places, values
+            OPS["write_through"](way, target, value)

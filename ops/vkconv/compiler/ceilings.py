@@ -22,18 +22,21 @@ _COPY = {"STEPS": 0, "UNROLL": 1, "CHAINS": 1}
 _measured: dict[DeviceInfo, Ceilings | None] = {}
 
 
-def measured(device: Device) -> Ceilings | None:
-    """Measured once for a device in each process. None if its timestamps stand still."""
-    if device.info not in _measured:
-        _measured[device.info] = _measure(device.runtime)
-    return _measured[device.info]
+def measured(device: Device, room: int | None = None) -> Ceilings | None:
+    """Measured once for a device in each process. None if its timestamps stand still, or if that
+    would take more than `room` bytes.
+    """
+    info = device.info
+    wanted = _CPU_COPY_BYTES if info.kind == "cpu" else _COPY_BYTES
+    if info not in _measured and (room is None or 2 * wanted <= room):
+        _measured[info] = _measure(device.runtime, wanted)
+    return _measured.get(info)
 
 
-def _measure(runtime: Runtime) -> Ceilings | None:
+def _measure(runtime: Runtime, wanted: int) -> Ceilings | None:
     info = runtime.info
     if not (barrier_seconds := _Bench(runtime, _WORKGROUP_BYTES).barrier_seconds()):
         return None
-    wanted = _CPU_COPY_BYTES if info.kind == "cpu" else _COPY_BYTES
     bench = _Bench(runtime, min(wanted, runtime.free_memory() // 4, info.max_allocation))
     loops = ((16, 12), (8, 12), (32, 16))  # CPUs like short loops, and GPUs long ones.
     flops: dict[Unit, float] = {"floats": max(bench.flops(shader("ceiling"), 2, *n) for n in loops)}

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from vkconv.compiler import flights, running, trace, tree
-from vkconv.compiler.apply import common_device
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.explain import Explanation
 from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Plans
-from vkconv.core.operands import is_tensor, operand
+from vkconv.core.operands import common_device, is_tensor, operand
 
 
 class Compiled:

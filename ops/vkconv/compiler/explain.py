@@ -4,7 +4,8 @@ import io
 from collections.abc import Sequence
 
 from vkconv.compiler import arena, ceilings, roofline
-from vkconv.compiler.replay import Layer, Replay
+from vkconv.compiler.description import Layer
+from vkconv.compiler.replay import Replay
 from vkconv.compiler.roofline import Ceilings, Demand, Totals
 from vkconv.core.context import Device
 
@@ -42,9 +43,9 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def ceilings_of(device: Device, timed: bool) -> Ceilings:
+def ceilings_of(device: Device, timed: bool, room: int | None) -> Ceilings:
     """Only an explanation with timings runs anything."""
-    return (ceilings.measured(device) if timed else None) or Ceilings.nominal(device.info)
+    return (ceilings.measured(device, room) if timed else None) or Ceilings.nominal(device.info)
 
 
 def summary(totals: Totals) -> str:
@@ -69,13 +70,14 @@ def explain(replay: Replay, limits: Ceilings, seconds: Sequence[float] | None) -
             row += _timed(demand, limits, taken)
         share = _share(limits, sum(map(limits.least_seconds, demands)), sum(seconds))
         lines.append(f"Time: {sum(seconds) * 1e3:,.3f} ms{share and f', {share} of the ceilings'}.")
-    alive_bytes = arena.most_alive(replay.lifetimes)
+    arena_bytes = replay.description.arena_bytes
+    alive_bytes = arena.most_alive(replay.description.lifetimes)
     lines.append(
-        f"Arena: {replay.arena_bytes / 2**20:.2f} MiB, for at most "
+        f"Arena: {arena_bytes / 2**20:.2f} MiB, for at most "
         f"{alive_bytes / 2**20:.2f} MiB of intermediates alive at once."
     )
     explanation = Explanation("\n".join([*_table(headings, rows), *lines]))
-    explanation.arena_bytes, explanation.alive_bytes = replay.arena_bytes, alive_bytes
+    explanation.arena_bytes, explanation.alive_bytes = arena_bytes, alive_bytes
     explanation.totals = totals
     return explanation
 

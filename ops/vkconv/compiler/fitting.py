@@ -1,9 +1,10 @@
 """Planning a graph within a budget of device memory: whole if that fits, and otherwise in tiles."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from vkconv.compiler import passes
+from vkconv.compiler.budget import Budget, OverBudgetError
 from vkconv.compiler.placement import Placement
 from vkconv.compiler.plan import target_of
 from vkconv.compiler.replay import Arena
@@ -27,16 +28,6 @@ from the same memory.
 """
 
 
-class Budget(NamedTuple):
-    nbytes: int
-    given: bool
-    """Whether the user set it. Otherwise it is what the device has free."""
-
-
-class OverBudgetError(OutOfMemoryError):
-    """No division of the graph fits."""
-
-
 def fitted(name: str, device: Device, graph: Graph, arena: Arena, budget: Budget) -> Runnable:
     """It takes a graph after the passes that do not depend on tiles."""
     nodes = graph.nodes()
@@ -47,10 +38,10 @@ def fitted(name: str, device: Device, graph: Graph, arena: Arena, budget: Budget
             f"{name}: a value takes {largest:,} bytes. Even in tiles the limit is {MAX_VALUE:,}"
         )
     if not budget.given and _ROOMY * sum(sizes) <= budget.nbytes and _ROOMY * largest <= limit:
-        return Whole(_placed(device, graph, math.inf), arena)
-    whole = _placed_within(device, graph, arena, budget.nbytes)
+        return Whole(_placed(graph, arena, math.inf).described(), arena)
+    whole = _placed_within(graph, arena, budget.nbytes)
     if whole is not None:
-        return Whole(whole, arena)
+        return Whole(whole.described(), arena)
 
     tiler = Tiler(device, graph.copy()[0], arena)
     share = 1 if budget.given else _FOR_TILES.get(device.info.kind, _FOR_TILES_IF_SHARED)
@@ -64,29 +55,23 @@ def fitted(name: str, device: Device, graph: Graph, arena: Arena, budget: Budget
     least = tiler.least()
     tiler.graph.clear()
     enough = least.total
-    if (whole := _placed_within(device, graph, arena, enough)) is not None:
-        enough = _needs(whole, arena)
+    if (whole := _placed_within(graph, arena, enough)) is not None:
+        enough = arena.needs(whole.footprint)
     raise OverBudgetError(f"{name}: {_shortage(device, budget, least, enough)}")
 
 
-def _placed(device: Device, graph: Graph, most: float) -> Placement:
-    passes.run(graph, passes.placing(target_of(device)))
-    return Placement(device, graph, most=most)
+def _placed(graph: Graph, arena: Arena, most: float) -> Placement:
+    passes.run(graph, passes.placing(target_of(arena.device)))
+    return Placement(arena, graph, most=most)
 
 
-def _placed_within(device: Device, graph: Graph, arena: Arena, budget: float) -> Placement | None:
+def _placed_within(graph: Graph, arena: Arena, budget: float) -> Placement | None:
     """The graph stays as it is."""
     try:
-        placement = _placed(device, graph.copy()[0], budget)
+        placement = _placed(graph.copy()[0], arena, budget)
     except OutOfMemoryError:
         return None
-    return placement if _needs(placement, arena) <= budget else None
-
-
-def _needs(whole: Placement, arena: Arena) -> int:
-    """The bytes that it needs, with the constants of all the plans that share the arena."""
-    running = whole.arena_bytes + whole.port_bytes
-    return arena.constant_bytes([whole]) + max(running, whole.packing_bytes)
+    return placement if arena.needs(placement.footprint) <= budget else None
 
 
 def _shortage(device: Device, budget: Budget, least: Least, enough: float) -> str:

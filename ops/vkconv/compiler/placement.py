@@ -2,24 +2,27 @@
 it is cheap to find out whether it fits.
 """
 
+import contextlib
+import functools
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
-from vkconv.compiler import arena
+from vkconv.compiler import arena, building
 from vkconv.compiler.arena import Lifetime
-from vkconv.compiler.plan import Packer, Plan, plan_for
-from vkconv.core.context import Device
+from vkconv.compiler.description import Constant, Description, Footprint, Layer, table_of
+from vkconv.compiler.linking import NodeOperand, NodeProgram, Wiring, linked
+from vkconv.compiler.plan import ALIGNED, Plan, built, plan_for, watched
+from vkconv.compiler.replay import Arena
+from vkconv.core.storage import Snapshot
 from vkconv.core.view import View
-from vkconv.core.weights import Weights
 from vkconv.ir.graph import Graph, Node, Value
-from vkrt import OutOfMemoryError
-
-ALIGNED = 8  # Elements. A plan serves all views whose offsets differ by multiples of this.
+from vkrt import OutOfMemoryError, PipelineError
 
 
 class Placement:
     def __init__(
-        self, device: Device, graph: Graph, frugal: bool = False, most: float = math.inf
+        self, shared: Arena, graph: Graph, frugal: bool = False, most: float = math.inf
     ) -> None:
         """It takes over a graph that has been through all the passes.
 
@@ -27,76 +30,110 @@ class Placement:
         the values alone are over `most` bytes, it raises `OutOfMemoryError` before it chooses a
         kernel.
         """
-        self.device, self.nodes, self.frugal = device, graph.nodes(), frugal
-        self.arguments, self.results = graph.arguments, graph.results
-        self.port_bytes = sum([value.type.nbytes for value in (*self.arguments, *self.results)])
-        ports = {*self.arguments, *(value.base or value for value in self.results)}
-        self.lifetimes = _lifetimes(self.nodes, ports)
-        """The lifetime of each value in the arena."""
+        self._arena, self.nodes, self._frugal = shared, graph.nodes(), frugal
+        self.wiring, self.results = wired(graph), graph.results
+        ports = [value.type.nbytes for value in (*graph.arguments, *graph.results)]
+        self._port_bytes = sum(ports)
 
         # Planning for a value that cannot fit could take hours, even if it is only a view.
         used = [v for node in self.nodes for v in (node.y, *node.inputs.values()) if v.producer]
         graph.clear()
-        device.runtime.check_size(max([v.type.nbytes for v in (*used, *ports)], default=0))
-        if most < math.inf and self.port_bytes + arena.most_alive(self.lifetimes.values()) > most:
+        shared.device.runtime.check_size(max([*ports, *(v.type.nbytes for v in used)], default=0))
+        if most < math.inf and self._port_bytes + arena.most_alive(self.wiring.lifetimes) > most:
             raise OutOfMemoryError(f"its values take more than {most:,} bytes")
-        keeps_layouts = not frugal and "repack" not in device.switches.disabled
-        self.place([_plan(device, node, keeps_layouts) for node in self.nodes])
+        plans = [
+            plan_for(node.names[0], shared.device, node.op, views_of(node, shared, frugal))
+            for node in self.nodes
+        ]
+        self._place([*map(functools.partial(sparing, shared=shared), plans, self.wiring.operands)])
 
-    def place(self, plans: list[Plan]) -> None:
-        """Lay out the memory for these plans. A workspace's key is its node and its name."""
-        self.plans, lifetimes = plans, dict(self.lifetimes)
-        self.constants: dict[Hashable, int] = {}
-        """The bytes of the weights, in each layout, and of the tables."""
-        self.tables: dict[Hashable, int] = {}
+    def described(self) -> Description:
+        """Build the pipelines, and meanwhile load the constants."""
+        shared, device = self._arena, self._arena.device
+        pairs = zip(self.plans, self.nodes, strict=True)
+        waiting = {plan: node.names[0] for plan, node in pairs if not plan.is_built}
+        build = functools.cache(lambda plan: built(waiting.get(plan, ""), device, plan))
+        # If a packer's pipeline is refused, `built` takes another config.
+        with building.meanwhile(device, build, waiting), contextlib.suppress(PipelineError):
+            for constant in self._weights:
+                shared.loaded(constant)
+        if (plans := [watched(device, build(plan)) for plan in self.plans]) != self.plans:
+            self._place(plans)
+        programs = [NodeProgram(plan.program, plan.packers) for plan in plans]
+        whole = linked(self.wiring, programs, self._placed, shared.block_bytes, self._frugal)
+        steps = iter(whole.steps)
+        layers = [
+            Layer(node.label, node.names, plan, [*itertools.islice(steps, len(plan.program.steps))])
+            for node, plan in zip(self.nodes, plans, strict=True)
+        ]
+        return whole._replace(layers=layers, lifetimes=self.wiring.lifetimes)
+
+    def _place(self, plans: list[Plan]) -> None:
+        self.plans = plans
+        workspaces = [plan.schedule.workspaces for plan in plans]
+        self._placed = self.wiring.placed(workspaces, self._arena.device.runtime)
+        self._weights = [
+            Constant(home, plan.packers.get(role))
+            for operands, plan in zip(self.wiring.operands, plans, strict=True)
+            for role, home, _ in operands
+            if isinstance(home, Snapshot)
+        ]
+        tables = [data for plan in set(plans) for data in plan.schedule.tables.values()]
+        self.table_bytes = sum([data.nbytes for data in tables]) if self._frugal else 0
         """The bytes of the tables that each run brings."""
-        self.packing_bytes = 0
-        """The bytes of the largest plain weights, which are on the device while they are packed."""
-        for at, (node, plan) in enumerate(zip(self.nodes, plans, strict=True)):
-            for name, size in plan.schedule.workspaces.items():
-                lifetimes[node, name] = Lifetime(size, at, at)
-            for name, data in plan.schedule.tables.items():
-                (self.tables if self.frugal else self.constants)[plan, name] = data.nbytes
-            for role, value in node.inputs.items():
-                if (weights := (value.base or value).constant) is not None:
-                    packer = plan.packers.get(role)
-                    size = weights.snapshot.nbytes
-                    if packer:
-                        self.packing_bytes = max(self.packing_bytes, size)
-                        size = packer.packing.nbytes
-                    self.constants[key_of(weights, packer)] = size
-        self.device.runtime.check_size(max([life.size for life in lifetimes.values()], default=0))
-        self.offsets, self.arena_bytes = arena.place(lifetimes, arena.block_bytes(self.device.info))
+        constants = self._weights + ([] if self._frugal else [*map(table_of, tables)])
+        self.footprint = Footprint.of(constants, self._placed[1], self._port_bytes)
 
 
-def key_of(weights: Weights, packer: Packer | None) -> Hashable:
-    """The key of one layout of the weights. It does not keep them alive."""
-    return id(weights.snapshot), packer and packer.packing
+def wired(graph: Graph) -> Wiring:
+    ports = {value: f"argument {at}" for at, value in enumerate(graph.arguments)}
+    ports |= {value.base or value: f"result {at}" for at, value in enumerate(graph.results)}
+    numbers: dict[Value, int] = {}
+    lifetimes: list[Lifetime] = []
+
+    def home(base: Value, at: int) -> int | str | Snapshot:
+        if base.constant is not None:
+            return base.constant.snapshot
+        if base in ports:
+            return ports[base]
+        if (number := numbers.setdefault(base, len(numbers))) == len(lifetimes):
+            lifetimes.append(Lifetime(base.view.extent * base.view.itemsize, at, at))
+        lifetimes[number] = Lifetime(*lifetimes[number][:2], at)
+        return number
+
+    operands = [
+        [
+            NodeOperand(
+                role, home(v.base or v, at), v.view.offset // ALIGNED * ALIGNED * v.dtype.itemsize
+            )
+            for role, v in (node.inputs | node.outputs).items()
+        ]
+        for at, node in enumerate(graph.nodes())
+    ]
+    results = [View.dense(y.shape, y.dtype, y.view.order) for y in graph.results]
+    return Wiring(operands, lifetimes, [value.type.nbytes for value in graph.arguments], results)
 
 
-def _plan(device: Device, node: Node, keeps_layouts: bool) -> Plan:
+def views_of(node: Node, shared: Arena, frugal: bool = False) -> dict[str, View]:
+    """As the node's plan sees them. The rest of each offset is in the wiring."""
+    keeps_layouts = not frugal and "repack" not in shared.device.switches.disabled
+
     def seen(view: View) -> View:
-        if view.offset < ALIGNED and (keeps_layouts or not view.constant):
+        if type(view.offset) is int and view.offset < ALIGNED and keeps_layouts:
             return view
         return view._replace(offset=view.offset % ALIGNED, constant=view.constant and keeps_layouts)
 
-    views = {role: seen(value.view) for role, value in (node.inputs | node.outputs).items()}
-    plan = plan_for(node.names[0], device, node.op, views)
-    for role, packer in plan.packers.items():
-        weights = (node.inputs[role].base or node.inputs[role]).constant
-        loaded = weights.snapshot.packings(device) if weights is not None else ()
-        if loaded and packer.packing not in loaded:  # Each new size could add a copy of them.
-            return Plan(device, node.op, views, loaded=loaded)
+    return {role: seen(value.view) for role, value in (node.inputs | node.outputs).items()}
+
+
+def sparing(plan: Plan, operands: Sequence[NodeOperand], shared: Arena) -> Plan:
+    """The plan, or one that takes its weights as they are on the device already.
+
+    Otherwise each new size could add a copy of them.
+    """
+    for role, home, _ in operands:
+        if role in plan.packers and isinstance(home, Snapshot):
+            loaded = shared.layouts(home)
+            if loaded and plan.packers[role].layout not in loaded:
+                return Plan(shared.device, plan.op, plan.views, loaded=loaded)
     return plan
-
-
-def _lifetimes(nodes: Sequence[Node], ports: set[Value]) -> dict[Hashable, Lifetime]:
-    found: dict[Hashable, Lifetime] = {}
-    for at, node in enumerate(nodes):
-        for value in (*node.inputs.values(), *node.outputs.values()):
-            base = value.base or value
-            if life := found.get(base):
-                found[base] = Lifetime(life.size, life.first, at)
-            elif base.constant is None and base not in ports:
-                found[base] = Lifetime(base.view.extent * base.view.itemsize, at, at)
-    return found

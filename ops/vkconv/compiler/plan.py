@@ -1,50 +1,36 @@
 """One op's pipelines on one device. Eager calls and compiled functions share these plans."""
 
 import contextlib
-import functools
 import logging
 import warnings
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Collection, Iterator, Mapping
 
 import vkrt
+from vkconv.compiler.description import Packer
+from vkconv.compiler.watching import watcher
 from vkconv.core.context import Device
 from vkconv.core.view import View
 from vkconv.ir.op import Op
 from vkconv.kernels.conv import records
 from vkconv.kernels.lower import lower
-from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import Packing, PreparedSchedule
+from vkconv.kernels.schedule import Packing, PreparedSchedule, layout_name
 
 log = logging.getLogger(__name__)
 
+ALIGNED = 8  # Elements. A plan serves all views whose offsets differ by multiples of this.
 _MAX_TABLES = 1 << 18  # Bytes. A plan with larger tables is not kept.
 
-watcher: ContextVar[list[tuple[Device, Problem]] | None] = ContextVar("watcher", default=None)
 
+def packer_of(device: Device, packing: Packing) -> Packer:
+    def prepare() -> PreparedSchedule:
+        return packing.schedule(runtime.info).prepared(runtime)
 
-class Packer:
-    """Turns plain weights into one layout."""
-
-    def __init__(self, device: Device, packing: Packing) -> None:
-        self._device, self.packing = device, packing
-
-    @functools.cached_property
-    def program(self) -> PreparedSchedule:
-        return PreparedSchedule(self._device.runtime, self.packing.schedule(self._device.info))
-
-    @classmethod
-    def of(cls, device: Device, packing: Packing) -> "Packer":
-        packer: Packer = device.plans.get(packing) or device.plans.put(
-            packing, cls(device, packing)
-        )
-        return packer
-
-    def pack(self, plain: vkrt.Buffer) -> vkrt.Buffer:
-        packed = self._device.runtime.allocate(self.packing.nbytes)
-        self.program.run({"plain": plain, "w": packed})
-        return packed
+    runtime = device.runtime
+    packer: Packer | None = device.plans.get(packing)
+    return packer or device.plans.put(
+        packing, Packer(layout_name(packing), packing.nbytes, prepare)
+    )
 
 
 class Plan:
@@ -58,35 +44,24 @@ class Plan:
         op: Op,
         views: Mapping[str, View],
         attempt: int = 0,
-        loaded: Collection[Hashable] = (),
+        loaded: Collection[str] = (),
     ) -> None:
         lowered = lower(op, views, target_of(device), attempt, loaded)
         self.op, self.views, self.is_built = op, views, False
         self.kernel, self.schedule, self.problem = lowered.kernel, lowered.schedule, lowered.problem
         roles, packing = lowered.packed or ((), None)
-        self.packers = dict.fromkeys(roles, Packer.of(device, packing)) if packing else {}
+        self.packers = dict.fromkeys(roles, packer_of(device, packing)) if packing else {}
         """For the constant operands that its kernel wants in a layout of its own."""
         self.tunable = lowered.problem if getattr(op, "algorithm", "auto") == "auto" else None
         self.is_small = sum([t.nbytes for t in self.schedule.tables.values()]) <= _MAX_TABLES
 
     def build(self, device: Device) -> None:
-        self.program = PreparedSchedule(device.runtime, self.schedule)
+        self.program = self.schedule.prepared(device.runtime)
         self.is_built = all(packer.program for packer in self.packers.values())
 
 
 def target_of(device: Device) -> Target:
     return Target(device.info, device.switches, records.in_folder(device.cache_dir))
-
-
-@contextlib.contextmanager
-def watching() -> Iterator[list[tuple[Device, Problem]]]:
-    """Collect the problems whose config `auto` chooses, as this thread plans or runs them."""
-    seen: list[tuple[Device, Problem]] = []
-    token = watcher.set(seen)
-    try:
-        yield seen
-    finally:
-        watcher.reset(token)
 
 
 def watched(device: Device, plan: Plan) -> Plan:

@@ -1,34 +1,43 @@
-"""A function's plans, one for each signature: making and keeping them. `running.py` runs them."""
+"""A function's plans, one for each signature: making and keeping them. `running.py` runs them.
+
+A plan is resized from another, or loaded from the store, or else made in full. What resizes and
+makes plans is imported only when it is needed, since that takes longer than loading one does.
+"""
 
 import contextlib
 import gc
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import vkrt
-from vkconv.compiler import fitting, passes, tree
-from vkconv.compiler.calls import BoundCall, FunctionCall, Recorded, bound, record
-from vkconv.compiler.explain import Explanation
-from vkconv.compiler.fitting import Budget, OverBudgetError
-from vkconv.compiler.plan import target_of, watcher
+from vkconv.compiler import stored
+from vkconv.compiler.budget import Budget, OverBudgetError
+from vkconv.compiler.calls import BoundCall, FunctionCall, Recorded, bound
 from vkconv.compiler.replay import Arena
+from vkconv.compiler.watching import watcher
+from vkconv.compiler.whole import Whole
+from vkconv.core import waiting
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
-from vkconv.core.dtypes import hollow
-from vkconv.core.tensor import Tensor
 from vkconv.ir import memo
+
+if TYPE_CHECKING:
+    from vkconv.compiler.explain import Explanation
+    from vkconv.compiler.fitting import Runnable
+    from vkconv.compiler.resizing import Family
 
 # For each function. The plan that was used longest ago goes first.
 MAX_PLANS = 128
+_MAX_FAMILIES = 16
 _MAX_SHARE = 1 / 8  # The share of the device's memory that their own weights may hold.
 
 
 class Planned(NamedTuple):
     recorded: Recorded
-    runnable: fitting.Runnable
+    runnable: "Runnable"
     arena: Arena
     memo: memo.Memo
     probes: Sequence[str]
@@ -39,6 +48,11 @@ class Planned(NamedTuple):
     def room(self, memory: int | None) -> int | None:
         """What the weights leave of a budget. Later plans may have added some."""
         return None if memory is None else memory - self.arena.constant_bytes()
+
+    @property
+    def has_layers(self) -> bool:
+        own = self.runnable
+        return not isinstance(own, Whole) or own.replay.description.layers is not None
 
     def serves(self, own: BoundCall) -> bool:
         room = self.room(own.call.settings.memory)
@@ -58,29 +72,38 @@ class Sharing:
 
 
 class Plans:
-    """Each call brings the function. So its owner may hold these without forming a cycle."""
+    """Each call brings the function. So its owner may hold these without forming a cycle.
 
-    def __init__(self, name: str, sharing: Sharing | None = None) -> None:
-        self.name, self._shared = name, sharing or Sharing()
+    A front end may give the function's `origin`, which returns plain data that decides all that it
+    does, or None. Its plans are then found in the store without tracing it. It is also traced with
+    sizes that vary, which a user's function must never see.
+    """
+
+    def __init__(
+        self, name: str, sharing: Sharing | None = None, origin: Callable[[], object] | None = None
+    ) -> None:
+        self.name, self._shared, self._origin = name, sharing or Sharing(), origin
         self._by_signature: Cache[Planned] = Cache(MAX_PLANS)
+        self._families: Cache[tuple[tuple[int, ...], Family | None]] = Cache(_MAX_FAMILIES)
+        """For the signatures that differ only in sizes: the first one's, and their family."""
         self._planning = threading.RLock()
         self.magnitudes: tuple[float, ...] = ()
         """The magnitudes of the latest arguments at "half"."""
 
-    def explain(self, call: FunctionCall, timed: bool) -> Explanation:
-        planned = self.planned(own := bound(self.name, call))
+    def explain(self, call: FunctionCall, timed: bool) -> "Explanation":
+        planned = self.planned(own := bound(self.name, call), in_full=True)
         return planned.runnable.explain(own.given, planned.room(call.settings.memory), timed)
 
     def foresee(self, call: FunctionCall) -> Any:
         """The results that are constants, and host zeros for the others. It only traces."""
+        from vkconv.compiler import planning
+
         with self._planning:
             own = bound(self.name, call)
-            recorded, graph = record(self.name, own, memo.Memo(self._shared.constants))
-            graph.clear()
-        zeros = [Tensor.on_host(hollow(y.shape, y.dtype)) for y in graph.results]
-        return tree.rebuild(recorded.outline, iter(recorded.completed(zeros, own.device)))
+            return planning.foreseen(self.name, own, memo.Memo(self._shared.constants))
 
-    def planned(self, own: BoundCall) -> Planned:
+    def planned(self, own: BoundCall, in_full: bool = False) -> Planned:
+        """A plan that is made `in_full` is neither loaded nor resized, and so can be explained."""
         plans = self._by_signature
         try:
             planned = plans.get(own.key)
@@ -90,13 +113,18 @@ class Plans:
                 f"them, is part of the signature and must be hashable ({error})"
             ) from None
         is_tuning = watcher.get() is not None  # The tuner has to see the planning.
-        if planned and not is_tuning and planned.serves(own):
+        if (
+            planned
+            and not is_tuning
+            and planned.serves(own)
+            and (not in_full or planned.has_layers)
+        ):
             return planned
         with self._planning:  # Calls that have their plan do not wait here.
-            if (latest := plans.get(own.key)) is None or latest is planned:
+            if (latest := plans.get(own.key)) is None or latest is planned or in_full:
                 planned = latest = None
                 plans.drop(own.key)
-                latest = self._plan(own, self._budget(own))
+                latest = self._plan(own, self._budget(own), in_full or is_tuning)
             return plans.put(own.key, latest)
 
     def planned_with_less(self, own: BoundCall, shortage: str) -> Planned:
@@ -111,7 +139,7 @@ class Plans:
             del failed
             arena.clear()
             try:
-                planned = self._plan(own, Budget(budget, given=True))
+                planned = self._plan(own, Budget(budget, given=True), in_full=True)
             except OverBudgetError:
                 raise vkrt.OutOfMemoryError(shortage) from None
             message = f"{self.name}: {shortage}. It was planned again, within {budget:,} bytes"
@@ -126,26 +154,60 @@ class Plans:
         ours = arena.nbytes + arena.constant_bytes() + arguments
         return Budget(own.device.free_memory() + ours, given=False)
 
-    def _plan(self, own: BoundCall, budget: Budget) -> Planned:
+    def _plan(self, own: BoundCall, budget: Budget, in_full: bool) -> Planned:
         plans, device = self._by_signature, own.device
         while sum([planned.held for planned in plans.values()]) > _MAX_SHARE * device.info.memory:
             plans.drop_oldest()
-        arena = self._shared.arena(device)
+            self._families.clear()
+        arena, constants = self._shared.arena(device), memo.Memo(self._shared.constants)
         with arena.lock:
-            arena.caches.add(plans)
+            arena.caches |= {plans, self._families}
         if budget.given:
             arena.reserve(0, 0)  # Folding and packing take memory too.
         before = device.stats().bytes_in_use
-        recorded, graph = record(self.name, own, memo.Memo(self._shared.constants))
-        fast = own.call.settings.precision != "full"
-        try:
-            with _collector_paused():
-                passes.run(graph, passes.rewriting(target_of(device), fast, own.rounding))
-                runnable = fitting.fitted(self.name, device, graph, arena, budget)
-        finally:
-            graph.clear()
+        with _collector_paused(), waiting.shown("planning"):
+            entry = stored.PlanEntry(own, self._origin and self._origin())
+            runnable: Runnable
+            if not in_full and (draft := self._drafted(own, arena, budget, entry)):
+                recorded, runnable, probes = (
+                    draft.recorded,
+                    Whole(draft.description, arena),
+                    draft.probes,
+                )
+            else:
+                from vkconv.compiler import planning
+
+                recorded, runnable, probes = planning.made(
+                    self.name, own, arena, constants, budget, entry, may_load=not in_full
+                )
+        if not isinstance(runnable, Whole):  # Other sizes would need tiles too.
+            self._families.drop(own.family)
         held = max(0, device.stats().bytes_in_use - before)
-        return Planned(recorded, runnable, arena, graph.memo, graph.probes, held)
+        return Planned(recorded, runnable, arena, constants, probes, held)
+
+    def _drafted(
+        self, own: BoundCall, arena: Arena, budget: Budget, entry: stored.PlanEntry
+    ) -> stored.Draft | None:
+        """The quickest comes first: a known class of sizes, the store, and then a new class."""
+        if self._origin is None:
+            return None
+        first, family = self._families.get(own.family) or (own.sizes, None)
+        varying = {at for at, size in enumerate(own.sizes) if size != first[at]}
+        if family and not varying.issubset(family.varying):
+            varying, family = varying.union(family.varying), None
+        draft = family.draft(self.name, own, arena, budget, None) if family else None
+        self._families.put(own.family, (first, family))
+        if not draft and (loaded := entry.load(arena, budget)):
+            return loaded
+        if not draft and varying:
+            from vkconv.compiler.resizing import Family
+
+            family = family or Family(sorted(varying), own.sizes)
+            self._families.put(own.family, (first, family))
+            draft = family.draft(self.name, own, arena, budget, self._shared.constants)
+        if draft:
+            entry.save(draft)
+        return draft
 
 
 @contextlib.contextmanager

@@ -1,36 +1,22 @@
-"""A placed graph with its pipelines built, its constants loaded and its commands recorded."""
+"""A description with its constants loaded and its commands recorded."""
 
-import contextlib
 import itertools
 import math
-import os
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import vkrt
 from vkconv.compiler import arena
-from vkconv.compiler.placement import ALIGNED, Placement, key_of
-from vkconv.compiler.plan import Plan, built, watched
+from vkconv.compiler.description import Constant, ConstantName, Description, Footprint, Layer
 from vkconv.core.cache import Cache
 from vkconv.core.context import Device
-from vkconv.core.dtypes import Array
 from vkconv.core.storage import Snapshot
 
-_BUILDERS = 8
-
-
-class Layer(NamedTuple):
-    """One node of the final graph."""
-
-    label: str
-    names: tuple[str, ...]
-    plan: Plan
-    steps: Sequence[vkrt.Runnable]
+_Item = TypeVar("_Item")
 
 
 class _Commands(NamedTuple):
@@ -45,16 +31,18 @@ class Arena:
     """
 
     def __init__(self, device: Device) -> None:
-        self._device, self._runtime = device, device.runtime
+        self.device, self._runtime = device, device.runtime
         self.block_bytes = arena.block_bytes(device.info)
         self.nbytes = 0
         self.blocks: dict[str, vkrt.Buffer] = {}
         self.lock = threading.RLock()
         self.recorded = weakref.WeakKeyDictionary["Replay", _Commands]()
         """The plans that have been recorded on the present blocks."""
-        self.constants = weakref.WeakValueDictionary[Hashable, vkrt.Buffer]()
+        self.constants = weakref.WeakValueDictionary[ConstantName, vkrt.Buffer]()
         """The weights and tables that the plans have loaded."""
-        self.snapshots = weakref.WeakSet[Snapshot]()
+        self._snapshots = weakref.WeakSet[Snapshot]()
+        self._layouts: dict[str, set[str]] = {}
+        """By the digest of weights, the layouts in which they have been loaded."""
         self.caches = weakref.WeakSet[Cache[Any]]()
         """Where the plans are kept."""
 
@@ -63,9 +51,10 @@ class Arena:
         with self.lock:
             for cache in self.caches:
                 cache.clear()
-            for snapshot in self.snapshots:
-                snapshot.unload(self._device)
+            for snapshot in self._snapshots:
+                snapshot.unload(self.device)
             self.constants.clear()
+            self._layouts.clear()
             self.reserve(0, 0)
             self._runtime.synchronize()
 
@@ -85,11 +74,36 @@ class Arena:
             }
             self.nbytes, self.blocks = least, blocks
 
-    def constant_bytes(self, placements: Iterable[Placement] = ()) -> int:
+    def constant_bytes(self, plans: Iterable[Footprint] = ()) -> int:
         """The bytes of the constants that are loaded, and of any that these plans would add."""
-        sizes = {key: size for each in placements for key, size in each.constants.items()}
+        sizes = {name: size for each in plans for name, size in each.constants.items()}
         with self.lock:
             return sum((sizes | {name: b.size for name, b in self.constants.items()}).values())
+
+    def needs(self, plan: Footprint) -> int:
+        """The bytes that it takes to load and run a plan beside the others."""
+        return self.constant_bytes([plan]) + max(plan.arena + plan.ports, plan.packing)
+
+    def loaded(self, constant: Constant) -> vkrt.Buffer:
+        """Constants with the same values and layout share a buffer, wherever they come from."""
+        digest, layout = name = constant.name
+        if (buffer := self.constants.get(name)) is None:
+            buffer = constant.snapshot.on(self.device, constant.packer)
+            with self.lock:
+                self.constants[name] = buffer
+                self._snapshots.add(constant.snapshot)
+                if len(self._layouts) > 2 * len(self.constants):
+                    alive = [own for own, _ in self.constants if own in self._layouts]
+                    self._layouts = {own: self._layouts[own] for own in alive}
+                if layout:
+                    self._layouts.setdefault(digest, set()).add(layout)
+        return buffer
+
+    def layouts(self, weights: Snapshot) -> set[str]:
+        """The packed layouts in which these values are on the device."""
+        known = [*self._layouts.get(weights.digest, ())]
+        loaded = {layout for layout in known if (weights.digest, layout) in self.constants}
+        return loaded | weights.layouts(self.device)
 
 
 class Replay:
@@ -97,49 +111,17 @@ class Replay:
     buffers. All between them is recorded once.
     """
 
-    def __init__(self, placement: Placement, shared: Arena) -> None:
-        device, plans = placement.device, _built(placement)
-        if plans != placement.plans:
-            placement.place(plans)
-        self._runtime, self._arena = device.runtime, shared
-        self.arena_bytes, self.lifetimes = placement.arena_bytes, [*placement.lifetimes.values()]
-        self._constants: dict[str, vkrt.Buffer] = {}
-        self._tables: dict[str, Array] = {}
-        results = [value.base or value for value in placement.results]
-        per_call = {value: f"call {i}" for i, value in enumerate([*placement.arguments, *results])}
-        self._arguments = {per_call[value]: value.type.nbytes for value in placement.arguments}
-        self._results = {per_call[value]: value.type.nbytes for value in results}
+    def __init__(self, description: Description, shared: Arena) -> None:
+        self.description, self._runtime, self._arena = description, shared.device.runtime, shared
+        self._constants = _numbered("constant", map(shared.loaded, description.constants))
+        self._tables = _numbered("table", description.tables)
+        self._arguments = _numbered("argument", description.arguments)
+        self._results = _numbered("result", [y.size * y.itemsize for y in description.results])
 
-        def in_arena(key: Hashable) -> tuple[str, int]:
-            block, offset = divmod(placement.offsets[key], shared.block_bytes)
-            return f"arena {block}", offset
-
-        self.layers = []
-        for node, plan in zip(placement.nodes, plans, strict=True):
-            places = {name: in_arena((node, name)) for name in plan.schedule.workspaces}
-            for name, data in plan.schedule.tables.items():
-                if placement.frugal:
-                    places[name] = (own := f"{name} of {id(plan)}"), 0
-                    self._tables[own] = data
-                else:
-                    table = shared.constants.get((plan, name)) or self._runtime.upload(
-                        data, np.uint8
-                    )
-                    places[name] = self._constant((plan, name), table)
-            for role, value in (node.inputs | node.outputs).items():
-                base, view = value.base or value, value.view
-                if (weights := base.constant) is not None:
-                    packer = plan.packers.get(role)
-                    with shared.lock:
-                        shared.snapshots.add(weights.snapshot)
-                    name, start = self._constant(
-                        key_of(weights, packer), weights.snapshot.on(device, packer)
-                    )
-                else:
-                    name, start = (per_call[base], 0) if base in per_call else in_arena(base)
-                places[role] = name, start + view.offset // ALIGNED * ALIGNED * view.itemsize
-            steps = [step.moved(places) for step in plan.program.steps]
-            self.layers.append(Layer(node.label, node.names, plan, steps))
+    @property
+    def layers(self) -> Sequence[Layer]:
+        assert self.description.layers is not None, "only a plan that was made in full has them"
+        return self.description.layers
 
     def zeros(self) -> list[vkrt.Buffer]:
         """Arguments to time it with."""
@@ -164,12 +146,6 @@ class Replay:
             for times in zip(*([*map(seconds, self.layers)] for _ in range(3)), strict=True)
         ]
 
-    def _constant(self, key: Hashable, buffer: vkrt.Buffer) -> tuple[str, int]:
-        with self._arena.lock:
-            self._arena.constants[key] = buffer
-        self._constants[name := f"constant {buffer.address}"] = buffer
-        return name, 0
-
     def _bind(self, arguments: Sequence[vkrt.Buffer]) -> _Commands:
         with self._arena.lock:
             recorded = self._arena.recorded.get(self) or self._record()
@@ -182,11 +158,11 @@ class Replay:
         return _Commands(buffers, recorded.commands)
 
     def _record(self) -> _Commands:
-        self._arena.reserve(self.arena_bytes)
+        self._arena.reserve(self.description.arena_bytes)
         buffers = self._constants | self._arena.blocks
         commands: list[vkrt.Runnable | vkrt.Recording] = []
         for fixed, run in itertools.groupby(
-            (step for layer in self.layers for step in layer.steps),
+            self.description.steps,
             lambda step: all(binding[0] in buffers for binding in step.bindings),
         ):
             steps = list(run)
@@ -194,24 +170,5 @@ class Replay:
         return self._arena.recorded.setdefault(self, _Commands(buffers, commands))
 
 
-def _built(placement: Placement) -> list[Plan]:
-    device, pairs = placement.device, zip(placement.plans, placement.nodes, strict=True)
-    waiting = {plan: node.names[0] for plan, node in pairs if not plan.is_built}
-    done: dict[Plan, Plan] = {}
-
-    def build(plan: Plan) -> None:
-        done[plan] = built(waiting[plan], device, plan)
-
-    # Drivers compile outside the GIL. Threads pay only if there are pipelines to compile, which
-    # the first two show.
-    pipelines, left = device.runtime.pipelines, iter(waiting)
-    enough = len(pipelines) + 2
-    while len(pipelines) < enough and (plan := next(left, None)):
-        build(plan)
-    if len(done) < len(waiting):
-        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _BUILDERS))
-        with contextlib.suppress(RuntimeError), threads:  # No thread starts once Python is ending.
-            list(threads.map(build, left))
-    for plan in waiting.keys() - done.keys():
-        build(plan)
-    return [watched(device, done.get(plan, plan)) for plan in placement.plans]
+def _numbered(kind: str, items: Iterable[_Item]) -> dict[str, _Item]:
+    return {f"{kind} {at}": item for at, item in enumerate(items)}

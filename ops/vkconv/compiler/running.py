@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import vkrt
 from vkconv.compiler import tree
+from vkconv.compiler.budget import OverBudgetError
 from vkconv.compiler.calls import BoundCall, FunctionCall, bound
 from vkconv.compiler.checks import Findings, Rounding, warn_of_overflow
-from vkconv.compiler.fitting import OverBudgetError
 from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Planned, Plans
 from vkconv.core.storage import fetch

@@ -14,9 +14,9 @@ from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.plans import Plans, Sharing
 from vkconv.core.context import Device
 from vkconv.core.operands import is_tensor, is_weights
+from vkconv.core.precision import Precision
 from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor
-from vkconv.ir.contraction import Precision
 
 _Node = TypeVar("_Node")
 _Name = TypeVar("_Name", bound=Hashable)
@@ -108,9 +108,14 @@ class DeviceStage:
     The plans for a set of constants are dropped as soon as one of those is.
     """
 
-    def __init__(self, name: str, kept: int = 0) -> None:
-        """The first `kept` results are for later stages, so their axes may lie in any order."""
-        self._name, self._kept = name, kept
+    def __init__(
+        self, name: str, kept: int = 0, origin: Callable[[], object] | None = None
+    ) -> None:
+        """The first `kept` results are for later stages, so their axes may lie in any order.
+
+        `origin` is as for `Plans`.
+        """
+        self._name, self._kept, self._origin = name, kept, origin
         self._by_constants: dict[Hashable, tuple[Plans, object]] = {}
 
     def bind(
@@ -135,7 +140,8 @@ class DeviceStage:
                     alive._by_constants.pop(key, None)  # noqa: SLF001 (it is self)
 
             watchers = [weakref.ref(each, drop) for each in constants.values()]
-            self._by_constants.setdefault(key, (Plans(self._name, setup.sharing), watchers))
+            plans = Plans(self._name, setup.sharing, None if constants else self._origin)
+            self._by_constants.setdefault(key, (plans, watchers))
         settings = Settings(setup.device, setup.precision, setup.memory, self._kept)
         return self._by_constants[key][0], FunctionCall(traced, arguments, settings)
 

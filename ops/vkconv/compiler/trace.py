@@ -5,17 +5,17 @@ the storage's other views are then taken anew from that.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
-from vkconv.compiler.apply import Executor, check_types, common_device, executor, infer
+from vkconv.compiler.apply import Executor, check_types, executor, infer
 from vkconv.compiler.constants import Constants
 from vkconv.compiler.updates import written
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Dtype, Shape, hollow
-from vkconv.core.operands import is_weights
+from vkconv.core.operands import common_device, is_weights
 from vkconv.core.storage import Storage
 from vkconv.core.tensor import Tensor, dense
-from vkconv.core.view import View
+from vkconv.core.varying import any_varies, key_of
 from vkconv.core.weights import Weights, from_array, frozen
 from vkconv.ir.elementwise import COPY, Elementwise
 from vkconv.ir.graph import Graph, Value
@@ -38,7 +38,7 @@ class Trace(Executor):
         went there.
         """
         self._arguments: set[Storage] = set()
-        self._values: dict[Storage, dict[View, Value]] = {}
+        self._values: dict[Storage, dict[Hashable, Value]] = {}
         """For each storage that was made in this trace, its views that the graph has."""
         self._origins: dict[Tensor, tuple[Tensor, Movement]] = {}
         """How each view of those storages was taken."""
@@ -61,7 +61,7 @@ class Trace(Executor):
         """With storage of its own."""
         view = dense(value.shape, value.dtype)
         storage = Storage(view.size, value.dtype, self.device)
-        self._values[storage] = {view: value}
+        self._values[storage] = {key_of(view): value}
         return Tensor(storage, view, is_whole=True)
 
     def value_of(self, x: Tensor, name: str = "copy") -> Value:
@@ -70,19 +70,19 @@ class Trace(Executor):
         if (values := self._values.get(x.storage)) is None:
             x.storage.on(self.device)  # It says that another trace has made it.
         assert values is not None
-        if x.view not in values:
+        if (key := key_of(x.view)) not in values:
             parent, op = self._origins[x]
             value = self.value_of(parent)
             is_same = parent.view == x.view
-            values[x.view] = value if is_same else self._node(name, op, {"x": parent})[0]
-        return values[x.view]
+            values[key] = value if is_same else self._node(name, op, {"x": parent})[0]
+        return values[key]
 
     def apply(self, name: str, op: Op, given: Mapping[str, Tensor]) -> list[Tensor]:
         types = infer(name, op, given)
         common_device(name, given.values(), self.device)
         if not types["y"].size:
             return [self._holding(from_array(hollow(*each[:2]))) for each in types.values()]
-        if op.folds and self.constants.folds(given, types):
+        if op.folds and self.constants.folds(given, types) and not any_varies(op):
             return [*map(self._holding, self.constants.fold(name, op, given, types))]
         return [*map(self.tensor_of, self._node(name, op, given, types))]
 
@@ -90,6 +90,8 @@ class Trace(Executor):
         self.write(name, out, self.apply(name, op, given)[0])
 
     def move(self, name: str, op: Movement, x: Tensor) -> Tensor:
+        if not x.storage.is_traced and any_varies(op):  # No constant's shape can vary.
+            x = self.tensor_of(self._constant(x))
         y = super().move(name, op, x)
         if y.storage is x.storage and x.storage in self._values:
             if not y.size:
@@ -131,7 +133,7 @@ class Trace(Executor):
         if (writes := self.writes.get(storage)) is not None:
             writes[:] = [*writes, (way, part)] if part.size < storage.size else [(way, part)]
         is_traced = whole.storage.is_traced
-        self._values[storage] = {target.view: self.value_of(whole)} if is_traced else {}
+        self._values[storage] = {key_of(target.view): self.value_of(whole)} if is_traced else {}
         storage.snapshot = None if is_traced else self.constants.weights(whole).snapshot
 
     def _holding(self, weights: Weights) -> Tensor:

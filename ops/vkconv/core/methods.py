@@ -1,13 +1,24 @@
 """A tensor's operators and methods. Each calls the op of its name, which lies in a higher layer."""
 
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vkconv.core.tensor import Tensor
 
-OPS: dict[str, Callable[..., Any]] = {}
-"""By name. functional/operators.py fills it in."""
+
+class _Ops(dict[str, Callable[..., Any]]):
+    """By name. The first use imports them, since a stored plan runs without any."""
+
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        importlib.import_module("vkconv.functional.operators")
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+
+OPS = _Ops()
 
 
 def _op(name: str) -> Callable[..., "Tensor"]:

@@ -2,12 +2,14 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from vkconv.core import context, varying
+from vkconv.core.context import Device
 from vkconv.core.dtypes import BOOL, DEVICE_TYPES, FLOAT32, INT32, INT64, Array, Dtype
 from vkconv.core.tensor import Tensor
 from vkrt import UnsupportedError
@@ -38,12 +40,26 @@ def operand(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Te
                 f"a 1×1 conv can. np.asarray gives the values of {value}"
             )
         return value
+    if varying.varies(value):
+        value = varying.fixed(value)
     if dtype := _NUMBERS.get(type(value)):
         return number(value, dtype)  # type: ignore[arg-type]
     array = real_array(value, f"{op}: {name}")
     if array.dtype.kind == "u" and array.itemsize == 8 and array.max(initial=0) > _INT64_MAX:
         raise ValueError(f"{op}: {name} holds {array.max()}, which does not fit int64")
     return lent(array, device_type(array.dtype))
+
+
+def common_device(name: str, values: Iterable[Tensor], device: Device | None) -> Device:
+    for value in values:
+        if (own := value.storage.device) is not None and own is not device:
+            if device is not None:
+                raise ValueError(
+                    f"{name}: the tensors are on two devices, {device} and {own}. "
+                    "Move them with vkconv.asarray(tensor, device=...)"
+                )
+            device = own
+    return device or context.device()
 
 
 def lent(array: Array, dtype: Dtype) -> Tensor:
@@ -72,7 +88,9 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
 
 def check_size(shape: Sequence[int], itemsize: int) -> None:
     """Call it before a constant is made."""
-    if (size := math.prod(map(int, shape)) * itemsize) > MAX_CONSTANT:
+    if (
+        size := math.prod([n if isinstance(n, int) else int(n) for n in shape]) * itemsize
+    ) > MAX_CONSTANT:
         raise UnsupportedError(
             f"a constant of shape {tuple(shape)} is too large to fold: it takes {size:,} bytes, "
             f"and the limit is {MAX_CONSTANT:,}"

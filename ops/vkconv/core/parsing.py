@@ -35,7 +35,7 @@ def integer(op: str, name: str, value: Any, least: int, most: int = AXIS_LIMIT) 
         raise TypeError(f"{op}: {name} must be made of integers, got {value!r}")
     if not least <= value <= most:
         raise ValueError(f"{op}: {name} must be from {least} to {most:,}, got {value}")
-    return operator.index(value)
+    return value if isinstance(value, int) else operator.index(value)
 
 
 def number(op: str, name: str, value: object, least: float = -math.inf) -> float:

@@ -1,10 +1,15 @@
-"""The environment variables. No other module reads them."""
+"""The environment variables, which no other module reads, and where vkconv's files are."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+
+_INSTALLED = Path(__file__).parents[1] / "spv"
+SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[3] / "shaders" / "spv"
+
+TUNING_FILE = "tuning.jsonl"
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,22 @@ def cache_dir() -> Path:
     )
 
 
+def cache_bytes() -> int:
+    """The most that the stored plans may take."""
+    text = os.environ.get("VKCONV_CACHE_BYTES", "").strip() or "8e9"
+    try:
+        return int(float(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"VKCONV_CACHE_BYTES takes a number, such as 2e9; got {text!r}") from None
+
+
 def validate() -> bool:
     return "1" in _words("VKCONV_VALIDATE", {"0", "1"})
 
 
 def switches() -> Switches:
-    disabled = _words("VKCONV_DISABLE", {"collectives", "coopmat", "fusion", "queues", "repack"})
+    features = {"collectives", "coopmat", "fusion", "plans", "queues", "repack"}
+    disabled = _words("VKCONV_DISABLE", features)
     forced = _words("VKCONV_FORCE", {"collectives"})
     if both := disabled & forced:
         raise ValueError(f"VKCONV_DISABLE and VKCONV_FORCE both name {', '.join(both)}: unset one")

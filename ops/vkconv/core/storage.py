@@ -1,5 +1,6 @@
 """The elements behind tensors, and where they are: on a device, on the host or in a trace."""
 
+import functools
 import logging
 import threading
 from collections.abc import Hashable, Iterable
@@ -24,11 +25,10 @@ _NO_VALUES = (
 
 
 class Packs(Protocol):
-    """Turns plain weights into one layout. Packers with equal packings give equal results."""
+    """Turns plain weights into one layout."""
 
-    @property
-    def packing(self) -> Hashable:
-        """Its `str` names the layout."""
+    layout: str
+    """Packers with the same name here give the same result."""
 
     def pack(self, plain: vkrt.Buffer) -> vkrt.Buffer: ...
 
@@ -124,7 +124,24 @@ class Snapshot:
         self.plain, self.name, self.quantization = plain, name, quantization
         self.as_floats: Snapshot | None = None
         """Integers are converted once, for the ops that take floats."""
-        self._layouts: dict[tuple[Device, Hashable], vkrt.Buffer] = {}
+        self._layouts: dict[tuple[Device, str], vkrt.Buffer] = {}
+
+    @classmethod
+    def of(cls, array: Array, name: str = "") -> "Snapshot":
+        return cls(Storage(array.size, array.dtype, None, array=array), name)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """It names the snapshot by its content."""
+        about = repr((digest(self.array()), self.plain.dtype.name, self.quantization))
+        return xxhash.xxh3_128_hexdigest(about.encode())
+
+    def array(self) -> Array:
+        """The plain elements, which are downloaded if the host does not have them."""
+        if (plain := self.plain).array is not None:
+            return plain.array
+        assert plain.device is not None
+        return plain.device.runtime.download(plain.on(plain.device)).view(plain.dtype)
 
     @property
     def nbytes(self) -> int:
@@ -132,18 +149,18 @@ class Snapshot:
         return self.plain.size * self.plain.dtype.itemsize
 
     def on(self, device: Device, packer: Packs | None = None) -> vkrt.Buffer:
-        key = device, packer.packing if packer else None
+        key = device, packer.layout if packer else ""
         if (buffer := self._layouts.get(key)) is not None:
             return buffer
         buffer = self.plain.on(device)
         if packer:
             buffer = packer.pack(buffer)
-            log.debug("packed the weights %r as %s", self.name, packer.packing)
+            log.debug("packed the weights %r as %s", self.name, packer.layout)
         return self._layouts.setdefault(key, buffer)
 
-    def packings(self, device: Device) -> set[Hashable]:
-        """The packings that are on a device."""
-        return {packing for own, packing in list(self._layouts) if own is device and packing}
+    def layouts(self, device: Device) -> set[str]:
+        """The layouts that are on a device, other than the plain one."""
+        return {layout for own, layout in list(self._layouts) if own is device and layout}
 
     def unload(self, device: Device) -> None:
         self._layouts = {key: each for key, each in self._layouts.items() if key[0] is not device}

@@ -1,6 +1,5 @@
 """A tensor is storage and a view of it."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import vkrt
-from vkconv.core import context
+from vkconv.core import context, varying
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Array, Dtype, Shape, Type
 from vkconv.core.methods import OPS, Methods
@@ -27,7 +26,7 @@ _OPERATORS = """
 """
 _OPS_BY_UFUNC = {getattr(np, name): name for name in _OPERATORS.split()}
 
-dense = functools.lru_cache(4096)(View.dense)
+dense = varying.cached(4096)(View.dense)
 
 
 class Tensor(Methods):
@@ -299,4 +298,11 @@ def _for_numpy(value: object) -> object:
 
 def reshaped(shape: Shape, wanted: tuple[Any, ...]) -> Shape:
     """By NumPy's rules and with its messages. An array of a type with no bytes takes no memory."""
-    return tuple(np.empty(math.prod(shape), _NO_BYTES).reshape(*wanted).shape)
+    listed = wanted[0] if len(wanted) == 1 and isinstance(wanted[0], list | tuple) else wanted
+    size = math.prod(shape)
+    if listed and all(isinstance(n, int) and n is not True and (n > 0 or n == -1) for n in listed):
+        rest = size // abs(math.prod(listed))  # The usual case, in which sizes may vary.
+        found = tuple([rest if n < 0 else n for n in listed])
+        if math.prod(found) == size and sum([n < 0 for n in listed]) <= 1:
+            return found
+    return tuple(np.empty(size, _NO_BYTES).reshape(*wanted).shape)

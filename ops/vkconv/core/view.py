@@ -1,10 +1,10 @@
 """Where a value's elements lie in memory."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Dtype, Shape
 
 Order: TypeAlias = tuple[int, ...]
@@ -78,13 +78,15 @@ class View(NamedTuple):
     def sliced(self, ranges: Sequence[range]) -> "View":
         strides, offset = [], self.offset
         for places, stride in zip(ranges, self.strides, strict=True):
-            strides.append(stride * places.step if len(places) > 1 else 0)
+            strides.append(stride * places.step if varying.len(places) > 1 else 0)
             offset += stride * places.start
-        return self._with([*map(len, ranges)], strides, offset)
+        return self._with([*map(varying.len, ranges)], strides, offset)
 
     def along(self, axis: int, places: range) -> "View":
         """A slice of one axis."""
-        return self.sliced([places if a == axis else range(n) for a, n in enumerate(self.shape)])
+        return self.sliced(
+            [places if a == axis else varying.range(n) for a, n in enumerate(self.shape)]
+        )
 
     def expanded(self, shape: Shape) -> "View":
         """Broadcast to a shape that it is known to fit."""
@@ -92,7 +94,7 @@ class View(NamedTuple):
             return self
         return self._with(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
-    @functools.lru_cache(4096)  # noqa: B019 (a view holds nothing)
+    @varying.cached(4096)
     def reshaped(self, shape: Shape) -> "View | None":
         """None if no strides can express it."""
         if 0 in shape:

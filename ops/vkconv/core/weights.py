@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vkconv.core import varying
 from vkconv.core.context import Device
 from vkconv.core.dtypes import FLOAT32, UINT8, Shape
 from vkconv.core.methods import OPS
@@ -24,6 +25,7 @@ class Weights(Tensor):
 
     @classmethod
     def of(cls, snapshot: Snapshot, shape: Shape) -> "Weights":
+        shape = varying.fixed(shape)  # Weights outlive a planning.
         view = dense(shape, FLOAT32 if snapshot.quantization else snapshot.plain.dtype)
         storage = Storage(view.size, view.dtype, snapshot.plain.device, snapshot=snapshot)
         return cls(storage, view, is_writable=False, is_whole=True)
@@ -35,7 +37,12 @@ class Weights(Tensor):
 
     def reshape(self, *shape: int | Sequence[int]) -> "Weights":
         """The same snapshot, and the same layouts on the device, under another shape."""
-        return Weights(self.storage, super().reshape(*shape).view, is_writable=False, is_whole=True)
+        return Weights(
+            self.storage,
+            super().reshape(*varying.fixed(shape)).view,
+            is_writable=False,
+            is_whole=True,
+        )
 
     def writable(self, device: Device) -> Tensor:
         """A tensor that shares these values, until a write moves it to the device."""

@@ -148,17 +148,19 @@ def key_mask(mask: Tensor, k: Tensor, hidden: float) -> Tensor:
 
 
 def _shape_of_scores(q: Tensor, k: Tensor, v: Tensor) -> Shape:
-    problem = ValueError(
-        "attention: expected q (..., H, L, E), k (..., G, S, E) and v (..., G, S, F), where G "
-        f"divides H; got {q.shape}, {k.shape} and {v.shape}"
-    )
+    def problem() -> ValueError:
+        return ValueError(
+            "attention: expected q (..., H, L, E), k (..., G, S, E) and v (..., G, S, F), where G "
+            f"divides H; got {q.shape}, {k.shape} and {v.shape}"
+        )
+
     if min(q.ndim, k.ndim, v.ndim) < 2 or (q.shape[-1], v.shape[-2]) != k.shape[:-3:-1]:
-        raise problem
+        raise problem()
     batches = [(*x.shape[:-3], 1) if _repeats(x, q) > 1 else x.shape[:-2] for x in (q, k, v)]
     try:
         broadcast(batches)
     except ValueError:
-        raise problem from None
+        raise problem() from None
     return (*broadcast(batches[:2]), q.shape[-2], k.shape[-2])
 
 

@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply, infer
-from vkconv.core import parsing
+from vkconv.core import parsing, varying
 from vkconv.core.cache import Cache
 from vkconv.core.operands import is_tensor, quantization
+from vkconv.core.precision import parse_precision
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import floats
 from vkconv.ir import activations
 from vkconv.ir.chain import Chain, Expression, call, steps_of
-from vkconv.ir.contraction import parse_precision
 from vkconv.ir.conv import PADDING_MODES, Conv, Pads
 from vkconv.ir.resample import Padding, Resample
 from vkconv.kernels.conv.select import ALGORITHMS
@@ -65,7 +65,7 @@ def convolve(
         given["w"] = w.reshape(w.shape + (1,) * form.rank)
     # As text, options that are equal but differently typed, such as 1 and 1.0, stay apart.
     key = (form, repr(tuple(options)), quantized, residual is not None)
-    op = _parsed.get(key) or _parsed.put(key, parse(form, options, *key[2:]))
+    op = _parsed.get(key) or _parsed.put(key, parse(form, varying.fixed(options), *key[2:]))
     if op.padding_mode != "zeros":
         op, given["x"] = _without_overpadding(name, op, given)
     return apply(name, op, given, out)

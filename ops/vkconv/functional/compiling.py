@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, overload
 from vkconv.compiler.calls import Settings
 from vkconv.compiler.compiled import Compiled
 from vkconv.core import parsing
-from vkconv.ir.contraction import parse_precision
+from vkconv.core.precision import parse_precision
 
 Names: TypeAlias = str | Sequence[str] | None
 

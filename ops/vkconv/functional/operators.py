@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler import trace
-from vkconv.compiler.apply import check_writable, compacted, write
+from vkconv.compiler.apply import check_writable, compacted, write, write_through
 from vkconv.core.methods import OPS
 from vkconv.core.operands import is_real
 from vkconv.core.tensor import Tensor
@@ -57,3 +57,4 @@ for _module in (
         if getattr(_op, "__module__", None) == _module.__name__:
             OPS[_name] = _op
 OPS.update(in_place=in_place, is_real=is_real, compacted=compacted, packed=trace.packed)
+OPS.update(write_through=write_through)

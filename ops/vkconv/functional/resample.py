@@ -12,6 +12,7 @@ from vkconv.core.dtypes import BOOL, INT64, Array, Dtype, Shape
 from vkconv.core.operands import constant, operand
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
+from vkconv.core.varying import applied
 from vkconv.functional.elementwise import evaluate, function, where
 from vkconv.functional.index import taken
 from vkconv.functional.known import filled
@@ -109,7 +110,11 @@ def outputs_by_scales(shape: Shape, axes: Shape, scales: Array | None) -> Resize
     if scales is None or len(scales) != len(axes) or not all(0 < s < math.inf for s in scales):
         raise ValueError(f"it needs sizes, or {len(axes)} scales above 0; got scales {scales}")
     pairs = zip(axes, np.asarray(scales, np.float32), strict=True)
-    return {axis: (int(scale * np.float32(shape[axis])), float(scale)) for axis, scale in pairs}
+    return {axis: (applied(_scaled, shape[axis], float(s)), float(s)) for axis, s in pairs}
+
+
+def _scaled(size: int, scale: float) -> int:
+    return int(np.float32(scale) * np.float32(size))
 
 
 def outputs_by_sizes(shape: Shape, axes: Shape, sizes: list[int], policy: str) -> ResizedAxes:

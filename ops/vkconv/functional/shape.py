@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.compiler.apply import apply, move
-from vkconv.core import parsing
+from vkconv.core import parsing, varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
@@ -144,7 +144,7 @@ concatenate = concat
 def stack(arrays: Arrays, axis: int = 0) -> Tensor:
     """Arrays of one shape, joined along a new axis."""
     parts = _listed("stack", arrays)
-    if len({part.shape for part in parts}) > 1:
+    if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"stack: the shapes must be equal, got {[part.shape for part in parts]}")
     shape = parts[0].shape
     axis = parsing.axis("stack", "axis", axis, len(shape) + 1)
@@ -191,7 +191,7 @@ def split_by_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
         raise ValueError(f"split: an axis of {x.shape[axis]} has no parts of {list(sizes)}")
     edges = itertools.accumulate(sizes, initial=0)
-    return [along(x, axis, range(start, stop)) for start, stop in itertools.pairwise(edges)]
+    return [along(x, axis, varying.range(*ends)) for ends in itertools.pairwise(edges)]
 
 
 def shape_of(op: str, shape: PerAxis) -> Shape:

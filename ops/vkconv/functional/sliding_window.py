@@ -35,7 +35,9 @@ class SlidingWindow:
     def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
         op = (ops.conv1d, ops.conv2d, ops.conv3d)[self._filter_rank(x, w) - 1]
         if self._is_same:  # onnxruntime moves windows that leave inputs out inward.
-            skipped = self._halves(np.minimum(self._overhang(x.shape[2:], w.shape[2:]) + 1, 0))
+            skipped = self._halves(
+                [min(n + 1, 0) for n in self._overhang(x.shape[2:], w.shape[2:])]
+            )
             x = x[..., *(slice(-before, None) for before, _ in skipped)]
         pairs = self.padding(x.shape[2:], w.shape[2:])
         return op(x, w, bias, self.strides, pairs, self.dilations, groups)
@@ -49,12 +51,13 @@ class SlidingWindow:
         output_padding: PerAxis,
         output_shape: Sizes,
     ) -> Tensor:
-        rank, image = self._filter_rank(x, w), np.array(x.shape[2:])
+        rank = self._filter_rank(x, w)
         pairs = self.padding(x.shape[2:], w.shape[2:])
         if output_shape or self._is_same:
+            image = np.array(x.shape[2:])
             full = (image - 1) * self.strides + self._reach(w.shape[2:]) + output_padding
             wanted = output_shape[-rank:] or np.minimum(image * self.strides, full)
-            pairs = self._halves(np.maximum(full - wanted, 0))
+            pairs = self._halves(np.maximum(full - wanted, 0).tolist())
             output_padding = (np.maximum(wanted - full, 0) + output_padding).tolist()
         op = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[rank - 1]
         return op(x, w, bias, self.strides, pairs, output_padding, groups, self.dilations)
@@ -107,7 +110,7 @@ class SlidingWindow:
         if self.auto_pad not in ("NOTSET", "") and any(self.pads):
             raise ValueError(f"it has both auto_pad={self.auto_pad} and pads={self.pads}")
         if self._is_same:
-            return self._halves(np.maximum(self._overhang(image, taps), 0))
+            return self._halves([max(n, 0) for n in self._overhang(image, taps)])
         return _paired(self.pads or [0] * 2 * len(taps), len(taps))
 
     @property
@@ -117,14 +120,15 @@ class SlidingWindow:
     def _reach(self, taps: Sizes) -> Array:
         return np.asarray((np.array(taps) - 1) * self.dilations + 1)
 
-    def _overhang(self, image: Sizes, taps: Sizes) -> Array:
+    def _overhang(self, image: Sizes, taps: Sizes) -> list[int]:
         """How far the windows of `SAME` reach past x. It is negative if they leave some out."""
-        last_starts = (np.array(image) - 1) // self.strides * self.strides
-        return np.asarray(last_starts + self._reach(taps) - image)
+        strides = np.broadcast_to(self.strides, len(image)).tolist()
+        axes = zip(image, strides, self._reach(taps).tolist(), strict=True)
+        return [reach - 1 - int((size - 1) % stride) for size, stride, reach in axes]
 
-    def _halves(self, totals: Array) -> Pairs:
+    def _halves(self, totals: Sizes) -> Pairs:
         odd_first, pairs = self.auto_pad != "SAME_UPPER", []
-        for total in totals.tolist():
+        for total in totals:
             before = math.trunc((total + odd_first) / 2)
             pairs.append((before, max(total - before, 0)))
         return pairs

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from vkconv.compiler import guards
 from vkconv.compiler.apply import check_writable, move, write
 from vkconv.compiler.checks import Guard
+from vkconv.core import varying
 from vkconv.core.dtypes import BOOL, INT32, INT64, Shape
 from vkconv.core.operands import constant, is_tensor, operand
 from vkconv.core.tensor import Tensor
@@ -146,13 +147,13 @@ def _viewed(x: Tensor, items: tuple[_Parsed, ...]) -> tuple[Tensor, list[range]]
         elif axis == len(sizes) and _axes_taken(item):
             raise IndexError(f"too many indices for a tensor of shape {sizes}")
         elif isinstance(item, slice):
-            ranges.append(places := range(sizes[axis])[item])
-            shape.append(len(places))
-            is_sliced |= places != range(sizes[axis])
+            ranges.append(places := varying.part(sizes[axis], item))
+            shape.append(varying.len(places))
+            is_sliced |= places != varying.range(sizes[axis])
         elif isinstance(item, int):
             if not -sizes[axis] <= item < sizes[axis]:
                 raise IndexError(f"index {item} is out of range for axis {axis} of {sizes}")
-            ranges.append(range(place := item % sizes[axis], place + 1))
+            ranges.append(varying.range(place := item % sizes[axis], place + 1))
             is_sliced |= sizes[axis] > 1
         else:
             if item is ...:
@@ -162,10 +163,10 @@ def _viewed(x: Tensor, items: tuple[_Parsed, ...]) -> tuple[Tensor, list[range]]
                 if item.dtype == BOOL and item.shape != whole:
                     raise IndexError(f"a mask of {item.shape} does not fit axis {axis} of {sizes}")
                 indexed.append(range(len(shape), len(shape) + len(whole)))
-            ranges += map(range, whole)
+            ranges += map(varying.range, whole)
             shape += whole
     rest = sizes[len(ranges) :]
-    view = move("slice", Slice((*ranges, *map(range, rest))), x) if is_sliced else x
+    view = move("slice", Slice((*ranges, *map(varying.range, rest))), x) if is_sliced else x
     return reshaped(view, (*shape, *rest)), indexed
 
 

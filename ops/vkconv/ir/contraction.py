@@ -4,10 +4,9 @@ import functools
 from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, cast, get_args
 
-from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT16, Dtype, Shape
+from vkconv.core.precision import Precision
 from vkconv.ir.chain import (
     MAX_OPERANDS,
     MAX_STEPS,
@@ -19,19 +18,7 @@ from vkconv.ir.chain import (
 )
 from vkconv.ir.op import Types
 
-Precision: TypeAlias = Literal["full", "fast", "half"]
-"""With "full", an output depends on its own window alone. "fast" allows Winograd, which mixes the
-values of a tile. "half" also lets float32 operands be rounded to float16.
-"""
-
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-"""From the strictest to the loosest."""
-
 _ONE_STEP_LATER = dict(zip(("y", *RESULTS), RESULTS, strict=False))
-
-
-def parse_precision(op: str, value: object) -> Precision:
-    return cast(Precision, parsing.choice(op, "precision", value, PRECISIONS))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,7 +86,8 @@ class Conv(Contraction):
     def is_linear(self, x: Shape, w: Shape) -> bool:
         """Whether it is a linear layer on single pixels, as in squeeze-and-excite."""
         is_plain = self.algorithm == "auto" and self.groups == 1 and not self.transposed
-        return is_plain and {*self.image(x), *w[2:]} == {1} and not any(map(any, self.pads(x, w)))
+        is_single = all(size == 1 for size in (*self.image(x), *w[2:]))
+        return is_plain and is_single and not any(map(any, self.pads(x, w)))
 
     def overpadded_axes(self, x: Shape, w: Shape) -> list[int]:
         """The spatial axes whose padding takes more than one mirror image or one copy of x.

@@ -61,14 +61,16 @@ COPY = Elementwise((ChainInstruction("identity", ("a",)),))
 
 
 def broadcast(shapes: list[Shape]) -> Shape:
-    if len(distinct_shapes := set(shapes) - {()}) <= 1:
-        return distinct_shapes.pop() if distinct_shapes else ()
+    first = next(filter(None, shapes), ())
+    if shapes.count(first) + (shapes.count(()) if first else 0) == len(shapes):
+        return first
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        if len(distinct := set(sizes) - {1}) > 1:
+        size, *others = [n for n in sizes if n != 1] or [1]
+        if others.count(size) < len(others):
             listed = " and ".join(map(str, shapes))
             raise ValueError(f"the shapes {listed} cannot be broadcast together")
-        result.append(distinct.pop() if distinct else 1)
+        result.append(size)
     return tuple(result[::-1])
 
 

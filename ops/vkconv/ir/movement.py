@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape, Type
 from vkconv.core.view import View
 from vkconv.ir.elementwise import promoted
@@ -45,8 +46,8 @@ class Reshape(Movement):
         return None
 
     def region(self, axis: int, wanted: range, shapes: Shapes) -> Region:
-        sizes = self._sizes(axis, shapes)
-        made, read = (size // math.gcd(*sizes) for size in sizes)
+        both = self._sizes(axis, shapes)
+        made, read = (size // math.gcd(*both) for size in both)
         first, end = wanted.start // made, -(-wanted.stop // made)
         return Region(range(first * made, end * made), {"x": range(first * read, end * read)})
 
@@ -82,10 +83,12 @@ class Slice(Movement):
 
     @classmethod
     def along(cls, shape: Shape, axis: int, places: range) -> "Slice":
-        return cls(tuple([places if at == axis else range(size) for at, size in enumerate(shape)]))
+        return cls(
+            tuple([places if at == axis else varying.range(n) for at, n in enumerate(shape)])
+        )
 
     def result_shape(self, shape: Shape) -> Shape:
-        return tuple(map(len, self.ranges))
+        return tuple(map(varying.len, self.ranges))
 
     def view(self, x: View) -> View:
         return x.sliced(self.ranges)
@@ -134,7 +137,8 @@ class Concat(Op):
 
     def infer(self, operands: Types) -> Types:
         shapes, axis = [part.shape for part in operands.values()], self.axis
-        if len({(len(own), own[:axis], own[axis + 1 :]) for own in shapes}) > 1:
+        others = [(len(own), own[:axis], own[axis + 1 :]) for own in shapes]
+        if others.count(others[0]) < len(others):
             raise ValueError(f"the shapes may differ only on axis {axis}, got {shapes}")
         shape = (*shapes[0][:axis], sum(own[axis] for own in shapes), *shapes[0][axis + 1 :])
         return {"y": Type(shape, self.dtype or promoted(operands.values()))}
@@ -158,6 +162,6 @@ class Concat(Op):
         """Where in the result each operand goes."""
         found, start = [], 0
         for shape in shapes:
-            found.append(y.along(self.axis, range(start, start + shape[self.axis])))
+            found.append(y.along(self.axis, varying.range(start, start + shape[self.axis])))
             start += shape[self.axis]
         return found

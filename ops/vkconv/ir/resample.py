@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -147,7 +147,7 @@ class Resizing(Rule):
     def filtered(self, cubic: float | None, antialias: bool, excludes_outside: bool) -> "Filtering":
         """The same coordinates, with a wider filter."""
         return Filtering(
-            **asdict(self), cubic=cubic, antialias=antialias, excludes_outside=excludes_outside
+            **vars(self), cubic=cubic, antialias=antialias, excludes_outside=excludes_outside
         )
 
     def table(self) -> Array:

@@ -1,7 +1,7 @@
 """Collecting one op's dispatches, with copies of the operands that its kernel cannot take."""
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class ScheduleBuilder:
         target: Target,
         attempt: int = 0,
         workspaces: str = "workspace",
-        loaded: Collection[Hashable] = (),
+        loaded: Collection[str] = (),
     ) -> None:
         """`workspaces` starts the workspaces' names. A schedule that will be added to another one
         needs a prefix of its own.

@@ -1,7 +1,7 @@
 """From an op on strided operands to its dispatches. A new op gets a line in `_KERNELS`."""
 
 import contextlib
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from vkconv.core.view import View
@@ -84,7 +84,7 @@ def lower(
     views: Mapping[str, View],
     target: Target,
     attempt: int = 0,
-    loaded: Collection[Hashable] = (),
+    loaded: Collection[str] = (),
 ) -> Lowered:
     builder = ScheduleBuilder(target, attempt, loaded=loaded)
     named = {role: view._replace(operand=role) for role, view in views.items()}

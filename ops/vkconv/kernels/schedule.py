@@ -6,17 +6,16 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import vkrt
 from vkconv.core.dtypes import FLOAT16, Dtype
+from vkconv.core.settings import SPIRV
 from vkconv.core.view import View
-
-_INSTALLED = Path(__file__).parents[1] / "spv"
-SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[3] / "shaders" / "spv"
 
 SPAN_LIMIT = 1 << 31
 """Bytes of one operand that a dispatch may reach. Drivers keep offsets in 32 bits."""
@@ -81,6 +80,10 @@ class Schedule:
         tables, transfers = self.tables | later.tables, self.transfers + later.transfers
         return Schedule(self.dispatches + later.dispatches, sizes, tables, transfers)
 
+    def prepared(self, runtime: vkrt.Runtime) -> "PreparedSchedule":
+        steps: list[vkrt.Runnable] = [*self.transfers, *map(runtime.prepare, self.dispatches)]
+        return PreparedSchedule(runtime, steps, self.workspaces, self.tables)
+
     def renamed(self, **names: str) -> "Schedule":
         """The same work on other operands."""
         return self._moved({old: (new, 0) for old, new in names.items()})
@@ -118,20 +121,22 @@ class Packing(Hashable, Protocol):
     def schedule(self, info: vkrt.DeviceInfo) -> Schedule: ...
 
 
-class PreparedSchedule:
+def layout_name(packing: Packing) -> str:
+    """It is the same in every process."""
+    return f"{packing} ({xxhash.xxh3_64_hexdigest(repr(packing).encode())})"
+
+
+class PreparedSchedule(NamedTuple):
     """A schedule with its pipelines built."""
 
-    def __init__(self, runtime: vkrt.Runtime, schedule: Schedule) -> None:
-        self._runtime = runtime
-        self.workspaces, self.tables = schedule.workspaces, schedule.tables
-        self.steps: list[vkrt.Runnable] = [
-            *schedule.transfers,
-            *map(runtime.prepare, schedule.dispatches),
-        ]
+    runtime: vkrt.Runtime
+    steps: list[vkrt.Runnable]
+    workspaces: Mapping[str, int]
+    tables: Mapping[str, NDArray[np.uint8]]
 
     def run(self, buffers: dict[str, vkrt.Buffer], starts: Mapping[str, int] | None = None) -> None:
         """`starts` has the byte at which an operand begins in its buffer, where that is not 0."""
-        runtime, steps = self._runtime, self.steps
+        runtime, steps = self.runtime, self.steps
         if self.workspaces or self.tables:
             buffers = buffers | {name: runtime.allocate(n) for name, n in self.workspaces.items()}
             buffers |= {name: runtime.upload(data, np.uint8) for name, data in self.tables.items()}

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
+from vkconv.core import varying
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div, round_up
 from vkrt import DeviceInfo, Span, UnsupportedError
 
@@ -34,7 +35,7 @@ def cuts(length: int, count: int, multiple: int = 1) -> list[slice]:
     step = round_up(ceil_div(length, count), multiple)
     if step >= length:
         return []
-    return [slice(at, min(at + step, length)) for at in range(0, length, step)]
+    return [slice(at, min(at + step, length)) for at in varying.range(0, length, step)]
 
 
 def boxes(
@@ -52,19 +53,19 @@ def boxes(
     def halves(box: Box) -> list[Box]:
         if (axis := outermost(box) if count(box) > limit else too_wide(box)) is None:
             return []
-        if not (found := cuts(len(box[axis]), 2, multiple if axis == 0 else 1)):
+        if not (found := cuts(varying.len(box[axis]), 2, multiple if axis == 0 else 1)):
             raise UnsupportedError(f"one output reads across more than {SPAN_LIMIT:,} bytes")
         return [(*box[:axis], box[axis][cut], *box[axis + 1 :]) for cut in found]
 
-    return split(tuple(map(range, sizes)), halves) if 0 not in sizes else iter(())
+    return split(tuple(map(varying.range, sizes)), halves) if 0 not in sizes else iter(())
 
 
 def count(box: Box) -> int:
-    return math.prod(map(len, box))
+    return math.prod(map(varying.len, box))
 
 
 def outermost(box: Box) -> int:
-    return max((axis for axis, places in enumerate(box) if len(places) > 1), default=0)
+    return max((axis for axis, places in enumerate(box) if varying.len(places) > 1), default=0)
 
 
 def past_the_grid(info: DeviceInfo) -> Callable[[Box], int | None]:
@@ -82,7 +83,7 @@ def past_the_grid(info: DeviceInfo) -> Callable[[Box], int | None]:
 def most(info: DeviceInfo, per_workgroup: int, work_each: float) -> int:
     """The most outputs that fit one dispatch's grid and work budget."""
     grid = min(info.max_workgroups[0] * per_workgroup, _MOST_INVOCATIONS)
-    return max(per_workgroup, min(grid, int(info.work_budget / work_each)))
+    return max(per_workgroup, min(grid, math.trunc(info.work_budget / work_each)))
 
 
 def strides(sizes: Sequence[int]) -> list[int]:
@@ -95,6 +96,6 @@ def span(operand: str, box: Box, steps: Sequence[int], itemsize: int, first: int
     for places, step in zip(box, steps, strict=True):
         start, end = places[0] * step, places[-1] * step
         low, high = (low + start, high + end) if step > 0 else (low + end, high + start)
-        touched *= len(places) if step else 1
+        touched *= varying.len(places) if step else 1
     size = (high + 1 - low) * itemsize
     return Span(operand, low * itemsize, size, max(0, size - touched))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
@@ -71,7 +72,7 @@ class Walk(NamedTuple):
 
     @property
     def whole(self) -> split.Box:
-        return tuple(map(range, self.sizes))
+        return tuple(map(varying.range, self.sizes))
 
     @property
     def vector_width(self) -> int:
@@ -93,7 +94,7 @@ class Walk(NamedTuple):
 
     def step(self, box: split.Box, vector_width: int, lanes: int) -> WalkStep:
         """On so many lanes (lanes.glsl) if axis 0 suits them, and otherwise in these vectors."""
-        width = len(box[0])
+        width = varying.len(box[0])
         if 1 < lanes <= width and min(own[0] for own in self.strides.values()) >= 0:
             # A step's overhead is that of about two vectors.
             counts, vectors = range(min(width // lanes, 4), 0, -1), ceil_div(width, lanes)
@@ -107,8 +108,8 @@ class Walk(NamedTuple):
         """The words and the forms for a box. Operands with the same strides share their
         words.
         """
-        words, forms = [*map(len, box)], {}
-        sizes, starts = words.copy(), dict[tuple[int, ...], int]()
+        words, forms = [*map(varying.len, box)], {}
+        sizes, listed, starts = words.copy(), list[tuple[int, ...]](), list[int]()
         for role, strides in self.strides.items():
             form, dense, own = 0, 1, []
             for axis, stride in enumerate(strides):
@@ -117,10 +118,11 @@ class Walk(NamedTuple):
                     if access != _DENSE:
                         own.append(abs(stride))
                     form, dense = form | access << 2 * axis, abs(stride) * sizes[axis]
-            if own and (key := (form, *own)) not in starts:
-                starts[key] = len(words)
+            if own and (key := (form, *own)) not in listed:
+                listed.append(key)
+                starts.append(len(words))
                 words += own
-            first_word = starts[key] if own else 0
+            first_word = starts[listed.index(key)] if own else 0
             forms[role] = form | first_word << 16 | ELEMENTS[self.views[role].dtype] << 24
         return Encoding(words, forms)
 
@@ -133,7 +135,9 @@ class Walk(NamedTuple):
     def too_wide(self, box: split.Box) -> int | None:
         """The axis to cut, if the box reaches across too much of an operand."""
         for role, strides in self.strides.items():
-            reach = [(len(at) - 1) * abs(stride) for at, stride in zip(box, strides, strict=True)]
+            reach = [
+                (varying.len(at) - 1) * abs(stride) for at, stride in zip(box, strides, strict=True)
+            ]
             if (sum(reach) + 1) * self.views[role].itemsize > SPAN_LIMIT:
                 return reach.index(max(reach))
         return None

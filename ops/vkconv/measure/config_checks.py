@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vkconv.core.context import Device
-from vkconv.ir.contraction import PRECISIONS
+from vkconv.core.precision import PRECISIONS
 from vkconv.kernels.conv import select
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.problem import Problem

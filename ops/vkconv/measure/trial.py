@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv import reference
-from vkconv.compiler.plan import Packer
+from vkconv.compiler.plan import packer_of
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Shape, Type
 from vkconv.core.view import View
@@ -20,7 +20,6 @@ from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import PreparedSchedule
 from vkconv.reference import bounds
 
 _MOST_UNMIXED_FLOPS = 50e6
@@ -35,9 +34,9 @@ class ConfigPlan:
             storing = problem._replace(**{f"{role}_size": stored.itemsize})  # type: ignore[arg-type]
             builder.add(schedule(storing, config, device.info).on(**{role: stored}))
         self.config = config
-        self.program = PreparedSchedule(device.runtime, builder.schedule)
+        self.program = builder.schedule.prepared(device.runtime)
         packing = config.packing(problem)
-        self.packer = Packer.of(device, packing) if packing else None
+        self.packer = packer_of(device, packing) if packing else None
 
 
 def result_of(problem: Problem) -> tuple[str, Type]:

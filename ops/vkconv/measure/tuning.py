@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import vkrt
-from vkconv.compiler import plan
+from vkconv.compiler.plan import target_of
+from vkconv.compiler.watching import watching
 from vkconv.core.context import Device
 from vkconv.kernels.conv import records, select
 from vkconv.kernels.matmul.base import Config
@@ -50,7 +51,7 @@ def tune(function: Callable[..., object], *args: object, seconds: float = 60) ->
 
 
 def problems_of(function: Callable[..., object], *args: object) -> list[tuple[Device, Problem]]:
-    with plan.watching() as seen:
+    with watching() as seen:
         function(*args)
     problems = dict.fromkeys(seen)
     if not problems:
@@ -122,7 +123,7 @@ def search(device: Device, problem: Problem, seconds: float) -> Outcome:
 
 def _candidates(device: Device, problem: Problem) -> list[Config]:
     """The policy's choice, and then each kernel's configs in turn."""
-    target = replace(plan.target_of(device), records=None)
+    target = replace(target_of(device), records=None)
     turns = itertools.zip_longest(*select.search_space(problem, target))
     rest = (config for turn in turns for config in turn if config is not None)
     return list(dict.fromkeys([next(select.select(problem, target)), *rest]))

@@ -1,9 +1,9 @@
 """ONNX models on Vulkan, under onnxruntime's names: `import vkconv.onnx as ort`."""
 
-try:
-    import onnx as _onnx  # noqa: F401
-except ImportError:
-    raise ImportError("vkconv.onnx needs the onnx package. Run: pip install onnx") from None
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("onnx") is None:
+    raise ImportError("vkconv.onnx needs the onnx package. Run: pip install onnx")
 
 from vkconv.onnx import backend, runtime
 from vkconv.onnx.binding import IOBinding
@@ -16,7 +16,6 @@ from vkconv.onnx.errors import (
     NotImplemented,
 )
 from vkconv.onnx.model import ModelMetadata, NodeArg
-from vkconv.onnx.operators.random import set_seed
 from vkconv.onnx.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -53,6 +52,5 @@ __all__ = [
     "backend",
     "get_available_providers",
     "patch_onnxruntime",
-    "set_seed",
 ]
 __all__ += runtime.__all__

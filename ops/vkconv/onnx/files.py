@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -13,30 +13,43 @@ from onnx import external_data_helper, numpy_helper
 
 from vkconv.core import file_kinds
 from vkconv.onnx.errors import NoSuchFile
+from vkconv.onnx.external import ExternalData
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 
-def parse(source: Source) -> onnx.ModelProto:
+def content(source: Source) -> bytes | onnx.ModelProto:
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
+        raise TypeError(f"expected the path or the bytes of a model, got {type(source).__name__}")
     if isinstance(source, onnx.ModelProto):
         return source
     try:
-        data = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else bytes(source)
+        return Path(source).read_bytes() if isinstance(source, str | os.PathLike) else bytes(source)
     except FileNotFoundError as error:
         raise NoSuchFile(error.errno, error.strerror, error.filename) from None
+
+
+def parse(source: Source) -> onnx.ModelProto:
+    if isinstance(data := content(source), onnx.ModelProto):
+        return data
     if (kind := file_kinds.of(data)) is not None:
         raise ValueError(f"it is {kind.name}. {kind.for_a_model}")
     return onnx.load_from_string(data)
+
+
+def copy(source: Source, target: str) -> None:
+    """Write the model to one file, with its external data."""
+    whole = (
+        onnx.load(source, "protobuf") if isinstance(source, str | os.PathLike) else parse(source)
+    )
+    onnx.save(whole, target, "protobuf")
 
 
 @dataclass(frozen=True)
 class InitializerSource:
     """Gives the values of a model's tensors, wherever they are kept."""
 
-    path: Path | None = None
-    """The model's file. External data lies beside it."""
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    """External data that the program holds in memory, by location."""
+    external: ExternalData = field(default_factory=ExternalData)
     replacements: Mapping[str, NDArray[np.generic]] = field(default_factory=dict)
     """Initializers that the program gives itself, by name."""
 
@@ -44,32 +57,7 @@ class InitializerSource:
         if tensor.name in self.replacements:
             return np.array(self.replacements[tensor.name]).reshape(tensor.dims)
         if external_data_helper.uses_external_data(tensor):
-            data = self._external(tensor)
+            where = external_data_helper.ExternalDataInfo(tensor)
+            data = self.external.read(where.location, where.offset or 0, where.length)
             tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
         return numpy_helper.to_array(tensor)
-
-    def _external(self, tensor: onnx.TensorProto) -> bytes:
-        where = external_data_helper.ExternalDataInfo(tensor)
-        start, length = where.offset or 0, where.length
-        if where.location in self.files:
-            return bytes(memoryview(self.files[where.location])[start:][:length])
-        if self.path is None:
-            raise ValueError(f"{tensor.name!r} is in external data, so give the model by its path")
-        path = _beside(self.path, where.location)
-        with path.open("rb") as file:
-            file.seek(start)
-            return file.read(min(length or -1, path.stat().st_size))
-
-
-def _beside(model: Path, location: str) -> Path:
-    """A model cannot name a file outside its folder. If it is a link itself, as in the Hugging
-    Face cache, its data may also be a link into the folder where the model really is.
-    """
-    written = PureWindowsPath(location)  # It knows both kinds of slashes, and drives.
-    found = (model.parent / location).resolve()
-    folders = model.parent.resolve(), model.resolve().parent
-    if written.anchor or ".." in written.parts or not any(map(found.is_relative_to, folders)):
-        raise ValueError(f"its external data {location!r} is outside the model's folder")
-    if not found.is_file():
-        raise ValueError(f"its external data {location!r} is not in the model's folder")
-    return found

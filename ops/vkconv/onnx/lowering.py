@@ -12,14 +12,14 @@ import numpy as np
 from vkconv.compiler import guards, host, trace
 from vkconv.compiler.apply import executor
 from vkconv.compiler.stages import map_tensors
-from vkconv.core.dtypes import Array
 from vkconv.core.operands import constant, is_tensor
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.ir.op import Op
-from vkconv.onnx import errors
+from vkconv.onnx import errors, shapes
 from vkconv.onnx.model import Model, OnnxNode, OnnxValue, every_node
-from vkconv.onnx.registry import OPERATORS
+from vkconv.onnx.operators import OPERATORS
+from vkconv.onnx.values import array_of, on_host, read
 from vkrt import UnsupportedError
 
 _SMALL = 1 << 18  # Bytes of a folded constant that may be much larger than what it comes from.
@@ -51,6 +51,13 @@ class NodeCall(NamedTuple):
         as_arrays = [at for at in range(len(inputs)) if reads_all or at in known]
         return cls(node, handler, inputs, as_arrays, is_blind)
 
+    def on(self, inputs: list[Any]) -> object:
+        """What the handler makes of these."""
+        known = self.as_arrays
+        return self.handler(
+            *[read(x) if at in known else shapes.fixed(x) for at, x in enumerate(inputs)]
+        )
+
 
 def evaluate(calls: Sequence[NodeCall], values: dict[str, OnnxValue]) -> None:
     """Add the nodes' results to `values`. Outside a trace, tensors are read from the device."""
@@ -68,23 +75,6 @@ def evaluate(calls: Sequence[NodeCall], values: dict[str, OnnxValue]) -> None:
             values.update(_results(call, downloaded))
 
 
-def read(value: OnnxValue) -> Any:
-    """With arrays in the place of tensors. They may be the tensors' own, so don't write."""
-    return map_tensors(array_of, value)
-
-
-def array_of(x: Tensor) -> Array:
-    if (array := x.host) is not None:
-        return array
-    if x.storage.is_traced:
-        raise UnsupportedError(f"it needs the values of a {x.shape} that is too large to fold")
-    return x.numpy()
-
-
-def on_host(x: Tensor) -> Tensor:
-    return x if x.storage.host is not None else Tensor.on_host(x.numpy())
-
-
 def _results(call: NodeCall, values: Mapping[str, OnnxValue]) -> dict[str, OnnxValue]:
     node = call.node
     try:
@@ -92,9 +82,10 @@ def _results(call: NodeCall, values: Mapping[str, OnnxValue]) -> dict[str, OnnxV
             if bool(read(values[name]).item()) != wanted:
                 return dict.fromkeys(node.makes)
         inputs = [*map(values.get, call.inputs)]
-        for at in call.as_arrays:
-            inputs[at] = read(inputs[at])
-        made = call.handler(*inputs)
+        if shapes.SizeArray in map(type, inputs):
+            made = shapes.evaluated(node, inputs, call.on)
+        else:
+            made = call.on(inputs)
     except (errors.Fail, errors.InvalidArgument, errors.NotImplemented):
         raise  # It names its node already.
     except UnsupportedError as error:
@@ -109,7 +100,8 @@ def _results(call: NodeCall, values: Mapping[str, OnnxValue]) -> dict[str, OnnxV
 def _as_value(result: Any) -> OnnxValue:
     if isinstance(result, list):
         return [each if is_tensor(each) else constant(each) for each in result]
-    return result if result is None or is_tensor(result) else constant(result)
+    is_value = result is None or is_tensor(result) or isinstance(result, shapes.SizeArray)
+    return result if is_value else constant(result)
 
 
 class _NeedsDeviceError(Exception):

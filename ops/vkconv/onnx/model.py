@@ -3,10 +3,12 @@
 import functools
 import graphlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from vkconv.core.operands import is_tensor
+from vkconv.core.precision import Precision
+from vkconv.core.store import key_of
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights
 from vkconv.onnx.errors import InvalidArgument
@@ -93,6 +95,14 @@ class Model:
     nodes: list[OnnxNode]
     constants: dict[str, Weights]
     metadata: ModelMetadata
+    loosest: Precision = "half"
+    """The loosest precision that suits it."""
+    origin: str | None = None
+    """A key that decides all the rest, if there is one."""
+
+    def derived(self, *how: object, **changes: Any) -> "Model":
+        """A model that follows from this one and from `how`."""
+        return replace(self, origin=self.origin and key_of(self.origin, how), **changes)
 
 
 def as_tensor(value: OnnxValue) -> Tensor:

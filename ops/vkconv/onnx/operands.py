@@ -6,10 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from vkconv.core.dtypes import Array
+from vkconv.onnx.shapes import SizeArray
 
-Ints: TypeAlias = int | Sequence[int] | Array
+Ints: TypeAlias = int | Sequence[int] | Array | SizeArray
 """A known input, or the attribute that it was in earlier opsets."""
 
 
 def ints(value: Ints) -> list[int]:
+    if isinstance(value, SizeArray) and value.dtype.kind == "i":
+        return [*value.items]
     return [*map(int, np.asarray(value).ravel().tolist())]

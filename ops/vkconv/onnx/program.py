@@ -5,24 +5,29 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from vkconv.compiler import running, stages
 from vkconv.compiler.calls import FunctionCall
-from vkconv.compiler.explain import Explanation, printable, summary
 from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Plans
-from vkconv.compiler.roofline import Totals
-from vkconv.compiler.stages import StageSetup
+from vkconv.compiler.stages import GraphStep, StageSetup
 from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
-from vkconv.onnx import errors, lowering, staging
+from vkconv.onnx import errors, loading
 from vkconv.onnx.model import Model, OnnxNode, OnnxValue, tensors_in
-from vkconv.onnx.operators.control import Subgraph
-from vkconv.onnx.staging import OnnxStep
+from vkconv.onnx.values import array_of
+
+# A stored stage runs with no handler and no pass. So those are imported where they are used.
+if TYPE_CHECKING:
+    from vkconv.compiler.explain import Explanation
+    from vkconv.onnx.lowering import NodeCall
+
+OnnxStep: TypeAlias = GraphStep[int, str]
+"""Its nodes are places in the model's list."""
 
 _Result = TypeVar("_Result")
 
@@ -44,9 +49,18 @@ current_run: ContextVar[SessionRun] = ContextVar("current_run")
 class OnnxProgram:
     def __init__(self, model: Model, read: Collection[str] = ()) -> None:
         """`read` has the outputs that the host will look at."""
-        steps = staging.steps(model, read)
+
+        def staged() -> dict[OnnxStep, set[str]]:
+            from vkconv.onnx import staging
+
+            return staging.steps(model, read)
+
+        steps = loading.remembered(model, staged)
         self._steps, self._outputs = list(steps), [each.name for each in model.outputs]
-        self._work = {step: _StepWork(model, step, known) for step, known in steps.items()}
+        self._work = {
+            step: _StepWork(model.derived("step", at), step, known)
+            for at, (step, known) in enumerate(steps.items())
+        }
         self._constants = {n: model.constants[n] for n in self._outputs if n in model.constants}
         self._for_host = {*read}.union(*[work.for_host for work in self._work.values()])
 
@@ -133,16 +147,20 @@ class _StepWork:
     """A step's handlers, with its constants and a stage's plans."""
 
     def __init__(self, model: Model, step: OnnxStep, known: set[str]) -> None:
-        self._step, self.known = step, known
-        self._calls = [_call_of(model, node) for node in step.nodes]
-        read = {name for node in step.nodes for name in node.reads}
+        self._model, self._step, self.known = model, step, known
+        self._nodes = [model.nodes[at] for at in step.nodes]
+        read = {name for node in self._nodes for name in node.reads}
         self._constants = {name: model.constants[name] for name in read & model.constants.keys()}
-        self._stage = stages.DeviceStage("run")
+        self._stage = stages.DeviceStage("run", origin=functools.partial(loading.origin_of, model))
         self.for_host = set(known)
         """The inputs whose values the host reads. A loop passes most of its own on unread."""
         for call in self._calls if step.on_host else ():
             if call.is_blind:
                 self.for_host -= {*call.node.reads} - {call.inputs[at] for at in call.as_arrays}
+
+    @functools.cached_property
+    def _calls(self) -> list["NodeCall"]:
+        return [_call_of(self._model, node) for node in self._nodes]
 
     def run(self, inputs: list[OnnxValue], for_host: Collection[str]) -> list[OnnxValue]:
         if self._step.on_host:
@@ -163,7 +181,9 @@ class _StepWork:
         if run.explained is None or step in run.explained:
             return
         if step.on_host:
-            ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in step.nodes)
+            from vkconv.compiler.explain import printable
+
+            ops = dict.fromkeys(node.op.removeprefix("vkconv.") for node in self._nodes)
             run.explained[step] = printable(f"On the host: {', '.join(ops)}.")
         else:
             plans, call = self._bind(inputs, run.setup)
@@ -187,13 +207,18 @@ class _StepWork:
         return self._evaluate([*map(_unwrapped, arguments)])
 
     def _evaluate(self, inputs: list[OnnxValue]) -> list[OnnxValue]:
+        from vkconv.onnx import lowering, shapes
+
         values = {**self._constants, **dict(zip(self._step.inputs, inputs, strict=True))}
         lowering.evaluate(self._calls, values)
-        return [values[name] for name in self._step.outputs]
+        return [shapes.fixed(values[name]) for name in self._step.outputs]
 
 
-def explanation(parts: Sequence[str]) -> Explanation:
+def explanation(parts: Sequence[str]) -> "Explanation":
     """The steps of a run as one text. A model of one stage needs no headings."""
+    from vkconv.compiler.explain import Explanation, summary
+    from vkconv.compiler.roofline import Totals
+
     plans = [part for part in parts if isinstance(part, Explanation)]
     lines, number = [], 0
     for part in parts:
@@ -217,16 +242,21 @@ def _with_onnx_errors(function: Callable[..., _Result], *args: object) -> _Resul
         raise errors.Fail(str(error)) from None
 
 
-def _call_of(model: Model, node: OnnxNode) -> lowering.NodeCall:
+def _call_of(model: Model, node: OnnxNode) -> "NodeCall":
     """The handler of a loop gets its body as a program."""
+    from vkconv.onnx.lowering import NodeCall
+    from vkconv.onnx.operators.control import Subgraph
+
     if body := node.body:
         inputs = [*body.inputs, *body.captures]
         condition = [body.outputs[0].name] if node.op == "Loop" else []
-        inner = replace(model, inputs=[], outputs=body.outputs, nodes=body.nodes)
+        inner = model.derived(
+            "body", node.outputs, inputs=[], outputs=body.outputs, nodes=body.nodes
+        )
         program = OnnxProgram(inner, condition)
         subgraph = Subgraph(body, lambda values: program(dict(zip(inputs, values, strict=True))))
         node = replace(node, attributes=node.attributes | {"body": subgraph})
-    return lowering.NodeCall.of(node, model.opset)
+    return NodeCall.of(node, model.opset)
 
 
 def _argument(x: Tensor) -> Tensor | _KnownArray:
@@ -235,7 +265,7 @@ def _argument(x: Tensor) -> Tensor | _KnownArray:
 
 
 def _by_value(x: Tensor) -> _KnownArray:
-    return _KnownArray(x.shape, x.dtype, lowering.array_of(x).tobytes())
+    return _KnownArray(x.shape, x.dtype, array_of(x).tobytes())
 
 
 def _unwrapped(value: object) -> Any:

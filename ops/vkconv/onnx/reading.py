@@ -20,15 +20,17 @@ from vkconv.onnx.model import (
     needed,
     read_from_outside,
 )
-from vkconv.onnx.registry import REWRITES
+from vkconv.onnx.operators import REWRITES
 
 FIRST_OPSET = 7
 
 
-def read(source: files.Source, values: files.InitializerSource) -> Model:
-    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
-        raise TypeError(f"expected the path or the bytes of a model, got {type(source).__name__}")
-    what = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
+def read(
+    source: files.Source, values: files.InitializerSource, named: files.Source | None = None
+) -> Model:
+    """`named` is where the source came from, for messages."""
+    named = named or source
+    what = repr(os.fspath(named)) if isinstance(named, str | os.PathLike) else "the model"
     try:
         return _converted(files.parse(source), values)
     except (errors.NotImplemented, MemoryError, OSError):

@@ -5,6 +5,7 @@ keyword. A parameter whose type is a dataclass gets the attributes that are its 
 attribute is refused, so none can be ignored.
 """
 
+import importlib
 import inspect
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -41,6 +42,8 @@ class Operator:
 
 
 OPERATORS: dict[str, Operator] = {}
+USERS_OWN: set[str] = set()
+"""The operators whose handlers a program has brought."""
 
 REWRITES: dict[str, Callable[[OnnxNode], list[OnnxNode]]] = {}
 """For the operators that become several nodes as a model is read. The helpers' names start with
@@ -52,6 +55,9 @@ def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     """Register a handler. `about` has fields of `Operator`."""
 
     def register(handler: _Handler) -> _Handler:
+        if not str(handler.__module__).startswith("vkconv."):
+            importlib.import_module("vkconv.onnx.operators")  # Ours must not replace it later.
+            USERS_OWN.update(names)
         OPERATORS.update(dict.fromkeys(names, Operator(*_with_groups(handler), **about)))
         return handler
 

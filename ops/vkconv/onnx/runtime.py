@@ -3,6 +3,8 @@
 import enum
 from dataclasses import dataclass
 
+import numpy as np
+
 import vkconv
 from vkconv.onnx.options import get_available_providers, ignored
 
@@ -27,11 +29,14 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
     "unregister_execution_provider_library",
 ]
 
 VERSION = "1.32.0"
 """The release of onnxruntime whose interface this is."""
+
+_seeds: list["np.random.SeedSequence"] = []
 
 
 class OrtAllocatorType(enum.IntEnum):
@@ -60,6 +65,15 @@ class OrtArenaCfg:
 
     def __init__(self, *settings: object) -> None:
         pass
+
+
+def set_seed(seed: int) -> None:
+    """For the nodes that have no seed of their own, in the sessions that are made from now on."""
+    _seeds[:] = [np.random.SeedSequence(seed % 2**64)]
+
+
+def next_seed() -> "np.random.SeedSequence":
+    return _seeds[0].spawn(1)[0] if _seeds else np.random.SeedSequence()
 
 
 def get_device() -> str:

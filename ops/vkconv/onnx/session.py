@@ -6,29 +6,27 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeAlias
-
-import onnx
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from vkconv.compiler import flights
-from vkconv.compiler.explain import Explanation
 from vkconv.compiler.flights import Started
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup, map_tensors
 from vkconv.core import context, parsing
 from vkconv.core.context import Device
-from vkconv.ir.contraction import PRECISIONS, Precision, parse_precision
-from vkconv.onnx import feeds, files, lowering, options, program, reading, support
+from vkconv.core.precision import PRECISIONS, Precision, parse_precision
+from vkconv.onnx import feeds, loading, options, program
 from vkconv.onnx.binding import IOBinding
 from vkconv.onnx.errors import InvalidArgument
 from vkconv.onnx.model import Model, ModelMetadata, NodeArg, OnnxValue, needed
 from vkconv.onnx.options import PROVIDER, SessionOptions, ignored
 from vkconv.onnx.profile import Profile
-from vkconv.onnx.program import OnnxProgram, SessionRun
-from vkconv.onnx.staging import OnnxStep
-from vkconv.onnx.values import VULKAN, OrtValue
+from vkconv.onnx.program import OnnxProgram, OnnxStep, SessionRun
+from vkconv.onnx.values import VULKAN, OrtValue, read
+
+if TYPE_CHECKING:
+    from vkconv.compiler.explain import Explanation
+    from vkconv.onnx.files import Source
 
 _State: TypeAlias = tuple[Model, int | str | Device | None, Precision, int | None]
 
@@ -43,7 +41,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: files.Source,
+        path_or_bytes: "Source",
         sess_options: object = None,
         providers: object = None,
         provider_options: object = None,
@@ -65,7 +63,7 @@ class InferenceSession:
         precision = parse_precision("InferenceSession", precision)
         memory = parsing.budget("InferenceSession", memory)
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        self.__setstate__((_load(path_or_bytes, path, given), device, precision, memory))
+        self.__setstate__((loading.load(path_or_bytes, given), device, precision, memory))
         # Programs read these two under onnxruntime's private names.
         self._sess_options = given
         self._model_path = path
@@ -80,9 +78,8 @@ class InferenceSession:
     def __setstate__(self, state: _State) -> None:
         self._model, self._device, self._precision, self._memory = state
         self._sess_options, self._profile = SessionOptions(), None
-        self._loosest = support.loosest_precision(self._model)
         self.sharing = Sharing()
-        self._overridden = functools.cache(functools.partial(_overridden, self._model))
+        self._overridden = functools.cache(functools.partial(loading.overridden, self._model))
         self._overridden(frozenset())
         self._programs: dict[Hashable, OnnxProgram] = {}
 
@@ -127,7 +124,7 @@ class InferenceSession:
         """These outputs, or all. The first run on each set of input shapes makes a plan."""
         with self._profiled():
             results = self._run(self._new_run(run_options), output_names, input_feed, fetch=True)
-            return [*map(lowering.read, results)]
+            return [*map(read, results)]
 
     def map(
         self,
@@ -190,7 +187,7 @@ class InferenceSession:
 
         threading.Thread(target=work).start()
 
-    def explain(self, input_feed: Mapping[str, object], *, timed: bool = False) -> Explanation:
+    def explain(self, input_feed: Mapping[str, object], *, timed: bool = False) -> "Explanation":
         """Each stage's plan, and the host's work between them. All but the last stage run."""
         steps: dict[OnnxStep, str] = {}
         run = self._new_run(None)._replace(explained=steps, timed=timed)
@@ -202,7 +199,7 @@ class InferenceSession:
         """For the commands: zeros in the place of the outputs, or None if it would have to run."""
         with self._prepared(self._new_run(None), None, input_feed) as (own, inputs):
             results = own.foresee(inputs)
-        return results and [*map(lowering.read, results)]
+        return results and [*map(read, results)]
 
     def end_profiling(self) -> str:
         """The name of the profile that it writes, if `enable_profiling` was set."""
@@ -223,7 +220,7 @@ class InferenceSession:
     release_captured_graph = ignored("release_captured_graph")
 
     def _new_run(self, run_options: object) -> SessionRun:
-        precision = min(self._precision, self._loosest, key=PRECISIONS.index)
+        precision = min(self._precision, self._model.loosest, key=PRECISIONS.index)
         setup = StageSetup(context.device(self._device), self.sharing, precision, self._memory)
         return SessionRun(setup, run_options)
 
@@ -250,7 +247,7 @@ class InferenceSession:
 
         def finish() -> list[Any]:
             with self._profiled():
-                return [*map(lowering.read, feeds.owned(started.finish(), copies.values()))]
+                return [*map(read, feeds.owned(started.finish(), copies.values()))]
 
         return Started(finish)
 
@@ -264,7 +261,9 @@ class InferenceSession:
         if key not in self._programs:
             by_name = {each.name: each for each in model.outputs}
             chosen = [by_name[name] for name in outputs]
-            part = replace(model, outputs=chosen, nodes=needed(model.nodes, outputs))
+            part = model.derived(
+                "outputs", outputs, outputs=chosen, nodes=needed(model.nodes, outputs)
+            )
             self._programs.setdefault(key, OnnxProgram(part))
         token = program.current_run.set(run)
         try:
@@ -293,29 +292,3 @@ class InferenceSession:
         if not required <= feed.keys() <= {*names, *overrides}:
             raise InvalidArgument(f"run: the model takes the inputs {names}, and got {[*feed]}")
         return overrides
-
-
-def _overridden(model: Model, names: frozenset[str]) -> Model:
-    """The model in which these initializers are inputs, with its other constants folded."""
-    if not model.overridable:  # It was folded as it loaded.
-        return model
-    fed = [each for each in model.overridable if each.name in names]
-    constants = {name: x for name, x in model.constants.items() if name not in names}
-    return lowering.folded(replace(model, inputs=model.inputs + fed, constants=constants))
-
-
-def _load(source: files.Source, path: str | None, given: SessionOptions) -> Model:
-    beside = Path(path) if path else None
-    if beside is None and (folder := given.config_entries.get(options.DATA_FOLDER)):
-        beside = Path(folder, "model.onnx")
-    initializers = files.InitializerSource(beside, given.external_files, given.initializers)
-    support.check(model := reading.read(source, initializers))
-    if given.optimized_model_filepath:  # A program may load it later. Plans are no ONNX graphs.
-        whole = onnx.load(path, "protobuf") if path else files.parse(source)
-        onnx.save(whole, given.optimized_model_filepath, "protobuf")
-
-    def fixed(arg: NodeArg) -> NodeArg:
-        return replace(arg, shape=[given.dimensions.get(str(n), n) for n in arg.shape])
-
-    model = replace(model, inputs=[*map(fixed, model.inputs)], outputs=[*map(fixed, model.outputs)])
-    return model if model.overridable else lowering.folded(model)

@@ -2,31 +2,27 @@
 
 Each node gets the earliest slot that its inputs allow. A value is *known* if it follows from
 constants, from shapes and from what the host has read. A node that makes one *floats*: each step
-that needs it works it out again, as that step is planned.
+that needs it works it out again, as that step is planned. So does a step that needs the shape of a
+tensor which it reads anyway.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import TypeAlias
-
-import onnx
-from onnx import helper
 
 from vkconv.compiler import stages
 from vkconv.compiler.stages import GraphStep, SlottedNode, first_slot
 from vkconv.core.dtypes import DEVICE_TYPES
+from vkconv.onnx import elements
 from vkconv.onnx.model import Model, OnnxNode
-from vkconv.onnx.registry import OPERATORS
+from vkconv.onnx.operators import OPERATORS
 
-OnnxStep: TypeAlias = GraphStep[OnnxNode, str]
-
-_ELEMENTS = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DEVICE_TYPES}
+_ELEMENTS = {elements.number_of(dtype) for dtype in DEVICE_TYPES}
 
 
-def steps(model: Model, read: Collection[str]) -> dict[OnnxStep, set[str]]:
+def steps(model: Model, read: Collection[str]) -> dict[GraphStep[int, str], set[str]]:
     """Each step, with the inputs whose values a stage is planned for or the host reads.
 
-    `read` has the outputs that the host will look at.
+    A step has the places of its nodes. `read` has the outputs that the host will look at.
     """
     nodes, constants, outputs = model.nodes, model.constants, [o.name for o in model.outputs]
     placing = _Placing(model, _read_by_host(nodes, read))
@@ -35,16 +31,20 @@ def steps(model: Model, read: Collection[str]) -> dict[OnnxStep, set[str]]:
     for name in outputs:
         if maker := placing.floating.get(name):
             placing.placed[first_slot(placing.slots[name], on_host=False)].append(maker)
+        elif name in placing.describing:
+            placing.placed[placing.slots[name]].append(placing.describing[name])
 
     order = {node: at for at, node in enumerate(nodes)}
     slotted = [
-        SlottedNode(node, slot, [name for name in node.reads if name not in constants], node.makes)
-        for slot, own in placing.placed.items()
-        for node in sorted(placing.with_floating(own), key=order.__getitem__)
+        SlottedNode(
+            order[node], slot, [name for name in node.reads if name not in constants], node.makes
+        )
+        for slot in range(max(placing.placed, default=0), -1, -1)
+        for node in sorted(placing.with_floating(slot), key=order.__getitem__)
     ]
     found = {}
     for step in stages.cut(slotted, outputs):
-        needs = map(_looks_at if step.on_host else _needs_values, step.nodes)
+        needs = map(_looks_at if step.on_host else _needs_values, [nodes[at] for at in step.nodes])
         found[step] = placing.known.union(*needs).intersection(step.inputs)
     return found
 
@@ -55,6 +55,8 @@ class _Placing:
         """The first slot in which each value is there."""
         self.known = set(model.constants)
         self.floating: dict[str, OnnxNode] = {}
+        self.describing: dict[str, OnnxNode] = {}
+        """By their results, nodes such as `Shape`. Each has a slot, and goes there if need be."""
         self.placed: dict[int, list[OnnxNode]] = defaultdict(list)
         self._read = read
         self._foreign = {each.name for each in model.inputs if _is_foreign(each.element)}
@@ -76,18 +78,27 @@ class _Placing:
             if (operator.blind or operator.describes) and others and others[0] not in self.known:
                 on_host |= slots[others[0]] < first_slot(slot, False)  # No stage need take it in.
             slot = first_slot(slot, on_host)
-            self.placed[slot].append(node)
             if operator.describes:
                 self.known.update(node.makes)
+                self.describing |= dict.fromkeys(node.makes, node)
+            else:
+                self.placed[slot].append(node)
         slots |= dict.fromkeys(node.makes, slot)
 
-    def with_floating(self, nodes: list[OnnxNode]) -> set[OnnxNode]:
-        """These nodes, and the floating ones that they need."""
+    def with_floating(self, slot: int) -> set[OnnxNode]:
+        """The slot's nodes, and the floating ones that they need. Later slots have to go first."""
+        nodes = self.placed[slot]
         found, waiting = set(nodes), [name for node in nodes for name in node.reads]
+        tensors = {*waiting, *(name for node in nodes for name in node.makes)}
         while waiting:
-            if (node := self.floating.get(waiting.pop())) and node not in found:
+            node = self.floating.get(name := waiting.pop()) or self.describing.get(name)
+            if node is None or node in found:
+                continue
+            if name in self.floating or self.slots[name] == slot or tensors.issuperset(node.reads):
                 found.add(node)
                 waiting += node.reads
+            else:
+                self.placed[self.slots[name]].append(node)
         return found
 
 
@@ -99,6 +110,8 @@ def _foreign_outputs(node: OnnxNode, foreign: set[str]) -> list[str]:
         return [] if dtype in DEVICE_TYPES else node.makes
     if foreign.isdisjoint(node.inputs):
         return []
+    import onnx  # Few models have such types.
+
     if not onnx.defs.has(node.op):
         return node.makes
     schema, found = onnx.defs.get_schema(node.op), []

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from onnx import TensorProto
 
 from vkconv.compiler.explain import printable
-from vkconv.ir.contraction import Precision
+from vkconv.core.precision import Precision
 from vkconv.onnx import errors
 from vkconv.onnx.model import Model, OnnxNode, every_node
-from vkconv.onnx.operators import casts
-from vkconv.onnx.registry import OPERATORS
+from vkconv.onnx.operators import OPERATORS, casts
 
 
 def loosest_precision(model: Model) -> Precision:

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import TensorProto, helper
 
 from vkconv.compiler.stages import map_tensors
 from vkconv.core import context
 from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES, Array, Dtype
+from vkconv.core.methods import OPS
 from vkconv.core.operands import is_tensor, lent
 from vkconv.core.tensor import Tensor
-from vkconv.functional.creation import asarray
+from vkconv.onnx import elements
 from vkconv.onnx.errors import InvalidArgument
-from vkconv.onnx.lowering import array_of, on_host, read
 from vkconv.onnx.model import OnnxValue, as_tensor, tensors_in
+from vkrt import UnsupportedError
 
 VULKAN = "vulkan"
 
@@ -125,9 +125,11 @@ class OrtValue:
         return list(as_tensor(self.content).shape)
 
     def element_type(self) -> int:
-        return helper.np_dtype_to_tensor_dtype(tensors_in(self.content)[0].dtype)
+        return elements.number_of(tensors_in(self.content)[0].dtype)
 
     def data_type(self) -> str:
+        from onnx import TensorProto
+
         tensor = f"tensor({TensorProto.DataType.Name(self.element_type()).lower()})"
         return f"seq({tensor})" if self.is_tensor_sequence() else tensor
 
@@ -175,6 +177,23 @@ def at_pointer(
     return value
 
 
+def read(value: OnnxValue) -> Any:
+    """With arrays in the place of tensors. They may be the tensors' own, so don't write."""
+    return map_tensors(array_of, value)
+
+
+def array_of(x: Tensor) -> Array:
+    if (array := x.host) is not None:
+        return array
+    if x.storage.is_traced:
+        raise UnsupportedError(f"it needs the values of a {x.shape} that is too large to fold")
+    return x.numpy()
+
+
+def on_host(x: Tensor) -> Tensor:
+    return x if x.storage.host is not None else Tensor.on_host(x.numpy())
+
+
 def borrowed(values: object) -> Tensor:
     """A tensor over the caller's array, in that array's own type."""
     array = np.asarray(values)
@@ -185,11 +204,12 @@ def on_device(x: Tensor, device: Device) -> Tensor:
     """The tensor itself if it is there already, or if the device lacks its type."""
     if x.dtype not in DEVICE_TYPES:
         return x
-    return asarray(x, device=device, copy=x.storage.buffer is None)
+    result: Tensor = OPS["asarray"](x, device=device, copy=x.storage.buffer is None)
+    return result
 
 
 def dtype_of(element_type: DTypeLike | int) -> Dtype:
     """From NumPy's type or ONNX's number."""
     if isinstance(element_type, int):
-        return helper.tensor_dtype_to_np_dtype(element_type)
+        return elements.dtype_of(element_type)
     return np.dtype(element_type)

@@ -15,7 +15,7 @@ from torch._inductor import list_options
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
-from vkconv.ir.contraction import parse_precision
+from vkconv.core.precision import parse_precision
 from vkconv.torch import decompositions, recomputing, saved, support, transforms
 from vkconv.torch.program import AtenProgram
 from vkconv.torch.registry import RANDOM

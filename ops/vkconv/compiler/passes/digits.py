@@ -10,6 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import Order, View, inverse
 from vkconv.ir.graph import Node, Value
@@ -45,7 +46,8 @@ def of_batch(y: Value) -> Shape | None:
 def common(shapes: Sequence[Shape]) -> Shape | None:
     """The fewest digits of which the axes of each of these shapes are made, if there are any."""
     products = [itertools.accumulate(shape, operator.mul) for shape in shapes]
-    ends = [*itertools.pairwise(sorted({1, *itertools.chain(*products)}))]
+    pairs = itertools.pairwise(sorted([1, *itertools.chain(*products)]))
+    ends = [(start, end) for start, end in pairs if start != end]
     if any(end % start for start, end in ends):
         return None
     return tuple([end // start for start, end in ends])
@@ -72,7 +74,7 @@ def _after(node: Node, given: list[View]) -> View | None:
         axes = [axes[axis] for axis in op.axes]
     elif isinstance(op, Slice):
         for at, (places, size) in enumerate(zip(op.ranges, node.inputs["x"].shape, strict=True)):
-            if size > 1 and places != range(size):
+            if size > 1 and places != varying.range(size):
                 if len(axes[at]) > 1:
                     return None
                 ((_, stride),) = axes[at]

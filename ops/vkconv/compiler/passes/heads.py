@@ -77,7 +77,8 @@ def parted(batch: Shape, given: Iterable[Heads]) -> Shape:
 
 def finest(batches: list[Shape]) -> Shape | None:
     """A batch of which each of these only joins neighbouring axes."""
-    if len(set(map(math.prod, batches))) > 1 or (common := digits.common(batches)) is None:
+    counts = [*map(math.prod, batches)]
+    if min(counts) != max(counts) or (common := digits.common(batches)) is None:
         return None
     as_written = (batch for batch in batches if tuple([n for n in batch if n > 1]) == common)
     return next(as_written, common) if len(common) <= _MOST_BATCH_AXES else None

@@ -15,6 +15,7 @@ import numpy as np
 
 from vkconv.compiler.checks import magnitude_of
 from vkconv.compiler.passes.matching import call_of, has_chains
+from vkconv.core import varying
 from vkconv.core.view import View
 from vkconv.core.weights import Weights, from_array, from_blocks
 from vkconv.ir.elementwise import Elementwise
@@ -70,8 +71,8 @@ def split_gate(graph: Graph, node: Node) -> None:
         return
     y, half = whole.y, whole.width // 2
     places = range(half), range(half, whole.width)
-    readers = {reader.op: reader for reader in y.readers}
-    first, second = [readers.get(Slice.along(y.shape, len(y.shape) - 1, each)) for each in places]
+    halves = [Slice.along(y.shape, len(y.shape) - 1, each) for each in places]
+    first, second = [next((each for each in y.readers if each.op == op), None) for op in halves]
     if not (first and second and len(y.readers) == 2 and half >= x.shape[-1]) or y.is_result:
         return
     meeting = _meeting(first.y)
@@ -149,7 +150,7 @@ def _may_be_a_slice(y: Value) -> bool:
     if reader and isinstance(reader.op, Elementwise) and reader.y.shape == last.shape:
         return False
     wider = View.dense((*y.shape[:-1], 2 * y.shape[-1]), y.dtype)
-    waiting = [(y, View.dense(y.shape, y.dtype), wider.sliced([*map(range, y.shape)]))]
+    waiting = [(y, View.dense(y.shape, y.dtype), wider.sliced([*map(varying.range, y.shape)]))]
     while waiting:
         value, whole, part = waiting.pop()
         if value.is_result and whole.size == math.prod(y.shape) and whole.is_dense():

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.compiler.passes import digits
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.core.weights import from_array
@@ -114,6 +115,8 @@ def _transposed(graph: Graph, run: _Run, x: View, most_copies: int) -> Value | N
 
 
 def _gathered(graph: Graph, run: _Run, x: View, most_copies: int) -> Value | None:
+    if not most_copies:
+        return None
     outer, inner = _untouched(run)
     blocks, row = math.prod(outer), math.prod(inner)
     shape = (*outer, x.size // (blocks * row), *inner)
@@ -146,7 +149,7 @@ def _changed(node: Node) -> range:
         axes = [at for at, axis in enumerate(op.axes) if axis != at]
     else:
         assert isinstance(op, Slice)
-        axes = [at for at, places in enumerate(op.ranges) if places != range(shape[at])]
+        axes = [at for at, places in enumerate(op.ranges) if places != varying.range(shape[at])]
     return range(min(axes, default=0), max(axes, default=-1) + 1)
 
 
@@ -158,8 +161,8 @@ def _untouched(run: _Run) -> tuple[Shape, Shape]:
     blocks = row = math.prod(shape)
     for node in run.nodes:
         if changed := _changed(node):
-            blocks = math.gcd(blocks, math.prod(node.y.shape[: changed.start]))
-            row = math.gcd(row, math.prod(node.y.shape[changed.stop :]))
+            blocks = varying.gcd(blocks, math.prod(node.y.shape[: changed.start]))
+            row = varying.gcd(row, math.prod(node.y.shape[changed.stop :]))
     return _leading(shape, blocks), _leading(shape[::-1], row)[::-1]
 
 
@@ -167,7 +170,7 @@ def _leading(shape: Shape, count: int) -> Shape:
     """The first axes, as far as their product divides `count`."""
     found = []
     for size in shape:
-        found.append(factor := math.gcd(size, count))
+        found.append(factor := varying.gcd(size, count))
         count //= factor
         if factor < size:
             break

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from vkconv.compiler.passes import idle
 from vkconv.compiler.passes.matching import on_integers
+from vkconv.core import varying
 from vkconv.ir.chain import numbers_of
 from vkconv.ir.elementwise import OPERANDS, Elementwise, broadcast
 from vkconv.ir.graph import Graph, Node, Value, values_of
@@ -27,7 +28,7 @@ def merge_common_subexpressions(graph: Graph, with_numbers: bool = True) -> None
     for node in graph.nodes():
         if not with_numbers and isinstance(node.op, Elementwise) and numbers_of(node.op.steps):
             continue
-        first = seen.setdefault((node.op, node.y.dtype, *node.inputs.items()), node)
+        first = seen.setdefault((varying.key_of(node.op), node.y.dtype, *node.inputs.items()), node)
         if first is not node:
             graph.remove(node)
             for role, value in node.outputs.items():
@@ -102,7 +103,7 @@ def _slice(graph: Graph, node: Node) -> None:
                 node = graph.fuse([node], within, {"x": part})
                 graph.prune([x])
                 break
-            places = range(places.start - size, places.stop - size, places.step)
+            places = varying.range(places.start - size, places.stop - size, places.step)
     _slice_or_expand(graph, node)
 
 
@@ -133,7 +134,7 @@ def _part_of(value: Value, axis: int) -> tuple[Value | None, range]:
     """If it is a run of places on one axis of another value: that value, and the places."""
     if (node := value.producer) and isinstance(node.op, Slice):
         source, ranges = node.inputs["x"], node.op.ranges
-        others = [own == range(n) for own, n in zip(ranges, source.shape, strict=True)]
+        others = [own == varying.range(n) for own, n in zip(ranges, source.shape, strict=True)]
         if all(others[:axis] + others[axis + 1 :]) and ranges[axis].step == 1:
             return source, ranges[axis]
     return None, range(0)

@@ -65,11 +65,13 @@ class Sweep:
                 self.kinds[key] = self._kind(examples[key], Graph(memo), place)
 
     def load(self, arena: Arena) -> None:
-        self.replays = {key: Replay(kind.placement, arena) for key, kind in self.kinds.items()}
+        self.replays = {
+            key: Replay(kind.placement.described(), arena) for key, kind in self.kinds.items()
+        }
 
     @property
     def arena_bytes(self) -> int:
-        return max([kind.placement.arena_bytes for kind in self.kinds.values()], default=0)
+        return max([kind.placement.footprint.arena for kind in self.kinds.values()], default=0)
 
     @property
     def port_bytes(self) -> int:
@@ -118,7 +120,7 @@ class Sweep:
             else:
                 varying += argument.type.nbytes
         placement = place(graph)
-        return TilePlan(placement, ports, flops, varying + sum(placement.tables.values()), fixed)
+        return TilePlan(placement, ports, flops, varying + placement.table_bytes, fixed)
 
     def _arguments(
         self,

@@ -73,7 +73,7 @@ class Tiled:
     def explain(self, given: Sequence[Tensor], room: int | None, timed: bool) -> Explanation:
         """Each stage with the plan of its most common tile, which `timed` runs on zeros."""
         nodes, parts, lines = self._graph.nodes(), [], []
-        limits, of_tiles = ceilings_of(self._device, timed), []
+        limits, of_tiles = ceilings_of(self._device, timed, room), []
         for number, sweep in enumerate(self._sweeps, 1):
             replay, stage = next(iter(sweep.replays.values())), sweep.stage
             if timed:

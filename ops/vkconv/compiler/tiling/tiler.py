@@ -89,10 +89,10 @@ class Tiler:
         while frugal or constants <= _MOST_PACKED * budget:
             if (sweeps := self._stages(budget - constants, frugal)) is None:
                 break
-            placements = [kind.placement for sweep in sweeps for kind in sweep.kinds.values()]
+            plans = [kind.placement.footprint for sweep in sweeps for kind in sweep.kinds.values()]
             running = max([sweep.nbytes for sweep in sweeps], default=0)
-            packing = max([each.packing_bytes for each in placements], default=0)
-            constants = self._arena.constant_bytes(placements)
+            packing = max([each.packing for each in plans], default=0)
+            constants = self._arena.constant_bytes(plans)
             if not frugal and constants + packing > budget:
                 break
             if constants + running <= budget or not sweeps:
@@ -149,7 +149,7 @@ class Tiler:
 
         def place(graph: Graph) -> Placement:
             passes.run(graph, passes.placing(self._target))
-            return Placement(self._device, graph, frugal)
+            return Placement(self._arena, graph, frugal)
 
         key = estimate, frugal, *option.counts.items()
         if key not in self._sweeps:

@@ -1,5 +1,6 @@
 """Dividing a sweep's other rows among workgroups, whose results attend_merge.comp joins."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def _split_length(sweep: AttentionSweep, config: SweepConfig, target: Target) ->
     info, block, workgroups = target.info, config.block_other, config.workgroups(sweep)
     filling = min(_BUSY * target.cores // workgroups, sweep.others // _LEAST_ROWS, _MOST_SPLITS)
     limits = [ceil_div(sweep.others, max(filling, 1)) + block - 1]
-    limits.append(int(info.work_budget / target.cores / config.work(sweep)))
+    limits.append(math.trunc(info.work_budget / target.cores / config.work(sweep)))
     if info.loop_limit:
         limits.append(info.loop_limit // config.loop_steps(sweep) * block)
     for slot, view in sweep.views.items():

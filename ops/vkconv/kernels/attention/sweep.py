@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from vkconv.core import varying
 from vkconv.core.dtypes import BOOL
 from vkconv.core.view import View
 from vkconv.ir.attention import MASKS
@@ -111,7 +112,7 @@ def launch(builder: ScheduleBuilder, sweep: AttentionSweep, config: SweepConfig)
 
 def _accesses(view: View) -> list[str]:
     """How the rows and the columns are read. At most one of the two counts as dense."""
-    names = [{0: "broadcast", 1: "dense"}.get(stride, "strided") for stride in view.strides[-2:]]
+    names = ["dense" if n == 1 else "strided" if n else "broadcast" for n in view.strides[-2:]]
     return ["strided", "dense"] if names == ["dense", "dense"] else names
 
 
@@ -133,7 +134,9 @@ class _Launcher:
         work = config.work(sweep) * slices * self._length
         halves = info.float16 and any(view.itemsize == 2 for view in sweep.views.values())
         constants = self._constants()
-        for box in split.boxes(sizes, max(1, int(info.work_budget / work)), 1, self._too_wide):
+        for box in split.boxes(
+            sizes, max(1, math.trunc(info.work_budget / work)), 1, self._too_wide
+        ):
             rows = self._rows(box)
             spans = {slot: self._span(slot, box) for slot in sweep.views}
             shift = rows["own"].start - rows["other"].start
@@ -188,14 +191,14 @@ class _Launcher:
         if (counted := SLOTS[slot][axis]) == "other" and self._sweep.owns <= FEW_ROWS:
             return 1
         across = (*view.strides[:-2], view.strides[-3 - axis])
-        width = math.gcd(4, view.offset, view.shape[axis], *across)
+        width = varying.gcd(4, view.offset, view.shape[axis], *across)
         return 1 if width == 2 and (counted or slot in _RESULTS) else width
 
     def _rows(self, box: split.Box) -> dict[str | None, range]:
         sweep = self._sweep
         sizes = {"own": (self._config.block_own, sweep.owns), "other": (self._length, sweep.others)}
         return {
-            name: range(places.start * size, min(places.stop * size, count))
+            name: varying.range(places.start * size, min(places.stop * size, count))
             for places, (name, (size, count)) in zip(box, sizes.items(), strict=False)
         }
 
@@ -206,12 +209,16 @@ class _Launcher:
     def _span(self, slot: str, box: split.Box) -> Span:
         view, rows = self._sweep.views[slot], self._rows(box)
         axes = zip(SLOTS[slot], view.shape[-2:], strict=True)
-        places = [rows.get(name, range(size)) for name, size in axes]
+        places = [rows.get(name, varying.range(size)) for name, size in axes]
         whole = (*places, *box[1:])
         return split.span(view.operand, whole, self._strides(slot), view.itemsize, view.offset)
 
     def _words(self, box: split.Box) -> Words:
-        counts = [*map(len, self._rows(box).values()), self._length, *map(len, box[2:])]
+        counts = [
+            *map(varying.len, self._rows(box).values()),
+            self._length,
+            *map(varying.len, box[2:]),
+        ]
         words: list[int | str] = [*counts]
         for slot in filter(self._sweep.views.__contains__, SLOTS):
             view = self._sweep.views[slot]
@@ -221,7 +228,11 @@ class _Launcher:
         return words
 
     def _grid(self, box: split.Box) -> tuple[int, int, int]:
-        return len(box[0]) * self._config.slices(self._sweep), split.count(box[2:]), len(box[1])
+        return (
+            varying.len(box[0]) * self._config.slices(self._sweep),
+            split.count(box[2:]),
+            len(box[1]),
+        )
 
     def _too_wide(self, box: split.Box) -> int | None:
         axes = 0, split.outermost(box), 1

@@ -8,8 +8,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from vkconv.core.settings import SPIRV, TUNING_FILE
 from vkconv.kernels.matmul.problem import RANKED_BY, Problem
-from vkconv.kernels.schedule import SPIRV
 from vkrt import DeviceInfo
 from vkrt.files import replacing
 
@@ -22,7 +22,7 @@ class Records:
     """One line of JSON for each winner, so that damage to the file costs only the lines it hits."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / "tuning.jsonl"
+        self.path = folder / TUNING_FILE
         try:
             lines = self._lines()
         except OSError as error:

@@ -2,10 +2,10 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from vkconv.ir.contraction import PRECISIONS
+from vkconv.core.precision import PRECISIONS
 from vkconv.kernels.conv import depthwise, few_channels, im2col, stencil, thin, winograd
 from vkconv.kernels.conv.size_class import size_class
 from vkconv.kernels.gradient import choice as gradients
@@ -13,6 +13,7 @@ from vkconv.kernels.matmul import coopmat, direct, gemm, register, split_k
 from vkconv.kernels.matmul.base import Config, Direct, Kernel, ranked
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
+from vkconv.kernels.schedule import layout_name
 from vkrt import UnsupportedError
 
 KERNELS: dict[str, Kernel] = {
@@ -36,12 +37,12 @@ class InapplicableError(UnsupportedError):
 
 
 def select(
-    problem: Problem, target: Target, algorithm: str = "auto", loaded: Collection[Hashable] = ()
+    problem: Problem, target: Target, algorithm: str = "auto", loaded: Collection[str] = ()
 ) -> Iterator[Config]:
     """The configs to try, the best first. The later ones serve if a pipeline fails to build.
 
     The caller's algorithm comes before a tuned config, and that before the policy. The policy
-    prefers the packings of the weights that are `loaded` on the device already.
+    prefers the layouts of the weights that are `loaded` on the device already.
     """
     if algorithm != "auto" and (reason := _refusal(problem, target, algorithm)):
         raise InapplicableError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
@@ -55,12 +56,17 @@ def select(
         yield from _kernels(problem)[algorithm].configs(problem, target)
         return
     usual = _choice(typical := size_class(problem), target)
-    if loaded and usual.packing(problem) not in loaded:
-        alike = (each for each in _near(typical, target) if each.packing(problem) in loaded)
+    if loaded and _layout(usual, problem) not in loaded:
+        alike = (each for each in _near(typical, target) if _layout(each, problem) in loaded)
         usual = next(alike, usual)
     if usual.takes(problem):
         yield usual
     yield from (config for config in _by_policy(problem, target) if config != usual)
+
+
+def _layout(config: Config, problem: Problem) -> str | None:
+    packing = config.packing(problem)
+    return layout_name(packing) if packing else None
 
 
 def _tuned(problem: Problem, target: Target) -> str | None:

@@ -4,20 +4,20 @@ They then share pipelines and packed weights, and only the first pays for rankin
 is what makes a new image size cheap.
 """
 
-import functools
 from typing import Any
 
+from vkconv.core import varying
 from vkconv.kernels.matmul.problem import RANKED_BY, Problem
 
 _EXACT = 32
-_PATCH_ROWS = {side * side + class_token for side in (7, 14, 16, 24) for class_token in (0, 1)}
+_PATCH_ROWS = [side * side + class_token for side in (7, 14, 16, 24) for class_token in (0, 1)]
 _MOST_ELEMENTS = 1 << 26  # Nearer the limits, a config can depend on the exact size.
 
 
 def size_class(problem: Problem) -> Problem:
     """The problem that stands for its class."""
     if max(problem.x_count, problem.y_count) > _MOST_ELEMENTS:
-        return problem.bare
+        return varying.fixed(problem.bare)
     fields: dict[str, Any] = dict(zip(RANKED_BY, problem, strict=False))
     small, large = ("image", "output") if problem.transposed else ("output", "image")
     typical = tuple([_typical(size) for size in fields[small]])
@@ -26,10 +26,10 @@ def size_class(problem: Problem) -> Problem:
     fields[small], fields["batch"] = typical, _typical(problem.batch)
     if problem.w_strides and problem.groups > 1:  # In attention the channels vary too.
         fields["c"], fields["k"] = _typical(problem.c), _typical(problem.k)
-    return Problem(**fields)
+    return Problem(**varying.fixed(fields))
 
 
-@functools.lru_cache(4096)
+@varying.cached(4096)
 def _typical(size: int) -> int:
     """The size that represents this one's class.
 

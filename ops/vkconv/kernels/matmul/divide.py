@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.kernels.matmul.problem import Triple
 from vkconv.kernels.matmul.subproblem import Axis, Subproblem
 from vkconv.kernels.schedule import SPAN_LIMIT, ceil_div
@@ -61,7 +62,7 @@ def _for_spans(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[S
     channels = max(subproblem.x.channels, subproblem.y.channels)
     plane = max(math.prod(subproblem.x.size), math.prod(subproblem.y.size))
     reaches = [view.extent * max(4, view.itemsize) for view in subproblem.fused.of_outputs]
-    if max(4 * len(subproblem.images) * channels * plane, *reaches, 0) <= SPAN_LIMIT:
+    if max(4 * varying.len(subproblem.images) * channels * plane, *reaches, 0) <= SPAN_LIMIT:
         return []
     x_count = ceil_div(subproblem.x_span().size, SPAN_LIMIT)
     y_count = ceil_div(subproblem.y_reach, SPAN_LIMIT)
@@ -99,7 +100,7 @@ def _for_grid(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[Su
 
 
 def _for_work(subproblem: Subproblem, shape: Shape, info: DeviceInfo) -> list[Subproblem]:
-    count = ceil_div(int(shape.work(subproblem)), int(shape.budget or info.work_budget))
+    count = ceil_div(math.trunc(shape.work(subproblem)), int(shape.budget or info.work_budget))
     if count <= 1:
         return []
     x, y, z = shape.grid(subproblem)

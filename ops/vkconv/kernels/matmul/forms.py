@@ -5,6 +5,7 @@ epilogue.glsl and prologue.glsl.
 import math
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.kernels import chains, enums, split
@@ -79,7 +80,7 @@ def forms_of(subproblem: Subproblem, vector_width: int) -> Forms:
 def _strides(subproblem: Subproblem, view: View) -> _Strides:
     image, *channel, depth, height, width = view.strides
     slices, rows, columns = subproblem.y_box
-    image *= len(subproblem.images) > 1
+    image *= varying.len(subproblem.images) > 1
     pixel = width * columns.step, height * rows.step, depth * slices.step, image
     return _Strides(pixel, tuple(channel[::-1]))
 

@@ -1,10 +1,10 @@
 """A convolution's prologue and epilogue, with the views that they read and write."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain
@@ -61,7 +61,7 @@ class Fused(NamedTuple):
         return not by_image and all(map(_has_one_row, self.of_outputs))
 
 
-@functools.lru_cache(4096)
+@varying.cached(4096)
 def _has_one_row(view: View) -> bool:
     shape, strides = (view.shape[0], *view.shape[-3:]), (view.strides[0], *view.strides[-3:])
     pixels = View(shape, strides, view.dtype)

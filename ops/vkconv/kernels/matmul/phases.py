@@ -8,6 +8,7 @@ inserted zero is ever multiplied.
 import itertools
 import math
 
+from vkconv.core import varying
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Axis, Image, Subproblem
 from vkconv.kernels.schedule import round_up
@@ -42,11 +43,11 @@ def whole(problem: Problem) -> Subproblem:
     return Subproblem(
         x=Image("x", x.pitch or groups * c, problem.image, *x_layout, x.alignment),
         y=Image("y", y.pitch or groups * k, problem.output, *y_layout, y.alignment),
-        images=range(problem.batch),
+        images=varying.range(problem.batch),
         groups=range(groups),
         c=range(c),
         k=range(k),
-        axes=tuple(Axis(range(size)) for size in problem.output),
+        axes=tuple(Axis(varying.range(size)) for size in problem.output),
         padding_mode=problem.padding_mode,
         fused=problem.fused,
         shape=(groups, c, k),
@@ -70,17 +71,17 @@ def subproblems(problem: Problem, vector: int = 1) -> list[Subproblem]:
 
 def _forward_axis(problem: Problem, i: int, taps: range) -> Axis:
     before, after = problem.before[i], problem.after[i]
-    outputs = range(problem.output[i])
+    outputs = varying.range(problem.output[i])
     return Axis(outputs, len(taps), -before, problem.stride[i], problem.dilation[i], before, after)
 
 
 def _transposed_axis(problem: Problem, i: int, taps: range) -> Axis:
     # Input n and tap t meet at output n·stride + t·dilation − before.
     stride, shift = problem.stride[i], taps[0] * problem.dilation[i] - problem.before[i]
-    outputs = range(shift % stride, problem.output[i], stride)
+    outputs = varying.range(shift % stride, problem.output[i], stride)
     origin = -(shift // stride)
     dilation = problem.dilation[i] // math.gcd(stride, problem.dilation[i])
-    last = origin + len(outputs) - 1 + (len(taps) - 1) * dilation
+    last = origin + varying.len(outputs) - 1 + (len(taps) - 1) * dilation
     before, after = max(0, -origin), max(0, last + 1 - problem.image[i])
     # The same bound for every phase lets them share pipelines.
     reach = max(before, after, (len(taps) - 1) * dilation) if before or after else 0

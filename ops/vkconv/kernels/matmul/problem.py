@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, TypeAlias
 
-from vkconv.ir.contraction import Precision
+from vkconv.core.precision import Precision
 from vkconv.kernels.matmul.fused import Fused
 
 Triple: TypeAlias = tuple[int, int, int]

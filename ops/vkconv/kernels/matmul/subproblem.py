@@ -8,6 +8,7 @@ forward problem is one subproblem, a transposed one has one for each phase of it
 import math
 from typing import Any, NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import FLOAT16, FLOAT32
 from vkconv.core.parsing import AXIS_LIMIT
 from vkconv.core.view import View
@@ -68,7 +69,10 @@ class Image(NamedTuple):
             + self.offset((depth[end], height[end], width[end]))
             for end in (0, -1)
         ]
-        size, count = self.itemsize, len(images) * len(channels) * math.prod(map(len, box))
+        size, count = (
+            self.itemsize,
+            varying.len(images) * len(channels) * math.prod(map(varying.len, box)),
+        )
         reach = last + 1 - first
         return Span(self.operand, (first - start) * size, reach * size, (reach - count) * size)
 
@@ -91,26 +95,30 @@ class Axis(NamedTuple):
 
     def inputs(self, size: int, mode: str) -> range:
         """The places of x that may be read. For a padding zero, that is the nearest one."""
-        last = self.origin + (len(self.outputs) - 1) * self.stride + (self.taps - 1) * self.dilation
+        last = (
+            self.origin
+            + (varying.len(self.outputs) - 1) * self.stride
+            + (self.taps - 1) * self.dilation
+        )
         low, high = self.origin, last
         if low >= 0 and high < size:
-            return range(low, high + 1)
+            return varying.range(low, high + 1)
         if mode == "circular":
             return range(size)
         if mode == "reflect":
             low, high = min(low, 2 * (size - 1) - high), max(high, -low)
         if mode == "symmetric":
             low, high = min(low, 2 * size - 1 - high), max(high, -1 - low)
-        return range(min(max(low, 0), size - 1), min(max(high, 0), size - 1) + 1)
+        return varying.range(min(max(low, 0), size - 1), min(max(high, 0), size - 1) + 1)
 
     def touched(self, inputs: range) -> int:
         """How many of its `inputs` are read. A stride or a dilation can leave some out."""
         step = math.gcd(self.stride, self.dilation) if self.taps > 1 else self.stride
-        return min(len(inputs[::step]), len(self.outputs) * self.taps)
+        return min(varying.len(inputs[::step]), varying.len(self.outputs) * self.taps)
 
     def is_plain(self, x_size: int, y_size: int) -> bool:
         """Whether it maps all of x one to one onto all of y."""
-        return x_size == y_size and self == Axis(range(y_size))
+        return x_size == y_size and self == Axis(varying.range(y_size))
 
 
 class Subproblem(NamedTuple):
@@ -148,11 +156,11 @@ class Subproblem(NamedTuple):
     @property
     def extent(self) -> tuple[int, ...]:
         depth, height, width = self.axes
-        return len(depth.outputs), len(height.outputs), len(width.outputs)
+        return len(depth.outputs), varying.len(height.outputs), varying.len(width.outputs)
 
     @property
     def pixels(self) -> int:
-        return len(self.images) * math.prod(self.extent)
+        return varying.len(self.images) * math.prod(self.extent)
 
     @property
     def x_channels(self) -> range:
@@ -173,7 +181,9 @@ class Subproblem(NamedTuple):
 
     def x_span(self) -> Span:
         channels, box = self.x_channels, self.x_box()
-        count = len(self.images) * len(channels) * math.prod(map(Axis.touched, self.axes, box))
+        count = (
+            varying.len(self.images) * len(channels) * math.prod(map(Axis.touched, self.axes, box))
+        )
         return self.x.span(self.images, channels, box).touching(count * self.x.itemsize)
 
     def y_span(self) -> Span:
@@ -223,7 +233,7 @@ class Subproblem(NamedTuple):
                 break
             if (joined := fused.with_image((1, y[0], y[1] * y[2]))) is None:
                 break
-            outputs = range(height.outputs.start * y[2], height.outputs.stop * y[2])
+            outputs = varying.range(height.outputs.start * y[2], height.outputs.stop * y[2])
             axes = (Axis(range(1)), depth, Axis(outputs, origin=height.origin * x[2]))
             x, y = (1, x[0], x[1] * x[2]), (1, y[0], y[1] * y[2])
             fused = joined
@@ -252,14 +262,14 @@ class Subproblem(NamedTuple):
         across_rows &= width > 1 and bool(self.fused.with_image((depth, 1, height * width)))
         if self.y.channels_last:
             sizes = [self.y.channels, self.y_channels.start, len(self.k)]
-        elif across_rows and len(columns) == width and rows.step == 1:
+        elif across_rows and varying.len(columns) == width and rows.step == 1:
             sizes = [height * width, rows.start * width, len(rows) * width]
         elif columns.step == 1:
-            sizes = [width, columns.start, len(columns)]
+            sizes = [width, columns.start, varying.len(columns)]
         else:
             return 1
         own = self.aligned_run(y, most) if (y := self.fused.y) else self.y.alignment
-        return math.gcd(most, own, *sizes)
+        return varying.gcd(most, own, *sizes)
 
     def aligned_run(self, view: View, most: int = 4) -> int:
         """How many of the outputs in an aligned run of y are such a run in another view too."""
@@ -270,7 +280,7 @@ class Subproblem(NamedTuple):
             along = strides.pop()
             if strides[-1] == view.shape[-1]:  # A run may go on into the next row.
                 strides.pop()
-        return math.gcd(most, view.offset, *strides) if along == 1 else 1
+        return varying.gcd(most, view.offset, *strides) if along == 1 else 1
 
     def y_vector_width(self, across_rows: bool = False) -> int:
         """The vector width of epilogue.glsl, which is 4 or 1."""
@@ -300,7 +310,7 @@ class Subproblem(NamedTuple):
             "y_size": self.y.size[::-1],
             "y_channels": self.y.channels,
             "extent": self.extent[::-1],
-            "N": len(self.images),
+            "N": varying.len(self.images),
             "origin": tuple(axis.origin for axis in self.axes)[::-1],
             "x_skip": skip % (1 << 32),
             "C": len(self.c),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import kept_types
@@ -65,7 +66,9 @@ def _normalize(
         arguments, spans = numbers | {"first_row": place}, {}
         if partials:
             arguments["partial_count"] = partials.each
-            spans["partials"] = partials.span(range(first, ceil_div(part.rows.stop, group_rows)))
+            spans["partials"] = partials.span(
+                varying.range(first, ceil_div(part.rows.stop, group_rows))
+            )
         program = statistic.prologue, statistic.epilogue
         builder.launch([rows.dispatch("norm", part, program, constants, arguments, **spans)])
 

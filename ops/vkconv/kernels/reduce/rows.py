@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import FLOAT16, Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain, kept_types
@@ -150,18 +151,21 @@ class RowPass:
         info, teams, earlier = self.target.info, self.teams.teams // self.lanes, 0
         pitches = split.strides(self.walk.sizes[self._of_rows])
         most = min(
-            int(info.work_budget / (self.work * self.segment * teams)), info.max_workgroups[1]
+            math.trunc(info.work_budget / (self.work * self.segment * teams)),
+            info.max_workgroups[1],
         )
         for piece in self._pieces:
             count = ceil_div(self._steps(piece), self.segment)
             too_wide = functools.partial(self._too_wide_in_rows, piece)
             for (segments,) in split.boxes([count], max(most, 1)):
-                limit = split.most(info, teams, self.work * self.segment * len(segments))
+                limit = split.most(info, teams, self.work * self.segment * varying.len(segments))
                 for own in split.boxes(self._sizes[self._of_rows], limit, 1, too_wide):
                     box = self._box(own, piece)
                     rows = box[self._of_rows]
                     first = sum([at.start * pitch for at, pitch in zip(rows, pitches, strict=True)])
-                    yield RowBox(box, range(first, first + split.count(rows)), segments, earlier)
+                    yield RowBox(
+                        box, varying.range(first, first + split.count(rows)), segments, earlier
+                    )
             earlier += count
 
     def dispatch(
@@ -174,7 +178,7 @@ class RowPass:
         **partials: Span,
     ) -> Dispatch:
         """`program` is the prologue and the epilogue. Partials are written if their name is y."""
-        teams, views, segments = self.teams, self.walk.views, len(part.segments)
+        teams, views, segments = self.teams, self.walk.views, varying.len(part.segments)
         rows = self._count(part.box[self._of_rows], self.across) * self.lanes
         whole = ceil_div(self._count(part.box, True) * self.lanes // rows, self.segment)
         spans = self.walk.spans(part.box)
@@ -215,7 +219,9 @@ class RowPass:
 
     def _places(self, steps: range) -> range:
         width, is_last = self.vector_width * self.lanes, steps.stop == self._sizes[0]
-        return range(steps.start * width, self.walk.sizes[0] if is_last else steps.stop * width)
+        return varying.range(
+            steps.start * width, self.walk.sizes[0] if is_last else steps.stop * width
+        )
 
     def _box(self, rows: split.Box, piece: split.Box) -> split.Box:
         first, *others = rows + piece if self.across else piece + rows
@@ -225,7 +231,7 @@ class RowPass:
         """The steps in some axes of a box of elements."""
         if not has_axis_0 or not box:
             return split.count(box)
-        return ceil_div(len(box[0]), self.vector_width * self.lanes) * split.count(box[1:])
+        return ceil_div(varying.len(box[0]), self.vector_width * self.lanes) * split.count(box[1:])
 
     def _steps(self, piece: split.Box) -> int:
         if self.across or not piece:
@@ -237,7 +243,7 @@ class RowPass:
         """The parts of a row that a dispatch can reach across. Nearly every row is one piece."""
         inner, outer = self._sizes[: self.inner_axes], self._sizes[self.inner_axes :]
         rows, sizes = (inner, outer) if self.across else (outer, inner)
-        last_row = tuple([range(size - 1, size) for size in rows])
+        last_row = tuple([varying.range(size - 1, size) for size in rows])
 
         def too_wide(piece: split.Box) -> int | None:
             fits = self.walk.too_wide(self._box(last_row, piece)) is None

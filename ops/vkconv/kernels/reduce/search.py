@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.view import View
 from vkconv.ir.reduce import Reduce
 from vkconv.kernels import enums, serial, split, strided
@@ -53,7 +54,7 @@ class _ReductionStage(NamedTuple):
     def launch(self, box: split.Box) -> dict[str, Any]:
         """The fields of the dispatch for a box of rows."""
         length, inner, steps = self.length, self.inner, self.segment
-        places = range(length)[box[1].start * steps : box[1].stop * steps]
+        places = varying.range(length)[box[1].start * steps : box[1].stop * steps]
         strides, read = split.strides((inner, length, self.outer)), Span(self.x.operand, 0, 0)
         if places:
             read = self.x.span((box[0], places, box[2]), strides)
@@ -62,7 +63,7 @@ class _ReductionStage(NamedTuple):
                 "rows": split.count(box),
                 "width": len(box[0]),
                 "segments": len(box[1]),
-                "length_left": len(places),
+                "length_left": varying.len(places),
                 "segment_length": steps,
                 "inner": inner,
                 "outer_stride": strides[2] % (1 << 32),

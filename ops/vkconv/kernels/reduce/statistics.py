@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain, kept_types, operands_of
@@ -31,9 +32,9 @@ class Partials(NamedTuple):
     def span(self, rows: range, first: int = 0, count: int | None = None) -> Span:
         """`count` partials of each of these rows, from its `first` on. The default is all."""
         count = count or self.each
-        start, size = rows.start * self.each + first, (len(rows) - 1) * self.each + count
+        start, size = rows.start * self.each + first, (varying.len(rows) - 1) * self.each + count
         span = Span(self.operand, start * PARTIAL_BYTES, size * PARTIAL_BYTES)
-        return span.touching(len(rows) * count * PARTIAL_BYTES)
+        return span.touching(varying.len(rows) * count * PARTIAL_BYTES)
 
 
 class RowStatistic(NamedTuple):
@@ -116,7 +117,7 @@ class RowStatistic(NamedTuple):
             spans = {"x": read} if read else {}
             if target:
                 first = part.earlier_segments + part.segments.start
-                spans["y"] = target.span(part.rows, first, len(part.segments))
+                spans["y"] = target.span(part.rows, first, varying.len(part.segments))
             program = prologue, epilogue
             builder.launch([rows.dispatch("reduce", part, program, constants, arguments, **spans)])
 

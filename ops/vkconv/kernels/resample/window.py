@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vkconv.core import varying
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import Order, View, c_order
 from vkconv.ir.peaks import FindPeaks, ToPeaks
@@ -229,7 +230,7 @@ def _pass(
             constants=constants | {"SPREAD_AXIS": axis, "OUTPUTS": outputs},
             invocations=_INVOCATIONS,
             arguments={
-                "sizes": [*map(len, box)],
+                "sizes": [*map(varying.len, box)],
                 "firsts": [p.start + (starts[i] if i in tables else 0) for i, p in enumerate(box)],
                 "strides": _wrapped(strides),
                 "steps": _wrapped(steps),

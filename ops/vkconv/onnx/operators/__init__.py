@@ -25,3 +25,6 @@ from vkconv.onnx.operators import (  # noqa: F401
     sequences,
     spectra,
 )
+from vkconv.onnx.registry import OPERATORS, REWRITES
+
+__all__ = ["OPERATORS", "REWRITES"]

@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
 
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
+from vkconv.onnx import elements
 from vkconv.onnx.model import OnnxNode
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 from vkrt import UnsupportedError
 
-TYPES = [helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"]
+TYPES = [elements.number_of(np.dtype(code)) for code in "efd?bhiqBHIQ"]
 
 
 @operator("Cast", never_shrinks=True, choices={"to": TYPES})
 def cast(input: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
-    dtype = helper.tensor_dtype_to_np_dtype(to)
+    dtype = elements.dtype_of(to)
     if to not in TYPES:
         raise UnsupportedError(f"it cannot cast to {dtype}")
     return as_type(input, dtype)
@@ -28,7 +28,7 @@ def cast(input: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -
 def cast_like(
     input: Tensor, target_type: Array, *, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
-    return cast(input, to=helper.np_dtype_to_tensor_dtype(target_type.dtype))
+    return cast(input, to=elements.number_of(target_type.dtype))
 
 
 @operator("vkconv.TypeOf", describes=True)

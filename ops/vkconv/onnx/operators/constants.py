@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import helper
 
 from vkconv.core.dtypes import Array
 from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
+from vkconv.core.varying import varies
 from vkconv.functional.known import counted
+from vkconv.functional.shape import broadcast_to
+from vkconv.onnx import elements, shapes
 from vkconv.onnx.operands import ints
 from vkconv.onnx.registry import operator
 
@@ -30,30 +32,36 @@ def constant(
 
 
 @operator("ConstantOfShape", known=("input",))
-def constant_of_shape(input: Array, *, value: Array | None = None) -> Array:
+def constant_of_shape(input: Array, *, value: Array | None = None) -> Array | Tensor:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     check_size(ints(input), fill.itemsize)
+    if isinstance(input, shapes.SizeArray):
+        return broadcast_to(Tensor.on_host(fill), ints(input))
     return np.broadcast_to(fill, ints(input))
 
 
 @operator("Range", known=("start", "limit", "delta"), choices={"stash_type": [1]})
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Tensor:
-    return counted(start.item(), limit.item(), delta.item(), start.dtype)
+    first, end, step = start.item(), limit.item(), delta.item()
+    if (varies(first) or varies(end)) and start.dtype.kind == "i" and first >= 0 < min(end, step):
+        return counted(0, 1 << end.bit_length(), 1, start.dtype)[first:end:step]
+    return counted(first, end, step, start.dtype)
 
 
 @operator("Shape", describes=True)
-def shape(data: Tensor, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(data.shape[start:end], np.int64)
+def shape(data: Tensor, *, start: int = 0, end: int | None = None) -> object:
+    part = data.shape[start:end]
+    return shapes.array_of(part, (len(part),))
 
 
 @operator("Size", describes=True)
-def size(data: Tensor) -> Array:
-    return np.array(data.size, np.int64)
+def size(data: Tensor) -> object:
+    return shapes.array_of([data.size], ())
 
 
 @operator("EyeLike", describes=True)
 def eye_like(input: Tensor, *, dtype: int | None = None, k: int = 0) -> Array:
     rows, columns = input.shape
-    own = helper.tensor_dtype_to_np_dtype(dtype) if dtype else input.dtype
+    own = elements.dtype_of(dtype) if dtype else input.dtype
     check_size(input.shape, own.itemsize)
     return np.eye(rows, columns, k, own)

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from vkconv.core import parsing
 from vkconv.core.dtypes import INT64, Array
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index, shape
-from vkconv.onnx.lowering import on_host
+from vkconv.onnx import elements
 from vkconv.onnx.model import Body, NodeArg, OnnxValue, as_tensor
 from vkconv.onnx.registry import operator
+from vkconv.onnx.values import on_host
 from vkrt import UnsupportedError
 
 
@@ -97,5 +97,5 @@ def _stacked(items: list[OnnxValue], declared: NodeArg, axis: int = 0) -> Tensor
     if items:
         return shape.stack([*map(as_tensor, items)], axis)
     sizes = [size if isinstance(size, int) else 0 for size in declared.shape]
-    dtype = helper.tensor_dtype_to_np_dtype(declared.element or TensorProto.FLOAT)
+    dtype = elements.dtype_of(declared.element or elements.FLOAT)
     return constant(np.moveaxis(np.zeros([0, *sizes], dtype), 0, axis))

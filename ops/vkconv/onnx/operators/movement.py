@@ -12,6 +12,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional import rearrange
 from vkconv.functional import shape as ops
 from vkconv.functional.resample import padded
+from vkconv.ir.elementwise import broadcast
 from vkconv.onnx.operands import Ints, ints
 from vkconv.onnx.registry import operator
 
@@ -92,7 +93,7 @@ def split_(
 
 @operator("Expand", known=("shape",), never_shrinks=True)
 def expand(input: Tensor, shape: Ints) -> Tensor:
-    full = np.broadcast_shapes(input.shape, tuple(ints(shape)))
+    full = broadcast([input.shape, ops.shape_of("Expand", ints(shape))])
     if input.host is not None:
         check_size(full, input.itemsize)
     return ops.expand(input, full)

@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from vkconv.core import parsing
 from vkconv.core.tensor import Tensor
 from vkconv.functional import norms, training_norms
 from vkconv.functional.operands import as_type
+from vkconv.onnx import elements
 from vkconv.onnx.registry import operator
 
 
@@ -99,11 +99,11 @@ def layer_normalization(
     outputs: int,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = elements.FLOAT,
 ) -> tuple[Tensor, ...]:
     y = norms.normalized("layer_norm", X, _row_axes(X, axis), True, epsilon) * Scale
     statistics = norms.statistics(X, _row_axes(X, axis), epsilon) if outputs > 1 else ()
-    stashed = helper.tensor_dtype_to_np_dtype(stash_type)
+    stashed = elements.dtype_of(stash_type)
     return y if B is None else y + B, *(as_type(each, stashed) for each in statistics)
 
 

@@ -1,7 +1,5 @@
 """The standard operators of quantized models."""
 
-from onnx import TensorProto, helper
-
 from vkconv.core.dtypes import INT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
@@ -14,6 +12,7 @@ from vkconv.functional.quantized import (
     requantized,
 )
 from vkconv.functional.sliding_window import SlidingWindow
+from vkconv.onnx import elements
 from vkconv.onnx.operators.layers import AUTO_PAD
 from vkconv.onnx.registry import operator
 
@@ -22,8 +21,8 @@ from vkconv.onnx.registry import operator
     "QuantizeLinear",
     "com.microsoft.QuantizeLinear",
     choices={
-        "output_dtype": (0, TensorProto.UINT8, TensorProto.INT8),
-        "precision": (0, TensorProto.FLOAT),
+        "output_dtype": (0, elements.UINT8, elements.INT8),
+        "precision": (0, elements.FLOAT),
     },
 )
 def quantize_linear(
@@ -39,15 +38,13 @@ def quantize_linear(
 ) -> Tensor:
     scale = along_axis(y_scale, x.shape, axis, block_size)
     zero = along_axis(y_zero_point, x.shape, axis, block_size)
-    return quantized(
-        x, scale, zero, helper.tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8)
-    )
+    return quantized(x, scale, zero, elements.dtype_of(output_dtype or elements.UINT8))
 
 
 @operator(
     "DequantizeLinear",
     "com.microsoft.DequantizeLinear",
-    choices={"output_dtype": (0, TensorProto.FLOAT, TensorProto.FLOAT16)},
+    choices={"output_dtype": (0, elements.FLOAT, elements.FLOAT16)},
 )
 def dequantize_linear(
     x: Tensor,
@@ -58,7 +55,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    dtype = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else x_scale.dtype
+    dtype = elements.dtype_of(output_dtype) if output_dtype else x_scale.dtype
     scale = along_axis(x_scale, x.shape, axis, block_size)
     zero = along_axis(x_zero_point, x.shape, axis, block_size)
     return as_type(dequantized(x, scale, zero), dtype)

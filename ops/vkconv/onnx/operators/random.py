@@ -4,25 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
 
 from vkconv.core.dtypes import BOOL, Array, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.functional import random
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type
+from vkconv.onnx import elements, runtime
 from vkconv.onnx.model import OnnxNode
 from vkconv.onnx.operators.casts import TYPES
 from vkconv.onnx.registry import REWRITES, helper_of, operator
 
 _FLOATS = {"dtype": (1, 10, 11)}
-
-_seeds = [np.random.SeedSequence()]
-
-
-def set_seed(seed: int) -> None:
-    """For the nodes that have no seed of their own, in the sessions that are made from now on."""
-    _seeds[0] = np.random.SeedSequence(seed % 2**64)
 
 
 @operator("vkconv.Key", on_host=True)
@@ -33,7 +26,7 @@ def key(*, generator: np.random.Generator) -> np.int64:
 def _keyed(node: OnnxNode) -> list[OnnxNode]:
     attributes = dict(node.attributes)
     seed = attributes.pop("seed", None)
-    entropy = _seeds[0].spawn(1)[0] if seed is None else int(np.float32(seed).view(np.uint32))
+    entropy = runtime.next_seed() if seed is None else int(np.float32(seed).view(np.uint32))
     drawing = helper_of(node, "Key", generator=np.random.default_rng(entropy))
     return [drawing, replace(node, inputs=(*node.inputs, *drawing.outputs), attributes=attributes)]
 
@@ -97,11 +90,11 @@ def dropout(
 
 
 def _dtype(number: int) -> Dtype:
-    return helper.tensor_dtype_to_np_dtype(number)
+    return elements.dtype_of(number)
 
 
 def _number(x: Tensor) -> int:
-    return helper.np_dtype_to_tensor_dtype(x.dtype)
+    return elements.number_of(x.dtype)
 
 
 for _name in ("RandomUniform", "RandomNormal", "RandomUniformLike", "RandomNormalLike"):

@@ -1,10 +1,9 @@
 """Fourier transforms."""
 
-from onnx import helper
-
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional import spectra
+from vkconv.onnx import elements
 from vkconv.onnx.registry import operator
 
 
@@ -54,4 +53,4 @@ def mel_weight_matrix(
 ) -> Array:
     given = num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz
     weights = spectra.mel_weights(*(each.item() for each in given))
-    return weights.astype(helper.tensor_dtype_to_np_dtype(output_datatype))
+    return weights.astype(elements.dtype_of(output_datatype))

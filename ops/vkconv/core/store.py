@@ -1,0 +1,251 @@
+"""What one process keeps for the next, in the cache folder. docs/compile.md describes the files.
+
+All in it can be made again. So whatever is missing, damaged or cannot be written is only a miss.
+"""
+
+import contextlib
+import functools
+import hmac
+import logging
+import math
+import mmap
+import os
+import shutil
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import xxhash
+
+import vkrt
+from vkconv.core import coding, settings
+from vkconv.core.coding import NotPlainError
+from vkconv.core.dtypes import Array
+from vkconv.core.storage import Snapshot
+from vkrt.files import replacing
+
+log = logging.getLogger(__name__)
+
+_Item = TypeVar("_Item")
+
+_SECRET_BYTES, _SIGNATURE_BYTES = 32, 32
+_MOST_INLINE = 1 << 12  # Bytes of a constant that stands in its entry.
+_ALIGNMENT = 64
+_MOST_FILES = 8192
+_SHARE_OF_DISK = 1 / 4  # One entry may take so much of the free space.
+
+
+def key_of(*parts: object) -> str | None:
+    """It covers these and our own code. None if they are not plain data."""
+    try:
+        return xxhash.xxh3_128_hexdigest(coding.encoded([_code(), *parts], lambda x: x.digest))
+    except NotPlainError as error:
+        log.debug("nothing is stored for a key that holds a %s", error)
+        return None
+
+
+@functools.cache
+def _code() -> str:
+    package = Path(__file__).parents[1]
+    total = xxhash.xxh3_128(np.__version__.encode())
+    for root in dict.fromkeys([package, Path(vkrt.__file__).parent, settings.SPIRV]):
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(name for name in names if name.endswith((".py", ".spv"))):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:  # noqa: PTH118, PTH123 (pathlib would double the time)
+                    total.update(name.encode() + file.read())
+    return total.hexdigest()
+
+
+class Store:
+    """An *entry* is signed JSON. Its large constants are in *packs*, which entries share."""
+
+    def __init__(self, cache_dir: Path) -> None:
+        self._folder = cache_dir / "plans"
+        self._located: dict[str, tuple[str, int]] = {}
+        """By a constant's digest, the pack that has it and the offset."""
+        self._packs = weakref.WeakValueDictionary[str, mmap.mmap]()
+        self._room = 0
+        """The bytes that may be added before the folder's size is looked at again."""
+
+    def remembered(
+        self, key: str | None, classes: Sequence[type], make: Callable[[], _Item]
+    ) -> _Item:
+        item: _Item | None = self.get(key, classes)
+        if item is None:
+            self.put(key, item := make())
+        return item
+
+    def get(
+        self, key: str | None, classes: Iterable[type], known: Mapping[str, Snapshot] = {}
+    ) -> Any:
+        """The item, or None. `known` has constants by their digests, as it had for `put`."""
+        if key is None:
+            return None
+        path, snapshots = self._folder / f"{key}.entry", dict(known)
+
+        def resolve(reference: list[Any]) -> Snapshot:
+            if reference[0] not in snapshots:
+                snapshots[reference[0]] = self._snapshot(*reference)
+            return snapshots[reference[0]]
+
+        try:
+            content = path.read_bytes()
+            signature, data = content[:_SIGNATURE_BYTES], content[_SIGNATURE_BYTES:]
+            if not hmac.compare_digest(signature, self._signature(key, data)):
+                raise ValueError("its signature is wrong")
+            item = coding.decoded(data, classes, resolve)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, ImportError) as error:
+            log.debug("the stored entry %s is made again: %s", key, error)
+            return None
+        _touch(path)
+        return item
+
+    def put(self, key: str | None, item: object, known: Mapping[str, Snapshot] = {}) -> None:
+        if key is None:
+            return
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._signature(key, b"", may_create=True)
+            data = self._encoded(item, known)
+            self._write(f"{key}.entry", [self._signature(key, data), data])
+        except (OSError, NotPlainError) as error:
+            log.debug("the entry %s was not stored: %s", key, error)
+
+    def _encoded(self, item: object, known: Mapping[str, Snapshot]) -> bytes:
+        """Constants that no pack has yet go into a new one."""
+        missing: dict[str, Array] = {}
+        is_there = functools.cache(lambda pack: _touch(self._folder / f"{pack}.pack"))
+
+        def reference(x: Snapshot) -> list[object]:
+            if x.digest in known:
+                return [x.digest]
+            array = x.array()
+            if array.dtype.hasobject:
+                raise NotPlainError("objects")
+            repeats = array.size > 1 and not any(array.strides)
+            about = [x.digest, x.name, x.quantization, x.plain.dtype.name, array.shape, repeats]
+            if repeats or x.nbytes <= _MOST_INLINE:
+                return [
+                    *about,
+                    np.asarray(array.flat[0] if repeats else array, x.plain.dtype).tobytes().hex(),
+                ]
+            if (place := self._located.get(x.digest)) is None or not is_there(place[0]):
+                missing[x.digest] = np.ascontiguousarray(array, x.plain.dtype)
+            return [*about, place]
+
+        data = coding.encoded(item, reference)
+        if missing:
+            self._write_pack(missing)
+            is_there.cache_clear()
+            return coding.encoded(item, reference)
+        return data
+
+    def _write_pack(self, arrays: Mapping[str, Array]) -> None:
+        parts: list[Any] = []
+        offsets, total, end = {}, xxhash.xxh3_128(), 0
+        for digest, array in arrays.items():
+            parts += array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)
+            offsets[digest], end = end, end + array.nbytes + len(parts[-1])
+        if end > min(
+            settings.cache_bytes() / 2, _SHARE_OF_DISK * shutil.disk_usage(self._folder).free
+        ):
+            raise OSError(f"its constants take {end:,} bytes, for which there is no room")
+        for part in parts:
+            total.update(part)
+        if not _touch(self._folder / f"{(name := total.hexdigest())}.pack"):
+            self._write(f"{name}.pack", parts)
+        self._located |= {digest: (name, offset) for digest, offset in offsets.items()}
+
+    def _snapshot(
+        self,
+        digest: str,
+        name: str,
+        quantization: str | None,
+        dtype: str,
+        shape: list[int],
+        repeats: bool,
+        place: str | list[Any],
+    ) -> Snapshot:
+        element = coding.dtype_named(dtype)
+        if isinstance(place, str):
+            array = np.frombuffer(bytes.fromhex(place), element)
+        else:
+            pack, offset = place
+            array = np.frombuffer(self._pack(pack), element, math.prod(shape), offset)
+            self._located[digest] = pack, offset
+        snapshot = Snapshot.of(
+            np.broadcast_to(array[0], shape) if repeats else array.reshape(shape), name
+        )
+        snapshot.quantization, snapshot.digest = quantization, digest
+        return snapshot
+
+    def _pack(self, name: str) -> mmap.mmap:
+        """Its name is the hash of its content."""
+        if (mapped := self._packs.get(name)) is not None:
+            return mapped
+        path = self._folder / f"{name}.pack"
+        with path.open("rb") as file, contextlib.suppress(ValueError):  # It may be empty.
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if xxhash.xxh3_128_hexdigest(mapped) == name:
+                _touch(path)
+                return self._packs.setdefault(name, mapped)
+            mapped.close()
+        path.unlink()
+        raise ValueError(f"its pack {name} is damaged")
+
+    def _signature(self, key: str, data: bytes, may_create: bool = False) -> bytes:
+        """Shaders trust a plan's numbers. So only an entry that this user has written is read."""
+        path, secret = self._folder / "secret", b""
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
+                raise PermissionError(f"{path} is another user's")
+            secret = file.read(2 * _SECRET_BYTES)
+        if len(secret) != _SECRET_BYTES:
+            if not may_create:
+                raise FileNotFoundError(path)
+            self._write(path.name, [secret := os.urandom(_SECRET_BYTES)])
+        return hmac.digest(secret, key.encode() + data, "sha256")
+
+    def _write(self, name: str, parts: Sequence[Any]) -> None:
+        size, most = sum(map(len, parts)), settings.cache_bytes()
+        self._room -= max(size, most // _MOST_FILES)
+        if self._room < 0:
+            self._room = most // 64
+            self._shrink(most - size - self._room, most // _MOST_FILES)
+        with (
+            replacing(self._folder / name) as scratch,
+            open(scratch, "xb", opener=functools.partial(os.open, mode=0o600)) as file,
+        ):
+            file.writelines(parts)
+
+    def _shrink(self, most: int, least_size: int) -> None:
+        """The files that were used longest ago go first."""
+        files = []
+        for each in os.scandir(self._folder):
+            with contextlib.suppress(FileNotFoundError):  # Another process has removed it.
+                if each.name.endswith((".entry", ".pack")):
+                    files.append(
+                        (each.stat().st_mtime_ns, max(each.stat().st_size, least_size), each.name)
+                    )
+        for _, size, name in sorted(files, reverse=True):
+            if (most := most - size) < 0:
+                with contextlib.suppress(OSError):
+                    (self._folder / name).unlink()
+
+
+def _touch(path: Path) -> bool:
+    """Mark a file as used, and say whether it is there."""
+    try:
+        os.utime(path)
+    except OSError:
+        return path.exists()
+    return True
+
+
+@functools.cache
+def in_folder(cache_dir: Path) -> Store:
+    return Store(cache_dir)

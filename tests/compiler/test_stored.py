@@ -1,0 +1,183 @@
+"""Plans in the cache folder: they are used when they may be, and never when they are stale."""
+
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import vkconv
+from tests.support.growing import Grower
+from tests.support.values import assert_close, normal
+from vkconv.compiler import stored
+from vkconv.core import store
+from vkconv.reference import ops as reference_ops
+
+X, W = normal(1, 8, 9, 9), normal(32, 8, 3, 3)
+
+
+def layer(x=X, w=W, shift=1.0, precision="half", **options):
+    """Each call compiles anew. At "half", the plan has rounded weights that only it has."""
+    y = vkconv.compile(lambda x: vkconv.conv2d(x, w) + shift, precision=precision, **options)(x)
+    assert_close(y, reference_ops.conv2d(x.astype(float), w) + shift, 3e-3)
+
+
+def files(folder, suffix):
+    return sorted(folder.glob(f"*.{suffix}"))
+
+
+def forget():
+    """What a new process would not know."""
+    store.in_folder.cache_clear()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_loaded_plan_gives_the_same_bits(plan_store, passes_run, seed):
+    def results():
+        forget()
+        grow = vkconv.compile(lambda x: Grower(vkconv, seed, np.float32).grow(x, 4))
+        return [y.numpy() for y in grow(X)]
+
+    for made, loaded in zip(results(), results(), strict=True):
+        np.testing.assert_array_equal(made, loaded)
+    assert len(passes_run) == 1
+
+
+def test_all_that_decides_a_plan_is_in_its_key(plan_store, passes_run, open_device, monkeypatch):
+    other_weights = W.copy()
+    other_weights[-1, -1, -1, -1] += 1
+
+    def tuned():
+        (plan_store.parent / "tuning.jsonl").write_text("{}\n")
+        open_device()
+
+    changes = [
+        dict,
+        lambda: {"w": other_weights},
+        lambda: {"shift": 2.0},
+        lambda: {"x": X[..., 1:]},
+        lambda: {"precision": "fast"},
+        lambda: open_device(disable=["fusion"]) and {},
+        lambda: open_device(driver="another") and {},
+        lambda: open_device(name="another") and {},
+        lambda: tuned() or {},
+        lambda: monkeypatch.setattr(store, "_code", lambda: "another") or {},
+    ]
+    for count, change in enumerate(changes, 1):
+        arguments = change()
+        layer(**arguments)
+        layer(**arguments)
+        assert len(passes_run) == count
+
+
+def test_checks_survive(plan_store, passes_run):
+    for _ in range(2):
+        take = vkconv.compile(lambda x, places: x[places + 1], precision="half")
+        assert take(np.arange(4.0), np.array([2])).tolist() == [3]
+        with pytest.raises(IndexError, match="got 4"):
+            take(np.arange(4.0), np.array([3]))
+    assert len(passes_run) == 1
+
+
+DAMAGES = {
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "one bit": lambda data: data[:-20] + bytes([data[-20] ^ 1]) + data[-19:],
+    "a pickle": lambda data: data[:32] + pickle.dumps(SystemExit()),
+}
+
+
+@pytest.mark.parametrize("pattern", ["*.entry", "*.pack", "secret"])
+def test_a_damaged_file_is_made_again(plan_store, passes_run, pattern):
+    layer()
+    for count, damage in enumerate(DAMAGES.values(), 2):
+        (path,) = plan_store.glob(pattern)
+        data = damage(path.read_bytes())
+        path.unlink()
+        path.write_bytes(data)
+        for _ in range(2):
+            forget()
+            layer()
+        assert len(passes_run) == count
+
+
+def test_an_entry_under_another_name_or_from_elsewhere_is_not_read(plan_store, passes_run):
+    layer()
+    (first,) = files(plan_store, "entry")
+    layer(shift=2.0)
+    (second,) = {*files(plan_store, "entry")} - {first}
+    second.write_bytes(first.read_bytes())
+    layer(shift=2.0)
+    (plan_store / "secret").write_bytes(os.urandom(32))
+    layer()
+    assert len(passes_run) == 4
+
+
+def test_a_signed_plan_that_leaves_its_buffers_is_not_run(plan_store, passes_run, monkeypatch):
+    as_data = stored._as_data
+
+    def shifted(draft, recorded):
+        steps = [
+            step._replace(
+                bindings=[(n, start, end + 256, *r) for n, start, end, *r in step.bindings]
+            )
+            for step in draft.description.steps
+        ]
+        return as_data(
+            draft._replace(description=draft.description._replace(steps=steps)), recorded
+        )
+
+    monkeypatch.setattr(stored, "_as_data", shifted)
+    layer()
+    layer()
+    assert len(passes_run) == 2
+
+
+def test_the_folder_stays_within_its_size(plan_store, passes_run, monkeypatch):
+    monkeypatch.setenv("VKCONV_CACHE_BYTES", "30e3")
+    for at in range(12):
+        layer(w=W + at)
+        layer()  # It is always among the latest.
+        assert sum(path.stat().st_size for path in plan_store.iterdir()) <= 30e3
+    assert len(passes_run) == 12
+    layer(w=normal(256, 8, 3, 3))
+    assert max(path.stat().st_size for path in plan_store.iterdir()) <= 15e3
+
+
+def test_only_its_owner_can_read_it(plan_store):
+    layer()
+    assert not any(path.stat().st_mode & 0o077 for path in (plan_store, *plan_store.iterdir()))
+
+
+def test_it_can_be_turned_off(plan_store, open_device):
+    open_device(disable=["plans"])
+    layer()
+    assert not plan_store.exists()
+
+
+def test_a_folder_that_cannot_be_written(plan_store):
+    plan_store.write_text("a file is in the way")
+    layer()
+
+
+def test_writers_and_readers_at_once(plan_store, monkeypatch):
+    monkeypatch.setenv("VKCONV_CACHE_BYTES", "100e3")
+
+    def work(number):
+        own, array = store.Store(plan_store.parent), np.full(3000, number % 7, "f4")
+        array[0] = -1
+        found = own.remembered(f"key{number % 7}", (), lambda: [array])
+        np.testing.assert_array_equal(found[0], array)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(200)))
+
+
+def test_a_plan_that_is_too_large_for_a_budget_is_not_loaded(plan_store):
+    x = normal(1, 8, 64, 64)
+    layer(x)
+    vkconv.device().synchronize()
+    vkconv.device().reset_peak()
+    layer(x, memory=200_000)
+    assert vkconv.device().stats().peak_bytes <= 200_000
