@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import vkconv
+from tests.support.budgets import with_peak
 from tests.support.growing import Grower
 from tests.support.values import assert_close, normal
-from vkconv.compiler import stored
+from vkconv.compiler import portable
 from vkconv.core import store
 from vkconv.reference import ops as reference_ops
 
@@ -115,20 +116,17 @@ def test_an_entry_under_another_name_or_from_elsewhere_is_not_read(plan_store, p
 
 
 def test_a_signed_plan_that_leaves_its_buffers_is_not_run(plan_store, passes_run, monkeypatch):
-    as_data = stored._as_data
+    original = portable.of
 
-    def shifted(draft, recorded):
-        steps = [
-            step._replace(
-                bindings=[(n, start, end + 256, *r) for n, start, end, *r in step.bindings]
-            )
-            for step in draft.description.steps
-        ]
-        return as_data(
-            draft._replace(description=draft.description._replace(steps=steps)), recorded
+    def moved(step):
+        return step._replace(
+            bindings=[(*each[:2], each[2] + 256, *each[3:]) for each in step.bindings]
         )
 
-    monkeypatch.setattr(stored, "_as_data", shifted)
+    def too_far(descriptions):
+        return original([each._replace(steps=[*map(moved, each.steps)]) for each in descriptions])
+
+    monkeypatch.setattr(portable, "of", too_far)
     layer()
     layer()
     assert len(passes_run) == 2
@@ -174,10 +172,24 @@ def test_writers_and_readers_at_once(plan_store, monkeypatch):
         list(threads.map(work, range(200)))
 
 
-def test_a_plan_that_is_too_large_for_a_budget_is_not_loaded(plan_store):
-    x = normal(1, 8, 64, 64)
-    layer(x)
-    vkconv.device().synchronize()
-    vkconv.device().reset_peak()
-    layer(x, memory=200_000)
-    assert vkconv.device().stats().peak_bytes <= 200_000
+def test_a_plan_that_is_too_large_for_what_is_free_is_not_loaded(plan_store, monkeypatch):
+    layer(x := normal(1, 8, 64, 64))
+    monkeypatch.setattr(vkconv.Device, "free_memory", lambda self: 400_000)
+    assert with_peak(lambda: layer(x))[1] <= 400_000
+
+
+def test_a_tiled_plan(plan_store, passes_run):
+    def network(x):
+        y = vkconv.group_norm(vkconv.conv2d(x, W, padding=1), 4)
+        return y * normal(1, 1, 48, 48), vkconv.max(y, (2, 3)), x
+
+    def results():
+        forget()
+        compiled = vkconv.compile(network, memory=150_000)
+        return with_peak(lambda: [np.asarray(y) for y in compiled(normal(1, 8, 48, 48))])
+
+    (made, _), (loaded, peak) = results(), results()
+    for pair in zip(made, loaded, strict=True):
+        np.testing.assert_array_equal(*pair)
+    assert len(passes_run) == 1
+    assert peak <= 150_000

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from tests.torch.support import assert_as_eager, assert_same, compiled, error
-from vkconv.compiler.whole import Whole
+from vkconv.compiler.placement import Placement
 from vkconv.ir.movement import Movement
 
 X = (4, 8, 6, 6)
@@ -41,13 +41,8 @@ def residual_net():
 @pytest.fixture
 def plans(monkeypatch):
     """The placement of each pass that is planned."""
-    found, original = [], Whole.__init__
-
-    def noting(self, placement, arena):
-        found.append(placement)
-        original(self, placement, arena)
-
-    monkeypatch.setattr(Whole, "__init__", noting)
+    found, original = [], Placement.described
+    monkeypatch.setattr(Placement, "described", lambda self: found.append(self) or original(self))
     return found
 
 

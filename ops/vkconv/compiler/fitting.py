@@ -1,21 +1,19 @@
 """Planning a graph within a budget of device memory: whole if that fits, and otherwise in tiles."""
 
 import math
-from typing import TypeAlias
 
 from vkconv.compiler import passes
 from vkconv.compiler.budget import Budget, OverBudgetError
 from vkconv.compiler.placement import Placement
 from vkconv.compiler.plan import target_of
 from vkconv.compiler.replay import Arena
-from vkconv.compiler.tiling.tiled import Tiled
+from vkconv.compiler.stored import Runnable
+from vkconv.compiler.tiling.sweep import tiled
 from vkconv.compiler.tiling.tiler import Least, Tiler
 from vkconv.compiler.whole import Whole
 from vkconv.core.context import Device
 from vkconv.ir.graph import Graph
 from vkrt import OutOfMemoryError
-
-Runnable: TypeAlias = Whole | Tiled
 
 MAX_VALUE = 1 << 40
 """The most bytes of a value that exists only in tiles. More would take days to compute."""
@@ -47,7 +45,10 @@ def fitted(name: str, device: Device, graph: Graph, arena: Arena, budget: Budget
     share = 1 if budget.given else _FOR_TILES.get(device.info.kind, _FOR_TILES_IF_SHARED)
     for nbytes in dict.fromkeys([int(share * budget.nbytes), budget.nbytes]):
         if (sweeps := tiler.within(nbytes)) is not None:
-            return Tiled(device, tiler.graph, sweeps, arena)
+            try:
+                return tiled(tiler.graph, sweeps, arena)
+            finally:
+                tiler.graph.clear()
     if arena.constants:  # Plans for other shapes may have packed the weights in other ways.
         arena.clear()
         tiler.graph.clear()

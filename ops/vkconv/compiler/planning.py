@@ -1,27 +1,19 @@
 """Making a plan in full: tracing, the passes, and fitting the graph to its memory."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from vkconv.compiler import fitting, passes, stored, tree
 from vkconv.compiler.budget import Budget
-from vkconv.compiler.calls import BoundCall, Recorded
+from vkconv.compiler.calls import BoundCall
 from vkconv.compiler.plan import target_of
 from vkconv.compiler.recording import record
 from vkconv.compiler.replay import Arena
-from vkconv.compiler.whole import Whole
 from vkconv.core.coding import AsItIs
 from vkconv.core.dtypes import hollow
 from vkconv.core.storage import Snapshot
 from vkconv.core.tensor import Tensor
 from vkconv.ir.graph import Graph, Value
 from vkconv.ir.memo import Memo
-
-
-class Made(NamedTuple):
-    recorded: Recorded
-    runnable: fitting.Runnable
-    probes: Sequence[str]
 
 
 def made(
@@ -32,21 +24,20 @@ def made(
     budget: Budget,
     entry: stored.PlanEntry,
     may_load: bool,
-) -> Made:
+) -> stored.Draft:
     """If the entry has no key, the traced graph gives it one."""
     recorded, graph = record(name, own, memo)
     try:
         if not entry and stored.is_on(own.device):
             entry = stored.PlanEntry(own, *_as_data(graph))
             if may_load and (draft := entry.load(arena, budget, recorded)):
-                return Made(recorded, Whole(draft.description, arena), draft.probes)
+                return draft
         rewrite(graph, own)
         runnable = fitting.fitted(name, own.device, graph, arena, budget)
     finally:
         graph.clear()
-    if isinstance(runnable, Whole):
-        entry.save(stored.Draft(recorded, runnable.replay.description, graph.probes))
-    return Made(recorded, runnable, graph.probes)
+    entry.save(draft := stored.Draft(recorded, runnable, graph.probes), budget)
+    return draft
 
 
 def rewrite(graph: Graph, own: BoundCall) -> None:

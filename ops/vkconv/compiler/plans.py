@@ -26,7 +26,6 @@ from vkconv.ir import memo
 
 if TYPE_CHECKING:
     from vkconv.compiler.explain import Explanation
-    from vkconv.compiler.fitting import Runnable
     from vkconv.compiler.resizing import Family
 
 # For each function. The plan that was used longest ago goes first.
@@ -37,7 +36,7 @@ _MAX_SHARE = 1 / 8  # The share of the device's memory that their own weights ma
 
 class Planned(NamedTuple):
     recorded: Recorded
-    runnable: "Runnable"
+    runnable: stored.Runnable
     arena: Arena
     memo: memo.Memo
     probes: Sequence[str]
@@ -51,8 +50,7 @@ class Planned(NamedTuple):
 
     @property
     def has_layers(self) -> bool:
-        own = self.runnable
-        return not isinstance(own, Whole) or own.replay.description.layers is not None
+        return all(each.layers is not None for each in self.runnable.descriptions)
 
     def serves(self, own: BoundCall) -> bool:
         room = self.room(own.call.settings.memory)
@@ -167,19 +165,12 @@ class Plans:
         before = device.stats().bytes_in_use
         with _collector_paused(), waiting.shown("planning"):
             entry = stored.PlanEntry(own, self._origin and self._origin())
-            runnable: Runnable
-            if not in_full and (draft := self._drafted(own, arena, budget, entry)):
-                recorded, runnable, probes = (
-                    draft.recorded,
-                    Whole(draft.description, arena),
-                    draft.probes,
-                )
-            else:
+            draft = None if in_full else self._drafted(own, arena, budget, entry)
+            if draft is None:
                 from vkconv.compiler import planning
 
-                recorded, runnable, probes = planning.made(
-                    self.name, own, arena, constants, budget, entry, may_load=not in_full
-                )
+                draft = planning.made(self.name, own, arena, constants, budget, entry, not in_full)
+        recorded, runnable, probes = draft
         if not isinstance(runnable, Whole):  # Other sizes would need tiles too.
             self._families.drop(own.family)
         held = max(0, device.stats().bytes_in_use - before)
@@ -206,7 +197,7 @@ class Plans:
             self._families.put(own.family, (first, family))
             draft = family.draft(self.name, own, arena, budget, self._shared.constants)
         if draft:
-            entry.save(draft)
+            entry.save(draft, budget)
         return draft
 
 

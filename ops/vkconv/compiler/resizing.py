@@ -18,6 +18,7 @@ from vkconv.compiler.plan import Plan, built, plan_for, target_of
 from vkconv.compiler.recording import record
 from vkconv.compiler.replay import Arena
 from vkconv.compiler.stored import Draft
+from vkconv.compiler.whole import Whole
 from vkconv.core import varying
 from vkconv.core.varying import Deferred, SizeGuards, Tape, Template
 from vkconv.core.view import View
@@ -159,7 +160,7 @@ class Family:
         description = linked(wiring, programs, placed, arena.block_bytes)
         if arena.needs(description.footprint()) > budget.nbytes:
             return None
-        return Draft(graph.recorded, description, graph.probes)
+        return Draft(graph.recorded, Whole(description, arena), graph.probes)
 
     def _made(self, name: str, own: BoundCall, arena: Arena, memo: Memo) -> _ResizedGraph:
         now = list(own.sizes)

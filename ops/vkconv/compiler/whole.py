@@ -19,6 +19,7 @@ _MOST_IDLE = 1 / 8
 class Whole:
     def __init__(self, description: Description, arena: Arena) -> None:
         self._device, self._arena, self.replay = arena.device, arena, Replay(description, arena)
+        self.descriptions = [description]
         self._results = [(y, y.is_dense()) for y in description.results]
         self._port_bytes = description.port_bytes
         idle = int(_MOST_IDLE * arena.device.info.memory)

@@ -11,8 +11,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from vkconv.compiler.tiling.estimate import Estimate, Option
-from vkconv.compiler.tiling.stage import NodeOrder, TileStage
-from vkconv.compiler.tiling.statistics import is_statistic
+from vkconv.compiler.tiling.stage import NodeOrder, TileStage, is_statistic
 from vkconv.ir.graph import Node
 from vkrt import DeviceInfo
 

@@ -5,9 +5,10 @@ import math
 from collections.abc import Hashable
 
 from vkconv.compiler.tiling.direction import Direction, Link
-from vkconv.compiler.tiling.statistics import is_statistic
+from vkconv.compiler.tiling.statistics import JOINS
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.op import Shapes
+from vkconv.ir.reduce import Moments, Reduce
 
 
 class NodeOrder:
@@ -115,3 +116,8 @@ class TileStage:
             for role, value in node.inputs.items():
                 asked.setdefault(value, set()).add(reads.get(role))
         return Direction(self.nodes, self.results, links, gathered)
+
+
+def is_statistic(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Moments) or (isinstance(op, Reduce) and op.kind in JOINS)

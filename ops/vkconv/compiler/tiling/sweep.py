@@ -1,27 +1,29 @@
-"""A stage with its tiles planned, and running them between arrays on the host."""
+"""A stage with its tiles planned, and the itinerary of such stages."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-import vkrt
 from vkconv.compiler.placement import Placement
-from vkconv.compiler.replay import Arena, Replay
+from vkconv.compiler.replay import Arena
+from vkconv.compiler.tiling.itinerary import (
+    Gathered,
+    HostValue,
+    Itinerary,
+    StageRun,
+    TileRead,
+    TileRun,
+    TileWrite,
+)
 from vkconv.compiler.tiling.stage import TileStage
-from vkconv.compiler.tiling.statistics import Statistic
-from vkconv.compiler.tiling.tile import Places, Ports, Tile, box_of, is_whole, relative
-from vkconv.core.context import Device
-from vkconv.core.tensor import Tensor
-from vkconv.core.view import Order, c_order, inverse
-from vkconv.ir.graph import Graph, Node, Value
+from vkconv.compiler.tiling.tile import Ports, Tile, is_whole, relative
+from vkconv.compiler.tiling.tiled import Tiled
+from vkconv.core.view import Order, c_order
+from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.memo import Memo
-
-Arrays = dict[Value, NDArray[Any]]
+from vkconv.ir.reduce import Reduce
 
 
 class TilePlan(NamedTuple):
@@ -39,7 +41,7 @@ class Sweep:
     def __init__(
         self, stage: TileStage, counts: Mapping[int, int], orders: Mapping[Value, Order]
     ) -> None:
-        self.stage, self._orders = stage, orders
+        self.stage, self.orders = stage, orders
         self._directions = [stage.directions[at] for at in counts]
         self.steps = [d.step(n) for d, n in zip(self._directions, counts.values(), strict=True)]
         numbered = []
@@ -55,7 +57,6 @@ class Sweep:
             if any(map(tile.keeps, stage.results)):
                 self.tiles.append((tuple([number for number, _ in combination]), tile))
         self.kinds: dict[Hashable, TilePlan] = {}
-        self.replays: dict[Hashable, Replay] = {}
 
     def plan(self, memo: Memo, place: Callable[[Graph], Placement], room: float) -> None:
         """The most common kinds of tiles come first. It stops once one takes more than `room`."""
@@ -63,11 +64,6 @@ class Sweep:
         for key, _ in Counter(key for key, _ in self.tiles).most_common():
             if key not in self.kinds and self.nbytes <= room:
                 self.kinds[key] = self._kind(examples[key], Graph(memo), place)
-
-    def load(self, arena: Arena) -> None:
-        self.replays = {
-            key: Replay(kind.placement.described(), arena) for key, kind in self.kinds.items()
-        }
 
     @property
     def arena_bytes(self) -> int:
@@ -88,30 +84,32 @@ class Sweep:
     def flops(self) -> int:
         return sum([self.kinds[key].flops for key, _ in self.tiles])
 
-    def run(self, device: Device, arrays: Arrays) -> Iterator[None]:
-        """Add the stage's results to `arrays`, which may have room for some. Yields per tile."""
-        gathered = {node for direction in self._directions for node in direction.gathered}
-        statistics = {node: Statistic(node) for node in gathered}
-        for value in self.stage.results:
-            if value not in arrays and value.producer not in gathered:
-                arrays[value] = on_host(value, self._orders.get(value))
-        fixed: dict[Value, vkrt.Buffer] = {}
-        running: list[tuple[TilePlan, Tile, list[vkrt.Download]]] = []
+    def as_data(self, number: Callable[[Value], int], first_kind: int) -> StageRun:
+        """Its kinds of tiles have the descriptions from `first_kind` on."""
+        nodes = self.stage.nodes
+        gathered = [node for node in nodes if any(node in d.gathered for d in self._directions)]
+        kinds = {key: at for at, key in enumerate(self.kinds, first_kind)}
+        tiles = []
         for key, tile in self.tiles:
-            kind = self.kinds[key]
-            results = self.replays[key].run(self._arguments(device, kind, tile, arrays, fixed))
-            running.append((kind, tile, device.runtime.fetch(results)))
-            del results
-            if len(running) > 1:  # The device works on this tile while the host stores the last.
-                self._store(*running.pop(0), arrays, statistics)
-                yield
-        self._store(*running.pop(), arrays, statistics)
-        for statistic in statistics.values():
-            arrays |= statistic.results()
-        yield
+            arguments, results = self.kinds[key].ports
+            reads = [TileRead(number(n.inputs[role]), tile.read(n, role)) for n, role in arguments]
+            writes = [_write(tile, value, number(value)) for value in results]
+            tiles.append(TileRun(kinds[key], reads, writes))
+        ends = " to ".join(dict.fromkeys(_name(nodes[at]) for at in (0, -1)))
+        grid, steps = ("×".join(map(str, each)) for each in (self.grid, self.steps))
+        return StageRun(
+            tiles,
+            results=[number(y) for y in self.stage.results if y.producer not in gathered],
+            gathered=[_gathered(node, number) for node in gathered],
+            arena_bytes=self.arena_bytes,
+            port_bytes=self.port_bytes,
+            title=f"{ends}: " + (f"{grid} tiles of {steps}" if len(tiles) > 1 else "1 tile"),
+            flops=self.flops,
+            untiled_flops=sum([node.op.flops(node.shapes()) for node in nodes]),
+        )
 
     def _kind(self, tile: Tile, graph: Graph, place: Callable[[Graph], Placement]) -> TilePlan:
-        ports = tile.graph(self.stage, self._orders, graph)
+        ports = tile.graph(self.stage, self.orders, graph)
         flops = sum([node.op.flops(node.shapes()) for node in graph.nodes()])
         varying, fixed = sum([value.type.nbytes for value in graph.results]), 0
         for (node, role), argument in zip(ports.arguments, graph.arguments, strict=True):
@@ -122,64 +120,41 @@ class Sweep:
         placement = place(graph)
         return TilePlan(placement, ports, flops, varying + placement.table_bytes, fixed)
 
-    def _arguments(
-        self,
-        device: Device,
-        kind: TilePlan,
-        tile: Tile,
-        arrays: Arrays,
-        fixed: dict[Value, vkrt.Buffer],
-    ) -> list[vkrt.Buffer]:
-        def upload(value: Value, places: Places) -> vkrt.Buffer:
-            array = arrays[value][box_of(places)].transpose(
-                self._orders.get(value, c_order(len(places)))
-            )
-            return Tensor.on_host(array, value.dtype).on(device)
 
-        windows = [
-            (node.inputs[role], tile.read(node, role)) for node, role in kind.ports.arguments
-        ]
-        whole = {value: places for value, places in windows if is_whole(places, value)}
-        for value in fixed.keys() - whole.keys():
-            del fixed[value]
-        fixed |= {value: upload(value, whole[value]) for value in whole.keys() - fixed.keys()}
-        return [fixed[v] if is_whole(own, v) else upload(v, own) for v, own in windows]
+def tiled(graph: Graph, sweeps: Sequence[Sweep], arena: Arena) -> Tiled:
+    """With its pipelines built."""
+    numbers = {value: at for at, value in enumerate(graph.arguments)}
 
-    def _store(
-        self,
-        kind: TilePlan,
-        tile: Tile,
-        downloads: list[vkrt.Download],
-        arrays: Arrays,
-        statistics: Mapping[Node, Statistic],
-    ) -> None:
-        parts: Arrays = {}
-        types = [value.type for value in kind.placement.results]
-        for value, (shape, dtype, _), download in zip(
-            kind.ports.results, types, downloads, strict=True
-        ):
-            assert value.producer is not None
-            made = download.view().view(dtype).reshape(shape)
-            made = made.transpose(inverse(self._orders.get(value, c_order(len(shape)))))
-            kept = tile.kept(value)
-            parts[value] = made[box_of(relative(kept, tile.made(value.producer)))]
-            if value.producer not in statistics:
-                arrays[value][box_of(kept)] = parts[value]
-        for node, statistic in statistics.items():
-            if own := {role: parts[v] for role, v in node.outputs.items() if v in parts}:
-                read = math.prod(map(len, tile.read(node, "x")))
-                count = read // math.prod(map(len, tile.made(node)))
-                statistic.add(box_of(tile.kept(node.y)), own, count)
+    def number(value: Value) -> int:
+        return numbers.setdefault(value, len(numbers))
+
+    stages, kinds = [], list[TilePlan]()
+    for sweep in sweeps:
+        stages.append(sweep.as_data(number, len(kinds)))
+        kinds += sweep.kinds.values()
+    results, orders = [*map(number, graph.results)], sweeps[0].orders if sweeps else {}
+    values = [HostValue(v.shape, v.dtype, orders.get(v, c_order(len(v.shape)))) for v in numbers]
+    constants = {
+        at: values_of(value) for value, at in numbers.items() if value.constant is not None
+    }
+    descriptions = [kind.placement.described() for kind in kinds]
+    return Tiled(Itinerary(values, constants, stages, results), descriptions, arena)
 
 
-def on_host(value: Value, order: Order | None = None) -> NDArray[Any]:
-    """Room for a value, with its axes in this order in memory."""
-    order = order or c_order(len(value.shape))
-    try:
-        array = np.empty([value.shape[axis] for axis in order], value.dtype)
-    except MemoryError:
-        nbytes = value.type.size * value.dtype.itemsize
-        raise vkrt.OutOfMemoryError(
-            f"a value of shape {value.shape} takes {nbytes:,} bytes, which the host cannot hold"
-        ) from None
-    return array.transpose(inverse(order))
+def _write(tile: Tile, value: Value, number: int) -> TileWrite:
+    node, kept = value.producer, tile.kept(value)
+    assert node is not None
+    made, elements = tile.made(node), 1
+    if tile.gathers(node):
+        elements = math.prod(map(len, tile.read(node, "x"))) // math.prod(map(len, made))
+    return TileWrite(number, relative(kept, made), kept, elements)
+
+
+def _gathered(node: Node, number: Callable[[Value], int]) -> Gathered:
+    kind = node.op.kind if isinstance(node.op, Reduce) else "mean"
+    elements = math.prod(node.inputs["x"].shape) // max(math.prod(node.y.shape), 1)
+    return Gathered(kind, elements, {role: number(value) for role, value in node.outputs.items()})
+
+
+def _name(node: Node) -> str:
+    return repr(node.label) if node.label else node.names[0]

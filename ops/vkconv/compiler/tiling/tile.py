@@ -1,18 +1,17 @@
 """One tile of a stage: its graph, and where its arguments and results lie in the whole values."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from vkconv.compiler.tiling import statistics
 from vkconv.compiler.tiling.direction import Band, Direction
+from vkconv.compiler.tiling.itinerary import Places
 from vkconv.compiler.tiling.stage import TileStage
-from vkconv.compiler.tiling.statistics import Box
-from vkconv.core.dtypes import Type
+from vkconv.core.dtypes import FLOAT32, Type
 from vkconv.core.view import Order, c_order, inverse
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Slice, Transpose
-
-Places = tuple[range, ...]
+from vkconv.ir.op import Op
 
 
 class Tile:
@@ -65,7 +64,7 @@ class Tile:
             return _transposed(graph, argument, inverse(order))
 
         for node in filter(self.runs, stage.nodes):
-            op = statistics.for_a_tile(node) if self.gathers(node) else node.op
+            op = _unrounded(node) if self.gathers(node) else node.op
             for direction, band in self._pairs:
                 op = direction.narrowed(node, op, band.regions[node])
             roles = [role for role in node.inputs if self._reads(node, role)]
@@ -104,8 +103,9 @@ def is_whole(places: Places, value: Value) -> bool:
     return tuple(map(len, places)) == value.shape
 
 
-def box_of(places: Places) -> Box:
-    return (..., *[slice(each.start, each.stop) for each in places])
+def _unrounded(node: Node) -> Op:
+    """A tile's part of a statistic is not rounded to float16 before the end."""
+    return replace(node.op, dtype=FLOAT32) if node.y.dtype.kind == "f" else node.op
 
 
 def _places(value: Value, divided: Sequence[tuple[int | None, range]]) -> Places:
