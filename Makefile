@@ -7,7 +7,7 @@ PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
 
 # `make perf NAME=...` runs one of these modules of perf/.
-BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes targets tiling video zoo
+BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes start targets tiling video zoo
 WITH_PEERS := sweep models zoo
 NAME := sweep
 
@@ -71,9 +71,9 @@ perf:
 else ifeq ($(NAME),pytorch)
 perf: device .models/venv/ready .models/torchvulkan
 	PYTHONPATH=.models/torchvulkan tools/drivers.sh with fastest .models/venv/bin/python -m perf.pytorch $(ARGS)
-else ifeq ($(NAME),roofline)
+else ifneq ($(filter roofline start,$(NAME)),)
 perf: .models/venv/ready
-	.models/venv/bin/python -m perf.roofline $(ARGS)
+	.models/venv/bin/python -m perf.$(NAME) $(ARGS)
 else
 perf: device $(if $(filter $(WITH_PEERS),$(NAME)),.venv/perf.ready)
 	tools/drivers.sh with fastest $(BIN)/python -m perf.$(NAME) $(ARGS)

@@ -1,12 +1,6 @@
 """Whole ONNX models beside the peers, from host array to host array (`make perf NAME=models`)."""
 
-import functools
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import onnx
@@ -46,11 +40,6 @@ TOLERANCE = 1e-4
 
 _PRECISIONS = {"vkconv": "full", "vkconv, fast": "fast"}
 _PEERS = {"ort-webgpu": peers.ort_webgpu, "ncnn": peers.ncnn, "ort-cpu": peers.ort_cpu}
-_OPENERS = {
-    "vkconv": "from vkconv.onnx import InferenceSession as session",
-    "ort-webgpu": "from perf.ort import webgpu_session as session",
-    "ort-cpu": "from perf.ort import cpu_session as session",
-}
 
 
 def _own_call(graph: onnx.ModelProto, x: Any, precision: str) -> Callable[[], Any]:
@@ -71,20 +60,6 @@ def checked_timers(model: Network, sides: Sequence[str]) -> dict[str, timing.Tim
         if not error <= TOLERANCE * (1 if name in _PRECISIONS else 10):
             raise SystemExit(f"{name} gives a wrong result (error {error:.1e})")
     return {name: timing.on_host(call) for name, call in calls.items()}
-
-
-def first_result(opener: str, path: Path) -> float:
-    """Seconds from starting a process to its first result."""
-    code = f"""{opener}
-import numpy
-session({str(path)!r}).run(None, dict(x=numpy.ones((1, 3, 224, 224), "f4")))
-print(flush=True)"""
-    start = time.perf_counter()
-    command = [sys.executable, "-c", code]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        if process.stdout is None or not process.stdout.readline():
-            raise SystemExit(f"{opener}: no result")
-        return time.perf_counter() - start
 
 
 def race(
@@ -114,16 +89,6 @@ def main(
     for models in (all_light,) if light else (MODELS, BETWEEN_LAYERS):
         checked = {name: checked_timers(model, sides) for name, model in models.items()}
         print(ratios.markdown(race(checked, runs, seconds), sides), end="\n\n", flush=True)
-    if light:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(networks.resnet50(), path := Path(folder, "resnet50.onnx"))
-        timers = {
-            name: functools.partial(first_result, code, path) for name, code in _OPENERS.items()
-        }
-        timing.interleave(timers, 0, 1)  # This warms the caches.
-        starts = race({"ResNet-50, from process start": timers}, runs, 0)
-    print(ratios.markdown(starts, list(_OPENERS)))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from vkconv.compiler.roofline import Ceilings, Totals
 from vkrt.pipelines import Pipelines
 
 _WARM_UPS = 2  # A training step is planned again once its weights have changed.
+_IN_FULL = {"VKCONV_DISABLE": "plans"}  # A stored plan has no layers to count.
 _MOST_DISPATCHES = {"swinir": 400, "vit": 115, "efficientnet": 105, "unet": 330, TRAINING: 750}
 _MOST_TRAINING_GIGABYTES = 24
 _MOST_IN_MEAN, _MOST_OVER_FLOOR = 1.35, 2
@@ -80,9 +81,11 @@ def _on_shim(card: str, workload: Workload) -> CountedRun:
 
     typer.echo(f"Planning {workload.title} for {card}", err=True)
     if workload.name == TRAINING:
-        return shim.call(card, roofline.training)
+        return shim.call(card, roofline.training, settings=_IN_FULL)
     path = workloads.stored(workload.name)
-    return shim.call(card, functools.partial(roofline.inference, path, workload.precision))
+    return shim.call(
+        card, functools.partial(roofline.inference, path, workload.precision), settings=_IN_FULL
+    )
 
 
 def _over_floor(workload: Workload, run: CountedRun) -> float:

@@ -33,7 +33,7 @@ def _seconds(call: Callable[[], object]) -> float:
 
 
 def new_widths(seed: int, count: int = 50) -> Widths:
-    device, model = vkconv.device(), backbones.recognizer()
+    device, model = vkconv.device(), backbones.recognizer().SerializeToString()
     widths = np.random.default_rng(seed).choice(np.arange(300, 901), count, replace=False)
     lines = [{"x": networks.seeded_input((1, 3, 48, width))} for width in widths]
     empty, session = device.stats().bytes_in_use, vkconv.onnx.InferenceSession(model)

@@ -40,13 +40,18 @@ def python(
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-def call(card: str | None, function: Callable[[], _Result], validate: bool = False) -> _Result:
+def call(
+    card: str | None,
+    function: Callable[[], _Result],
+    validate: bool = False,
+    settings: Mapping[str, str] = {},
+) -> _Result:
     """Call a function, which pickle must be able to name, in a process that runs on the card."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "call.pickle")).write_bytes(pickle.dumps(function))
         # A RuntimeWarning tells of a pipeline that the driver would not build.
         arguments = ("-W", "error::RuntimeWarning", "-m", "perf.shim", str(path))
-        done = python(card, *arguments, validate=validate)
+        done = python(card, *arguments, validate=validate, settings=settings)
         if done.returncode:
             raise SystemExit(f"{card}: exit code {done.returncode}\n{done.stderr[-3000:]}")
         result: _Result = pickle.loads(path.read_bytes())

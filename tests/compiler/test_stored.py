@@ -123,8 +123,10 @@ def test_a_signed_plan_that_leaves_its_buffers_is_not_run(plan_store, passes_run
             bindings=[(*each[:2], each[2] + 256, *each[3:]) for each in step.bindings]
         )
 
-    def too_far(descriptions):
-        return original([each._replace(steps=[*map(moved, each.steps)]) for each in descriptions])
+    def too_far(descriptions, device):
+        return original(
+            [each._replace(steps=[*map(moved, each.steps)]) for each in descriptions], device
+        )
 
     monkeypatch.setattr(portable, "of", too_far)
     layer()

@@ -1,14 +1,18 @@
 """Descriptions without their pipelines and buffers, in the form that the store takes."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 import vkrt
 from vkconv.compiler import building
 from vkconv.compiler.description import Constant, Description, Packer, stay_inside
 from vkconv.compiler.replay import Arena
 from vkconv.core.coding import AsItIs
+from vkconv.core.context import Device
 from vkconv.core.dtypes import Array
 from vkconv.core.settings import SPIRV
 from vkconv.core.storage import Snapshot
@@ -26,8 +30,7 @@ class _PortablePacker(NamedTuple):
     layout: str
     nbytes: int
     steps: _Rows
-    workspaces: Mapping[str, int]
-    tables: Mapping[str, Array]
+    workspaces: Sequence[tuple[str, int]]
 
 
 class _PortableDescription(NamedTuple):
@@ -43,15 +46,16 @@ class _PortableDescription(NamedTuple):
 class Portable(NamedTuple):
     descriptions: Sequence[_PortableDescription]
     snapshots: Sequence[Snapshot]
-    packers: Sequence[_PortablePacker]
+    packers: Any
+    """For each, the fields of `_PortablePacker`."""
     pipelines: Any
-    """For each, its shader's file, the names and values of its constants, and two more numbers."""
+    """For each, JSON with its shader's file, its constants and the sizes of its workgroup."""
 
 
-CLASSES = Portable, _PortableDescription, _PortablePacker, View
+CLASSES = Portable, _PortableDescription, View
 
 
-def of(descriptions: Sequence[Description]) -> Portable:
+def of(descriptions: Sequence[Description], device: Device) -> Portable:
     pipelines: dict[Hashable, tuple[int, vkrt.Dispatch]] = {}
 
     def row(step: vkrt.Runnable) -> tuple[Any, ...]:
@@ -71,23 +75,23 @@ def of(descriptions: Sequence[Description]) -> Portable:
     snapshots = _numbered(each.snapshot for each in constants)
     packers = _numbered(each.packer for each in constants if each.packer)
     of_packers = [
-        _PortablePacker(
-            own.layout, own.nbytes, AsItIs([*map(row, own.program.steps)]), *own.program[2:]
-        )
+        (own.layout, own.nbytes, [*map(row, own.program.steps)], [*own.program.workspaces.items()])
         for own in packers
     ]
     parts = [*map(portable, descriptions)]
-    shaders = [
-        (
-            own.shader.name,
-            [*own.constants],
-            [*own.constants.values()],
-            own.invocations,
-            own.subgroup_size,
-        )
-        for _, own in pipelines.values()
-    ]
-    return Portable(parts, [*snapshots], of_packers, AsItIs(shaders))
+    assert not any(own.program.tables for own in packers)
+    shaders = [_as_text(device, handle, own) for handle, (_, own) in pipelines.items()]
+    return Portable(parts, [*snapshots], AsItIs(of_packers), AsItIs(shaders))
+
+
+def _as_text(device: Device, pipeline: Hashable, own: vkrt.Dispatch) -> str:
+    """It is kept, since the constants are most of an entry, and each new size has the same."""
+    text: str | None = device.plans.get(pipeline)
+    if text is None:
+        numbers = {name: np.asarray(value).item() for name, value in own.constants.items()}
+        about = own.shader.name, numbers, own.invocations, own.subgroup_size
+        text = device.plans.put(pipeline, json.dumps(about, separators=(",", ":")))
+    return text
 
 
 def _numbered(items: Iterable[Any]) -> dict[Any, int]:
@@ -103,7 +107,7 @@ class Loader:
         )
         self._packers = [
             Packer(*own[:2], functools.partial(_program, own, arena.device.runtime, pipeline))
-            for own in portable.packers
+            for own in map(_PortablePacker._make, portable.packers)
         ]
         self._unbuilt = [*map(self._checked, portable.descriptions)]
         self.footprints = [each.footprint() for each in self._unbuilt]
@@ -123,9 +127,8 @@ class Loader:
             snapshot = self._portable.snapshots[number]
             constants.append(Constant(snapshot, None if at is None else self._packers[at]))
             if at is not None:
-                _, nbytes, rows, workspaces, tables = self._portable.packers[at]
-                sizes = {name: data.nbytes for name, data in tables.items()}
-                sizes |= {**workspaces, "plain": snapshot.nbytes, "w": nbytes}
+                _, nbytes, rows, workspaces = self._portable.packers[at]
+                sizes = dict(workspaces, plain=snapshot.nbytes, w=nbytes)
                 is_inside &= stay_inside(_ranges(rows), sizes)
         whole = Description(_ranges(own.steps), own.arguments, own.results, constants, *own[4:])
         if not (is_inside and whole.stays_inside(self._arena.block_bytes)):
@@ -134,14 +137,13 @@ class Loader:
 
 
 def _built(portable: Portable, runtime: vkrt.Runtime, number: int) -> vkrt.PreparedDispatch:
-    name, names, values, invocations, subgroup_size = portable.pipelines[number]
-    constants = dict(zip(names, values, strict=True))
+    name, constants, invocations, subgroup_size = json.loads(portable.pipelines[number])
     bare = vkrt.Dispatch(SPIRV / name, constants, invocations, {}, {}, {}, (1, 1, 1), 0)
     return runtime.prepare(bare._replace(subgroup_size=subgroup_size))
 
 
 def _program(own: _PortablePacker, runtime: vkrt.Runtime, pipeline: _Pipeline) -> PreparedSchedule:
-    return PreparedSchedule(runtime, _steps(own.steps, pipeline), own.workspaces, own.tables)
+    return PreparedSchedule(runtime, _steps(own.steps, pipeline), dict(own.workspaces), {})
 
 
 def _steps(rows: _Rows, pipeline: _Pipeline) -> list[vkrt.Runnable]:

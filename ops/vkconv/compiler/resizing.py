@@ -33,6 +33,7 @@ _Item = TypeVar("_Item")
 
 _MOST_CLASSES = 32
 _GRAPH_CREDIT, _NODE_CREDIT = 4, 8
+_FAILURE_COST = 3  # More credits that a failure takes, since the next try would fail alike.
 
 
 class _Classes(Generic[_Item]):
@@ -62,7 +63,7 @@ class _Classes(Generic[_Item]):
             item, guards = tape.watched(work)
         except Exception:
             log.debug("this cannot be planned for a class of sizes", exc_info=True)
-            self._credit -= _GRAPH_CREDIT - 1
+            self._credit -= _FAILURE_COST
             return None
         self._known.append((guards, item))
         return item
@@ -76,7 +77,7 @@ class _ResizedNode:
     ) -> None:
         self._name, self._op, self._views, self._operands = name, op, views, operands
         self._plain = Template((op, views))
-        self._classes = _Classes[Template[NodeProgram]](_NODE_CREDIT if self._plain.varies else 0)
+        self._classes = _Classes[Template[NodeProgram]](_NODE_CREDIT)
 
     def program(self, tape: Tape, arena: Arena) -> NodeProgram:
         found = self._classes.find(tape) or self._classes.add(tape, lambda: self._made(tape, arena))

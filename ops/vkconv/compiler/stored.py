@@ -80,7 +80,7 @@ class PlanEntry:
             draft.runnable,
         )
         tiles = runnable.itinerary if isinstance(runnable, Tiled) else None
-        descriptions = portable.of(runnable.descriptions)
+        descriptions = portable.of(runnable.descriptions, self._device)
         plan = _StoredPlan(recorded, draft.probes, descriptions, tiles, budget.nbytes)
         self._store.put(self._key, plan, self._known or {})
 

@@ -45,7 +45,9 @@ def encoded(item: object, reference: Callable[[Snapshot], object]) -> bytes:
         tag, parts = _parts(x)
         return {tag: [*map(plain, parts)]}
 
-    return json.dumps(plain(item), separators=(",", ":"), default=_number).encode()
+    return json.dumps(
+        plain(item), separators=(",", ":"), default=_number, check_circular=False
+    ).encode()
 
 
 def decoded(data: bytes, classes: Iterable[type], resolve: Callable[[Any], Snapshot]) -> Any:

@@ -5,7 +5,9 @@ All in it can be made again. So whatever is missing, damaged or cannot be writte
 
 import contextlib
 import functools
+import hashlib
 import hmac
+import itertools
 import logging
 import math
 import mmap
@@ -14,7 +16,7 @@ import shutil
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
 
 _SECRET_BYTES, _SIGNATURE_BYTES = 32, 32
-_MOST_INLINE = 1 << 12  # Bytes of a constant that stands in its entry.
+_MOST_INLINE = 1 << 12  # If the constants that no pack has take no more bytes, the entry has them.
 _ALIGNMENT = 64
 _MOST_FILES = 8192
 _SHARE_OF_DISK = 1 / 4  # One entry may take so much of the free space.
@@ -58,13 +60,26 @@ def _code() -> str:
     return total.hexdigest()
 
 
+class _Reference(NamedTuple):
+    digest: str
+    name: str
+    quantization: str | None
+    dtype: str
+    shape: Sequence[int]
+    repeats: bool
+    """Whether one element stands for all."""
+    place: str
+    """The name of a pack, or the bytes themselves in hexadecimal."""
+    offset: int | None
+
+
 class Store:
     """An *entry* is signed JSON. Its large constants are in *packs*, which entries share."""
 
     def __init__(self, cache_dir: Path) -> None:
         self._folder = cache_dir / "plans"
-        self._located: dict[str, tuple[str, int]] = {}
-        """By a constant's digest, the pack that has it and the offset."""
+        self._packed: dict[str, _Reference] = {}
+        """By their digests, the constants that are known to be in a pack."""
         self._packs = weakref.WeakValueDictionary[str, mmap.mmap]()
         self._room = 0
         """The bytes that may be added before the folder's size is looked at again."""
@@ -87,7 +102,7 @@ class Store:
 
         def resolve(reference: list[Any]) -> Snapshot:
             if reference[0] not in snapshots:
-                snapshots[reference[0]] = self._snapshot(*reference)
+                snapshots[reference[0]] = self._snapshot(_Reference(*reference))
             return snapshots[reference[0]]
 
         try:
@@ -117,70 +132,56 @@ class Store:
 
     def _encoded(self, item: object, known: Mapping[str, Snapshot]) -> bytes:
         """Constants that no pack has yet go into a new one."""
-        missing: dict[str, Array] = {}
+        missing: dict[str, tuple[_Reference, Array]] = {}
         is_there = functools.cache(lambda pack: _touch(self._folder / f"{pack}.pack"))
 
-        def reference(x: Snapshot) -> list[object]:
+        def reference(x: Snapshot) -> Sequence[object]:
             if x.digest in known:
                 return [x.digest]
-            array = x.array()
-            if array.dtype.hasobject:
+            if (packed := self._packed.get(x.digest)) and is_there(packed.place):
+                return packed
+            if (array := x.array()).dtype.hasobject:
                 raise NotPlainError("objects")
             repeats = array.size > 1 and not any(array.strides)
-            about = [x.digest, x.name, x.quantization, x.plain.dtype.name, array.shape, repeats]
-            if repeats or x.nbytes <= _MOST_INLINE:
-                return [
-                    *about,
-                    np.asarray(array.flat[0] if repeats else array, x.plain.dtype).tobytes().hex(),
-                ]
-            if (place := self._located.get(x.digest)) is None or not is_there(place[0]):
-                missing[x.digest] = np.ascontiguousarray(array, x.plain.dtype)
-            return [*about, place]
+            values = np.ascontiguousarray(array.flat[0] if repeats else array, x.plain.dtype)
+            data = values.tobytes().hex() if values.nbytes <= _MOST_INLINE else ""
+            about = x.name, x.quantization, values.dtype.name, array.shape, repeats
+            missing[x.digest] = _Reference(x.digest, *about, data, None), values
+            return missing[x.digest][0]
 
         data = coding.encoded(item, reference)
-        if missing:
-            self._write_pack(missing)
-            is_there.cache_clear()
-            return coding.encoded(item, reference)
-        return data
+        if sum([values.nbytes for _, values in missing.values()]) <= _MOST_INLINE:
+            return data
+        packed = self._write_pack([*missing.values()])
+        self._packed |= packed
+        return coding.encoded(item, lambda x: packed.get(x.digest) or reference(x))
 
-    def _write_pack(self, arrays: Mapping[str, Array]) -> None:
+    def _write_pack(self, constants: Sequence[tuple[_Reference, Array]]) -> dict[str, _Reference]:
         parts: list[Any] = []
-        offsets, total, end = {}, xxhash.xxh3_128(), 0
-        for digest, array in arrays.items():
-            parts += array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)
-            offsets[digest], end = end, end + array.nbytes + len(parts[-1])
-        if end > min(
-            settings.cache_bytes() / 2, _SHARE_OF_DISK * shutil.disk_usage(self._folder).free
-        ):
-            raise OSError(f"its constants take {end:,} bytes, for which there is no room")
+        for _, values in constants:
+            parts += values.reshape(-1).view(np.uint8).data, bytes(-values.nbytes % _ALIGNMENT)
+        *offsets, size = itertools.accumulate(map(len, parts), initial=0)
+        free = shutil.disk_usage(self._folder).free
+        if size > min(settings.cache_bytes() / 2, _SHARE_OF_DISK * free):
+            raise OSError(f"its constants take {size:,} bytes, for which there is no room")
+        total = xxhash.xxh3_128()
         for part in parts:
             total.update(part)
         if not _touch(self._folder / f"{(name := total.hexdigest())}.pack"):
             self._write(f"{name}.pack", parts)
-        self._located |= {digest: (name, offset) for digest, offset in offsets.items()}
+        pairs = zip(constants, offsets[::2], strict=True)
+        return {own.digest: own._replace(place=name, offset=at) for (own, _), at in pairs}
 
-    def _snapshot(
-        self,
-        digest: str,
-        name: str,
-        quantization: str | None,
-        dtype: str,
-        shape: list[int],
-        repeats: bool,
-        place: str | list[Any],
-    ) -> Snapshot:
-        element = coding.dtype_named(dtype)
-        if isinstance(place, str):
-            array = np.frombuffer(bytes.fromhex(place), element)
+    def _snapshot(self, own: _Reference) -> Snapshot:
+        dtype, count = coding.dtype_named(own.dtype), 1 if own.repeats else math.prod(own.shape)
+        if own.offset is None:
+            values = np.frombuffer(bytes.fromhex(own.place), dtype)
         else:
-            pack, offset = place
-            array = np.frombuffer(self._pack(pack), element, math.prod(shape), offset)
-            self._located[digest] = pack, offset
-        snapshot = Snapshot.of(
-            np.broadcast_to(array[0], shape) if repeats else array.reshape(shape), name
-        )
-        snapshot.quantization, snapshot.digest = quantization, digest
+            values = np.frombuffer(self._pack(own.place), dtype, count, own.offset)
+            self._packed[own.digest] = own
+        array = np.broadcast_to(values[0], own.shape) if own.repeats else values.reshape(own.shape)
+        snapshot = Snapshot.of(array, own.name)
+        snapshot.quantization, snapshot.digest = own.quantization, own.digest
         return snapshot
 
     def _pack(self, name: str) -> mmap.mmap:
@@ -208,7 +209,9 @@ class Store:
             if not may_create:
                 raise FileNotFoundError(path)
             self._write(path.name, [secret := os.urandom(_SECRET_BYTES)])
-        return hmac.digest(secret, key.encode() + data, "sha256")
+        return hashlib.blake2b(
+            key.encode() + data, digest_size=_SIGNATURE_BYTES, key=secret
+        ).digest()
 
     def _write(self, name: str, parts: Sequence[Any]) -> None:
         size, most = sum(map(len, parts)), settings.cache_bytes()
