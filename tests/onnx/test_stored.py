@@ -36,6 +36,11 @@ def assert_right(source, feed=FEED, options=None):
     return session
 
 
+@pytest.fixture(autouse=True)
+def _only_our_handlers(monkeypatch):
+    monkeypatch.setattr(registry, "USERS_OWN", set())
+
+
 @pytest.fixture
 def decoded(monkeypatch):
     runs, original = [], reading.read
@@ -131,7 +136,6 @@ def test_a_users_handler_is_never_stale(plan_store, monkeypatch):
     source = model_of("y = Neg(x)").SerializeToString()
     assert_right(source)
     monkeypatch.setitem(registry.OPERATORS, "Neg", registry.OPERATORS["Neg"])
-    monkeypatch.setattr(registry, "USERS_OWN", set())
     for factor in (2, 3):
         registry.operator("Neg")(lambda X, factor=factor: X * factor)  # noqa: N803
         assert_same(ort.InferenceSession(source).run(None, FEED), [factor * FEED["x"]])

@@ -74,6 +74,8 @@ class InterpreterLayer:
 
     def install(self) -> None:
         os.environ["RADV_DEBUG"] = ",".join(filter(None, [os.getenv("RADV_DEBUG"), "dumpibs"]))
+        # Constants that were folded on the bare shim are garbage, and its stored plans have them.
+        os.environ["VKCONV_DISABLE"] = f"{os.getenv('VKCONV_DISABLE', '')},plans"
         _wrap(vk, "call", self._call)
         _wrap(vkrt.Runtime, "__init__", self._open_device)
         _wrap(memory.Block, "open", self._open_block)

@@ -124,7 +124,7 @@ def _about(device: Device) -> str | None:
         with contextlib.suppress(OSError):
             records = (device.cache_dir / settings.TUNING_FILE).read_bytes()
         properties = device.runtime.physical.properties
-        driver = properties.driverVersion, bytes(properties.pipelineCacheUUID)
+        driver = properties.driverVersion, bytes(properties.pipelineCacheUUID), settings.preloaded()
         tuning = xxhash.xxh3_128_hexdigest(records)
         about = device.plans.put(_about, store.key_of(device.info, driver, device.switches, tuning))
     return about

@@ -40,6 +40,11 @@ def cache_bytes() -> int:
         raise ValueError(f"VKCONV_CACHE_BYTES takes a number, such as 2e9; got {text!r}") from None
 
 
+def preloaded() -> str:
+    """Libraries that stand between a driver and its GPU, as a shim does that computes nothing."""
+    return os.environ.get("LD_PRELOAD", "")
+
+
 def validate() -> bool:
     return "1" in _words("VKCONV_VALIDATE", {"0", "1"})
 

@@ -17,7 +17,7 @@ from vkconv.compiler.stages import GraphStep, StageSetup
 from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
-from vkconv.onnx import errors, loading
+from vkconv.onnx import errors, loading, registry
 from vkconv.onnx.model import Model, OnnxNode, OnnxValue, tensors_in
 from vkconv.onnx.values import array_of
 
@@ -151,7 +151,9 @@ class _StepWork:
         self._nodes = [model.nodes[at] for at in step.nodes]
         read = {name for node in self._nodes for name in node.reads}
         self._constants = {name: model.constants[name] for name in read & model.constants.keys()}
-        self._stage = stages.DeviceStage("run", origin=functools.partial(loading.origin_of, model))
+        is_ours = registry.USERS_OWN.isdisjoint([node.op for node in self._nodes])
+        origin = functools.partial(loading.origin_of, model) if is_ours else None
+        self._stage = stages.DeviceStage("run", origin=origin)
         self.for_host = set(known)
         """The inputs whose values the host reads. A loop passes most of its own on unread."""
         for call in self._calls if step.on_host else ():
