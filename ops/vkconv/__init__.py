@@ -17,7 +17,8 @@ else:
             return _import_module("vkconv.onnx")
         if name == "__all__" or not name.startswith("_"):
             api = _import_module("vkconv.api")
-            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+            for each in ("__all__", *api.__all__):
+                globals().setdefault(each, getattr(api, each))  # A program may have set its own.
         if name not in globals():
             raise AttributeError(f"module 'vkconv' has no attribute {name!r}")
         return globals()[name]

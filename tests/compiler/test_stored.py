@@ -1,8 +1,11 @@
 """Plans in the cache folder: they are used when they may be, and never when they are stale."""
 
+import functools
 import os
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +15,12 @@ from tests.support.budgets import with_peak
 from tests.support.growing import Grower
 from tests.support.values import assert_close, normal
 from vkconv.compiler import portable
-from vkconv.core import store
+from vkconv.core import settings, store
+from vkconv.kernels.conv import records
 from vkconv.reference import ops as reference_ops
 
 X, W = normal(1, 8, 9, 9), normal(32, 8, 3, 3)
+RECORD = '{"version": 1, "config": "any"}\n'
 
 
 def layer(x=X, w=W, shift=1.0, precision="half", **options):
@@ -31,6 +36,7 @@ def files(folder, suffix):
 def forget():
     """What a new process would not know."""
     store.in_folder.cache_clear()
+    records.in_folder.cache_clear()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -50,7 +56,8 @@ def test_all_that_decides_a_plan_is_in_its_key(plan_store, passes_run, open_devi
     other_weights[-1, -1, -1, -1] += 1
 
     def tuned():
-        (plan_store.parent / "tuning.jsonl").write_text("{}\n")
+        (plan_store.parent / "tuning.jsonl").write_text(RECORD)
+        forget()
         open_device()
 
     changes = [
@@ -70,6 +77,33 @@ def test_all_that_decides_a_plan_is_in_its_key(plan_store, passes_run, open_devi
         layer(**arguments)
         layer(**arguments)
         assert len(passes_run) == count
+
+
+def test_a_plan_is_not_stored_under_records_that_it_has_not_seen(plan_store, passes_run):
+    vkconv.conv2d(X, W)
+    (plan_store.parent / "tuning.jsonl").write_text(RECORD)  # Another process has tuned.
+    layer()
+    forget()
+    vkconv.device().forget_plans()
+    layer()
+    assert len(passes_run) == 2
+
+
+def test_code_that_has_changed_since_the_import_stores_nothing(plan_store, monkeypatch):
+    monkeypatch.setattr(settings, "IMPORTED_AT", 0)
+    monkeypatch.setattr(store, "_code", functools.cache(store._code.__wrapped__))
+    layer()
+    assert not plan_store.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the files in /proc")
+def test_small_packs_hold_no_file_open(tmp_path):
+    own, before = store.Store(tmp_path), len([*Path("/proc/self/fd").iterdir()])
+    for at in range(30):
+        own.put(str(at), np.full(2048, at))
+    loaded = [own.get(str(at), ()) for at in range(30)]
+    assert [each[-1] for each in loaded] == [*range(30)]
+    assert len([*Path("/proc/self/fd").iterdir()]) < before + 10
 
 
 def test_checks_survive(plan_store, passes_run):

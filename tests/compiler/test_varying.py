@@ -31,6 +31,9 @@ STEPS = [
     # These leave Python's arithmetic, where nothing can follow a size.
     lambda a, b: int(np.array([a % 4, 2]).sum()),
     lambda a, b: int(np.float32(a % 5) * 2),
+    lambda a, b: int(np.float32(0.7) * (a % 4 * 10)),
+    lambda a, b: int(np.sum(np.arange(2) == a % 4)),
+    lambda a, b: int(np.sum(a % 4 - np.arange(2))),
     lambda a, b: struct.pack("i", a % 3)[0],
     lambda a, b: len(f"{a % 12}"),
     lambda a, b: sum(range(a % 4)),

@@ -3,7 +3,9 @@
 import io
 import sys
 import threading
+import types
 
+import numpy as np
 import pytest
 
 import vkconv
@@ -42,3 +44,10 @@ def test_progress(device, monkeypatch, is_one, patience, shows):
     monkeypatch.setattr(Pipelines, "_build", slowly)
     vkconv.compile(lambda x: x + 1)(normal(4))
     assert terminal.drawn.is_set() == bool(terminal.getvalue()) == shows
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_standard_error_may_be_anything(monkeypatch, is_closed):
+    (closed := io.StringIO()).close()
+    monkeypatch.setattr(sys, "stderr", closed if is_closed else types.SimpleNamespace(write=len))
+    assert vkconv.compile(lambda x: x + 1)(np.ones(1)).tolist() == [2]

@@ -12,7 +12,7 @@ import vkconv
 import vkconv.onnx as ort
 from tests.support.onnx_models import assert_same, parsed, theirs
 from tests.support.values import normal, run_python
-from vkconv.onnx import reading, registry
+from vkconv.onnx import loading, reading, registry
 
 WEIGHTS = normal(32, 8, 3, 3)
 FEED = {"x": normal(1, 8, 6, 6)}
@@ -139,3 +139,19 @@ def test_a_users_handler_is_never_stale(plan_store, monkeypatch):
     for factor in (2, 3):
         registry.operator("Neg")(lambda X, factor=factor: X * factor)  # noqa: N803
         assert_same(ort.InferenceSession(source).run(None, FEED), [factor * FEED["x"]])
+
+
+def test_one_of_our_ops_as_a_users_handler(plan_store, monkeypatch):
+    source = model_of("y = Neg(x)").SerializeToString()
+    assert_right(source)
+    monkeypatch.setitem(registry.OPERATORS, "Neg", registry.OPERATORS["Neg"])
+    registry.operator("Neg")(vkconv.abs)
+    assert_same(ort.InferenceSession(source).run(None, FEED), [abs(FEED["x"])])
+
+
+def test_another_release_of_onnx_decodes_again(plan_store, decoded, monkeypatch):
+    assert f"onnx-{onnx.__version__}.dist-info" in loading._onnx_release()
+    ort.InferenceSession(source := model_of().SerializeToString())
+    monkeypatch.setattr(loading, "_onnx_release", list)
+    ort.InferenceSession(source)
+    assert len(decoded) == 2

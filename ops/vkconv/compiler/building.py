@@ -1,9 +1,11 @@
 """Building pipelines on all cores. Drivers compile outside the GIL."""
 
 import contextlib
+import math
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from vkconv.core import waiting
@@ -19,22 +21,24 @@ def meanwhile(
     """Build these while the block runs. The caller sees any error when it asks for them again."""
     status = waiting.current()
     status.begin("building pipelines", len(items))
+    pipelines, left = device.runtime.pipelines, deque(items)
 
-    def do(item: _Item) -> None:
-        with contextlib.suppress(Exception):
-            build(item)
-        status.advance()
+    def work(most_pipelines: float = math.inf) -> None:
+        while left and len(pipelines) < most_pipelines:
+            with contextlib.suppress(Exception):  # Another thread may have taken the last one, too.
+                build(left.popleft())
+                status.advance()
 
-    # Threads pay only if there are pipelines to compile, which the first two show.
-    pipelines, left = device.runtime.pipelines, iter(items)
-    enough = len(pipelines) + 2
-    while len(pipelines) < enough and (item := next(left, None)) is not None:
-        do(item)
-    threads = ThreadPoolExecutor(os.cpu_count())
+    work(len(pipelines) + 2)  # Threads pay only if there are pipelines to compile.
+    # `concurrent.futures` cannot be imported by a thread that has outlived the main one.
+    threads = [threading.Thread(target=work) for _ in range(min(os.cpu_count() or 1, len(left)))]
     try:
         with contextlib.suppress(RuntimeError):  # No thread starts once Python is ending.
-            threads.map(do, left)
+            for thread in threads:
+                thread.start()
         yield
-        threads.shutdown()
+        work()
     finally:
-        threads.shutdown(cancel_futures=True)
+        left.clear()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()

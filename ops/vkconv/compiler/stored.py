@@ -1,11 +1,10 @@
 """Plans in the store: their keys, and when they may be used."""
 
-import contextlib
 import logging
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
-
-import xxhash
 
 import vkrt
 from vkconv.compiler import portable
@@ -120,11 +119,17 @@ def _about(device: Device) -> str | None:
     """All that decides a device's kernels. Tuning clears the device's cache, and so this."""
     about: str | None = device.plans.get(_about)
     if about is None:
-        records = b""
-        with contextlib.suppress(OSError):
-            records = (device.cache_dir / settings.TUNING_FILE).read_bytes()
         properties = device.runtime.physical.properties
         driver = properties.driverVersion, bytes(properties.pipelineCacheUUID), settings.preloaded()
-        tuning = xxhash.xxh3_128_hexdigest(records)
+        tuning = _tuning(device.cache_dir)
         about = device.plans.put(_about, store.key_of(device.info, driver, device.switches, tuning))
     return about
+
+
+def _tuning(cache_dir: Path) -> Mapping[str, str]:
+    """The records with which this process plans. Another may have changed the file since."""
+    if not os.path.exists(cache_dir / settings.TUNING_FILE):  # noqa: PTH110 (it never raises)
+        return {}
+    from vkconv.kernels.conv import records  # It is slow to import.
+
+    return records.in_folder(cache_dir).configs

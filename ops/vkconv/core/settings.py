@@ -1,6 +1,7 @@
 """The environment variables, which no other module reads, and where vkconv's files are."""
 
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ _INSTALLED = Path(__file__).parents[1] / "spv"
 SPIRV = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[3] / "shaders" / "spv"
 
 TUNING_FILE = "tuning.jsonl"
+
+IMPORTED_AT = time.time()
 
 
 @dataclass(frozen=True)

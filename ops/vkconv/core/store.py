@@ -1,4 +1,4 @@
-"""What one process keeps for the next, in the cache folder. docs/compile.md describes the files.
+"""What one process keeps for the next, in the cache folder. docs/plans.md describes the files.
 
 All in it can be made again. So whatever is missing, damaged or cannot be written is only a miss.
 """
@@ -14,7 +14,7 @@ import mmap
 import os
 import shutil
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,30 +34,47 @@ _Item = TypeVar("_Item")
 
 _SECRET_BYTES, _SIGNATURE_BYTES = 32, 32
 _MOST_INLINE = 1 << 12  # If the constants that no pack has take no more bytes, the entry has them.
+_LEAST_MAPPED = 1 << 20  # Smaller packs are read, since each mapping holds a file open.
 _ALIGNMENT = 64
 _MOST_FILES = 8192
 _SHARE_OF_DISK = 1 / 4  # One entry may take so much of the free space.
 
 
 def key_of(*parts: object) -> str | None:
-    """It covers these and our own code. None if they are not plain data."""
+    """It covers these and our own code. None if they are not plain data, or the code is unknown."""
     try:
-        return xxhash.xxh3_128_hexdigest(coding.encoded([_code(), *parts], lambda x: x.digest))
+        code = _code()
+        return code and xxhash.xxh3_128_hexdigest(coding.encoded([code, parts], lambda x: x.digest))
     except NotPlainError as error:
         log.debug("nothing is stored for a key that holds a %s", error)
         return None
 
 
 @functools.cache
-def _code() -> str:
-    package = Path(__file__).parents[1]
+def _code() -> str | None:
+    """None if our files may not be the code that is running, as after an upgrade."""
     total = xxhash.xxh3_128(np.__version__.encode())
-    for root in dict.fromkeys([package, Path(vkrt.__file__).parent, settings.SPIRV]):
-        for folder, _, names in sorted(os.walk(root)):
-            for name in sorted(name for name in names if name.endswith((".py", ".spv"))):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:  # noqa: PTH118, PTH123 (pathlib would double the time)
-                    total.update(name.encode() + file.read())
+    try:
+        for path in _own_files():
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib doubles the time)
+                total.update(file.read())
+                if os.fstat(file.fileno()).st_ctime > settings.IMPORTED_AT:
+                    raise OSError(f"{path} has changed since vkconv was imported")
+    except OSError as error:
+        log.debug("this process does without the store: %s", error)
+        return None
     return total.hexdigest()
+
+
+def _own_files() -> Iterator[str]:
+    yield __file__  # A frozen program has no such file.
+    for root in dict.fromkeys(
+        [Path(__file__).parents[1], Path(vkrt.__file__).parent, settings.SPIRV]
+    ):
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(names):
+                if name.endswith((".py", ".spv")) and not name.startswith("."):
+                    yield f"{folder}{os.sep}{name}"
 
 
 class _Reference(NamedTuple):
@@ -80,7 +97,7 @@ class Store:
         self._folder = cache_dir / "plans"
         self._packed: dict[str, _Reference] = {}
         """By their digests, the constants that are known to be in a pack."""
-        self._packs = weakref.WeakValueDictionary[str, mmap.mmap]()
+        self._packs = weakref.WeakValueDictionary[str, Array]()
         self._room = 0
         """The bytes that may be added before the folder's size is looked at again."""
 
@@ -184,17 +201,18 @@ class Store:
         snapshot.quantization, snapshot.digest = own.quantization, own.digest
         return snapshot
 
-    def _pack(self, name: str) -> mmap.mmap:
+    def _pack(self, name: str) -> Array:
         """Its name is the hash of its content."""
-        if (mapped := self._packs.get(name)) is not None:
-            return mapped
+        if (known := self._packs.get(name)) is not None:
+            return known
         path = self._folder / f"{name}.pack"
-        with path.open("rb") as file, contextlib.suppress(ValueError):  # It may be empty.
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if xxhash.xxh3_128_hexdigest(mapped) == name:
-                _touch(path)
-                return self._packs.setdefault(name, mapped)
-            mapped.close()
+        with path.open("rb") as file:
+            is_small = os.fstat(file.fileno()).st_size < _LEAST_MAPPED
+            data = file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if xxhash.xxh3_128_hexdigest(data) == name:
+            _touch(path)
+            return self._packs.setdefault(name, np.frombuffer(data, np.uint8))
+        del data  # Windows removes no file that is mapped.
         path.unlink()
         raise ValueError(f"its pack {name} is damaged")
 

@@ -84,13 +84,10 @@ class Tape:
         operands = self._register(left), self._register(right)
         if (register := self._registers.get(key := (function, *operands))) is None:
             value = function(*[self.values[each] for each in operands])
-            probes = [
-                *map(
-                    _probe, [function] * builtins.len(_PROBES), *[self._probes[i] for i in operands]
-                )
-            ]
-            register = self._add(key, value, probes)
+            pairs = zip(*[self._probes[each] for each in operands], strict=True)
+            register = self._add(value, [_probe(function, *pair) for pair in pairs])
             self._steps.append((register, function, *operands))
+            self._registers[key] = register  # It comes last, since Ctrl-C may come at any time.
         value = self.values[register]
         if isinstance(value, bool) or self._probes[register].count(value) == builtins.len(_PROBES):
             return self.pinned(register)
@@ -100,17 +97,14 @@ class Tape:
         if type(number) is Size:
             return number.register
         key: Any = type(number), number
-        register = self._registers.get(key)
-        return (
-            self._add(key, number, [number] * builtins.len(_PROBES))
-            if register is None
-            else register
-        )
+        if key not in self._registers:
+            self._registers[key] = self._add(number, [number] * builtins.len(_PROBES))
+        return self._registers[key]
 
-    def _add(self, key: Hashable, value: Any, probes: list[Any]) -> int:
+    def _add(self, value: Any, probes: list[Any]) -> int:
+        register = builtins.len(self.values)
+        self._probes[register:] = [probes]
         self.values.append(value)
-        self._probes[builtins.len(self.values) - 1 :] = [probes]
-        register = self._registers[key] = builtins.len(self.values) - 1
         return register
 
 
@@ -124,10 +118,13 @@ def _method(function: _Function, reflected: bool = False, neutral: int | None = 
     divides = function in (operator.floordiv, operator.mod, operator.truediv)
 
     def method(self: "Size", other: Any) -> Any:
-        if type(other) not in (Size, int, float):
-            if not isinstance(other, bool | np.integer | np.floating):
-                return NotImplemented
-            other = other.item() if isinstance(other, np.generic) else int(other)
+        if isinstance(other, bool | np.integer | np.float64):
+            other = float(other) if isinstance(other, float) else int(other)
+        elif isinstance(other, np.ndarray | np.generic):  # It has NumPy's types and rounding.
+            value = self.tape.pinned(self.register)
+            return function(other, value) if reflected else function(value, other)
+        elif type(other) not in (Size, int, float):
+            return NotImplemented
         if type(other) is int and other == neutral and isinstance(self, int):
             return self
         left, right = (other, self) if reflected else (self, other)
@@ -146,7 +143,7 @@ class Size:
     """It passes for an int, or for a float if it is one."""
 
     __slots__ = ("register", "tape")
-    __array_priority__ = 1  # A NumPy scalar then leaves the arithmetic to us.
+    __array_priority__ = 1  # NumPy then leaves the arithmetic to us.
 
     def __init__(self, tape: Tape, register: int) -> None:
         self.tape, self.register = tape, register

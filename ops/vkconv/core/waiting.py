@@ -49,7 +49,7 @@ def reporting_to(status: Status) -> Iterator[None]:
 
 @contextlib.contextmanager
 def shown(activity: str) -> Iterator[None]:
-    if _status.get() is not None or not (sys.stderr and sys.stderr.isatty()):
+    if _status.get() is not None or not _is_on_terminal():
         current().begin(activity)
         yield
         return
@@ -69,6 +69,14 @@ def shown(activity: str) -> Iterator[None]:
         if painter.is_alive():
             painter.join()
         _LastWait.end = time.monotonic()
+
+
+def _is_on_terminal() -> bool:
+    """A program may have closed standard error, or replaced it by anything that has `write`."""
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):
+        return False
 
 
 def _paint(status: Status, ended: threading.Event, delay: float) -> None:

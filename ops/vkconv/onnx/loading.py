@@ -3,10 +3,12 @@
 Decoding needs the `onnx` package and all handlers, so those are imported only then.
 """
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -78,7 +80,15 @@ def _store() -> store.Store:
 
 def _key(content: str | None, given: SessionOptions) -> str | None:
     initializers = {name: repr(digest(array)) for name, array in given.initializers.items()}
-    return content and store.key_of("model", content, given.dimensions, initializers)
+    return content and store.key_of(_onnx_release(), content, given.dimensions, initializers)
+
+
+@functools.cache
+def _onnx_release() -> list[str]:
+    """Its function bodies decide a model too. Asking it for its version would import it."""
+    spec = find_spec("onnx")
+    folder = Path(spec.origin if spec and spec.origin else "").parent.parent
+    return sorted(each.name for each in folder.glob("onnx[-_]*-info"))
 
 
 def _hash(source: Any) -> str | None:
@@ -88,7 +98,7 @@ def _hash(source: Any) -> str | None:
             return None
         with Path(source).open("rb") as file:
             return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-    return xxhash.xxh3_128_hexdigest(source) if isinstance(source, bytes) else None
+    return xxhash.xxh3_128_hexdigest(source) if isinstance(source, bytes | bytearray) else None
 
 
 def _decoded(source: "Source", given: SessionOptions, data: ExternalData) -> Model:

@@ -7,6 +7,7 @@ attribute is refused, so none can be ignored.
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
@@ -53,9 +54,11 @@ REWRITES: dict[str, Callable[[OnnxNode], list[OnnxNode]]] = {}
 
 def operator(*names: str, **about: Any) -> Callable[[_Handler], _Handler]:
     """Register a handler. `about` has fields of `Operator`."""
+    # The handler's own module does not tell, since a program may register one of vkconv's ops.
+    caller = sys._getframe(1).f_globals.get("__name__", "")  # noqa: SLF001 (it is documented)
 
     def register(handler: _Handler) -> _Handler:
-        if not str(handler.__module__).startswith("vkconv."):
+        if not caller.startswith("vkconv.onnx."):
             importlib.import_module("vkconv.onnx.operators")  # Ours must not replace it later.
             USERS_OWN.update(names)
         OPERATORS.update(dict.fromkeys(names, Operator(*_with_groups(handler), **about)))

@@ -16,9 +16,11 @@ from vkconv.core import varying
 from vkconv.core.dtypes import BOOL, FLOAT32, INT32, INT64, Array, Dtype, Shape
 from vkconv.core.operands import constant, is_tensor
 from vkconv.core.tensor import Tensor
+from vkconv.functional.known import iota
 from vkconv.onnx import elements
 from vkconv.onnx.model import OnnxNode
 
+MOST_COUNTED = 1 << 20
 _FEW = 64
 _TYPES = (INT64, INT32, FLOAT32)
 
@@ -79,6 +81,11 @@ def array_of(items: Sequence[Any], shape: Shape, dtype: Dtype = INT64) -> Any:
     """A plain array if nothing in it varies."""
     own = SizeArray(items, shape, dtype)
     return own if any(map(varying.varies, items)) else np.asarray(own)
+
+
+def counting(end: int, dtype: Dtype) -> Tensor:
+    """0, 1, 2 and so on, up to `end` at least. It is the same constant for many ends."""
+    return iota(1 << end.bit_length(), dtype=dtype)
 
 
 def fixed(value: Any) -> Any:

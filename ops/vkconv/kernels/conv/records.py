@@ -29,20 +29,20 @@ class Records:
             log.warning("the tuning records cannot be read: %s", error)
             lines = []
         records = (record for line in lines if (record := _parse(line)))
-        self._configs = {_key(r): str(r.get("config")) for r in records if r["version"] == VERSION}
+        self.configs = {_key(r): str(r.get("config")) for r in records if r["version"] == VERSION}
 
     def get(self, info: DeviceInfo, problem: Problem) -> str | None:
         """The name of the config that won, or else of the one that won with packed weights."""
-        if not self._configs:
+        if not self.configs:
             return None
         own, packed = (_key(_record(info, p)) for p in (problem, problem._replace(repacks=False)))
-        return self._configs.get(own) or self._configs.get(packed)
+        return self.configs.get(own) or self.configs.get(packed)
 
     def put(self, info: DeviceInfo, problem: Problem, config: str, seconds: float) -> None:
         from filelock import FileLock  # It takes longer to import than all of vkconv.
 
         record = _record(info, problem) | {"config": config, "seconds": seconds}
-        self._configs[_key(record)] = config
+        self.configs[_key(record)] = config
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with (

@@ -43,8 +43,9 @@ def constant_of_shape(input: Array, *, value: Array | None = None) -> Array | Te
 @operator("Range", known=("start", "limit", "delta"), choices={"stash_type": [1]})
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Tensor:
     first, end, step = start.item(), limit.item(), delta.item()
-    if (varies(first) or varies(end)) and start.dtype.kind == "i" and first >= 0 < min(end, step):
-        return counted(0, 1 << end.bit_length(), 1, start.dtype)[first:end:step]
+    is_rising = start.dtype.kind == "i" and first >= 0 and step > 0
+    if (varies(first) or varies(end)) and is_rising and 0 < end <= shapes.MOST_COUNTED:
+        return shapes.counting(end, start.dtype)[first:end:step]
     return counted(first, end, step, start.dtype)
 
 
