@@ -170,7 +170,7 @@ class Queue:
     def poll(self) -> int:
         """The ticket of the last batch that has finished."""
         if self.completed < self.submitted:
-            self._reached(self._counter())
+            self._reached(0)
         return self.completed
 
     def wait(self, ticket: int) -> None:
@@ -184,7 +184,7 @@ class Queue:
         )
         while vk.call("vkWaitSemaphores", self._device, info, _WAIT_NANOSECONDS) == lib.VK_TIMEOUT:
             pass
-        self._reached(max(ticket, self._counter()))  # The wait also ends if the device is lost.
+        self._reached(ticket)
 
     def close(self) -> None:
         vk.call("vkDestroyCommandPool", self._device, self._pool, ffi.NULL)
@@ -202,10 +202,16 @@ class Queue:
         self._in_doubt = False
 
     def _reached(self, ticket: int) -> None:
-        """What these batches followed has finished too. Threads may be here at once."""
-        for each in list(self._followed):
+        """Note that the batches up to this one, or up to the counter, have finished.
+
+        A lost device ends each wait, the host's and a following queue's alike. So the counters of
+        the queues that these batches followed are read too. Threads may be here at once.
+        """
+        ticket = max(ticket, self._counter())
+        for each, followed in self._followed.copy().items():
             if each <= ticket and self.leader:
-                self.leader._reached(self._followed.pop(each, 0))  # noqa: SLF001 (it is a queue)
+                self.leader._reached(followed)  # noqa: SLF001 (it is a queue)
+                self._followed.pop(each, None)
         for each in list(self._kept):
             if each <= ticket:
                 self._kept.pop(each, None)

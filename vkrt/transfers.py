@@ -10,7 +10,7 @@ from vkrt import loans
 from vkrt.allocator import Allocator
 from vkrt.errors import OutOfMemoryError
 from vkrt.gate import Gate, locked, unlocked
-from vkrt.heaps import CACHED
+from vkrt.heaps import CACHED, COHERENT
 from vkrt.loans import PAGE, Lender
 from vkrt.memory import Buffer
 from vkrt.pool import Pool
@@ -57,7 +57,8 @@ class Transfers:
         self._ring_bytes = min(RING_BYTES, host.capacity // 16)
         self._piece_bytes = self._ring_bytes // 4 // PAGE * PAGE
         self._most_staged = min(MOST_STAGED, host.capacity // 4)
-        self._lends = host.kind.has(CACHED) and not allocator.reads_directly
+        # Without coherence, a user's writes could leave the cache later, over another download.
+        self._lends = host.kind.has(CACHED | COHERENT) and not allocator.reads_directly
 
     @unlocked
     def upload(self, array: NDArray[Any], dtype: DTypeLike) -> Buffer:

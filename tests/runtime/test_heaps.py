@@ -10,6 +10,7 @@ from vkrt import binding
 from vkrt.binding import ffi
 from vkrt.heaps import CACHED, COHERENT, LOCAL, VISIBLE
 from vkrt.pool import BLOCK_BYTES
+from vkrt.transfers import LARGE
 
 UNCACHED, INCOHERENT = LOCAL | VISIBLE | COHERENT, LOCAL | VISIBLE | CACHED
 X, W = normal(1, 4, 6, 6), normal(4, 4, 3, 3)
@@ -59,6 +60,13 @@ def test_mali_reads_results_from_its_cached_memory(open_device, monkeypatch, sta
     assert_conv(X, W)
     assert set(types.allocated.values()) == {UNCACHED, INCOHERENT}
     assert types.copies == (3 if staging else 1)
+
+
+def test_a_result_that_may_be_written_does_not_lie_in_incoherent_memory(open_device, monkeypatch):
+    """Vulkan leaves a range undefined if the host writes it, and then invalidates it unflushed."""
+    MemoryTypes(monkeypatch, [UNCACHED, INCOHERENT])
+    runtime = open_device().runtime
+    assert runtime.download(runtime.upload(np.ones(LARGE), np.uint8)).flags.owndata
 
 
 def test_with_no_cached_memory_a_result_is_not_copied_twice(open_device, monkeypatch):

@@ -135,6 +135,22 @@ def test_a_failed_submission_on_any_queue_loses_nothing(open_slow, monkeypatch, 
             there_and_back(device.runtime, X)
 
 
+@pytest.mark.parametrize("role", ["uploads", "compute"])
+def test_a_download_is_no_result_if_a_queue_before_it_was_reset(open_slow, monkeypatch, role):
+    """A reset lifts that queue's counter past every ticket, so the next queue copies too early."""
+    _, device, _ = open_slow()
+    reset = getattr(device.runtime._queues, role)._timeline
+
+    def lift(_, semaphore, value):
+        value[0] = 2**64 - 1 if semaphore == reset else value[0]
+
+    buffer = device.runtime.copy(device.runtime.upload(X, X.dtype))
+    (download,) = device.runtime.fetch([buffer])
+    Faults(monkeypatch).after["vkGetSemaphoreCounterValue"] = lift
+    with pytest.raises(vkconv.DeviceLostError):
+        download.take()
+
+
 def test_a_thread_that_waits_holds_up_no_other_thread_but_a_closing_one(open_slow):
     driver, device, _ = open_slow()
     waiting, may_go_on, results = threading.Event(), threading.Event(), []
