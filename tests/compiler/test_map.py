@@ -9,6 +9,8 @@ import vkconv
 from tests.support.memory import freed_at_once
 from tests.support.values import assert_close, normal
 from vkconv.compiler import checks, flights
+from vkconv.compiler.budget import OverBudgetError
+from vkconv.compiler.plans import Plans
 from vkrt import transfers
 
 X, W = normal(16, 32), normal(32, 32) / 4
@@ -109,7 +111,7 @@ def test_it_is_lazy_and_bounded_and_may_be_left(open_slow):
         results = function.map((X + n for n in taken), itertools.repeat(X))
         assert next(taken) == 0
         assert_close(next(results), exact(X + 1) + X)
-        assert next(taken) == 1 + flights.DEPTH
+        assert next(taken) == 2 + flights.AHEAD
         results.close()
 
 
@@ -133,12 +135,26 @@ def test_each_call_sees_the_last_ones_writes(device):
     assert [y.item() for y in sums] == [1, 3, 6]
 
 
-def test_calls_in_a_row_wait_once_and_follow_a_repeat(open_slow):
-    driver, _, _ = open_slow()
-    first, second = vkconv.compile(layers, precision="half"), vkconv.compile(lambda y: -y)
-    for scale in (1, 1e6, 1e6):
-        driver.log.clear()
-        started = first.start(scale * X).then(lambda y: second.start(y, fetch=True))
-        assert_close(started.finish().numpy(), -exact(scale * X), 2e-3)
-    events = [entry[0] for entry in driver.log]
-    assert "submit" not in events[events.index("wait") :]
+def test_a_repeat_keeps_to_the_budget(open_slow):
+    _, device, _ = open_slow()
+    wide, budget = normal(1024, 32), 1_500_000
+    function = vkconv.compile(lambda x: vkconv.linear(x, wide), precision="half", memory=budget)
+    for scale in (1, 1e6):
+        x = scale * normal(256, 32)
+        assert_close(function(x), x.astype(float) @ wide.T, 2e-3)
+    assert device.stats().peak_bytes <= budget
+
+
+def test_a_range_whose_plan_was_refused_is_not_the_next_calls_guess(device, monkeypatch):
+    function, planned = vkconv.compile(layers, precision="half"), Plans.planned
+
+    def only_in_half(plans, own):
+        if own.rounding.magnitudes != (1,):
+            raise OverBudgetError(2, 1, "float32")
+        return planned(plans, own)
+
+    monkeypatch.setattr(Plans, "planned", only_in_half)
+    first = function(X).numpy()
+    with pytest.raises(OverBudgetError):
+        function(1e6 * X)
+    assert np.array_equal(function(X), first)

@@ -1,5 +1,6 @@
 """Runs of a session that overlap: `map`, `run_async` and threads."""
 
+import itertools
 import queue
 import threading
 
@@ -75,6 +76,26 @@ def test_later_stages_see_the_feed_as_it_was_taken(open_slow):
     results = list(ort.InferenceSession(STAGES).map(None, feeds()))
     assert_same(results, [[x[x > 1], x] for x in (X, X + 1) * 2], 0)
     assert all(array.flags.writeable for outputs in results for array in outputs)
+
+
+def test_the_device_has_work_while_the_loop_uses_a_later_stages_result(open_slow):
+    driver, _, _ = open_slow()
+    session = ort.InferenceSession(STAGES)
+    results = session.map(["y"], itertools.repeat({"x": X}))
+    for (y,) in itertools.islice(results, 6):
+        assert np.array_equal(y, X[X > 1])
+        assert [batch.role for batch in driver.held].count("compute") >= 2
+
+
+def test_a_later_stages_error_comes_in_its_feeds_place(device):
+    model = parsed("""g (float[16, 32] x, int64[1] i) => (y) <float one = {1}> {
+        large = Greater(x, one)  places = NonZero(large)  at = Transpose(places)
+        chosen = GatherND(x, at)  j = Neg(i)  y = Gather(chosen, j) }""")
+    feeds = ({"x": X, "i": np.array([n])} for n in (0, -1, 9999, *range(9)))
+    results = ort.InferenceSession(model).map(None, feeds)
+    assert [next(results)[0].item() for _ in range(2)] == [*X[X > 1][:2]]
+    with pytest.raises(ort.InvalidArgument, match="got -9999"):
+        next(results)
 
 
 @pytest.mark.parametrize("memory", [None, 150_000], ids=["a small device", "a budget"])

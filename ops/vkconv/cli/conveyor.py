@@ -6,14 +6,16 @@ before it. So the device always has work queued. A second thread writes the resu
 
 import contextvars
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
+from vkconv.compiler.flights import Turns
+
 Writing: TypeAlias = Callable[[], None]
-Steps: TypeAlias = Generator[None, None, Writing]
-"""A frame's work. It yields before each wait for the device, and returns the writer's part."""
+Steps: TypeAlias = Turns[Writing]
+"""A frame's work, which returns the writer's part."""
 
 _MOST_UNWRITTEN = 4
 

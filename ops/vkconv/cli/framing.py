@@ -241,7 +241,7 @@ class Framing:
 
 
 def _start(session: "InferenceSession", feed: dict[str, Values]) -> Awaited:
-    run = session.start(None, feed)
+    run = session.start(feed)
     return lambda: [*map(_values, run.finish())]
 
 

@@ -37,7 +37,7 @@ class Compiled:
             results: list[Any] = []
             outline = tree.flatten(self._evaluate(args, kwargs), results)
             return tree.rebuild(outline, (y.copy() if is_tensor(y) else y for y in results))
-        return running.start(self._plans, self._call(args, kwargs)).finish()
+        return flights.finished(running.turns(self._plans, self._call(args, kwargs)))
 
     def map(self, inputs: Iterable[Any], *more: Iterable[Any]) -> Iterator[Any]:
         """As Python's `map`, with several calls in flight, so that transfers overlap the work.
@@ -48,10 +48,6 @@ class Compiled:
         if self.writes or self.settings.memory is not None or trace.current() is not None:
             return (self(*args) for args in calls)  # A call needs the last one's writes or memory.
         return flights.in_order(self._start_on_copies, calls)
-
-    def start(self, *args: Any, fetch: bool = False) -> Started[Any]:
-        """For the commands: queue a call, and with `fetch` the downloads of its results."""
-        return running.start(self._plans, self._call(args, {}), (lambda y: y) if fetch else None)
 
     def explain(self, *args: Any, timed: bool = False, **kwargs: Any) -> Explanation:
         """The steps for these arguments, with their fusions, kernels, memory, bytes and arithmetic.
@@ -87,7 +83,8 @@ class Compiled:
         given = [operand(array, self._name, "an argument") for array in arrays]
         device = common_device(self._name, given, self.settings.device)
         copies = tree.rebuild(outline, (flights.held(x, device) for x in given))
-        return self.start(*copies, fetch=any(x.storage.is_lent for x in given))
+        for_host = (lambda y: y) if any(x.storage.is_lent for x in given) else None
+        return running.start(self._plans, self._call(copies, {}), for_host)
 
     def _evaluate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.function(*self.first, *args, **kwargs)

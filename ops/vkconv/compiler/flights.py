@@ -1,71 +1,84 @@
 """Calls that the device is still working on, and keeping several of them in flight."""
 
-import contextlib
 import copy
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import copy_context
+from typing import Generic, TypeAlias, TypeVar
 
-from vkconv.compiler import tree
 from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES
 from vkconv.core.tensor import Tensor, dense
 
-DEPTH = 3
-"""Calls in flight: one is uploaded, one is computed and one is downloaded."""
+AHEAD = 2
+"""The calls that `in_order` starts behind one before it waits for that: one to compute while that
+is downloaded, and one to upload.
+"""
+MOST_IN_FLIGHT = 6
+"""Each further stage of a model keeps its call in flight for one more turn."""
 
 _Item = TypeVar("_Item")
 _Results = TypeVar("_Results")
-_Later = TypeVar("_Later")
+
+Turns: TypeAlias = Generator[None, None, _Results]
+"""A call's work. It yields each time that it has queued some, before it waits for that."""
+
+
+def finished(turns: Turns[_Results]) -> _Results:
+    """Take all the turns at once."""
+    try:
+        while True:
+            next(turns)
+    except StopIteration as end:
+        results: _Results = end.value
+        return results
 
 
 class Started(Generic[_Results]):
-    """A call whose work has been queued. It borrows its arguments until it is finished."""
+    """A call that has had its first turn. It borrows its arguments until it is finished."""
 
-    def __init__(self, finish: Callable[[], _Results], early: _Results | None = None) -> None:
-        self._finish = [finish]
-        self.early = early
-        """The results as they will be if the checks pass, or None if they are not there yet."""
+    def __init__(self, turns: Turns[_Results]) -> None:
+        self._turns, self._context = turns, copy_context()
+        self._results: list[_Results] = []
+        self.advance()
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._results)
+
+    def advance(self) -> None:
+        """Give it its next turn, if it needs one."""
+        try:
+            if not self._results:
+                self._context.run(next, self._turns)
+        except StopIteration as end:
+            self._results.append(end.value)
 
     def finish(self) -> _Results:
-        """Check the call, repeat it if need be, and hand its results over. Call it once."""
-        self.early = None
-        return self._finish.pop()()
-
-    def then(self, follow: Callable[[_Results], "Started[_Later]"]) -> "Started[_Later]":
-        """This call and another on its results, with no wait between them.
-
-        If this one has to be repeated, `follow` is called again. So it must have no side effects.
-        """
-        early, second = self.early, None
-        if early is not None:
-            # The unchecked values may cause an error. One with another cause will come again.
-            with contextlib.suppress(Exception):
-                second = follow(early)
-
-        def finish() -> _Later:
-            results = self.finish()
-            return (second if second and _are_same(results, early) else follow(results)).finish()
-
-        return Started(finish, second.early if second else None)
+        """Hand its results over. Call it once."""
+        return self._results.pop() if self._results else self._context.run(finished, self._turns)
 
 
 def in_order(
-    start: Callable[[_Item], Started[_Results]], items: Iterable[_Item], depth: int = DEPTH
+    start: Callable[[_Item], Started[_Results]], items: Iterable[_Item]
 ) -> Iterator[_Results]:
     """The results for each item. An error comes in its item's place, and is the end."""
     flights, starting = deque[Started[_Results]](), map(start, items)
     while True:
+        at = len(flights)  # The place of the call that an error would belong to.
         try:
             flights.append(next(starting))
+            for at in range(len(flights) - AHEAD):
+                flights[at].advance()
         except StopIteration:
             break
         except Exception:
-            yield from _finished(flights)
+            yield from map(Started.finish, itertools.islice(flights, at))
             raise
-        if len(flights) >= depth:
+        while flights and (flights[0].is_done or len(flights) >= MOST_IN_FLIGHT):
             yield flights.popleft().finish()
-    yield from _finished(flights)
+    yield from map(Started.finish, flights)
 
 
 def held(x: Tensor, device: Device) -> Tensor:
@@ -78,17 +91,3 @@ def held(x: Tensor, device: Device) -> Tensor:
     if storage.is_lent and (array := storage.array) is not None:
         own.array = device.runtime.hold(array, x.dtype) if x.dtype in DEVICE_TYPES else array.copy()
     return Tensor(own, x.view, is_whole=x.is_whole)
-
-
-def _finished(flights: deque[Started[_Results]]) -> Iterator[_Results]:
-    while flights:
-        yield flights.popleft().finish()
-
-
-def _are_same(first: object, second: object) -> bool:
-    """Whether they are the same tensors. A call that is repeated makes new ones."""
-    ones: list[Any] = []
-    others: list[Any] = []
-    tree.flatten(first, ones)
-    tree.flatten(second, others)
-    return [*map(id, ones)] == [*map(id, others)]

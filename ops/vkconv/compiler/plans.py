@@ -141,7 +141,7 @@ class Plans:
             except OverBudgetError:
                 raise vkrt.OutOfMemoryError(shortage) from None
             message = f"{self.name}: {shortage}. It was planned again, within {budget:,} bytes"
-            warnings.warn(message, RuntimeWarning, stacklevel=6)
+            warnings.warn(message, RuntimeWarning, stacklevel=7)
             return self._by_signature.put(own.key, planned)
 
     def _budget(self, own: BoundCall) -> Budget:

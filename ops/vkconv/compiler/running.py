@@ -1,6 +1,5 @@
 """Running a function's plans, and checking what they give."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,7 +8,7 @@ from vkconv.compiler import tree
 from vkconv.compiler.budget import OverBudgetError
 from vkconv.compiler.calls import BoundCall, FunctionCall, bound
 from vkconv.compiler.checks import Findings, Rounding, warn_of_overflow
-from vkconv.compiler.flights import Started
+from vkconv.compiler.flights import Started, Turns
 from vkconv.compiler.plans import Planned, Plans
 from vkconv.core.storage import fetch
 from vkconv.core.tensor import Tensor
@@ -30,28 +29,40 @@ class _Attempt(NamedTuple):
 
 
 def start(plans: Plans, call: FunctionCall, for_host: ForHost | None = None) -> Started[Any]:
-    """Queue the work, and the downloads of its checks and of the results for the host."""
-    attempt = _launched(plans, bound(plans.name, call, plans.magnitudes), for_host)
-    early = None if attempt.planned.recorded.writes else attempt.results
-    return Started(functools.partial(_finished, plans, attempt, for_host), early)
+    return Started(turns(plans, call, for_host))
 
 
-def _finished(plans: Plans, attempt: _Attempt, for_host: ForHost | None) -> Any:
-    """At "half", a call is repeated if its arguments need another plan, and if it overflows."""
+def turns(plans: Plans, call: FunctionCall, for_host: ForHost | None = None) -> Turns[Any]:
+    """Queue the work, with the downloads of its checks and of the results for the host. Then check.
+
+    At "half", a call is repeated if its arguments need another plan, and if it overflows. The
+    results of the attempt before go first, since no budget has room for both.
+    """
+    own = bound(plans.name, call, plans.magnitudes)
+    attempt = _launched(plans, own, for_host)
+    yield
     found = attempt.findings()
-    if rounding := attempt.own.rounding:
-        plans.magnitudes = found.magnitudes
-        if found.magnitudes != rounding.magnitudes:
-            own = attempt.own._replace(rounding=Rounding(found.magnitudes))
-            found = (attempt := _launched(plans, own, for_host)).findings()
+    if own.rounding:
+        if found.magnitudes != own.rounding.magnitudes:
+            del attempt
+            own = own._replace(rounding=Rounding(found.magnitudes))
+            found = (attempt := _again(plans, own, for_host)).findings()
+        plans.magnitudes = found.magnitudes  # Only now, since their plan might have been refused.
         if found.overflowed:
-            found = (attempt := _launched(plans, attempt.own.probing(), for_host)).findings()
+            del attempt
+            found = (attempt := _again(plans, own.probing(), for_host)).findings()
             probes = attempt.planned.probes
             warn_of_overflow(probes, attempt.tensors[len(attempt.tensors) - len(probes) :])
     for guard, extremes in found.extremes:
         guard.check(extremes)
     attempt.planned.recorded.write_back(attempt.own, attempt.tensors)
     return attempt.results
+
+
+def _again(plans: Plans, own: BoundCall, for_host: ForHost | None) -> _Attempt:
+    if own.call.settings.memory is not None:
+        own.device.synchronize()  # A download holds a result until it has finished.
+    return _launched(plans, own, for_host)
 
 
 def _launched(plans: Plans, own: BoundCall, for_host: ForHost | None) -> _Attempt:

@@ -88,18 +88,26 @@ def run(
     execute: Callable[[GraphStep[_Node, _Name], list[_Value]], list[_Value]],
     memory: int | None,
 ) -> None:
-    """Add each step's outputs to `values`, and drop what is spent.
+    for step in steps:
+        keep(step, execute(step, [values[name] for name in step.inputs]), values, memory)
+
+
+def keep(
+    step: GraphStep[_Node, _Name],
+    outputs: list[_Value],
+    values: dict[_Name, _Value],
+    memory: int | None,
+) -> None:
+    """Add a step's outputs to `values`, and drop what is spent.
 
     A tensor that waits for a later step is in no plan, so it would not count toward a budget.
     With `memory`, it therefore waits on the host.
     """
-    for step in steps:
-        outputs = execute(step, [values[name] for name in step.inputs])
-        if memory is not None:
-            outputs = map_tensors(spilled, outputs)
-        values.update(zip(step.outputs, outputs, strict=True))
-        for name in step.spent:
-            del values[name]
+    if memory is not None:
+        outputs = map_tensors(spilled, outputs)
+    values.update(zip(step.outputs, outputs, strict=True))
+    for name in step.spent:
+        del values[name]
 
 
 class DeviceStage:

@@ -1,17 +1,16 @@
 """A graph that can be run, explained or foreseen, as the steps of `compiler/stages.py`."""
 
 import functools
-import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextvars import ContextVar, copy_context
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from vkconv.compiler import running, stages
 from vkconv.compiler.calls import FunctionCall
-from vkconv.compiler.flights import Started
+from vkconv.compiler.flights import Turns, finished
 from vkconv.compiler.plans import Plans
 from vkconv.compiler.stages import GraphStep, StageSetup
 from vkconv.core.dtypes import DEVICE_TYPES, Dtype, Shape
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 
 OnnxStep: TypeAlias = GraphStep[int, str]
 """Its nodes are places in the model's list."""
-
-_Result = TypeVar("_Result")
 
 
 class SessionRun(NamedTuple):
@@ -65,44 +62,20 @@ class OnnxProgram:
         self._for_host = {*read}.union(*[work.for_host for work in self._work.values()])
 
     def __call__(self, inputs: Mapping[str, OnnxValue]) -> list[OnnxValue]:
-        values = self._after(self._steps, inputs)
+        values = finished(self._after(self._steps, inputs, self._for_host))
         return [values[name] for name in self._outputs]
 
-    def start(self, inputs: Mapping[str, OnnxValue], fetch: bool) -> Started[list[OnnxValue]]:
-        """Queue the first stage. The steps after it run as the call is finished.
-
-        With `fetch`, each stage queues the downloads of the outputs that it makes.
-        """
-        before = [*itertools.takewhile(lambda step: step.on_host, self._steps)]
-        values, steps = self._after(before, inputs), self._steps[len(before) :]
+    def turns(self, inputs: Mapping[str, OnnxValue], fetch: bool) -> Turns[list[OnnxValue]]:
+        """With `fetch`, each stage queues the downloads of the outputs that it makes."""
         for_host = self._for_host.union(self._outputs if fetch else ())
-
-        def outputs(made: Mapping[str, OnnxValue]) -> list[OnnxValue]:
-            return [made[name] for name in self._outputs]
-
-        if not steps:
-            return Started(lambda: outputs(values), outputs(values))
-        first = steps[0]
-        started = self._work[first].start([values[name] for name in first.inputs], for_host)
-
-        def execute(step: OnnxStep, given: list[OnnxValue]) -> list[OnnxValue]:
-            return started.finish() if step is first else self._work[step].run(given, for_host)
-
-        def finish() -> list[OnnxValue]:
-            stages.run(steps[:-1], values, execute, current_run.get().setup.memory)
-            stages.run(steps[-1:], values, execute, None)  # No plan follows, so nothing is spilled.
-            return outputs(values)
-
-        early = None
-        if len(steps) == 1 and started.early is not None:
-            early = outputs(values | dict(zip(first.outputs, started.early, strict=True)))
-        return Started(functools.partial(copy_context().run, finish), early)
+        values = yield from self._after(self._steps, inputs, for_host, ends_the_run=True)
+        return [values[name] for name in self._outputs]
 
     def explain(self, inputs: Mapping[str, OnnxValue]) -> None:
         """A stage's plan may depend on what the steps before it give. Nothing needs the last's."""
         match self._steps:
             case [*earlier, last] if not last.on_host:
-                values = self._after(earlier, inputs)
+                values = finished(self._after(earlier, inputs, self._for_host))
                 self._work[last].explain([values[name] for name in last.inputs])
             case _:
                 self(inputs)
@@ -121,17 +94,21 @@ class OnnxProgram:
         return [values[name] for name in self._outputs]
 
     def _after(
-        self, steps: Sequence[OnnxStep], inputs: Mapping[str, OnnxValue]
-    ) -> dict[str, OnnxValue]:
+        self,
+        steps: Sequence[OnnxStep],
+        inputs: Mapping[str, OnnxValue],
+        for_host: Collection[str],
+        ends_the_run: bool = False,
+    ) -> Turns[dict[str, OnnxValue]]:
         """The values that are alive after these steps."""
         run, values = current_run.get(), {**inputs, **self._constants}
         if getattr(run.options, "terminate", False):
             raise errors.Fail("Exiting due to terminate flag being set to true.")
-        stages.run(steps, values, self._execute, run.setup.memory)
+        for step in steps:
+            turns = self._work[step].turns([values[name] for name in step.inputs], for_host)
+            is_last = ends_the_run and step is steps[-1]  # No plan follows, so nothing is spilled.
+            stages.keep(step, (yield from turns), values, None if is_last else run.setup.memory)
         return values
-
-    def _execute(self, step: OnnxStep, inputs: list[OnnxValue]) -> list[OnnxValue]:
-        return self._work[step].run(inputs, self._for_host)
 
 
 @dataclass(frozen=True)
@@ -164,19 +141,19 @@ class _StepWork:
     def _calls(self) -> list["NodeCall"]:
         return [_call_of(self._model, node) for node in self._nodes]
 
-    def run(self, inputs: list[OnnxValue], for_host: Collection[str]) -> list[OnnxValue]:
-        if self._step.on_host:
-            self.explain(inputs)
-            return self._evaluate(inputs)
-        return self.start(inputs, for_host).finish()
-
-    def start(self, inputs: list[OnnxValue], for_host: Collection[str]) -> Started[list[OnnxValue]]:
-        """Queue a stage, and the downloads of its outputs that are named in `for_host`."""
+    def turns(self, inputs: list[OnnxValue], for_host: Collection[str]) -> Turns[list[OnnxValue]]:
+        """A stage also queues the downloads of its outputs that are named in `for_host`."""
         self.explain(inputs)
+        if self._step.on_host:
+            return self._evaluate(inputs)
         plans, call = self._bind(inputs, current_run.get().setup)
         places = [at for at, name in enumerate(self._step.outputs) if name in for_host]
-        started = _with_onnx_errors(running.start, plans, call, lambda y: [y[at] for at in places])
-        return Started(functools.partial(_with_onnx_errors, started.finish), started.early)
+        try:  # A guard's error becomes the one that onnxruntime raises.
+            return (yield from running.turns(plans, call, lambda y: [y[at] for at in places]))
+        except IndexError as error:
+            raise errors.InvalidArgument(str(error)) from None
+        except ArithmeticError as error:
+            raise errors.Fail(str(error)) from None
 
     def explain(self, inputs: list[OnnxValue]) -> None:
         run, step = current_run.get(), self._step
@@ -232,16 +209,6 @@ def explanation(parts: Sequence[str]) -> "Explanation":
     if len(plans) > 1:
         lines.append(f"All stages, once each: {summary(totals)}.")
     return Explanation.joined(lines, plans, totals)
-
-
-def _with_onnx_errors(function: Callable[..., _Result], *args: object) -> _Result:
-    """A guard's error becomes the one that onnxruntime raises."""
-    try:
-        return function(*args)
-    except IndexError as error:
-        raise errors.InvalidArgument(str(error)) from None
-    except ArithmeticError as error:
-        raise errors.Fail(str(error)) from None
 
 
 def _call_of(model: Model, node: OnnxNode) -> "NodeCall":

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from vkconv.compiler import flights
-from vkconv.compiler.flights import Started
+from vkconv.compiler.flights import Started, Turns
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup, map_tensors
 from vkconv.core import context, parsing
@@ -141,12 +141,10 @@ class InferenceSession:
         start = functools.partial(self._start_on_copies, output_names, run_options)
         return flights.in_order(start, input_feeds)
 
-    def start(
-        self, names: Sequence[str] | None, feed: Mapping[str, object], fetch: bool = False
-    ) -> Started[list[OnnxValue]]:
+    def start(self, feed: Mapping[str, object]) -> Started[list[OnnxValue]]:
         """For the commands: queue a run. Its tensors may share memory, so only read them."""
-        with self._prepared(self._new_run(None), names, feed) as (own, inputs):
-            return own.start(inputs, fetch)
+        with self._prepared(self._new_run(None), None, feed) as (own, inputs):
+            return Started(own.turns(inputs, fetch=False))
 
     def run_with_ort_values(
         self,
@@ -235,7 +233,7 @@ class InferenceSession:
         fetch: bool = False,
     ) -> list[OnnxValue]:
         with self._prepared(run, names, feed) as (own, inputs):
-            return feeds.owned(own.start(inputs, fetch).finish(), inputs.values())
+            return feeds.owned(flights.finished(own.turns(inputs, fetch)), inputs.values())
 
     def _start_on_copies(
         self, names: Sequence[str] | None, run_options: object, feed: Mapping[str, object]
@@ -243,13 +241,12 @@ class InferenceSession:
         with self._prepared(run := self._new_run(run_options), names, feed) as (own, inputs):
             held = functools.partial(flights.held, device=run.setup.device)
             copies = {name: map_tensors(held, value) for name, value in inputs.items()}
-            started = own.start(copies, fetch=True)
+            return Started(self._turns(own, copies))
 
-        def finish() -> list[Any]:
-            with self._profiled():
-                return [*map(read, feeds.owned(started.finish(), copies.values()))]
-
-        return Started(finish)
+    def _turns(self, own: OnnxProgram, inputs: dict[str, OnnxValue]) -> Turns[list[Any]]:
+        with self._profiled():
+            results = yield from own.turns(inputs, fetch=True)
+            return [*map(read, feeds.owned(results, inputs.values()))]
 
     @contextlib.contextmanager
     def _prepared(
