@@ -34,7 +34,7 @@ def noise(pixels, size, seed):
 
 def save_clip(
     name, codec="libx264", pixels="yuv420p", size=(32, 64), times=TIMES, *,
-    make=None, sound=None, subtitles=None, rotation=0, **tags,
+    make=None, sound=None, sound_start=24_000, subtitles=None, rotation=0, **tags,
 ):  # fmt: skip
     options = {"movflags": "faststart"} if name.endswith(".mp4") else {}
     with av.open(f"file:{name}", "w", container_options=options) as output:
@@ -60,7 +60,7 @@ def save_clip(
         if audio:
             tone = np.sin(np.arange(9600, dtype=np.float32) / 9)[None]
             samples = av.AudioFrame.from_ndarray(tone, "flt", "mono")
-            samples.sample_rate, samples.pts = 48_000, 24_000
+            samples.sample_rate, samples.pts = 48_000, sound_start
             output.mux([*audio.encode(samples), *audio.encode(None)])
         if text:
             line = av.Packet("Hällo".encode())

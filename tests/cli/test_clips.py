@@ -47,6 +47,40 @@ def test_repeated_pixels_come_out_with_all_else_that_the_clip_has(run, name):
     assert_doubled(source, result)
 
 
+@pytest.mark.parametrize("name", ["dvd.mkv", "screen.webm", "phone.mov"])
+def test_the_default_quality_keeps_moving_bars_and_ramps_within_2_levels(run, name):
+    """The rate is even, since x264 spends fewer bits on a frame that is shown very briefly."""
+    kind = {**KINDS[name], "size": (32, 64), "times": range(0, 400, 40)}
+    pixels = kind.get("pixels", "yuv420p")
+    unit = 1 if pixels == "yuv420p" else 4
+
+    def bars(number):
+        frame = noise(pixels, (32, 64), 0)
+        for plane in codes(frame):
+            height, width = plane.shape
+            plane[:] = np.roll(plane[0, :8].repeat(width // 8), number)
+            plane[height // 2 :] = unit * (60 + 3 * number + np.arange(width))
+        return frame
+
+    save_clip(name, make=bars, **kind)
+    run(name)
+    for old, new in zip(contents(name).frames, contents(f"out/{name}").frames, strict=True):
+        for before, after in zip(codes(old), codes(new), strict=True):
+            errors = abs(after.astype(int) - doubled(before))
+            assert errors.reshape(-1, 8, after.shape[1] // 8, 8).mean((1, 3)).max() <= 2 * unit
+
+
+@pytest.mark.parametrize("start", [0, -7200], ids=["primed", "trimmed"])
+def test_sound_from_before_the_start_delays_nothing_in_matroska(run, start):
+    save_clip("x.mp4", times=(0, 40), sound="aac", sound_start=start)
+    run("x.mp4", "-o", "y.mkv")
+    source, result = contents("x.mp4"), contents("y.mkv")
+    assert result.times == source.times
+    assert -0.13 < result.packets[0][1] < 0
+    for old, new in zip(source.packets[::-1], result.packets[::-1], strict=False):
+        assert new == ("audio", pytest.approx(old[1], abs=1e-3), old[2])
+
+
 def test_frames_that_the_encoder_reorders_keep_their_times(run):
     save_clip("x.mp4", make=lambda number: noise("yuv420p", (32, 64), 0))
     run("x.mp4")
@@ -214,7 +248,7 @@ def test_memory_does_not_grow_with_the_frames(run, monkeypatch):
         (["--codec", "ffv1", "--quality", "9"], "does not apply"),
         (["--codec-option", "speed=9"], "has no option 'speed'"),
         (["--codec-option", "preset=quick"], "libx264 refuses"),
-        (["--codec", "hevc", "--size", "24"], "takes no planar frames of 48×48"),
+        (["--codec", "hevc", "--size", "24"], "hevc needs a width of 64, and the result has 48"),
         (["--drop", "7"], "--drop takes"),
     ],
 )

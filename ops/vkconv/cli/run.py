@@ -73,8 +73,8 @@ def run(
             "--crf",
             min=0,
             max=63,
-            help="The codec's rate factor: lower is better, and 0 loses nothing. The default is "
-            "about 18.",
+            help="The codec's rate factor: lower is better, and 0 loses nothing. The default, "
+            "about 10, loses very little. 20 gives about half the size.",
         ),
     ] = None,
     codec_option: Annotated[

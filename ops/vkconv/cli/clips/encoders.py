@@ -18,7 +18,7 @@ class VideoEncoder(NamedTuple):
     name: str
     """FFmpeg's name for it."""
     quality: int | None = None
-    """The default."""
+    """The default. It is far finer than the encoder's own, to keep what the model has made."""
     parameters: str = ""
     """The option that takes the library's own settings, and those that make it lossless."""
     lossless: str = ""
@@ -30,13 +30,13 @@ class VideoEncoder(NamedTuple):
 
 
 ENCODERS = {
-    "h264": VideoEncoder("libx264", 17, "x264-params", "qp=0", needs_whole_chroma=True),
+    "h264": VideoEncoder("libx264", 10, "x264-params", "qp=0", needs_whole_chroma=True),
     # x265 writes past its buffers at a width such as 48.
     "hevc": VideoEncoder(
-        "libx265", 18, "x265-params", "lossless=1", needs_whole_chroma=True, least_width=64
+        "libx265", 10, "x265-params", "lossless=1", needs_whole_chroma=True, least_width=64
     ),
-    "vp9": VideoEncoder("libvpx-vp9", 20, options={"row-mt": "1", "cpu-used": "2"}, has_alpha=True),
-    "av1": VideoEncoder("libsvtav1", 22, "svtav1-params", "lossless=1"),
+    "vp9": VideoEncoder("libvpx-vp9", 8, options={"row-mt": "1", "cpu-used": "2"}, has_alpha=True),
+    "av1": VideoEncoder("libsvtav1", 8, "svtav1-params", "lossless=1"),
     "prores": VideoEncoder("prores_ks", has_alpha=True),
     "ffv1": VideoEncoder("ffv1", options={"level": "3"}, has_alpha=True),
 }
@@ -52,7 +52,7 @@ def named(codec: str) -> VideoEncoder:
             return encoder
     try:
         if av.Codec(codec, "w").type == "video" and _quality_option(codec):
-            return VideoEncoder(codec, 19, needs_whole_chroma=True)
+            return VideoEncoder(codec, 10, needs_whole_chroma=True)
     except ValueError:
         pass
     raise ValueError(
@@ -66,6 +66,8 @@ def choose(
 ) -> tuple[VideoEncoder, PixelFormat]:
     """The first codec that loses the least. The source's `own` codec is tried first."""
     names = [asked] if asked else sorted(format.codecs, key=lambda name: name != own)
+    if asked and size[1] < (least := named(asked).least_width):
+        raise ValueError(f"{asked} needs a width of {least}, and the result has {size[1]}")
     choices = [
         (encoder, pixels)
         for encoder in map(named, names)

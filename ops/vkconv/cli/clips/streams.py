@@ -17,6 +17,7 @@ from vkconv.cli.clips.reading import Clip
 _STALE = ("encoder", "major_brand", "minor_version", "compatible_brands", "duration", "alpha_mode")
 _STATISTICS = ("bps", "number_of_", "_statistics_")
 _KINDS = {"audio": "sound", "subtitle": "subtitles"}
+_PRIMING_SECONDS = 0.1  # A decoder needs no more of the sound that lies before the start.
 
 
 def lasting_tags(tags: dict[str, str], is_encoded_anew: bool = True) -> dict[str, str]:
@@ -58,9 +59,12 @@ class Copies:
 
     def packets(self, given: Iterable[AnyPacket]) -> Iterable[AnyPacket]:
         """Those that are kept, for the new streams. A muxer refuses times that go back."""
-        step = int(self._format in (MP4, MOV))  # These refuse equal times too.
+        is_quicktime = self._format in (MP4, MOV)
+        step = int(is_quicktime)  # These refuse equal times too.
         for packet in given:
             if (target := self._targets.get(index := packet.stream_index)) is None:
+                continue
+            if _was_trimmed(packet) and not is_quicktime:  # Only these can mark it so.
                 continue
             if packet.stream.type == "audio" and target.time_base:
                 packet.rescale_ts(AVRational(*target.time_base.as_integer_ratio()))
@@ -76,6 +80,11 @@ class Copies:
         kind = cover.codec.canonical_name.replace("mjpeg", "jpeg")
         name = cover.metadata.get("filename", f"cover.{kind}")
         output.add_attachment(name, cover.metadata.get("mimetype", f"image/{kind}"), bytes(packet))
+
+
+def _was_trimmed(packet: AnyPacket) -> bool:
+    end = (packet.pts or 0) + (packet.duration or 0)
+    return packet.is_discard and end * packet.time_base < -_PRIMING_SECONDS
 
 
 def _is_made_anew(stream: Stream) -> bool:

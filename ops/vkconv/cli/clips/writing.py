@@ -201,6 +201,9 @@ def _created(path: Path, format: ClipFormat, clip: Clip) -> OutputContainer:
         # Phones have tags such as com.apple.quicktime.make, which only this flag keeps.
         has_own_tags = any(key.startswith("com.") for key in tags)
         options["movflags"] = "+faststart" + ("+use_metadata_tags" if has_own_tags else "")
+    elif (clip.first.pts or 0) >= 0:
+        # Sound may start before 0, to prime its decoder. The muxer would delay all streams for it.
+        options["avoid_negative_ts"] = "disabled"
     output = av.open(
         address(path), "w", format.muxer, None, options, metadata_errors="surrogateescape"
     )
