@@ -148,8 +148,11 @@ class _StepWork:
             return self._evaluate(inputs)
         plans, call = self._bind(inputs, current_run.get().setup)
         places = [at for at, name in enumerate(self._step.outputs) if name in for_host]
+        turns: Turns[list[OnnxValue]] = running.turns(
+            plans, call, lambda y: [y[at] for at in places]
+        )
         try:  # A guard's error becomes the one that onnxruntime raises.
-            return (yield from running.turns(plans, call, lambda y: [y[at] for at in places]))
+            return (yield from turns)
         except IndexError as error:
             raise errors.InvalidArgument(str(error)) from None
         except ArithmeticError as error:
