@@ -8,7 +8,7 @@ from tests.support.onnx_models import assert_agrees, assert_same, parsed, theirs
 from tests.support.values import normal
 
 INTS = """int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64[1] v0 = {0}, int64[1] v1 = {1},
-int64[1] v2 = {2}, int64[1] v4 = {4}, int64[1] rest = {-1}"""
+int64[1] v2 = {2}, int64[1] v4 = {4}, int64[1] rest = {-1}, int64 i50 = {50}"""
 
 # Each has an input of (1, 4, L), and the number of its classes of sizes from 40 to 47.
 MODELS = {
@@ -28,6 +28,20 @@ MODELS = {
     "an expansion with a size left open": (1, """
         n = Shape<start = 2>(x) to = Concat<axis = 0>(v2, rest, n) open = Equal(to, rest)
         full = Where(open, v1, to) wide = Expand(x, full) y = Abs(wide)"""),
+    "a size as a factor": (1, """
+        n = Shape<start = 2>(x) f = Cast<to = 1>(n) k = Constant<value = float {0.3}>()
+        g = Mul(f, k) root = Sqrt(g) y = Div(x, root)"""),
+    "places that follow from the size": (1, """
+        s = Shape(x) n = Gather(s, i2) back = Sub(n, i1) places = Range(i0, back, i1)
+        some = Gather<axis = 2>(x, places) t = Transpose(some) zeros = Mul(places, i0)
+        a = Unsqueeze(places, v1) b = Unsqueeze(zeros, v1) pairs = Concat<axis = 1>(a, b)
+        y = GatherND(t, pairs)"""),
+    "a part of a short constant": (1, """
+        short = Range(i0, i50, i1) n = Shape<start = 2>(x) part = Slice(short, v0, n)
+        f = Cast<to = 1>(part) y = Add(x, f)"""),
+    "a mirror": (1, """
+        pads = Constant<value = int64[6] {0, 0, 2, 0, 0, -1}>()
+        y = Pad<mode = "reflect">(x, pads)"""),
     "a branch on the size": (2, """
         n = Shape<start = 2>(x) odd = Mod(n, v2) is_odd = Equal(odd, v1)
         y = If(is_odd) <then_branch = a() => (p) {p = Neg(x)},
@@ -62,9 +76,26 @@ def test_an_axis_of_one_is_another_class(device):
     assert_agrees(model, *feeds([5, 6, 7, 1, 8, 0, 2]))
 
 
-def test_a_size_as_a_factor_is_never_stale(device):
-    model = model_of("n = Shape<start = 2>(x) f = Cast<to = 1>(n) y = Div(x, f)")
-    assert_agrees(model, *feeds(range(40, 48)))
+def test_the_bounds_of_an_index_follow_the_size(device, passes_run):
+    model = parsed("g(float[L] x, int64[1] i) => (y) {j = Neg(i) y = Gather(x, j)}")
+    given = [{"x": normal(n), "i": np.array([n])} for n in (40, 47, 43, 49)]
+    session = assert_agrees(model, *given)
+    with pytest.raises(ort.InvalidArgument, match="'y': an index must be from -42 to 41, got -43"):
+        session.run(None, {"x": normal(42), "i": np.array([43])})
+    assert len(passes_run) == 2
+
+
+def test_buckets_of_positions_are_the_same_at_each_size(device):
+    """As in T5. The device's logarithm need not be the host's, where a bucket begins."""
+    model = model_of("""
+        s = Shape(x) n = Gather(s, i2) places = Range(i1, n, i1) f = Cast<to = 1>(places)
+        two = Cast<to = 1>(i2) base = Log(two) own = Log(f) bits = Div(own, base)
+        y = Cast<to = 7>(bits)""")
+    session = ort.InferenceSession(model)
+    for feed in feeds([600, 601, 602]):
+        before = device.stats().dispatches
+        assert_same(session.run(None, feed), ort.InferenceSession(model).run(None, feed))
+        assert device.stats().dispatches == before
 
 
 def test_a_size_that_does_not_fit_gets_its_own_error(device):

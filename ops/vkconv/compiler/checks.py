@@ -21,13 +21,15 @@ class Guard:
     most: int
     error: type[Exception]
     message: str
-    """The value that is out of range takes the place of a final "{}"."""
+    """It may name {least}, {most} and the {value} that is out of range."""
+    subject: str = ""
+    """What a front end calls the node. It starts the message."""
 
     def check(self, values: Array) -> None:
         for value in (values.min(), values.max()) if values.size else ():
             if not self.least <= int(value) <= self.most:
-                text = self.message.removesuffix("{}")
-                raise self.error(text if text == self.message else f"{text}{value}")
+                text = self.message.format(least=self.least, most=self.most, value=value)
+                raise self.error(f"{self.subject}: {text}" if self.subject else text)
 
 
 class Checks(NamedTuple):

@@ -5,7 +5,7 @@ results of the plan, so the host can raise the error before anyone sees a wrong 
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 
@@ -14,11 +14,11 @@ import numpy as np
 from vkconv.compiler.apply import apply
 from vkconv.compiler.checks import Checks, Guard
 from vkconv.compiler.trace import Trace
+from vkconv.core import varying
 from vkconv.core.dtypes import FLOAT32, INT64, Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.ir.chain import call, steps_of
 from vkconv.ir.elementwise import Elementwise
-from vkconv.ir.graph import Value
 from vkconv.ir.movement import Concat, Reshape, Transpose
 from vkconv.ir.reduce import Reduce
 
@@ -36,7 +36,7 @@ class Guards:
         pairs = zip(trace.graph.arguments, on_host, strict=False)
         self._on_host = {value: at for at, (value, is_there) in enumerate(pairs) if is_there}
         self._of_arguments: list[tuple[int, Guard]] = []
-        self._extremes: dict[tuple[Guard, Value], list[Tensor]] = {}
+        self._extremes: dict[Hashable, tuple[Guard, list[Tensor]]] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator["Guards"]:
@@ -48,15 +48,14 @@ class Guards:
             current.reset(token)
 
     def add(self, guard: Guard, x: Tensor) -> None:
-        if self.subject:
-            guard = replace(guard, message=f"{self.subject}: {guard.message}")
+        guard = replace(guard, subject=self.subject)
         value = self._trace.value_of(x)
         while value.producer and isinstance(value.producer.op, Reshape | Transpose):
             value = value.producer.inputs["x"]
         if value in self._on_host:
             self._of_arguments.append((self._on_host[value], guard))
         else:
-            self._extremes[guard, value] = _extremes(x)
+            self._extremes[varying.key_of(guard), value] = guard, _extremes(x)
 
     def finish(self, results: Sequence[Tensor] | None) -> tuple[Checks, list[Tensor]]:
         """The checks, and the tensors that they need.
@@ -75,8 +74,8 @@ class Guards:
             for at, value in enumerate(self._trace.graph.arguments):
                 if value.type.size and _may_leave_float16(value.dtype):
                     ranges[at] = _largest(self._trace.tensor_of(value))
-        extremes = [each for pair in self._extremes.values() for each in pair]
-        of_extremes = [guard for guard, _ in self._extremes]
+        extremes = [each for _, pair in self._extremes.values() for each in pair]
+        of_extremes = [guard for guard, _ in self._extremes.values()]
         checks = Checks(self._of_arguments, of_extremes, [*ranges], bool(peaks))
         return checks, [_joined(parts) for parts in (extremes, [*ranges.values()], peaks) if parts]
 
@@ -99,7 +98,7 @@ def check(guard: Guard, x: Tensor) -> None:
 def check_range(
     x: Tensor, what: str, least: int, most: int, error: type[Exception] = IndexError
 ) -> None:
-    check(Guard(least, most, error, f"{what} must be from {least} to {most}, got {{}}"), x)
+    check(Guard(least, most, error, what + " must be from {least} to {most}, got {value}"), x)
 
 
 def check_indices(indices: Tensor, size: int, from_the_end: bool = True) -> None:

@@ -20,8 +20,10 @@ from vkconv.compiler.replay import Arena
 from vkconv.compiler.stored import Draft
 from vkconv.compiler.whole import Whole
 from vkconv.core import varying
-from vkconv.core.varying import Deferred, SizeGuards, Tape, Template
+from vkconv.core.varying import Deferred, SizeGuards, Tape, Template, VariesError
 from vkconv.core.view import View
+from vkconv.ir.elementwise import COMPARISONS, Elementwise
+from vkconv.ir.graph import Graph, Value
 from vkconv.ir.memo import Memo, Shared
 from vkconv.ir.op import Op
 from vkconv.kernels.schedule import PreparedSchedule
@@ -34,6 +36,9 @@ _Item = TypeVar("_Item")
 _MOST_CLASSES = 32
 _GRAPH_CREDIT, _NODE_CREDIT = 4, 8
 _FAILURE_COST = 3  # More credits that a failure takes, since the next try would fail alike.
+
+_JUMPS = {"floor", "ceil", "trunc", "round", "sign", "floor_divide", "fmod", "mod", *COMPARISONS}
+_EXACT = {"identity", "add", "sub", "abs", "min", "max", "clip", "where", *_JUMPS}
 
 
 class _Classes(Generic[_Item]):
@@ -122,13 +127,32 @@ def _prepared(runtime: vkrt.Runtime, dispatch: vkrt.Dispatch, tape: Tape) -> vkr
 
 
 class _ResizedGraph(NamedTuple):
-    recorded: Recorded
+    recorded: Template[Recorded]
     probes: Sequence[str]
     memo: Memo
     """It keeps the constants that were folded."""
     wiring: Template[Wiring]
     value_bytes: Template[list[int]]
     nodes: list[_ResizedNode]
+
+
+def _check_rounding(graph: Graph) -> None:
+    """For a class, the device computes constants that the host would fold for one size.
+
+    Their last bits may differ, and no whole number may hang on those, as T5's buckets do.
+    """
+    of_arguments, rounded = set(graph.arguments), set[Value]()
+    for node in graph.nodes():
+        if not of_arguments.isdisjoint(node.inputs.values()):
+            of_arguments.update(node.outputs.values())
+            continue
+        steps = node.op.steps if isinstance(node.op, Elementwise) else ()
+        functions = {step.function for step in steps}
+        on_floats = any(value.dtype.kind == "f" for value in (node.y, *node.inputs.values()))
+        if (on_floats and functions - _EXACT) or not rounded.isdisjoint(node.inputs.values()):
+            if functions & _JUMPS or node.y.dtype.kind != "f":
+                raise VariesError(f"the device may round {node.label!r} in another way")
+            rounded.update(node.outputs.values())
 
 
 class Family:
@@ -161,7 +185,7 @@ class Family:
         description = linked(wiring, programs, placed, arena.block_bytes)
         if arena.needs(description.footprint()) > budget.nbytes:
             return None
-        return Draft(graph.recorded, Whole(description, arena), graph.probes)
+        return Draft(graph.recorded.filled(tape.values), Whole(description, arena), graph.probes)
 
     def _made(self, name: str, own: BoundCall, arena: Arena, memo: Memo) -> _ResizedGraph:
         now = list(own.sizes)
@@ -169,6 +193,7 @@ class Family:
             now[at] = size
         recorded, graph = record(name, own.resized(now), memo)
         try:
+            _check_rounding(graph)
             planning.rewrite(graph, own)
             passes.run(graph, passes.placing(target_of(own.device)))
             nodes, wiring = graph.nodes(), placement.wired(graph)
@@ -185,4 +210,4 @@ class Family:
             resized.append(distinct[key])
         templates = Template(wiring), Template([*value_bytes.values()])
         log.debug("%s: made a plan for a class of sizes", name)
-        return _ResizedGraph(varying.fixed(recorded), graph.probes, memo, *templates, resized)
+        return _ResizedGraph(Template(recorded), graph.probes, memo, *templates, resized)

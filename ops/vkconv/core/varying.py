@@ -30,7 +30,7 @@ _PROBES = ((1, 1), (1, 6), (2, 11), (3, 28))
 
 
 class VariesError(Exception):
-    """Something was to be looked up by a size. No guard could say that it was not found."""
+    """No guard can cover what was to be done, such as looking something up by a size."""
 
 
 class SizeGuards(NamedTuple):

@@ -16,7 +16,7 @@ from vkconv.functional.operands import as_type
 from vkconv.ir.chain import call
 
 _NOT_NEGATIVE = Guard(
-    0, 2**64, ValueError, "pow: integers to negative integer powers are not allowed, got {}"
+    0, 2**64, ValueError, "pow: integers to negative integer powers are not allowed, got {value}"
 )
 _MOST_DECIMALS = 38  # The largest exponent of 10 that float32 holds.
 

@@ -6,6 +6,7 @@ check theirs.
 
 import contextlib
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,14 @@ from vkconv.core.dtypes import BOOL, INT32, INT64, Array, Shape
 from vkconv.core.operands import constant, is_tensor, operand
 from vkconv.core.tensor import Tensor
 from vkconv.functional.elementwise import function, where
-from vkconv.functional.known import assigned_value, filled, host_values, iota, known_values
+from vkconv.functional.known import (
+    assigned_value,
+    filled,
+    host_values,
+    iota,
+    known_values,
+    of_sizes,
+)
 from vkconv.functional.logic import equal
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import count_nonzero, reduced, running
@@ -186,7 +194,9 @@ def gather_nd(x: Tensor, indices: Tensor, batch_axes: int = 0) -> Tensor:
         raise ValueError(f"indices {indices.shape} do not suit data {x.shape}")
     batch, sizes, rest = x.shape[:batch_axes], x.shape[batch_axes:end], x.shape[end:]
     rows = x.reshape(*map(math.prod, (batch, sizes, rest)))
-    places = _listed(indices, sizes).reshape(len(rows), math.prod(indices.shape[batch_axes:-1]), 1)
+    places = _listed(indices, sizes).reshape(
+        rows.shape[0], math.prod(indices.shape[batch_axes:-1]), 1
+    )
     return gathered(rows, places, 1).reshape((*indices.shape[:-1], *rest))
 
 
@@ -356,13 +366,13 @@ def _listed(indices: Tensor, sizes: Shape) -> Tensor:
         check_indices(indices[..., axis], size)
     if len(sizes) == 1:
         return indices
-    strides = constant([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], INT64)
-    offsets = function("mod", indices, constant(sizes, INT64)) * strides
+    strides = of_sizes([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
+    offsets = function("mod", indices, of_sizes(sizes)) * strides
     return reduced("sum", offsets, "sum", (indices.ndim - 1,), keepdims=True)
 
 
 def _corner(x: Tensor, shape: Shape) -> Tensor:
     """The first places of each axis."""
-    if len(shape) != x.ndim or any(np.greater(shape, x.shape)):
+    if len(shape) != x.ndim or any(map(operator.gt, shape, x.shape)):
         raise ValueError(f"the indices reach {shape}, which does not lie within {x.shape}")
     return x[*map(slice, shape), ...]

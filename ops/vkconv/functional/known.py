@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler import trace
+from vkconv.core import varying
 from vkconv.core.dtypes import INT64, Array, Dtype
 from vkconv.core.operands import check_size, constant, is_tensor, lent, operand, real_array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import as_type
-from vkconv.functional.shape import broadcast_to, expand
+from vkconv.functional.shape import broadcast_to, concat, expand
+
+_MOST_COUNTED = 1 << 20
 
 
 def filled(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Tensor:
@@ -28,13 +31,26 @@ def iota(size: int, trailing: int = 0, dtype: DTypeLike = INT64) -> Tensor:
 
 
 def counted(start: float, stop: float, step: float, dtype: Dtype) -> Tensor:
-    """The numbers from `start` up to but without `stop`. Integers are exact at any size."""
+    """The numbers from `start` up to but without `stop`. Integers are exact at any size.
+
+    If an end varies, they are a part of a constant that serves many sizes.
+    """
     is_whole = all(isinstance(each, int) for each in (start, stop, step))
+    is_countable = is_whole and start >= 0 and step > 0 and 0 < stop <= _MOST_COUNTED
+    if is_countable and (varying.varies(start) or varying.varies(stop)):
+        return iota(1 << math.trunc(stop).bit_length(), dtype=dtype)[start:stop:step]
     count = max(int(-((start - stop) // step)) if is_whole else math.ceil((stop - start) / step), 0)
     check_size([count], 8)
     if dtype.kind != "f":
         start, step = int(start), int(step)
     return constant(start + step * np.arange(count), dtype)
+
+
+def of_sizes(sizes: Sequence[int], dtype: Dtype = INT64) -> Tensor:
+    """A vector of integers, of which some may vary."""
+    if not any(map(varying.varies, sizes)):
+        return constant(sizes, dtype)
+    return concat([counted(size, size + 1, 1, dtype) for size in sizes])
 
 
 def assigned_value(value: ArrayLike, dtype: Dtype) -> Tensor:

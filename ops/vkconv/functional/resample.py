@@ -1,6 +1,7 @@
 """Resizing and padding."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -192,12 +193,12 @@ def padded(
     x: Tensor, pairs: Array, mode: str = "constant", fill: float = 0, crops_last: bool = False
 ) -> Tensor:
     """`pad`, where a negative width crops. With `crops_last`, padding may repeat what is cut."""
-    if (pairs.sum(1) + x.shape < 0).any():
+    if any(size + added < 0 for size, added in zip(x.shape, pairs.sum(1), strict=True)):
         raise ValueError(f"pads {pairs.tolist()} remove more than all of {x.shape}")
     widths, cuts = np.maximum(pairs, 0), np.maximum(-pairs, 0)
     if not widths.any():
         return _cropped(x, cuts)
-    if crops_last or (mode == "constant" and (cuts.sum(1) > x.shape).any()):
+    if crops_last or (mode == "constant" and any(map(operator.gt, cuts.sum(1), x.shape))):
         return _cropped(pad(x, widths, mode, constant_values=fill), cuts)
     return pad(_cropped(x, cuts), widths, mode, constant_values=fill)
 

@@ -223,7 +223,7 @@ def _masked(chosen: _Selection, source: Tensor, reduction: str | None) -> Tensor
     if count == 1:
         spread = (1,) * mask.ndim
     else:
-        message = f"assignment: {count} values need as many true elements in the mask, got {{}}"
+        message = "assignment: {most} values need as many true elements in the mask, got {value}"
         guards.check(Guard(count, count, ValueError, message), count_nonzero(mask))
         if not count:
             return chosen.view

@@ -55,7 +55,7 @@ class NodeCall(NamedTuple):
         """What the handler makes of these."""
         known = self.as_arrays
         return self.handler(
-            *[read(x) if at in known else shapes.fixed(x) for at, x in enumerate(inputs)]
+            *[read(x) if at in known else shapes.as_operand(x) for at, x in enumerate(inputs)]
         )
 
 

@@ -1,14 +1,15 @@
 """A model's arithmetic on shapes, where sizes vary (`core/varying.py`) and no array can hold them.
 
-Any other use of such values fixes them behind a guard. So what is missing here only costs time.
+Any other operator takes such values as a tensor, or fixes them behind a guard. So what is missing
+here only costs time.
 """
 
 import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,11 +17,10 @@ from vkconv.core import varying
 from vkconv.core.dtypes import BOOL, FLOAT32, INT32, INT64, Array, Dtype, Shape
 from vkconv.core.operands import constant, is_tensor
 from vkconv.core.tensor import Tensor
-from vkconv.functional.known import iota
+from vkconv.functional.known import of_sizes
 from vkconv.onnx import elements
 from vkconv.onnx.model import OnnxNode
 
-MOST_COUNTED = 1 << 20
 _FEW = 64
 _TYPES = (INT64, INT32, FLOAT32)
 
@@ -64,6 +64,13 @@ class SizeArray:
     items: Sequence[Any]
     shape: Shape
     dtype: Dtype
+    on_device: Callable[[], Any] | None = None
+    """For floats, it has the device work them out."""
+
+    @functools.cached_property
+    def tensor(self) -> Tensor:
+        made = self.on_device() if self.on_device else of_sizes(self.items, self.dtype)
+        return cast("Tensor", made).reshape(self.shape)
 
     @property
     def size(self) -> int:
@@ -83,21 +90,32 @@ def array_of(items: Sequence[Any], shape: Shape, dtype: Dtype = INT64) -> Any:
     return own if any(map(varying.varies, items)) else np.asarray(own)
 
 
-def counting(end: int, dtype: Dtype) -> Tensor:
-    """0, 1, 2 and so on, up to `end` at least. It is the same constant for many ends."""
-    return iota(1 << end.bit_length(), dtype=dtype)
-
-
 def fixed(value: Any) -> Any:
     return constant(np.asarray(value)) if isinstance(value, SizeArray) else value
 
 
+def as_operand(value: Any) -> Any:
+    if not isinstance(value, SizeArray):
+        return value
+    return value.tensor if value.on_device or value.dtype.kind == "i" else fixed(value)
+
+
 def evaluated(node: OnnxNode, inputs: list[Any], handler: Callable[[list[Any]], Any]) -> Any:
     """The results of a node of which some inputs vary. `handler` runs it as any other."""
+    made = _on_host(node, inputs, handler)
+    if isinstance(made, SizeArray) and made.dtype == FLOAT32:
+        return replace(made, on_device=lambda: handler(inputs))
+    return made
+
+
+def _on_host(node: OnnxNode, inputs: list[Any], handler: Callable[[list[Any]], Any]) -> Any:
     if node.op in ("Shape", "Size"):
         return handler([constant(np.empty(inputs[0].shape))])
-    if (data := _MOVES.get(node.op)) and all(arrays := [*map(_few, inputs[data])]):
-        return _moved(arrays, data, inputs, handler)  # type: ignore[arg-type]
+    data = _MOVES.get(node.op, slice(0))
+    others = inputs[: data.start or 0] + inputs[data.stop or len(inputs) :]
+    is_moved = SizeArray in map(type, inputs[data]) and all(map(_is_on_host, others))
+    if is_moved and all(arrays := [*map(_few, inputs[data])]):
+        return _moved(arrays, data, inputs, lambda given: handler([*map(fixed, given)]))  # type: ignore[arg-type]
     is_plain = node.op in _FORMULAS and not node.attributes.get("fmod")
     if is_plain and all(arrays := [*map(_few, inputs)]):
         dtype = BOOL if node.op in ("Equal", "Greater", "Less") else arrays[0].dtype  # type: ignore[union-attr]
@@ -105,6 +123,10 @@ def evaluated(node: OnnxNode, inputs: list[Any], handler: Callable[[list[Any]], 
         if dtype in (*_TYPES, BOOL):
             return _mapped(_FORMULAS[node.op], arrays, dtype)  # type: ignore[arg-type]
     return handler(inputs)
+
+
+def _is_on_host(value: object) -> bool:
+    return not (is_tensor(value) and value.storage.is_traced)
 
 
 def _few(value: object) -> SizeArray | None:

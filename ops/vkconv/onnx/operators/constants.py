@@ -7,7 +7,6 @@ import numpy as np
 from vkconv.core.dtypes import Array
 from vkconv.core.operands import check_size
 from vkconv.core.tensor import Tensor
-from vkconv.core.varying import varies
 from vkconv.functional.known import counted
 from vkconv.functional.shape import broadcast_to
 from vkconv.onnx import elements, shapes
@@ -42,11 +41,7 @@ def constant_of_shape(input: Array, *, value: Array | None = None) -> Array | Te
 
 @operator("Range", known=("start", "limit", "delta"), choices={"stash_type": [1]})
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Tensor:
-    first, end, step = start.item(), limit.item(), delta.item()
-    is_rising = start.dtype.kind == "i" and first >= 0 and step > 0
-    if (varies(first) or varies(end)) and is_rising and 0 < end <= shapes.MOST_COUNTED:
-        return shapes.counting(end, start.dtype)[first:end:step]
-    return counted(first, end, step, start.dtype)
+    return counted(start.item(), limit.item(), delta.item(), start.dtype)
 
 
 @operator("Shape", describes=True)
