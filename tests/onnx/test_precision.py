@@ -75,7 +75,7 @@ def test_an_upscaler_moves_little_more_than_its_layers_operands(
         placed.extend(plans)
         raise PlacedError
 
-    monkeypatch.setattr(placement.Placement, "place", stop)
+    monkeypatch.setattr(placement.Placement, "_place", stop)
     monkeypatch.setattr(vkconv.Device, "free_memory", lambda self: 24 << 30)
     session = vkconv.onnx.InferenceSession(build(), precision=precision)
     with pytest.raises(PlacedError):

@@ -85,17 +85,33 @@ def test_the_bounds_of_an_index_follow_the_size(device, passes_run):
     assert len(passes_run) == 2
 
 
-def test_buckets_of_positions_are_the_same_at_each_size(device):
+def with_positions(nodes):
+    """The nodes get `f`, which counts from 1. The stage reads x too, so that its size varies."""
+    return parsed(f"""g(float[1, 4, L] x) => (y, other) <{INTS}> {{
+        other = Neg(x) s = Shape(x) n = Gather(s, i2) places = Range(i1, n, i1)
+        f = Cast<to = 1>(places) {nodes}}}""")
+
+
+def test_the_host_works_out_buckets_of_positions_at_each_size(device):
     """As in T5. The device's logarithm need not be the host's, where a bucket begins."""
-    model = model_of("""
-        s = Shape(x) n = Gather(s, i2) places = Range(i1, n, i1) f = Cast<to = 1>(places)
+    model = with_positions("""
         two = Cast<to = 1>(i2) base = Log(two) own = Log(f) bits = Div(own, base)
         y = Cast<to = 7>(bits)""")
     session = ort.InferenceSession(model)
     for feed in feeds([600, 601, 602]):
         before = device.stats().dispatches
         assert_same(session.run(None, feed), ort.InferenceSession(model).run(None, feed))
-        assert device.stats().dispatches == before
+        assert device.stats().dispatches == before + 2
+
+
+def test_the_angles_of_positions_stay_exact_at_half(device, passes_run):
+    """For one size they are folded in float32. Rounded, they would be off by up to a radian."""
+    model = with_positions("""
+        column = Unsqueeze(f, v1) two = Constant<value = float[2] {1, 0.5}>()
+        points = Mul(column, two) rates = Constant<value = float[2, 2] {1, 0.7, 0.1, 0.3}>()
+        angles = MatMul(points, rates) y = Cos(angles)""")
+    assert_agrees(model, *feeds([3000, 3001, 3002]), precision="half", tolerance=1e-3)
+    assert len(passes_run) == 2
 
 
 def test_a_size_that_does_not_fit_gets_its_own_error(device):

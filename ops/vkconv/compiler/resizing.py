@@ -141,11 +141,8 @@ def _check_rounding(graph: Graph) -> None:
 
     Their last bits may differ, and no whole number may hang on those, as T5's buckets do.
     """
-    of_arguments, rounded = set(graph.arguments), set[Value]()
-    for node in graph.nodes():
-        if not of_arguments.isdisjoint(node.inputs.values()):
-            of_arguments.update(node.outputs.values())
-            continue
+    rounded = set[Value]()
+    for node in graph.of_constants():
         steps = node.op.steps if isinstance(node.op, Elementwise) else ()
         functions = {step.function for step in steps}
         on_floats = any(value.dtype.kind == "f" for value in (node.y, *node.inputs.values()))

@@ -101,6 +101,16 @@ class Graph:
         weights = self.memo.get((key, *snapshots), make)
         return None if weights is None else self.constant(weights)
 
+    def of_constants(self) -> list[Node]:
+        """The nodes that no argument leads to. They were too large to fold, or their sizes vary."""
+        found, varied = [], set(self.arguments)
+        for node in self.nodes():
+            if varied.isdisjoint(node.inputs.values()):
+                found.append(node)
+            else:
+                varied.update(node.outputs.values())
+        return found
+
     def set_results(self, results: Sequence[Value]) -> None:
         for value in self.results:
             value.is_result = False

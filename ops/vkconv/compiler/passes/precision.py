@@ -42,10 +42,12 @@ def allow_winograd(graph: Graph) -> None:
 def lower_precision(graph: Graph, rounding: Rounding) -> None:
     magnitudes = dict(zip(graph.arguments, rounding.magnitudes, strict=True))
     exact, halves, rounded = _kept_exact(graph), set[Value](), dict[Value, None]()
+    unfolded = {*graph.of_constants()}  # They stay in float32, as they would if they were folded.
     for node in graph.nodes():
         op = node.op
         magnitudes |= dict.fromkeys(node.outputs.values(), _magnitude(graph, node, magnitudes))
-        rounds = isinstance(op, Contraction | Attention) and _may_round(graph, node, magnitudes)
+        rounds = isinstance(op, Contraction | Attention) and node not in unfolded
+        rounds = rounds and _may_round(graph, node, magnitudes)
         follows = any(v in halves and v.shape == node.y.shape for v in node.inputs.values())
         if isinstance(op, Movement):
             narrow = node.inputs["x"] in halves
