@@ -1,28 +1,51 @@
-"""Reading and writing through any strides, given the order of a tensor's axes in memory."""
+"""Reading and writing through any strides, given the order of a tensor's axes in memory.
 
+Most views are slices, perhaps after a reshape, and so cost nothing. Any other takes a table.
+"""
+
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from vkconv.core.dtypes import INT32
+from vkconv.core.dtypes import INT32, Shape
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, View, inverse
 from vkconv.functional.index import scattered, taken
+from vkconv.functional.shape import expand
+from vkconv.functional.subscripts import updated
+
+
+class _Slices(NamedTuple):
+    """A view's elements, in their order in memory, are this part of the memory in this shape."""
+
+    shape: Shape
+    key: tuple[slice, ...]
 
 
 def as_strided(x: Tensor, order: Order, view: View) -> Tensor:
-    if _is_whole(view, x):
-        return _relaid(x, order, view.shape, view.order)
-    return taken(x.transpose(order).ravel(), _places(view), 0)
+    distinct, memory = _without_repeats(view), _transposed(x, order)
+    if (found := _as_slices(memory.shape, distinct)) is None:
+        return taken(memory.ravel(), _places(view), 0)
+    part = memory.reshape(found.shape)[*found.key, ...]
+    in_order = part.reshape([distinct.shape[axis] for axis in distinct.order])
+    return expand(_transposed(in_order, inverse(distinct.order)), view.shape)
 
 
 def as_strided_scatter(x: Tensor, order: Order, view: View, values: Tensor) -> Tensor:
     """A copy of x with these values in the view."""
-    if _is_whole(view, x):
-        return _relaid(values, view.order, x.shape, order)
-    flat = scattered(x.transpose(order).ravel(), _places(view).ravel(), values.ravel(), 0)
-    return _relaid(flat, (0,), x.shape, order)
+    memory = _transposed(x, order)
+    if _without_repeats(view) != view or (found := _as_slices(memory.shape, view)) is None:
+        y = scattered(memory.ravel(), _places(view).ravel(), values.ravel(), 0)
+    elif view.size == x.size:
+        y = _transposed(values, view.order)
+    else:
+        lengths = [len(range(size)[own]) for size, own in zip(*found, strict=True)]
+        part = _transposed(values, view.order).reshape(lengths)
+        y = updated(memory.reshape(found.shape), found.key, part)
+    return _transposed(y.reshape(memory.shape), inverse(order))
 
 
 def strided_view(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
@@ -30,15 +53,46 @@ def strided_view(shape: Sequence[int], strides: Sequence[int], offset: int = 0) 
     return View(tuple(shape), tuple(steps), INT32, offset)
 
 
-def _is_whole(view: View, x: Tensor) -> bool:
-    """Whether the view has each element of x once."""
-    return view.size == x.size and not view.offset and view.is_dense(view.order)
+def _transposed(x: Tensor, order: Order) -> Tensor:
+    return x if order == tuple(range(x.ndim)) else x.transpose(order)
 
 
-def _relaid(x: Tensor, order: Order, shape: Sequence[int], new_order: Order) -> Tensor:
-    """The same memory, under another shape and order."""
-    in_memory = x.transpose(order).reshape([shape[axis] for axis in new_order])
-    return in_memory.transpose(inverse(new_order))
+def _without_repeats(view: View) -> View:
+    pairs = zip(view.shape, view.strides, strict=True)
+    return view._replace(shape=tuple([size if stride else min(size, 1) for size, stride in pairs]))
+
+
+def _as_slices(shape: Shape, view: View) -> _Slices | None:
+    """For memory of this shape in C order. A reshape would fix its layout, so it comes last."""
+    if not view.size:
+        return None
+    axes = [(view.shape[at], view.strides[at]) for at in view.order if view.strides[at]]
+    size = int(np.prod(shape))
+    if view.size == size and view.is_dense(view.order):
+        return _Slices(shape, (slice(None),) * len(shape))
+    strides = [size, *(stride for _, stride in axes), 1]
+    pairs = [*itertools.pairwise(strides)]
+    digits = tuple([outer // inner for outer, inner in pairs])
+    is_nested = not any(outer % inner for outer, inner in pairs)
+    for own in (shape, *[digits] * is_nested):
+        if (key := _key(own, axes, view.offset)) is not None:
+            return _Slices(own, key)
+    is_a_run = view.is_dense(view.order)
+    return _Slices((size,), (slice(view.offset, view.offset + view.size),)) if is_a_run else None
+
+
+def _key(shape: Shape, axes: list[tuple[int, int]], offset: int) -> tuple[slice, ...] | None:
+    """A slice of each axis, if each of these sizes and strides stays within an axis of its own."""
+    key, left, pitch = [], axes[::-1], int(np.prod(shape))
+    for size in shape:
+        pitch //= size
+        start, offset = divmod(offset, pitch)
+        count, stride = left.pop() if left and left[-1][1] >= pitch else (1, pitch)
+        step, rest = divmod(stride, pitch)
+        if rest or start + (count - 1) * step >= size:
+            return None
+        key.append(slice(start, start + (count - 1) * step + 1, step))
+    return None if left else tuple(key)
 
 
 def _places(view: View) -> Tensor:

@@ -1,5 +1,6 @@
-"""The `torch.compile` backend. An entry point registers it, and docs/pytorch.md describes it."""
+"""PyTorch on Vulkan: the device "vk", and the `torch.compile` backend. See docs/pytorch.md."""
 
 from vkconv.torch.compiling import backend
+from vkconv.torch.device.enabling import enable
 
-__all__ = ["backend"]
+__all__ = ["backend", "enable"]

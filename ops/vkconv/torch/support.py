@@ -44,18 +44,28 @@ def is_bookkeeping(node: fx.Node) -> bool:
 def refusal(node: fx.Node, device: Device) -> str | None:
     """None if the device can run an ATen op. Otherwise what it is about this call, if anything."""
     if _VERDICT not in node.meta:
-        node.meta[_VERDICT] = _refusal(node, device)
+        try:
+            node.meta[_VERDICT] = _refusal(node, device, "cpu")
+        except RuntimeError:
+            node.meta[_VERDICT] = None  # It is eager's error for a bad number. The call raises it.
     reason: str | None = node.meta[_VERDICT]
     return reason
 
 
-def _refusal(node: fx.Node, device: Device) -> str | None:
+def refusal_on_meta(node: fx.Node, device: Device) -> str | None:
+    """As `refusal`, for a node that was traced on the meta device. It raises eager's errors."""
+    return _refusal(node, device, "meta")
+
+
+def _refusal(node: fx.Node, device: Device, traced_on: str) -> str | None:
     if str(node.target) not in HANDLERS:
         return ""
     inputs = [each.meta.get("val") for each in node.all_input_nodes]
     narrows = _narrows_doubles(node)
     for value in tree_leaves((inputs, node.meta.get("val"))):
-        if reason := _foreign(value, may_narrow=narrows and any(value is x for x in inputs)):
+        if reason := _foreign(
+            value, traced_on, may_narrow=narrows and any(value is x for x in inputs)
+        ):
             return reason
     try:
         _rehearse(node, device)
@@ -63,8 +73,6 @@ def _refusal(node: fx.Node, device: Device) -> str | None:
         return str(error)
     except (ValueError, UnsupportedError) as error:
         return f"these arguments ({error})"
-    except RuntimeError:
-        return None  # It is eager PyTorch's error for a bad number, and the call will raise it.
     return None
 
 
@@ -74,13 +82,13 @@ def _narrows_doubles(node: fx.Node) -> bool:
     return any(x.is_floating_point() for x in (*arrays, *_tensors(node)))
 
 
-def _foreign(value: object, may_narrow: bool) -> str | None:
+def _foreign(value: object, traced_on: str, may_narrow: bool) -> str | None:
     numbers = value.shape if isinstance(value, torch.Tensor) else [value]
     if value is not None and None in hints(numbers):
         return "a size that depends on data"
     if not isinstance(value, torch.Tensor):
         return None
-    if value.device.type != "cpu" or value.layout != torch.strided:
+    if value.device.type not in ("cpu", traced_on) or value.layout != torch.strided:
         return f"a tensor on {value.device}" if value.layout == torch.strided else str(value.layout)
     is_number = may_narrow and value.dtype == torch.float64 and not value.dim()
     if value.dtype not in DTYPES and not is_number:

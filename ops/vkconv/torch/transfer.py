@@ -8,6 +8,7 @@ from vkconv.core.dtypes import Array
 from vkconv.core.operands import lent
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, inverse
+from vkconv.core.weights import Weights, from_array
 from vkconv.torch.types import device_dtype, memory_order
 
 
@@ -28,6 +29,13 @@ def borrowed(tensor: torch.Tensor) -> Tensor:
         return in_c_order(tensor)
     order = memory_order(tensor)
     return untransposed(in_c_order(tensor.permute(order)), order)
+
+
+def as_weights(tensor: torch.Tensor) -> Weights:
+    """They may hold the tensor's own memory, so nothing may change it."""
+    values = in_c_order(tensor).host
+    assert values is not None
+    return from_array(np.asarray(values, order="C"))
 
 
 def untransposed(x: Tensor, order: Order) -> Tensor:

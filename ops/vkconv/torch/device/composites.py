@@ -1,0 +1,195 @@
+"""The kernels that are no plain call of a handler: allocation, copies, and ops that write to more
+than their schema says.
+"""
+
+# ruff: noqa: SLF001 (ATen's names)
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from vkconv.torch.device import calls, cells, memory
+from vkconv.torch.device.cells import Geometry, cell_of
+from vkconv.torch.device.state import State
+from vkconv.torch.internals import OpOverload
+
+aten = torch.ops.aten
+
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+
+KERNELS: dict[OpOverload, Callable[..., Any]] = {}
+"""Each takes the device's state, and then the op's arguments."""
+
+
+def kernel(*ops: OpOverload) -> Callable[[_Kernel], _Kernel]:
+    def register(function: _Kernel) -> _Kernel:
+        KERNELS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def _check_device(device: torch.device | None, layout: torch.layout | None = None) -> None:
+    if device is not None and device.index:
+        raise RuntimeError(f"a process has only the device {cells.NAME}:0, and not {device}")
+    if layout not in (None, torch.strided):
+        raise NotImplementedError(f"the device {cells.NAME} has no {layout} tensors")
+
+
+@kernel(aten.empty.memory_format)
+def empty(state: State, size: Sequence[int], **options: Any) -> Tensor:
+    _check_device(options.get("device"), options.get("layout"))
+    dtype, order = options.get("dtype"), options.get("memory_format")
+    return memory.like(torch.empty(size, dtype=dtype, device="meta", memory_format=order))
+
+
+@kernel(aten.empty_strided.default)
+def empty_strided(
+    state: State, size: Sequence[int], stride: Sequence[int], **options: Any
+) -> Tensor:
+    _check_device(options.get("device"), options.get("layout"))
+    return memory.like(torch.empty_strided(size, stride, dtype=options.get("dtype"), device="meta"))
+
+
+@kernel(aten._to_copy.default)
+def to_copy(state: State, x: Tensor, **options: Any) -> Tensor:
+    device = options.get("device") or x.device
+    wanted = {name: options[name] for name in ("dtype", "memory_format") if options.get(name)}
+    if device.type != cells.NAME:
+        values = (
+            x.new_empty_strided(x.shape, x.stride(), device="meta")
+            if device.type == "meta"
+            else state.read(x)
+        )
+        is_own = (
+            values.is_cpu
+            and cell_of(x).host is None
+            and values.nbytes == values.untyped_storage().nbytes()
+        )
+        return values.to(device, **wanted, copy=not is_own).resolve_conj().resolve_neg()
+    _check_device(device, options.get("layout"))
+    if not x.is_cpu:
+        return calls.functional(aten._to_copy.default, state, x, **wanted)
+    values = x.detach().resolve_conj().resolve_neg().to(**wanted)
+    values = values if Geometry.of(values).is_dense() else values.clone()
+    is_own = values.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
+    return memory.loaded(state, values, is_own, is_weight=isinstance(x, torch.nn.Parameter))
+
+
+@kernel(aten.copy_.default)
+def copy_(state: State, target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    return target if target.is_meta else memory.copy(state, target, source)
+
+
+@kernel(aten._local_scalar_dense.default)
+def item(state: State, x: Tensor) -> Any:
+    return state.read(x).item()
+
+
+@kernel(aten.resize_.default)
+def resize_(state: State, x: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
+    return memory.resize(state, x, size, memory_format)
+
+
+@kernel(aten.set_.source_Storage_storage_offset)
+def set_(
+    state: State,
+    x: Tensor,
+    storage: Any,
+    offset: int,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+) -> Tensor:
+    stride = stride or torch.empty(size, device="meta").stride()
+    return memory.place(state, x, storage, Geometry(tuple(size), tuple(stride), x.dtype, offset))
+
+
+@kernel(aten.set_.source_Storage)
+def set_whole(state: State, x: Tensor, storage: Any) -> Tensor:
+    return memory.place(state, x, storage, cells.flat(storage.nbytes(), x.dtype))
+
+
+@kernel(aten.set_.source_Tensor)
+def set_as(state: State, x: Tensor, source: Tensor) -> Tensor:
+    return memory.place(state, x, source.untyped_storage(), Geometry.of(source))
+
+
+@kernel(aten.set_.default)
+def set_empty(state: State, x: Tensor) -> Tensor:
+    return set_whole(state, x, cells.storage_for(cells.flat(0, x.dtype)))
+
+
+@kernel(aten.record_stream.default)
+def record_stream(state: State, x: Tensor, stream: object) -> None:
+    """All work is in one order."""
+
+
+@kernel(aten._index_put_impl_.default)
+def index_put_(
+    state: State,
+    x: Tensor,
+    indices: Any,
+    values: Tensor,
+    accumulate: bool = False,
+    unsafe: bool = False,
+) -> Tensor:
+    arguments = x, indices, values, accumulate
+    return calls.in_place(aten.index_put_.default, aten.index_put.default, state, *arguments)
+
+
+@kernel(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
+def batch_norm(
+    state: State,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    if mean is None or var is None:
+        op = aten._native_batch_norm_legit.no_stats
+        return tuple(calls.functional(op, state, x, weight, bias, training, momentum, eps))
+    if not training:
+        cell_of(mean).is_weight = cell_of(var).is_weight = True
+        op = aten._native_batch_norm_legit_no_training.default
+        return tuple(calls.functional(op, state, x, weight, bias, mean, var, momentum, eps))
+    op = aten._native_batch_norm_legit_functional.default
+    *results, new_mean, new_var = calls.functional(
+        op, state, x, weight, bias, mean, var, True, momentum, eps
+    )
+    memory.copy(state, mean, new_mean)
+    memory.copy(state, var, new_var)
+    return tuple(results)
+
+
+@kernel(aten._amp_foreach_non_finite_check_and_unscale_.default)
+def unscale(
+    state: State, gradients: Sequence[Tensor], found_inf: Tensor, inverse_scale: Tensor
+) -> None:
+    for each in gradients:
+        found_inf.masked_fill_(~each.isfinite().all(), 1)
+        each.mul_(inverse_scale.reshape(()))
+
+
+@kernel(aten._amp_update_scale_.default)
+def update_scale(
+    state: State,
+    scale: Tensor,
+    streak: Tensor,
+    found_inf: Tensor,
+    growth: float,
+    backoff: float,
+    interval: int,
+) -> Tensor:
+    failed, grown = found_inf.reshape(scale.shape) != 0, scale * growth
+    grows = ~failed & (streak + 1 == interval)
+    scale.copy_(
+        torch.where(failed, scale * backoff, torch.where(grows & grown.isfinite(), grown, scale))
+    )
+    streak.copy_(torch.where(failed | grows, 0, streak + 1))
+    return scale

@@ -1,0 +1,112 @@
+"""Calls that are restated before they are traced.
+
+A float in arithmetic is *lifted*: it is no part of the call's signature, so that a learning rate
+can change without a new plan.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vkconv.torch.internals import OpOverload
+
+aten = torch.ops.aten
+
+
+class Lifted:
+    """A number, which meets tensors of this type."""
+
+    __slots__ = ("dtype", "value")
+
+    def __init__(self, value: float, dtype: torch.dtype) -> None:
+        self.value, self.dtype = value, dtype
+
+
+def _scaled(x: Tensor, factor: Tensor | float) -> Tensor:
+    return x if not isinstance(factor, Tensor) and factor == 1 else aten.mul.Tensor(x, factor)
+
+
+def _summing(op: OpOverload) -> Callable[..., Tensor]:
+    def form(a: Tensor, b: Tensor, alpha: Tensor | float = 1) -> Tensor:
+        return op(a, b * alpha) if isinstance(alpha, Tensor) else op(a, b, alpha=alpha)
+
+    return form
+
+
+def _alike(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The meta device takes factors of different types, which no other does."""
+
+    def form(*args: Any, **kwargs: Any) -> Tensor:
+        if len({each.dtype for each in args if isinstance(each, Tensor)}) > 1:
+            raise TypeError
+        return op(*args, **kwargs)
+
+    return form
+
+
+def _product(x: Tensor, w: Tensor) -> Tensor:
+    """A layer's weights come transposed. As `linear` they are packed without a copy."""
+    return aten.linear.default(x, w.t()) if _is_transposed(x, w) else aten.mm.default(x, w)
+
+
+def _added_product(bias: Tensor, x: Tensor, w: Tensor, **factors: float) -> Tensor:
+    if _is_transposed(x, w) and bias.shape == w.shape[1:] and not factors:
+        return aten.linear.default(x, w.t(), bias)
+    return aten.addmm.default(bias, x, w, **factors)
+
+
+def _is_transposed(x: Tensor, w: Tensor) -> bool:
+    return bool(
+        x.dim() == w.dim() == 2
+        and x.numel() > 0
+        and w.t().is_contiguous()
+        and x.is_floating_point()
+    )
+
+
+def _stored_norm(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """It saves no statistics, though the meta device says so."""
+    return _STORED_NORM(x, *rest)[0], x.new_empty(0), x.new_empty(0)
+
+
+_STORED_NORM = aten._native_batch_norm_legit_no_training.default  # noqa: SLF001 (ATen's name)
+_ADD, _SUB = _summing(aten.add.Tensor), _summing(aten.sub.Tensor)
+
+_ARITHMETIC: dict[OpOverload, Callable[..., Tensor]] = {
+    **dict.fromkeys([aten.add.Tensor, aten.add.Scalar], _ADD),
+    **dict.fromkeys([aten.sub.Tensor, aten.sub.Scalar], _SUB),
+    **dict.fromkeys([aten.mul.Tensor, aten.mul.Scalar], aten.mul.Tensor),
+    **dict.fromkeys([aten.div.Tensor, aten.div.Scalar], aten.div.Tensor),
+    **dict.fromkeys([aten.rsub.Tensor, aten.rsub.Scalar], lambda a, b, alpha=1: _SUB(b, a, alpha)),
+    aten.addcmul.default: lambda a, b, c, value=1: a + _scaled(b, value) * c,
+    aten.addcdiv.default: lambda a, b, c, value=1: a + _scaled(b, value) / c,
+}
+
+FORMS: Mapping[OpOverload, Callable[..., Any]] = {
+    **_ARITHMETIC,
+    _STORED_NORM: _stored_norm,
+    aten.mm.default: _alike(_product),
+    aten.addmm.default: _alike(_added_product),
+    **{op: _alike(op) for op in (aten.bmm.default, aten.baddbmm.default, aten.convolution.default)},
+}
+
+LIFTING = frozenset(_ARITHMETIC)
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def lifted(
+    args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """For an op of `LIFTING`. Only a call whose tensors are all floats of one type has any."""
+    tensors = [each for each in args if isinstance(each, Tensor)]
+    dtype = tensors[0].dtype
+    has_number = len(tensors) < len(args)
+    if dtype not in _FLOATS or has_number == bool(kwargs) or any(x.dtype != dtype for x in tensors):
+        return args, kwargs
+
+    def lift(value: Any) -> Any:
+        return Lifted(value, dtype) if type(value) in (int, float) else value
+
+    return [*map(lift, args)], {name: lift(value) for name, value in kwargs.items()}

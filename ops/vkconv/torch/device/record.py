@@ -1,0 +1,112 @@
+"""The ops that have been called and have not run yet."""
+
+from collections.abc import Sequence
+
+import torch
+
+from vkconv.core.context import Device
+from vkconv.core.tensor import Tensor
+from vkconv.torch import transfer
+from vkconv.torch.device import cells
+from vkconv.torch.device.cells import Cell, Geometry
+from vkconv.torch.device.forms import Lifted
+from vkconv.torch.device.recipes import Recipe
+from vkconv.torch.device.steps import INPUT, NUMBER, Operand, Patched, Step, Viewed, Zeros
+
+
+class Record:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.steps: list[Step] = []
+        self.inputs: list[Cell | Tensor] = []
+        """A cell's value is taken as the record runs, when it is known whether that changes it."""
+        self.numbers: list[float] = []
+        self.likely_to_vary: list[int] = []
+        """Places among the numbers."""
+        self.keys: list[int] = []
+        self.cells: list[Cell] = []
+        """Those that have a slot or patches."""
+        self.input_bytes = 0
+        """Of what has been uploaded for it."""
+        self._slots = 0
+
+    def add(self, recipe: Recipe, operands: Sequence[torch.Tensor | Lifted]) -> int:
+        """The slot of the first result."""
+        numbers = len(self.numbers)
+        try:
+            step = recipe, *map(self._operand, operands)
+        except BaseException:
+            del self.numbers[numbers:]
+            raise
+        return self._step(step, len(recipe.results))
+
+    def write(self, cell: Cell, view: Geometry, slot: int) -> None:
+        """The view has the cell's type."""
+        if cell.slot is None and not cell.patches:
+            self.cells.append(cell)
+        if view == cell.base:
+            cell.slot, cell.is_written, cell.patches = slot, True, ()
+        elif view.size == cell.base.size and view.is_dense():
+            target = Viewed(self._step(Zeros(cell.base.shape, cell.base.dtype)), cell.base, view)
+            cell.slot, cell.is_written, cell.patches = self._step(Patched(target, slot)), True, ()
+        else:
+            cell.patches = (*cell.patches, (view, slot))
+            if cell.is_written or (cell.value is None and cell.host is None):
+                self._slot_of(cell)
+
+    def _operand(self, operand: torch.Tensor | Lifted) -> Operand:
+        if isinstance(operand, Lifted):
+            self.numbers.append(operand.value)
+            return NUMBER
+        if operand.is_cpu:
+            return self._input(transfer.borrowed(operand.detach().clone()))
+        cell: Cell = operand.untyped_storage().cell
+        view = operand.shape, operand.stride(), operand.dtype, operand.storage_offset()
+        if isinstance(operand, torch.nn.Parameter):
+            note_weight(operand, cell)
+        if view == cell.base:
+            return self._slot_of(cell)
+        view = Geometry(*view)
+        if not view.size:
+            return self._step(Zeros(view.shape, view.dtype))
+        is_at_rest = cell.value is not None or cell.host is not None
+        is_at_rest = is_at_rest and not (cell.is_written or cell.patches or cell.is_weight)
+        if is_at_rest and view.size < cell.base.size:
+            # As an input of its own, each batch of a data set on the device takes the same plan.
+            return self._input(view.taken(cell.argument(self.device), cell.base))
+        return Viewed(self._slot_of(cell), cell.base, view)
+
+    def _slot_of(self, cell: Cell) -> int:
+        if cell.slot is None:
+            if cell.fault:
+                raise RuntimeError(cell.fault)
+            self.cells.append(cell)
+            is_empty = cell.value is None and cell.host is None
+            base = cell.base
+            cell.slot = self._step(Zeros(base.shape, base.dtype)) if is_empty else self._input(cell)
+        for view, source in cell.patches:
+            cell.slot = self._step(Patched(Viewed(cell.slot, cell.base, view), source))
+            cell.is_written = True
+        cell.patches = ()
+        return cell.slot
+
+    def _input(self, source: Cell | Tensor) -> int:
+        self.inputs.append(source)
+        return self._step(INPUT)
+
+    def _step(self, step: Step, results: int = 1) -> int:
+        self.steps.append(step)
+        self._slots += results
+        return self._slots - results
+
+    def release(self, cell: Cell) -> None:
+        """Before a cell gets a value from outside the record, which keeps the old one."""
+        if cell.slot is not None and (cell.value is not None or cell.host is not None):
+            old = cell.argument(self.device)
+            self.inputs = [old if each is cell else each for each in self.inputs]
+
+
+def note_weight(parameter: torch.Tensor, cell: cells.Cell) -> None:
+    cell.is_weight = True
+    if parameter.requires_grad and torch.is_grad_enabled():
+        cell.rest = 0

@@ -1,0 +1,185 @@
+"""The device's one record: adding to it, ending it, and reading and writing tensors' values."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+import vkrt
+from vkconv.compiler.plans import Sharing
+from vkconv.compiler.stages import StageSetup
+from vkconv.core import context
+from vkconv.core.precision import Precision
+from vkconv.torch import internals, transfer
+from vkconv.torch.device import cells, forms, recipes
+from vkconv.torch.device.cells import Cell, Geometry, cell_of
+from vkconv.torch.device.recipes import Bound, Recipe
+from vkconv.torch.device.record import Record
+from vkconv.torch.device.running import RecordRunner
+from vkconv.torch.internals import OpOverload
+from vkconv.torch.program import OutOfRangeError
+
+_LONG, _TOO_LONG = 1024, 16384
+"""A long record ends where its first op comes again, so that a loop's records are alike."""
+_SHARE_OF_UPLOADS = 1 / 8  # With this much of the memory in its inputs, a record is long too.
+
+
+class State:
+    """Callers hold the lock."""
+
+    def __init__(
+        self, device: int | str | context.Device | None, precision: Precision, memory: int | None
+    ) -> None:
+        self.lock = threading.RLock()
+        self.generator = torch.Generator()
+        self.generator.manual_seed(torch.initial_seed())
+        self.numbers_vary = False
+        """Whether the present op is one of an optimizer's."""
+        self._options = device, precision, memory
+        self._runner: RecordRunner | None = None
+        self._record: Record | None = None
+        self._first: tuple[Recipe, Cell | None] | None = None
+
+    @property
+    def runner(self) -> RecordRunner:
+        """The device is opened on first use, so that a program can fork before that."""
+        if self._runner is None:
+            which, precision, memory = self._options
+            self._runner = RecordRunner(
+                StageSetup(context.device(which), Sharing(), precision, memory)
+            )
+        return self._runner
+
+    @property
+    def device(self) -> context.Device:
+        return self.runner.setup.device
+
+    def bound(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
+        if op in forms.LIFTING:
+            args, kwargs = forms.lifted(args, kwargs)
+        if kwargs.get("generator") is not None:
+            kwargs = {**kwargs, "generator": None}
+        return recipes.bound(op, args, kwargs, self.device)
+
+    def add(self, call: Bound, generator: torch.Generator | None = None) -> int:
+        """The slot of the call's first result."""
+        recipe, operands = call
+        for at, each in enumerate(operands):
+            if (
+                type(each) is not forms.Lifted
+                and not each.is_cpu
+                and cell_of(each).base.dtype != each.dtype
+            ):
+                operands[at] = self.read(each)  # It is a view as another type.
+        record = self._record_for(recipe, operands)
+        numbers = len(record.numbers)
+        slot = record.add(recipe, operands)
+        if self.numbers_vary:
+            record.likely_to_vary += range(numbers, len(record.numbers))
+        if recipe.draws:
+            own = generator or self.generator
+            keys = torch.randint(-(2**63), 2**63 - 1, [recipe.draws], generator=own, device="cpu")
+            record.keys += keys.tolist()
+        return slot
+
+    def results(self, recipe: Recipe, slot: int) -> Iterator[torch.Tensor]:
+        assert self._record is not None
+        for at, (geometry, nbytes) in enumerate(recipe.results, slot):
+            tensor, cell = cells.new_tensor(geometry, nbytes)
+            if nbytes:
+                cell.slot, cell.is_written = at, True
+                self._record.cells.append(cell)
+            yield tensor
+
+    def assign(self, target: torch.Tensor, slot: int, result: Geometry) -> None:
+        """Write a result of the target's shape to it."""
+        assert self._record is not None
+        cell, view = cell_of(target), Geometry.of(target)
+        if result.dtype == view.dtype == cell.base.dtype and not target.is_neg():
+            if view.size:
+                self._record.write(cell, view, slot)
+            return
+        source, own = cells.new_tensor(result, result.size * result.dtype.itemsize)
+        self._record.write(own, result, slot)
+        target.copy_(source)
+
+    def flush(self, for_host: Sequence[Cell] = ()) -> None:
+        """Start the work that has been recorded. An error ends it, and its writes are lost."""
+        if (record := self._record) is None:
+            return
+        try:
+            with internals.without_torch_function():
+                self.runner.run(record, for_host)
+        except Exception as error:
+            self._end(record, f"this tensor has no values, since computing it failed: {error}")
+            if isinstance(error, vkrt.OutOfMemoryError):
+                self.runner.clear()
+                raise torch.OutOfMemoryError(f"vk out of memory: {error}") from None
+            if isinstance(error, IndexError):
+                raise OutOfRangeError(str(error)) from None
+            raise
+        self._end(record, None)
+
+    def read(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Its values on the CPU. They may be the cell's own, so don't write."""
+        cell, view = cell_of(tensor), Geometry.of(tensor)
+        is_whole = (
+            view.size >= cell.base.size or cell.base.size * view.dtype.itemsize <= cells.SMALL
+        )
+        self.settle([cell], fetch=is_whole)
+        if is_whole or cell.value is None or view.dtype != cell.base.dtype or not view.size:
+            return cells.view_on_host(tensor, cell.on_host())
+        part = view.taken(cell.value, cell.base)
+        part = part if part.storage.buffer is None else part.copy()
+        host = transfer.downloaded(part, view.dtype, view.order)
+        return -host if tensor.is_neg() else host
+
+    def settle(self, needed: Sequence[Cell], fetch: bool = True) -> None:
+        if any(cell.is_written or cell.patches for cell in needed):
+            self.flush(needed if fetch else ())
+
+    def load(self, cell: Cell, host: torch.Tensor, may_keep: bool) -> None:
+        """Give a cell all its values, in a dense tensor that covers its storage."""
+        if self._record is not None:
+            self._record.release(cell)
+        cell.base, value = Geometry.of(host)._replace(offset=0), None
+        if host.nbytes > cells.SMALL and not cell.is_weight:  # A weight may yet be packed.
+            value = cells.uploaded(host, self.device)
+        if value is None:
+            cell.hold(None, host if may_keep else host.clone())
+            return
+        cell.hold(value)
+        if self._record is not None:
+            self._record.input_bytes += host.nbytes
+
+    def _record_for(self, recipe: Recipe, operands: Sequence[Any]) -> Record:
+        record = self._record
+        if record is not None:
+            is_full = record.input_bytes > _SHARE_OF_UPLOADS * record.device.info.memory
+            is_long = is_full or len(record.steps) >= _LONG
+            repeats = is_long and self._first == (recipe, _weight_among(operands))
+            if repeats or len(record.steps) >= _TOO_LONG:
+                self.flush()
+                record = None
+        if record is None:
+            record, self._first = Record(self.device), None
+            self._record = record
+        if self._first is None or (self._first[1] is None and _weight_among(operands)):
+            self._first = recipe, _weight_among(operands)
+        return record
+
+    def _end(self, record: Record, fault: str | None) -> None:
+        for cell in record.cells:
+            if fault and cell.is_written and cell.value is cell.host is None:
+                cell.fault = fault
+            cell.slot, cell.is_written, cell.patches = None, False, ()
+        self._record = self._first = None
+
+
+def _weight_among(operands: Sequence[Any]) -> Cell | None:
+    for each in operands:
+        is_ours = isinstance(each, torch.Tensor) and not each.is_cpu
+        if is_ours and (cell_of(each).is_weight or isinstance(each, torch.nn.Parameter)):
+            return cell_of(each)
+    return None

@@ -1,0 +1,92 @@
+"""A record's steps, and the function that they stand for.
+
+A step puts values into the next free slots. The steps and the slots that are kept are the key of a
+plan, so they hold no value and no tensor.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from vkconv.core.dtypes import INT32, INT64
+from vkconv.core.tensor import Tensor
+from vkconv.functional.known import filled
+from vkconv.functional.operands import as_type
+from vkconv.torch.device.cells import Geometry
+from vkconv.torch.device.recipes import Recipe
+from vkconv.torch.translation import translate
+from vkconv.torch.types import device_dtype
+
+INPUT = "input"
+"""The step that takes the next input."""
+
+NUMBER = None
+"""The operand that is the next lifted number."""
+
+
+class Viewed(NamedTuple):
+    """An operand that is another view of a slot's value than its storage's base."""
+
+    slot: int
+    base: Geometry
+    view: Geometry
+
+
+class Zeros(NamedTuple):
+    shape: Sequence[int]
+    dtype: Any
+
+
+class Patched(NamedTuple):
+    """A storage's value after a write to a view of it."""
+
+    target: Viewed
+    source: int
+
+
+Operand: TypeAlias = int | Viewed | None
+Step: TypeAlias = str | Zeros | Patched | tuple[Any, ...]
+"""The last is a call: its recipe, and then its operands."""
+
+
+def traced(
+    steps: Sequence[Step], fixed: Sequence[float | None], kept: Sequence[int], given: list[Any]
+) -> list[Tensor]:
+    """The values of the kept slots. `given` has the inputs, the numbers that are not `fixed`, and
+    the keys of the random streams.
+    """
+    *inputs, varying, keys = given
+    waiting, streams, places = iter(inputs), iter(() if keys is None else keys), itertools.count()
+    numbers = (varying[next(places)] if value is None else value for value in fixed)
+    slots: list[Tensor] = []
+
+    def operand(own: Operand) -> Tensor | float:
+        if own is NUMBER:
+            return next(numbers)
+        return slots[own] if isinstance(own, int) else own.view.taken(slots[own.slot], own.base)
+
+    for step in steps:
+        if isinstance(step, str):
+            slots.append(next(waiting))
+        elif isinstance(step, Zeros):
+            slots.append(filled(step.shape, 0, device_dtype(step.dtype)))
+        elif isinstance(step, Patched):
+            slot, base, view = step.target
+            whole, part = (widened(slots[at], base) for at in (slot, step.source))
+            slots.append(view.put(part, whole, base))
+        else:
+            recipe, *operands = step
+            slots += _cooked(recipe, [*map(operand, operands)], streams)
+    return [slots[at] for at in kept]
+
+
+def widened(x: Tensor, base: Geometry) -> Tensor:
+    """A handler may leave places in int32, which stand for PyTorch's int64."""
+    return as_type(x, INT64) if (x.dtype, device_dtype(base.dtype)) == (INT32, INT64) else x
+
+
+def _cooked(recipe: Recipe, operands: list[Any], streams: Iterator[Tensor]) -> list[Tensor]:
+    values = dict(zip(recipe.placeholders, operands, strict=True))
+    for node in recipe.nodes:
+        values[node] = translate(node, values, streams)
+    return [values[node] for node in recipe.outputs]

@@ -1,0 +1,69 @@
+"""Loops on the device give the CPU's values, and soon plan nothing."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import vkconv
+from tests.torch.support import assert_same
+
+
+def network():
+    convolution = nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
+    return nn.Sequential(*convolution, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(72, 4))
+
+
+def trained(model, make_optimizer, after_step=lambda step: None):
+    device, optimizer = next(model.parameters()).device, make_optimizer(model.parameters())
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.5)
+    pictures = torch.randn(32, 3, 8, 8, generator=torch.manual_seed(1)).to(device)
+    losses = torch.zeros(8, device=device)
+    for step in range(8):
+        optimizer.zero_grad()
+        scores = model(pictures[4 * step : 4 * step + 4])
+        loss = nn.functional.cross_entropy(scores, torch.arange(4).to(device))
+        loss.backward()
+        losses[step] = loss.detach()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        after_step(step)
+    return [each.cpu() for each in (losses, *model.state_dict().values())]
+
+
+@pytest.mark.parametrize(
+    "make_optimizer",
+    [lambda own: torch.optim.SGD(own, 0.1, momentum=0.9), torch.optim.AdamW],
+    ids=["SGD", "AdamW"],
+)
+def test_training_with_a_schedule(passes_run, make_optimizer):
+    model, seen = network(), []
+
+    def note(step):
+        seen.append((len(passes_run), vkconv.device().stats().bytes_downloaded))
+
+    found = trained(copy.deepcopy(model).to("vk"), make_optimizer, note)
+    assert_same(found, trained(model, make_optimizer))
+    assert seen[-1][0] == seen[2][0]
+    assert seen[-1][1] - seen[2][1] <= 5 * 64  # Only the checks of the labels.
+
+
+def test_inference_packs_the_weights_once(passes_run):
+    model = network().eval()
+    on_device, dispatches = copy.deepcopy(model).to("vk"), []
+    with torch.inference_mode():
+        for x in torch.randn(4, 1, 3, 8, 8):
+            assert_same(on_device(x.to("vk")).cpu(), model(x))
+            dispatches.append(vkconv.device().stats().dispatches)
+    assert len(passes_run) == 1
+    assert dispatches[-1] - dispatches[-2] <= 4
+
+
+def test_a_number_that_changes_is_planned_for_once_more(passes_run):
+    x = torch.ones(5, device="vk")
+    torch.vk.flush()
+    for factor in range(2, 8):
+        assert (x * (factor / 2) + 1).tolist() == [factor / 2 + 1] * 5
+    assert len(passes_run) <= 3
