@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import logging
 import os
@@ -37,6 +38,9 @@ def pytest_addoption(parser):
         "--brief", action="store_true", help="leave out what adds least to `make test`"
     )
     parser.addoption(
+        "--one-in", type=int, default=1, help="with --brief, run one in so many of a test's cases"
+    )
+    parser.addoption(
         "--machine-code", action="store_true", help="on the interpreter: both modes, every shader"
     )
 
@@ -50,8 +54,21 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--brief"):
-        config.hook.pytest_deselected(items=[item for item in items if _adds_little(item)])
-        items[:] = [item for item in items if not _adds_little(item)]
+        kept = _sample([item for item in items if not _adds_little(item)], config)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
+
+
+def _sample(items, config):
+    """Each test keeps at least one case, and each driver draws its own.
+
+    The tests of the loop cap keep all, since only one driver has that cap.
+    """
+    driver, cases = config.getoption("--expect"), collections.defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(f"{item.nodeid}{driver}".encode())):
+        is_own_test = item.get_closest_marker("loop_cap")
+        cases[item.nodeid if is_own_test else item.nodeid.partition("[")[0]].append(item)
+    return {item for own in cases.values() for item in own[:: config.getoption("--one-in")]}
 
 
 def _adds_little(item):

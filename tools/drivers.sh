@@ -115,11 +115,12 @@ test_all() {
     export LD_PRELOAD=$conda/lib/libstdc++.so.6 # The layer needs a newer one than NumPy would load.
     on mesa26 256 "not download and not emulated and not instrumented and not models"
     instrumented
-    on mesa26 128 subgroups
-    on mesa26 512 subgroups
-    on mesa22 256 "loop_cap or subgroups"
-    on mesa22 512 subgroups
-    on swiftshader 128 "kernels and not slow and not emulated" --ignore=tests/{onnx,compiler,functional/test_tensors.py}
+    on mesa26 128 subgroups --one-in=2
+    on mesa26 512 subgroups --one-in=2
+    on mesa22 256 "loop_cap or subgroups" --one-in=3
+    on mesa22 512 subgroups --one-in=3
+    on swiftshader 128 "kernels and not slow and not emulated" --one-in=3 \
+        --ignore=tests/{onnx,compiler,functional/test_tensors.py}
 }
 
 case ${1:-} in

@@ -36,7 +36,13 @@ def assert_fused(count, definition, arguments, constants=(), reference=None):
         assert_close(*pair)
 
 
-@pytest.mark.parametrize("example", op_checks.GROUPS["fusion"], ids=lambda example: example.name)
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(example, id=example.name, marks=[pytest.mark.slow] * (n % 3 > 0))
+        for n, example in enumerate(op_checks.GROUPS["fusion"])
+    ],
+)
 def test_each_pattern_takes_its_dispatches_and_equals_its_definition(open_device, example):
     guarded = open_device(guarded=True, **{"architecture": "rdna"} if example.needs_gpu else {})
     fused, unfused = (example.on(guarded, "float32", on) for on in (True, False))

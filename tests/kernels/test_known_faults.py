@@ -17,6 +17,7 @@ from vkconv.measure.checks import Check
 GENERAL = ("auto", "gemm", "register", "im2col")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["turing+", "gcn", "mali", "unknown"])
 def test_every_kernel_fits_a_device_with_the_minimum_limits(open_device, architecture):
     device = open_device(

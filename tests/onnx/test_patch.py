@@ -89,6 +89,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_children_are_patched_too(tmp_path):
     (tmp_path / "parent.py").write_text(CHILDREN)
     children = 2 if os.name == "nt" else 3
@@ -111,6 +112,7 @@ def test_a_python_without_vkconv_keeps_its_own_onnxruntime_and_says_so(tmp_path)
     assert "has no vkconv" in ran.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["import onnxruntime", ""])
 def test_the_installed_tools_stay(tmp_path, before):
     model = parsed("""g (float[1, 2] x) => (float[1, 2] y)

@@ -276,6 +276,7 @@ def test_run_node():
     assert ort.backend.run_node(node, [X, X]).c.shape == X.shape
 
 
+@pytest.mark.slow
 def test_dask_has_a_worker_on_each_device(tmp_path):
     environment = {"PYTHONPATH": str(Path(__file__).parents[2])}
     if manifest := os.environ.get("VK_ICD_FILENAMES"):  # The same driver twice is two devices.

@@ -150,6 +150,7 @@ FRONT_ENDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux's devices are known")
 @pytest.mark.parametrize("code", FRONT_ENDS.values(), ids=FRONT_ENDS)
 def test_each_front_end_tells_of_a_missed_gpu(machine, tmp_path, code):

@@ -110,6 +110,7 @@ def test_ratios_are_taken_within_each_run():
     assert "4.00× (1.00 to 4.00)" in ratios.markdown(cases, ["own", "peer"])
 
 
+@pytest.mark.slow
 def test_a_comparison_runs_each_trees_own_code(tmp_path):
     (tmp_path / "vkconv.py").write_text(WRONG_VKCONV)
     jobs = {"tiny": compare.convolution_job(Case("tiny", (1, 4, 8, 8), (8, 4, 2, 2)))}

@@ -35,7 +35,7 @@ _LONG = [pytest.mark.slow, pytest.mark.thorough]
 @pytest.mark.parametrize(
     ("name", "divisors"),
     [
-        ("VAE decoder", [3]),
+        pytest.param("VAE decoder", [3], marks=pytest.mark.slow),
         *(
             pytest.param(name, _DIVISORS.get(name, [1.1, 2, 4, 9]), marks=_LONG)
             for name in NETWORKS
