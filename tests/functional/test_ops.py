@@ -1,5 +1,7 @@
 """The ops around a convolution against float64, with each dispatch held to its spans."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -55,6 +57,15 @@ def test_the_gpu_forms(open_device, group):
     open_device(guarded=True, architecture="unknown", kind="discrete", max_invocations=128)
     for example in op_checks.GROUPS[group][:5]:
         assert_op(example.definition, *example.arrays("float32"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["reduce", "norm"])
+def test_the_short_batches_of_nvk_before_turing(open_device, debug_log, group):
+    open_device(guarded=True, architecture="pre-turing", kind="discrete", driver="NVK")
+    for example in op_checks.GROUPS[group]:
+        assert_op(example.definition, *example.arrays("float32"))
+    assert set(re.findall(r"'BATCH': (\d+)", debug_log.text)) - {"1"} == {"2"}
 
 
 @pytest.mark.slow

@@ -110,6 +110,10 @@ class Policy:
     register_costs: RegisterCosts = RegisterCosts()
     team_invocations: int = 256
     """The largest workgroup of a norm or a reduction that leaves an invocation enough registers."""
+    team_batch: int = 4
+    """The loads that an invocation of a norm or a reduction has in flight."""
+    held_vectors: int = 8
+    """The most vectors of a norm's row that an invocation keeps in registers."""
     team_lanes: int = 32
     """The subgroup size of norms and reductions, given a choice. RDNA's shuffles across 64 lanes
     take several instructions.
@@ -123,6 +127,7 @@ class Policy:
 
 
 _DESKTOP = Policy(tiles=ALL_TILES, shared=32 << 10, unroll=16, subgroup=32, team_invocations=512)
+_PRE_TURING = replace(_DESKTOP, shared=42 << 10, collectives=True)
 _RDNA = replace(_DESKTOP, shared=21 << 10, matrices=True, cores=32)
 _INTEL = Policy(
     tiles=INTEL_TILES,
@@ -147,7 +152,9 @@ _LAVAPIPE = replace(
 )
 
 POLICIES = {
-    "pre-turing": replace(_DESKTOP, shared=42 << 10, collectives=True),
+    "pre-turing": _PRE_TURING,
+    # With more loads in flight, NVK fails to build some norms.
+    "pre-turing-nvk": replace(_PRE_TURING, team_batch=2, held_vectors=2),
     "turing+": replace(_DESKTOP, shared=42 << 10, matrices=True, matrix_accumulators=128, cores=48),
     "gcn": replace(_DESKTOP, subgroup=64, collectives=True),
     "rdna": _RDNA,
@@ -203,6 +210,8 @@ class Target:
         family = self.info.architecture
         if family == "lavapipe" and self.info.generation == "avx2":
             return "lavapipe-avx2"
+        if family == "pre-turing" and self.info.driver.startswith("NVK"):
+            return "pre-turing-nvk"
         own_driver = family == "rdna" and self.info.driver.startswith("AMD proprietary")
         return "rdna-amd" if own_driver else family
 

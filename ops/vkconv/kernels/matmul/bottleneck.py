@@ -12,7 +12,7 @@ from vkconv.kernels import chains
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.matmul import operands
 from vkconv.kernels.policy import Target
-from vkconv.kernels.reduce.teams import BATCH, Teams, most_invocations, power_of_2, shuffle_lanes
+from vkconv.kernels.reduce.teams import Teams, most_invocations, power_of_2, shuffle_lanes
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader, span_of
 from vkconv.kernels.strided import Walk
 from vkrt import Dispatch
@@ -90,7 +90,7 @@ def _load_width(matrix: View) -> int:
 
 
 def _teams(hidden: int, steps: int, target: Target) -> Teams:
-    teams = power_of_2(hidden)
-    members = max(power_of_2(ceil_div(steps, BATCH)), _LEAST_INVOCATIONS // teams)
+    teams, batch = power_of_2(hidden), target.policy.team_batch
+    members = max(power_of_2(ceil_div(steps, batch)), _LEAST_INVOCATIONS // teams)
     members = min(members, most_invocations(target) // teams)
-    return Teams(teams, members, lanes=shuffle_lanes(target, teams * members), batch=BATCH)
+    return Teams(teams, members, lanes=shuffle_lanes(target, teams * members), batch=batch)

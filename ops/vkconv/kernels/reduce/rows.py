@@ -15,7 +15,7 @@ from vkconv.core.view import View
 from vkconv.ir.chain import Chain, kept_types
 from vkconv.kernels import chains, split
 from vkconv.kernels.policy import Target
-from vkconv.kernels.reduce.teams import BATCH, Teams, power_of_2, shuffle_lanes
+from vkconv.kernels.reduce.teams import Teams, power_of_2, shuffle_lanes
 from vkconv.kernels.schedule import BYTE_COST, ceil_div, shader
 from vkconv.kernels.strided import Walk
 from vkrt import Dispatch, Span
@@ -26,7 +26,6 @@ MOST_STEPS = 512
 
 _LINE_BYTES = 128
 _COLUMNS = 16  # Of a step of lanes.
-_HELD = 8  # The most vectors of a norm's row that a member keeps in registers.
 _MOST_PIECE, _MOST_QUOTIENT = 1 << 30, 1 << 20  # See `quotient` in memory.glsl.
 
 # A second dispatch pays from so many bytes for a workgroup, or for each core.
@@ -114,15 +113,17 @@ class RowPass:
         inner, outer = math.prod(sizes[:inner_axes]), math.prod(sizes[inner_axes:])
         rows, steps = (inner, outer) if across else (outer, inner)
 
-        held = BATCH if across else _HELD  # Across, each element has a statistic in registers too.
+        batch = target.policy.team_batch
+        # Across, each element has a statistic in registers too.
+        held = batch if across else target.policy.held_vectors
         if lanes > 1:
             subgroups = 8 if rows >= 64 else 1
-            teams = Teams(subgroups * lanes, 1, across, lanes, min(BATCH, power_of_2(steps)))
+            teams = Teams(subgroups * lanes, 1, across, lanes, min(batch, power_of_2(steps)))
         else:
             side = min(power_of_2(sizes[0]), _LINE_BYTES // (width * x.itemsize), 64)
             each = held if holds and not target.policy.serial else MOST_STEPS
             teams = Teams.of(target, rows, steps, across, side, each)._replace(long=False)
-        if holds and BATCH < ceil_div(steps, teams.members) <= held:
+        if holds and batch < ceil_div(steps, teams.members) <= held:
             teams = teams._replace(batch=held)
         segment, workgroups = steps, ceil_div(rows * lanes, teams.teams)
         if not holds or steps > teams.members * teams.batch:
@@ -283,8 +284,9 @@ def _in_segments(target: Target, teams: Teams, steps: int, segments: int) -> tup
     """The teams and the steps of a segment, for so many segments or more if the steps allow."""
     if segments == 1 and steps <= MOST_STEPS * teams.members:
         return teams, steps
-    segment, members = max(steps // segments, min(steps, BATCH)), teams.members
-    while members > 1 and members * BATCH > segment and teams.teams * members > 128:
+    batch = target.policy.team_batch
+    segment, members = max(steps // segments, min(steps, batch)), teams.members
+    while members > 1 and members * batch > segment and teams.teams * members > 128:
         members //= 2
     if members < teams.members:
         lanes = shuffle_lanes(target, teams.teams * members) if members > 1 else 0

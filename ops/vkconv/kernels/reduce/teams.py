@@ -7,9 +7,6 @@ from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import ceil_div
 from vkrt import DeviceInfo
 
-BATCH = 4
-"""The loads that a member has in flight."""
-
 _INVOCATIONS = 128
 _BUSY_INVOCATIONS = 1024  # For each core of a GPU.
 _ACROSS_MEMBERS = 32
@@ -45,12 +42,12 @@ class Teams(NamedTuple):
             filling = _BUSY_INVOCATIONS * target.cores // rows
             wanted = min(filling, _ACROSS_MEMBERS) if across else max(filling, 32)
             invocations, side = _INVOCATIONS, side if across else 1
-        wanted = max(min(wanted, steps // BATCH), ceil_div(steps, most_each), 1)
+        batch = target.policy.team_batch
+        wanted = max(min(wanted, steps // batch), ceil_div(steps, most_each), 1)
         members = min(power_of_2(wanted), most_invocations(target) // side)
         teams, each = max(side, invocations // members), ceil_div(steps, members)
         lanes = shuffle_lanes(target, teams * members) if members > 1 else 0
-        batch = 1 if each == 1 else BATCH
-        return cls(teams, members, across, lanes, batch, each > _BLOCK)
+        return cls(teams, members, across, lanes, 1 if each == 1 else batch, each > _BLOCK)
 
     @property
     def invocations(self) -> int:
