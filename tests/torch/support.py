@@ -46,7 +46,7 @@ def both_passes(function, *args, **kwargs):
     sources = [each for each in (*tensors((args, kwargs)), *state) if each.requires_grad]
     outputs = [each for each in tensors(results) if each.requires_grad]
     seeded = torch.Generator().manual_seed(1)
-    dys = [torch.randn(y.shape, generator=seeded).to(y.dtype) for y in outputs]
+    dys = [torch.randn(y.shape, generator=seeded).to(y.device, y.dtype) for y in outputs]
     gradients = outputs and torch.autograd.grad(outputs, sources, dys, materialize_grads=True)
     return results, gradients, [each for each in state if not each.requires_grad]
 

@@ -7,9 +7,16 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import DispatchKey, Tensor
+from torch.nn.attention import SDPBackend
 from torch.nn.functional import gelu, layer_norm, linear, pad
 
+from vkconv.torch.internals import kernel_of
+
+aten = torch.ops.aten
+
+_CHOICE, _FLASH = aten._fused_sdp_choice.default, int(SDPBackend.FLASH_ATTENTION)  # noqa: SLF001
+_FUSED = aten._scaled_dot_product_flash_attention_for_cpu.default  # noqa: SLF001
 _KEY_PADDING = 1  # The `mask_type` of a mask that is (batch, keys). The others broadcast.
 
 
@@ -31,20 +38,17 @@ def fused_attention(
     which swallows the logarithm of their count. So training with a mask of floats is left alone.
     """
     attend = functools.partial(
-        torch.ops.aten.scaled_dot_product_attention.default._op_dk,  # noqa: SLF001
-        torch.DispatchKey.CompositeImplicitAutograd,
-        dropout_p=dropout_p,
-        is_causal=is_causal,
-        enable_gqa=enable_gqa,
+        _as_on_the_cpu, dropout_p=dropout_p, is_causal=is_causal, enable_gqa=enable_gqa
     )
     masks = [] if attn_mask is None else [attn_mask]
     is_fused = all(x.dim() == 4 and x.stride(-1) == 1 for x in (q, k, v))
     is_fused = is_fused and q.shape[::3] == k.shape[::3] == v.shape[::3]
     is_fused = is_fused and (enable_gqa or q.shape[1] == k.shape[1] == v.shape[1])
     is_fused = is_fused and all(m.dim() in (2, 4) for m in masks)
-    trains = any(x.requires_grad for x in (q, k, v))
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
     may_swallow = trains and any(m.is_floating_point() for m in masks)
-    if dropout_p or not q.shape[-1] or is_fused or may_swallow:
+    is_odd = min(q.dim(), k.dim(), v.dim()) < 2 or not q.shape[-1] or q.shape[-1] != k.shape[-1]
+    if dropout_p or is_odd or is_fused or may_swallow:
         return attend(q, k, v, attn_mask, scale=scale)
 
     batch = torch.broadcast_shapes(*(x.shape[: -3 if enable_gqa else -2] for x in (q, k, v)))
@@ -64,6 +68,20 @@ def fused_attention(
         *map(widened, (q, k, v)), *masks, scale=q.shape[-1] ** -0.5 if scale is None else scale
     )
     return y[..., : v.shape[-1]].reshape(result).contiguous()
+
+
+def _as_on_the_cpu(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, **options: Any
+) -> Tensor:
+    """PyTorch's own rule, which fuses nothing for a device that it does not know."""
+    fits = q.dtype == k.dtype == v.dtype and not q.is_cpu
+    fits = fits and (mask is None or mask.dtype in (torch.bool, torch.float32, q.dtype))
+    if fits and kernel_of(_CHOICE, DispatchKey.CPU, q, k, v, mask, **options) == _FLASH:
+        if mask is not None and mask.dtype == torch.bool:
+            mask = torch.where(mask, q.new_zeros(()), -math.inf)
+        return _FUSED(q, k, v, 0.0, options["is_causal"], attn_mask=mask, scale=options["scale"])[0]
+    whole = aten.scaled_dot_product_attention.default
+    return kernel_of(whole, DispatchKey.CompositeImplicitAutograd, q, k, v, mask, **options)
 
 
 def multi_head_attention(
@@ -114,6 +132,6 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any, **masking: Any)
 
 
 DECOMPOSITIONS = {
-    torch.ops.aten._native_multi_head_attention.default: multi_head_attention,  # noqa: SLF001
-    torch.ops.aten._transformer_encoder_layer_fwd.default: encoder_layer,  # noqa: SLF001
+    aten._native_multi_head_attention.default: multi_head_attention,  # noqa: SLF001
+    aten._transformer_encoder_layer_fwd.default: encoder_layer,  # noqa: SLF001
 }

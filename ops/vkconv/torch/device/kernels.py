@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 
 from vkconv.torch import decompositions, internals
-from vkconv.torch.device import calls, cells, composites, forms, on_cpu, variants
+from vkconv.torch.device import calls, cells, composites, forms, on_cpu, rewrites, variants
 from vkconv.torch.device.record import note_weight
 from vkconv.torch.device.state import State
 from vkconv.torch.internals import OpOverload
@@ -42,6 +42,7 @@ def register(state: State) -> list[torch.library.Library]:
         own.impl(op, _entry(state, kernel), "PrivateUse1")
     for name in _VIEWS.split():
         own.impl(op := getattr(aten, name).default, functools.partial(_view, op), "PrivateUse1")
+    rewrites.register(own)
     rest.fallback(_entry(state, _any_other), "PrivateUse1")
     return [own, rest]
 

@@ -1,0 +1,30 @@
+"""Ops that PyTorch would write out in many small ones, before autograd sees them.
+
+A rewrite is plain PyTorch code, which autograd differentiates.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from vkconv.torch import internals, transformers
+from vkconv.torch.internals import OpOverload
+
+aten = torch.ops.aten
+
+_REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    aten.scaled_dot_product_attention.default: transformers.fused_attention,
+}
+
+
+def register(library: torch.library.Library) -> None:
+    for op, rewrite in _REWRITES.items():
+        for key in ("AutogradPrivateUse1", "PrivateUse1"):  # The second serves `inference_mode`.
+            library.impl(op, functools.partial(_plainly, rewrite), key)
+
+
+def _plainly(rewrite: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with internals.without_torch_function():
+        return rewrite(*args, **kwargs)
