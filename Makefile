@@ -5,6 +5,8 @@ BIN := .venv/bin
 # Idle BLAS threads would spin on the other workers' cores.
 PYTEST := env OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export PYTHON
+# Without cached bytecode, each process that a test starts would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # `make perf NAME=...` runs one of these modules of perf/.
 BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes start targets tiling video zoo
