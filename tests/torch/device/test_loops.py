@@ -67,3 +67,43 @@ def test_a_number_that_changes_is_planned_for_once_more(passes_run):
     for factor in range(2, 8):
         assert (x * (factor / 2) + 1).tolist() == [factor / 2 + 1] * 5
     assert len(passes_run) <= 3
+
+
+def test_an_optimizers_step_takes_few_dispatches():
+    parameters = [nn.Parameter(torch.randn(n, 3).to("vk")) for n in range(1, 40)]
+    for each in parameters:
+        each.grad = torch.ones_like(each)
+    optimizer, counts = torch.optim.AdamW(parameters), []
+    for _ in range(3):
+        optimizer.step()
+        counts.append(vkconv.device().stats().dispatches)
+    assert counts[2] - counts[1] <= 4
+
+
+def test_tensors_in_a_bundle_stay_ordinary_ones():
+    def program(device):
+        a, b = (
+            [torch.arange(n * 3.0).view(n, 3).to(device) + k for n in (2, 5, 3)] for k in (1, 2)
+        )
+        row = a[1][2]
+        torch._foreach_mul_(a, b)
+        read = [row.to("cpu", copy=True), a[0].t() @ a[0]]
+        a[1][0] = 7
+        torch._foreach_add_(a, torch._foreach_sqrt(b), alpha=2)
+        b[2].copy_(torch.ones(3, 3))
+        read.append(a[2].view(torch.int32).to("cpu", copy=True) >> 8)
+        torch._foreach_sub_(b[1:], a[1:])
+        torch._foreach_div_([a[0], a[0]], 2)
+        torch._foreach_mul_(b, [1, 2, 3])
+        a[0].zero_()
+        return [each.cpu() for each in (*read, row, *a, *b)]
+
+    assert_same(program("vk"), program("cpu"))
+
+
+def test_a_failed_step_leaves_the_parameters_as_they_were():
+    parameters = [torch.ones(3).to("vk"), torch.ones(4).to("vk")]
+    torch._foreach_mul_(parameters, parameters[0][torch.tensor([9]).to("vk") + 1].sum())
+    with pytest.raises(IndexError):
+        torch.vk.flush()
+    assert [each.tolist() for each in parameters] == [[1] * 3, [1] * 4]

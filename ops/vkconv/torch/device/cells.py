@@ -59,6 +59,9 @@ class Geometry(NamedTuple):
     def order(self) -> Order:
         return self.view.order
 
+    def moved(self, by: int) -> "Geometry":
+        return Geometry(*self[:3], self.offset + by)
+
     def is_dense(self) -> bool:
         return self.view.is_dense(self.order)
 
@@ -73,9 +76,19 @@ class Geometry(NamedTuple):
         return strides.as_strided_scatter(x, base.order, self.view, values)
 
 
+class Member(NamedTuple):
+    """Where a storage's elements lie in a bundle of `foreach.py`."""
+
+    bundle: torch.Tensor
+    offset: int
+    place: int
+    count: int  # type: ignore[assignment]
+    """It is at this place among so many."""
+
+
 class Cell:
-    """Its value is in the record's `slot`, or else in `value`, in `host` or in both. With none of
-    those it has not been written, and reads as zeros.
+    """Its value is in the record's `slot`, in a bundle of which it is a `member`, or else in
+    `value`, `host` or both. With none of those it has not been written, and reads as zeros.
     """
 
     __slots__ = (
@@ -85,6 +98,7 @@ class Cell:
         "host",
         "is_weight",
         "is_written",
+        "member",
         "patches",
         "repacks",
         "rest",
@@ -103,6 +117,7 @@ class Cell:
         """Writes to parts of it, each with its slot, that no step has had to see."""
         self.value: Tensor | None = None
         self.host: torch.Tensor | None = None
+        self.member: Member | None = None
         self.fault: str | None = None
         self.is_weight, self.rest, self.repacks = False, 0, 0
         """`rest` counts the plans that have read it since it was last written or trained."""
@@ -112,13 +127,13 @@ class Cell:
         """Values that come from the host are taken to last, unless those before them have not."""
         self.repacks += self.constant is not None
         self.value, self.host, self.constant, self.fault = value, host, None, None
-        self.slot, self.is_written, self.patches = None, False, ()
-        self.rest = self._patience() if host is not None and self.repacks < 2 else 0
+        self.slot, self.is_written, self.patches, self.member = None, False, (), None
+        self.rest = self.patience() if host is not None and self.repacks < 2 else 0
 
     def as_input(self, device: Device, is_kept: bool) -> Tensor:
         """A weight that is not about to change, and has not for a while, is a constant."""
         self.rest += 1
-        if not (self.is_weight and is_kept and self.rest > self._patience()):
+        if not (self.is_weight and is_kept and self.rest > self.patience()):
             return self.argument(device)
         if self.constant is None:
             if self.host is None:
@@ -130,6 +145,8 @@ class Cell:
 
     def argument(self, device: Device) -> Tensor:
         """A few integers stay on the host, which can then check them as indices."""
+        if self.fault:
+            raise RuntimeError(self.fault)
         if self.value is None:
             assert self.host is not None
             is_small = self.host.nbytes <= SMALL
@@ -152,7 +169,7 @@ class Cell:
             self.host = host if host.nbytes <= SMALL else None
         return host
 
-    def _patience(self) -> int:
+    def patience(self) -> int:
         return _SETTLED << 2 * self.repacks
 
 
@@ -203,10 +220,10 @@ def point(tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometr
     return tensor
 
 
-def view_on_host(tensor: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
+def view_on_host(tensor: torch.Tensor, whole: torch.Tensor, offset: int = 0) -> torch.Tensor:
     """The tensor's view of a copy of its storage."""
     empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    view = point(empty, whole.untyped_storage(), Geometry.of(tensor))
+    view = point(empty, whole.untyped_storage(), Geometry.of(tensor).moved(offset))
     internals.set_conj(view, tensor.is_conj())
     internals.set_neg(view, tensor.is_neg())
     return view

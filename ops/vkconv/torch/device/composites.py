@@ -4,13 +4,14 @@ than their schema says.
 
 # ruff: noqa: SLF001 (ATen's names)
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from vkconv.torch.device import calls, cells, memory
+from vkconv.torch.device import calls, cells, foreach, memory
 from vkconv.torch.device.cells import Geometry, cell_of
 from vkconv.torch.device.state import State
 from vkconv.torch.internals import OpOverload
@@ -159,11 +160,17 @@ def batch_norm(
         op = aten._native_batch_norm_legit_no_training.default
         return tuple(calls.functional(op, state, x, weight, bias, mean, var, momentum, eps))
     op = aten._native_batch_norm_legit_functional.default
-    *results, new_mean, new_var = calls.functional(
-        op, state, x, weight, bias, mean, var, True, momentum, eps
-    )
-    memory.copy(state, mean, new_mean)
-    memory.copy(state, var, new_var)
+    arguments = x, weight, bias, mean, var, True, momentum, eps
+    recipe, _ = call = state.bound(op, arguments, {})
+    if recipe.refusal is not None or any(each.is_cpu for each in call.operands):
+        *results, new_mean, new_var = calls.functional(op, state, *arguments)
+        mean.copy_(new_mean)
+        var.copy_(new_var)
+        return tuple(results)
+    slot = state.add(call)
+    results = [*itertools.islice(state.results(recipe, slot), 3)]
+    for at, old in enumerate((mean, var), 3):
+        state.assign(old, slot + at, recipe.results[at][0])
     return tuple(results)
 
 
@@ -171,7 +178,7 @@ def batch_norm(
 def unscale(
     state: State, gradients: Sequence[Tensor], found_inf: Tensor, inverse_scale: Tensor
 ) -> None:
-    for each in gradients:
+    for each in foreach.bundles(state, [*gradients]):
         found_inf.masked_fill_(~each.isfinite().all(), 1)
         each.mul_(inverse_scale.reshape(()))
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 
 from vkconv.torch import decompositions, internals
-from vkconv.torch.device import calls, cells, composites, forms, on_cpu, rewrites, variants
+from vkconv.torch.device import calls, cells, composites, foreach, forms, on_cpu, rewrites, variants
 from vkconv.torch.device.record import note_weight
 from vkconv.torch.device.state import State
 from vkconv.torch.internals import OpOverload
@@ -29,14 +29,13 @@ _LEFT_TO_PYTORCH = (
     "_assert",
 )
 """These allocate or take views. PyTorch's own kernels lead to ours."""
-_FOREACH = "add sub mul div addcmul addcdiv"
 
 
 def register(state: State) -> list[torch.library.Library]:
     """The kernels last while the libraries do."""
     own, rest = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     kernels: dict[OpOverload, Kernel] = {op: _kernel_for(op) for op in _on_the_device()}
-    kernels |= {op: functools.partial(_foreach, op) for op in _foreach_ops()}
+    kernels |= {op: functools.partial(foreach.run, op) for op in foreach.ops()}
     kernels |= composites.KERNELS
     for op, kernel in kernels.items():
         own.impl(op, _entry(state, kernel), "PrivateUse1")
@@ -72,15 +71,6 @@ def _on_the_device() -> Iterator[OpOverload]:
                 yield own
 
 
-def _foreach_ops() -> Iterator[OpOverload]:
-    for packet in (
-        getattr(aten, f"_foreach_{name}{end}") for name in _FOREACH.split() for end in ("", "_")
-    ):
-        yield from (
-            getattr(packet, name) for name in packet.overloads() if not name.endswith("out")
-        )
-
-
 def _any_other(state: State, op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     return _kernel_for(op)(state, *args, **kwargs)
 
@@ -101,12 +91,3 @@ def _view(op: OpOverload, tensor: torch.Tensor, *args: Any) -> Any:
         if isinstance(tensor, torch.nn.Parameter):
             note_weight(tensor, cells.cell_of(tensor))
         return op.redispatch(cells.ON_CPU, tensor, *args)
-
-
-def _foreach(op: OpOverload, state: State, /, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch's loop over the tensors. An optimizer's numbers are arguments from the start."""
-    state.numbers_vary = True
-    try:
-        return internals.kernel_of(op, torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
-    finally:
-        state.numbers_vary = False

@@ -8,10 +8,20 @@ from vkconv.core.context import Device
 from vkconv.core.tensor import Tensor
 from vkconv.torch import transfer
 from vkconv.torch.device import cells
-from vkconv.torch.device.cells import Cell, Geometry
+from vkconv.torch.device.cells import Cell, Geometry, Member, cell_of
 from vkconv.torch.device.forms import Lifted
 from vkconv.torch.device.recipes import Recipe
-from vkconv.torch.device.steps import INPUT, NUMBER, Operand, Patched, Step, Viewed, Zeros
+from vkconv.torch.device.steps import (
+    INPUT,
+    NUMBER,
+    Joined,
+    Operand,
+    Patched,
+    Step,
+    Taken,
+    Viewed,
+    Zeros,
+)
 
 
 class Record:
@@ -26,6 +36,10 @@ class Record:
         self.keys: list[int] = []
         self.cells: list[Cell] = []
         """Those that have a slot or patches."""
+        self.moved: list[tuple[Cell, Member | None, bool]] = []
+        """The cells that have gone into a bundle, with where each was and whether it was written.
+        They keep their old values until the record has run.
+        """
         self.input_bytes = 0
         """Of what has been uploaded for it."""
         self._slots = 0
@@ -40,11 +54,33 @@ class Record:
             raise
         return self._step(step, len(recipe.results))
 
+    def join(self, tensors: Sequence[torch.Tensor]) -> int:
+        return self._step(
+            Joined(tuple([(self._operand(x), Geometry.of(x).order) for x in tensors]))
+        )
+
+    def move(self, cell: Cell, member: Member | None) -> None:
+        self.moved.append((cell, cell.member, cell.is_written))
+        cell.slot, cell.is_written, cell.patches, cell.member, cell.rest = (
+            None,
+            False,
+            (),
+            member,
+            0,
+        )
+
     def write(self, cell: Cell, view: Geometry, slot: int) -> None:
         """The view has the cell's type."""
-        if cell.slot is None and not cell.patches:
+        if (member := cell.member) is not None:
+            old = (
+                None if view == cell.base else self._step(Taken(self._in_bundle(member, cell.base)))
+            )
+            self.move(cell, None)
+            cell.slot, cell.is_written = old, True
             self.cells.append(cell)
-        if view == cell.base:
+        elif cell.slot is None and not cell.patches:
+            self.cells.append(cell)
+        if view == cell.base or view.view == cell.base.view:
             cell.slot, cell.is_written, cell.patches = slot, True, ()
         elif view.size == cell.base.size and view.is_dense():
             target = Viewed(self._step(Zeros(cell.base.shape, cell.base.dtype)), cell.base, view)
@@ -64,6 +100,8 @@ class Record:
         view = operand.shape, operand.stride(), operand.dtype, operand.storage_offset()
         if isinstance(operand, torch.nn.Parameter):
             note_weight(operand, cell)
+        if cell.member is not None:
+            return self._in_bundle(cell.member, Geometry(*view))
         if view == cell.base:
             return self._slot_of(cell)
         view = Geometry(*view)
@@ -75,6 +113,10 @@ class Record:
             # As an input of its own, each batch of a data set on the device takes the same plan.
             return self._input(view.taken(cell.argument(self.device), cell.base))
         return Viewed(self._slot_of(cell), cell.base, view)
+
+    def _in_bundle(self, member: Member, view: Geometry) -> Viewed:
+        bundle = cell_of(member.bundle)
+        return Viewed(self._slot_of(bundle), bundle.base, view.moved(member.offset))
 
     def _slot_of(self, cell: Cell) -> int:
         if cell.slot is None:

@@ -13,10 +13,11 @@ from vkconv.core import context
 from vkconv.core.precision import Precision
 from vkconv.torch import internals, transfer
 from vkconv.torch.device import cells, forms, recipes
-from vkconv.torch.device.cells import Cell, Geometry, cell_of
+from vkconv.torch.device.cells import Cell, Geometry, Member, cell_of
 from vkconv.torch.device.recipes import Bound, Recipe
 from vkconv.torch.device.record import Record
 from vkconv.torch.device.running import RecordRunner
+from vkconv.torch.device.steps import padded
 from vkconv.torch.internals import OpOverload
 from vkconv.torch.program import OutOfRangeError
 
@@ -39,7 +40,7 @@ class State:
         self._options = device, precision, memory
         self._runner: RecordRunner | None = None
         self._record: Record | None = None
-        self._first: tuple[Recipe, Cell | None] | None = None
+        self._first: tuple[Recipe | None, Cell | None] | None = None
 
     @property
     def runner(self) -> RecordRunner:
@@ -66,12 +67,12 @@ class State:
         """The slot of the call's first result."""
         recipe, operands = call
         for at, each in enumerate(operands):
-            if (
-                type(each) is not forms.Lifted
-                and not each.is_cpu
-                and cell_of(each).base.dtype != each.dtype
-            ):
-                operands[at] = self.read(each)  # It is a view as another type.
+            if type(each) is not forms.Lifted and not each.is_cpu:
+                cell = each.untyped_storage().cell
+                if cell.base.dtype != each.dtype:
+                    operands[at] = self.read(each)  # It is a view as another type.
+                elif cell.member and cell.is_weight and _has_settled(cell):
+                    self.settle([cell])
         record = self._record_for(recipe, operands)
         numbers = len(record.numbers)
         slot = record.add(recipe, operands)
@@ -104,6 +105,21 @@ class State:
         self._record.write(own, result, slot)
         target.copy_(source)
 
+    def joined(self, tensors: Sequence[torch.Tensor], geometry: Geometry) -> torch.Tensor:
+        """A bundle with the values of these."""
+        record = self._record_for(None, tensors)
+        slot = record.join(tensors)
+        bundle, cell = cells.new_tensor(geometry, geometry.size * geometry.dtype.itemsize)
+        record.write(cell, geometry, slot)
+        return bundle
+
+    def house(self, tensors: Sequence[torch.Tensor], bundle: torch.Tensor) -> None:
+        """From now on, their values are those in the bundle."""
+        record, offset = self._record_for(None, ()), 0
+        for place, x in enumerate(tensors):
+            record.move(cell_of(x), Member(bundle, offset, place, len(tensors)))
+            offset += padded(x.numel())
+
     def flush(self, for_host: Sequence[Cell] = ()) -> None:
         """Start the work that has been recorded. An error ends it, and its writes are lost."""
         if (record := self._record) is None:
@@ -123,21 +139,33 @@ class State:
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
         """Its values on the CPU. They may be the cell's own, so don't write."""
-        cell, view = cell_of(tensor), Geometry.of(tensor)
+        cell, offset = cell_of(tensor), 0
+        if (member := cell.member) is not None and tensor.dtype == cell.base.dtype:
+            cell, offset = cell_of(member.bundle), member.offset
+        view = Geometry.of(tensor).moved(offset)
         is_whole = (
             view.size >= cell.base.size or cell.base.size * view.dtype.itemsize <= cells.SMALL
         )
         self.settle([cell], fetch=is_whole)
         if is_whole or cell.value is None or view.dtype != cell.base.dtype or not view.size:
-            return cells.view_on_host(tensor, cell.on_host())
+            return cells.view_on_host(tensor, cell.on_host(), offset)
         part = view.taken(cell.value, cell.base)
         part = part if part.storage.buffer is None else part.copy()
         host = transfer.downloaded(part, view.dtype, view.order)
         return -host if tensor.is_neg() else host
 
     def settle(self, needed: Sequence[Cell], fetch: bool = True) -> None:
-        if any(cell.is_written or cell.patches for cell in needed):
+        """Give each cell a value of its own."""
+        if any(cell.is_written or cell.patches or cell.member for cell in needed):
             self.flush(needed if fetch else ())
+        for cell in needed:
+            if (member := cell.member) is not None:
+                bundle = cell_of(member.bundle)
+                view = cell.base.moved(member.offset).taken(
+                    bundle.argument(self.device), bundle.base
+                )
+                cell.hold(view.copy())
+                cell.rest = bundle.rest
 
     def load(self, cell: Cell, host: torch.Tensor, may_keep: bool) -> None:
         """Give a cell all its values, in a dense tensor that covers its storage."""
@@ -153,9 +181,9 @@ class State:
         if self._record is not None:
             self._record.input_bytes += host.nbytes
 
-    def _record_for(self, recipe: Recipe, operands: Sequence[Any]) -> Record:
+    def _record_for(self, recipe: Recipe | None, operands: Sequence[Any]) -> Record:
         record = self._record
-        if record is not None:
+        if record is not None and recipe is not None:
             is_full = record.input_bytes > _SHARE_OF_UPLOADS * record.device.info.memory
             is_long = is_full or len(record.steps) >= _LONG
             repeats = is_long and self._first == (recipe, _weight_among(operands))
@@ -170,11 +198,25 @@ class State:
         return record
 
     def _end(self, record: Record, fault: str | None) -> None:
+        for cell, member, was_written in reversed(record.moved):
+            if fault:
+                cell.member, cell.is_written = member, was_written or cell.is_written
+                record.cells.append(cell)
+            elif (member := cell.member) is not None:
+                cell.hold(None)
+                cell.member = member
         for cell in record.cells:
-            if fault and cell.is_written and cell.value is cell.host is None:
+            if fault and cell.is_written and cell.value is cell.host is cell.member is None:
                 cell.fault = fault
             cell.slot, cell.is_written, cell.patches = None, False, ()
         self._record = self._first = None
+
+
+def _has_settled(weight: Cell) -> bool:
+    """Whether a member's bundle has been left alone for so long that it should be packed."""
+    assert weight.member is not None
+    bundle = cell_of(weight.member.bundle)
+    return not bundle.is_written and bundle.rest >= weight.patience()
 
 
 def _weight_among(operands: Sequence[Any]) -> Cell | None:

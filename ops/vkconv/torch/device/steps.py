@@ -8,10 +8,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from vkconv.compiler.plan import ALIGNED
 from vkconv.core.dtypes import INT32, INT64
 from vkconv.core.tensor import Tensor
+from vkconv.core.view import Order
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type
+from vkconv.functional.shape import concat
 from vkconv.torch.device.cells import Geometry
 from vkconv.torch.device.recipes import Recipe
 from vkconv.torch.translation import translate
@@ -37,6 +40,10 @@ class Zeros(NamedTuple):
     dtype: Any
 
 
+class Taken(NamedTuple):
+    source: Viewed
+
+
 class Patched(NamedTuple):
     """A storage's value after a write to a view of it."""
 
@@ -45,7 +52,15 @@ class Patched(NamedTuple):
 
 
 Operand: TypeAlias = int | Viewed | None
-Step: TypeAlias = str | Zeros | Patched | tuple[Any, ...]
+
+
+class Joined(NamedTuple):
+    """A bundle of these operands, each with its axes in this order."""
+
+    parts: tuple[tuple[Operand, Order], ...]
+
+
+Step: TypeAlias = str | Zeros | Taken | Patched | Joined | tuple[Any, ...]
 """The last is a call: its recipe, and then its operands."""
 
 
@@ -70,14 +85,28 @@ def traced(
             slots.append(next(waiting))
         elif isinstance(step, Zeros):
             slots.append(filled(step.shape, 0, device_dtype(step.dtype)))
+        elif isinstance(step, Taken):
+            slots.append(operand(step.source))  # type: ignore[arg-type]
         elif isinstance(step, Patched):
             slot, base, view = step.target
             whole, part = (widened(slots[at], base) for at in (slot, step.source))
             slots.append(view.put(part, whole, base))
+        elif isinstance(step, Joined):
+            parts = [operand(own).transpose(order).ravel() for own, order in step.parts]  # type: ignore[union-attr]
+            slots.append(concat([each for part in parts for each in _with_padding(part)]))
         else:
             recipe, *operands = step
             slots += _cooked(recipe, [*map(operand, operands)], streams)
     return [slots[at] for at in kept]
+
+
+def padded(size: int) -> int:
+    """Each member of a bundle is aligned, so that kernels can read it in vectors."""
+    return -(-size // ALIGNED) * ALIGNED
+
+
+def _with_padding(x: Tensor) -> list[Tensor]:
+    return [x, filled((rest,), 0, x.dtype)] if (rest := padded(x.size) - x.size) else [x]
 
 
 def widened(x: Tensor, base: Geometry) -> Tensor:
