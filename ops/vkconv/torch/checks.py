@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
+
+from vkconv.torch.internals import decomposition_table
 
 aten = torch.ops.aten
 

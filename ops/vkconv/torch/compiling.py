@@ -8,15 +8,12 @@ from typing import Any
 
 from functorch.compile import min_cut_rematerialization_partition
 from torch import fx, nn
-from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
-from torch._inductor import list_options
 
 from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
 from vkconv.core.precision import parse_precision
-from vkconv.torch import decompositions, recomputing, saved, support, transforms
+from vkconv.torch import decompositions, internals, recomputing, saved, support, transforms
 from vkconv.torch.program import AtenProgram
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import Pass
@@ -37,7 +34,7 @@ def backend(
 ) -> object:
     """`torch.compile` also passes on `mode` and `name`, which mean nothing here."""
     compiler = _Compiler(options or {}, example_inputs)
-    differentiate = aot_autograd(
+    differentiate = internals.aot_autograd(
         inference_compiler=compiler.inference,
         partition_fn=compiler.partition,
         fw_compiler=compiler.forward,
@@ -52,7 +49,7 @@ def backend(
 class _Compiler:
     def __init__(self, options: Mapping[str, object], inputs: Sequence[object]) -> None:
         for name in options:
-            if name not in _DEFAULTS and name.replace("-", "_") not in list_options():
+            if name not in _DEFAULTS and name.replace("-", "_") not in internals.inductor_options():
                 raise ValueError(f"{_NAME}: the options are {', '.join(_DEFAULTS)}; got {name!r}")
         given = _DEFAULTS | dict(options)
         self._strict = parsing.flag(_NAME, "strict", given["strict"])
@@ -88,7 +85,7 @@ class _Compiler:
 
     def forward(self, module: fx.GraphModule, inputs: Sequence[object]) -> Pass:
         # The backward pass overwrites no saved tensor, so autograd may retain the graph.
-        if donated := TracingContext.get().fw_metadata.bw_donated_idxs:
+        if donated := internals.TracingContext.get().fw_metadata.bw_donated_idxs:
             donated.clear()
         program = AtenProgram(module, self._training, _weights(is_trained=True), self._user_outputs)
         watched = saved.noting_versions(program, self._saved_in_eager)
@@ -107,7 +104,7 @@ class _Compiler:
             self._report("forward-mode differentiation")
             return list(module(*arguments))
 
-        run._boxed_call = True  # type: ignore[attr-defined]  # noqa: SLF001 (asks for one list)
+        internals.ask_for_one_list(run)
         return run
 
     def _report_lacking(self, *modules: fx.GraphModule) -> None:
@@ -140,7 +137,7 @@ def _save_random_draws(graph: fx.Graph) -> None:
 
 def _weights(is_trained: bool) -> dict[int, bool]:
     """The inputs that are parameters or buffers, and whether each may be taken as a constant."""
-    about = TracingContext.get().fw_metadata
+    about = internals.TracingContext.get().fw_metadata
     inputs = {at: about.input_info[at] for at in about.static_input_indices}
     return {
         at: not own.mutates_data and not (is_trained and own.requires_grad)

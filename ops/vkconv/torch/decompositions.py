@@ -5,12 +5,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._ops import OpOverload
-from torch._prims_common import suggest_memory_format
 
-from vkconv.torch import checks, transformers, weight_norm
+from vkconv.torch import checks, internals, transformers, weight_norm
+from vkconv.torch.internals import OpOverload
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.operators.resizing import RESIZES
 
@@ -26,9 +23,9 @@ _BESIDE_THE_CORE = """
 
 @functools.cache
 def table() -> dict[OpOverload, Callable[..., object]]:
-    more = get_decompositions([getattr(aten, name) for name in _BESIDE_THE_CORE.split()])
+    more = internals.get_decompositions([getattr(aten, name) for name in _BESIDE_THE_CORE.split()])
     known = {
-        **core_aten_decompositions(),
+        **internals.core_aten_decompositions(),
         **more,
         **checks.DECOMPOSITIONS,
         **transformers.DECOMPOSITIONS,
@@ -53,7 +50,7 @@ def whole_ops() -> Iterator[None]:
 
     def install(op: OpOverload, kernels: dict[object, object]) -> None:
         op.py_kernels = kernels
-        op._dispatch_cache.clear()  # noqa: SLF001 (PyTorch has no other way)
+        internals.forget_dispatch(op)
 
     try:
         for each in packets:
@@ -75,7 +72,7 @@ def _by_size(
 ) -> torch.Tensor:
     """The overload of a resize that takes a size or factors, in terms of the plain one."""
     *align_corners, factors = rest
-    output = upsample_compute_output_size(x.size(), size, factors)
+    output = internals.resized_size(x.size(), size, factors)
     return resize(x, output, *align_corners, *(factors or ()))
 
 
@@ -83,5 +80,5 @@ def _gradient_type(
     dy: torch.Tensor, output: Sequence[int], size: Sequence[int], *rest: object
 ) -> torch.Tensor:
     """The type of a resize's gradient. PyTorch's own rule cannot take symbolic sizes."""
-    layout = suggest_memory_format(dy)
+    layout = internals.suggest_memory_format(dy)
     return torch.empty(size, dtype=dy.dtype, device=dy.device, memory_format=layout)

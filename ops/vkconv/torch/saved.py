@@ -9,12 +9,11 @@ from typing import SupportsIndex, TypeAlias
 
 import torch
 from torch import fx
-from torch._C._autograd import _top_saved_tensors_default_hooks
-from torch.utils._pytree import tree_map_only
 
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, c_order
-from vkconv.torch import transfer
+from vkconv.torch import internals, transfer
+from vkconv.torch.internals import tree_map_only
 from vkconv.torch.translation import picks
 
 Pass: TypeAlias = Callable[[list[object]], list[object]]
@@ -38,10 +37,10 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
     tensor: Tensor
     versions: Sequence[tuple[torch.Tensor, int]] = ()
     """The tensors that eager PyTorch would have saved, each with its version at that time."""
-    __torch_function__ = torch._C._disabled_torch_function_impl  # noqa: SLF001 (PyTorch's recipe)
+    __torch_function__ = internals.no_torch_function
 
     def __new__(cls, tensor: Tensor, dtype: torch.dtype) -> "OnDevice":
-        made: OnDevice = cls._make_wrapper_subclass(cls, tensor.shape, dtype=dtype, device="cpu")
+        made: OnDevice = internals.wrapper_tensor(cls, tensor.shape, dtype=dtype, device="cpu")
         made.tensor = tensor
         return made
 
@@ -112,10 +111,10 @@ def noting_versions(forward: Pass, watched: Sequence[int]) -> Pass:
         results = forward(arguments)
         carrier = next((each for each in results if isinstance(each, OnDevice)), None)
         # Under hooks on saved tensors, eager PyTorch checks no versions either.
-        if carrier is not None and _top_saved_tensors_default_hooks(True) is None:
+        if carrier is not None and internals.saved_tensor_hooks(True) is None:
             visible: list[torch.Tensor] = inputs + results
             tensors = [visible[at].detach() for at in watched if not visible[at].is_inference()]
-            carrier.versions = [(tensor, tensor._version) for tensor in tensors]  # noqa: SLF001
+            carrier.versions = [(tensor, internals.version_of(tensor)) for tensor in tensors]
         return results
 
     return run
@@ -125,7 +124,7 @@ def checking_versions(backward: Pass) -> Pass:
     def run(arguments: list[object]) -> list[object]:
         noted = [pair for each in arguments if isinstance(each, OnDevice) for pair in each.versions]
         for tensor, expected in noted:
-            if (version := tensor._version) != expected:  # noqa: SLF001
+            if (version := internals.version_of(tensor)) != expected:
                 raise RuntimeError(
                     "one of the variables needed for gradient computation has been modified by an "
                     f"inplace operation: [{tensor.type()} {list(tensor.shape)}] is at version "

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from vkconv.compiler import guards
 from vkconv.compiler.trace import Trace
@@ -13,6 +12,7 @@ from vkconv.core.context import Device
 from vkconv.core.dtypes import INT64
 from vkconv.ir.memo import Memo
 from vkconv.kernels.strided import MAX_AXES
+from vkconv.torch.internals import tree_leaves
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.translation import is_aten, picks, translate, updates
 from vkconv.torch.types import DTYPES, device_dtype, hint, hints

@@ -11,7 +11,7 @@ from vkconv.compiler import guards, trace
 from vkconv.core.dtypes import INT32, INT64
 from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import converted
-from vkconv.torch import registry
+from vkconv.torch import internals, registry
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.types import device_dtype
 
@@ -21,12 +21,15 @@ _IGNORED = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blo
 
 def is_aten(node: fx.Node) -> bool:
     """The other calls are Python's: arithmetic on sizes, and picking one of several results."""
-    return isinstance(node.target, torch._ops.OperatorBase)  # noqa: SLF001 (it has no public name)
+    return isinstance(node.target, internals.OperatorBase)
 
 
 def updates(node: fx.Node) -> bool:
     """Whether it writes to one of the graph's inputs. No other op works in place."""
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable  # noqa: SLF001
+    return (
+        isinstance(node.target, internals.OpOverload)
+        and internals.schema_of(node.target).is_mutable
+    )
 
 
 def picks(node: fx.Node) -> bool:
@@ -51,7 +54,7 @@ def _bound(
     op: Any, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[list[object], dict[str, object]]:
     positional, named = list(args), {}
-    for parameter in op._schema.arguments[len(args) :]:  # noqa: SLF001 (it has no public name)
+    for parameter in internals.schema_of(op).arguments[len(args) :]:
         value = kwargs.get(parameter.name, parameter.default_value)
         if not parameter.kwarg_only:
             positional.append(value)

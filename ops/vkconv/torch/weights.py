@@ -16,7 +16,7 @@ import xxhash
 from vkconv.core.context import Device
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import Weights, frozen
-from vkconv.torch import transfer
+from vkconv.torch import internals, transfer
 from vkconv.torch.types import memory_order
 
 _Name = TypeVar("_Name")
@@ -95,7 +95,7 @@ def _place(tensor: torch.Tensor, device: Device) -> tuple[dict[Hashable, Mirror]
 
 
 def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)  # noqa: SLF001 (PyTorch's name)
+    return 0 if tensor.is_inference() else internals.version_of(tensor)
 
 
 def _digest(tensor: torch.Tensor) -> int:

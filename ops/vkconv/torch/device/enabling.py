@@ -30,6 +30,7 @@ def enable(
                 raise RuntimeError("enable: the device is enabled already, with other options")
             return
         state = State(*options)
-        internals.register_backend(cells.NAME, DeviceModule(state))
+        internals.allow_seeding(module := DeviceModule(state))
+        internals.add_backend(cells.NAME, module)
         _enabled.extend([options, state, *kernels.register(state)])
         register_optimizer_step_post_hook(lambda *arguments: getattr(torch, cells.NAME).flush())

@@ -30,9 +30,6 @@ class DeviceModule:
     def device_count(self) -> int:
         return 1
 
-    def _is_in_bad_fork(self) -> bool:
-        return False
-
     def manual_seed(self, seed: int) -> None:
         self._state.generator.manual_seed(seed)
 
