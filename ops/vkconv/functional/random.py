@@ -9,10 +9,12 @@ from vkconv.compiler import guards
 from vkconv.core.dtypes import FLOAT32, INT32, INT64, Dtype
 from vkconv.core.operands import check_size, constant
 from vkconv.core.tensor import Tensor
-from vkconv.functional.elementwise import evaluate, function
+from vkconv.functional.elementwise import evaluate, function, where
+from vkconv.functional.index import top_places
 from vkconv.functional.norms import softmax
 from vkconv.functional.operands import as_type
-from vkconv.functional.reduce import reduced
+from vkconv.functional.reduce import reduced, running
+from vkconv.functional.searching import bisected
 from vkconv.ir.chain import call
 
 _ROW = 4096
@@ -52,6 +54,31 @@ def normal(
 
 def bernoulli(shape: Sequence[int], key: Tensor, chance: Tensor | float, dtype: Dtype) -> Tensor:
     return function("less", fractions(shape, key), chance, dtype=dtype)
+
+
+def integers(shape: Sequence[int], key: Tensor, low: int, count: int) -> Tensor:
+    """In int64, from `low` on. `count` is at most 2⁶³."""
+    high, middle, last = (
+        as_type(fractions(shape, key, at * math.prod(shape)) * 2.0**bits, INT64)
+        for at, bits in enumerate((_BITS, _BITS, 63 - 2 * _BITS))
+    )
+    whole = (last * (1 << _BITS) + middle) * (1 << _BITS) + high
+    return (whole % count if count < 1 << 63 else whole) + low
+
+
+def exponential(shape: Sequence[int], key: Tensor) -> Tensor:
+    """With a mean of 1. None is 0, even in float16, since programs divide by them."""
+    return -function("log1p", -function("max", fractions(shape, key), 2.0**-_BITS))
+
+
+def weighted(weights: Tensor, key: Tensor, count: int, replaces: bool) -> Tensor:
+    """For each row of (batch, classes), so many classes. One that weighs 0 comes last or never."""
+    if count == 1 or not replaces:
+        return top_places(weights / exponential(weights.shape, key), count, 1)
+    # The sums' rounding must leave no room for a class that weighs 0.
+    totals = running("max", where(weights > 0, weights.cumsum(1), 0), 1, FLOAT32)
+    draws = fractions((len(weights), count), key) * totals[:, -1:]
+    return bisected(totals, draws, lambda total, draw: total <= draw)
 
 
 def check_chances(chances: Tensor, error: type[Exception], message: str) -> None:

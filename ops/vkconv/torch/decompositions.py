@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from vkconv.torch import checks, internals, transformers, weight_norm
+from vkconv.torch import checks, internals, recurrent_cells, transformers, weight_norm
 from vkconv.torch.internals import OpOverload
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.operators.resizing import RESIZES
@@ -28,6 +28,7 @@ def table() -> dict[OpOverload, Callable[..., object]]:
         **internals.core_aten_decompositions(),
         **more,
         **checks.DECOMPOSITIONS,
+        **recurrent_cells.DECOMPOSITIONS,
         **transformers.DECOMPOSITIONS,
         **weight_norm.DECOMPOSITIONS,
     }

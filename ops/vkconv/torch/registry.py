@@ -17,6 +17,8 @@ from vkconv.torch.types import device_dtype
 
 _Handler = TypeVar("_Handler", bound=Callable[..., object])
 
+_OTHER_LIBRARIES = ("prims.", "vkconv.", "torchvision.")
+
 HANDLERS: dict[str, Callable[..., object]] = {}
 """By names such as "aten.add.Tensor"."""
 
@@ -38,7 +40,7 @@ def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:
 
     def register(handler: _Handler) -> _Handler:
         for name in names.split():
-            qualified = name if name.startswith(("prims.", "vkconv.")) else f"aten.{name}"
+            qualified = name if name.startswith(_OTHER_LIBRARIES) else f"aten.{name}"
             full = qualified if qualified.count(".") == 2 else f"{qualified}.default"
             HANDLERS[full] = handler
             if random:

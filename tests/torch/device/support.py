@@ -1,10 +1,17 @@
 import copy
 
+import pytest
 import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from tests.torch.support import assert_same, both_passes
+
+LONG = [pytest.mark.slow, pytest.mark.thorough]
+
+
+def long(*values):
+    return [pytest.param(value, marks=LONG) for value in values]
 
 
 def moved(tree, device):

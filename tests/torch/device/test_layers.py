@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from tests.torch.device.support import assert_as_on_the_cpu, moved
+import vkconv
+from tests.torch.device.support import LONG, assert_as_on_the_cpu, long, moved
 from tests.torch.support import assert_same
 
 
@@ -31,3 +33,57 @@ def test_attention_saves_no_scores(batch, groups, options):
     with torch.inference_mode():
         found = scaled_dot_product_attention(*moved(given, "vk"), **moved(options, "vk"))
         assert_same(found.cpu(), scaled_dot_product_attention(*given, **options))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True),
+        lambda: nn.GRU(3, 4),
+        lambda: nn.RNN(3, 4, nonlinearity="relu", bias=False),
+        pytest.param(lambda: nn.LSTM(3, 4, proj_size=2, bias=False), marks=LONG),
+        pytest.param(lambda: nn.GRU(3, 4, 2, bidirectional=True, bias=False), marks=LONG),
+        pytest.param(lambda: nn.RNN(3, 4, 2, bidirectional=True), marks=LONG),
+    ],
+)
+@pytest.mark.parametrize("is_packed", [False, pytest.param(True, marks=LONG)])
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_recurrent_layer(make, is_packed):
+    class Reader(nn.Sequential):
+        def forward(self, x):
+            if not is_packed:
+                return self[0](x)
+            packed = nn.utils.rnn.pack_padded_sequence(x, [2, 3, 1], enforce_sorted=False)
+            y, state = self[0](packed)
+            return nn.utils.rnn.pad_packed_sequence(y)[0], state
+
+    model, x = Reader(make()), normal(3, 3, 3)
+    assert_as_on_the_cpu(model, x)
+    with torch.no_grad():
+        assert_as_on_the_cpu(model, x)
+
+
+def test_a_long_sequence_without_gradients_takes_a_dispatch_for_each_step():
+    model, x = nn.LSTM(3, 4).to("vk"), torch.randn(200, 1, 3).to("vk")
+    before = vkconv.device().stats().dispatches
+    with torch.inference_mode():
+        model(x)[0].cpu()
+    assert vkconv.device().stats().dispatches - before < 200 + 30
+
+
+@pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell])
+def test_a_cell(cell):
+    assert_as_on_the_cpu(cell(3, 4), normal(3, 3))
+
+
+@pytest.mark.parametrize("aligned", [False, pytest.param(True, marks=LONG)])
+@pytest.mark.parametrize("padding", [*long("zeros", "border"), "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", *long("nearest", "bicubic", "volume")])
+def test_the_gradient_of_grid_sample(mode, padding, aligned):
+    image = (3, 5, 4) if mode == "volume" else (5, 4)
+    grid = torch.randn(2, *image, len(image)) * 1.5
+    if mode != "nearest":
+        grid[0, :2] = grid[0, :2].round()  # The slope at an edge is one-sided.
+    given = normal(2, 3, *image), grid.requires_grad_()
+    options = mode.replace("volume", "bilinear"), padding, aligned
+    assert_as_on_the_cpu(nn.functional.grid_sample, *given, *options)

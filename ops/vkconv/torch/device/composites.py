@@ -127,19 +127,6 @@ def record_stream(state: State, x: Tensor, stream: object) -> None:
     """All work is in one order."""
 
 
-@kernel(aten._index_put_impl_.default)
-def index_put_(
-    state: State,
-    x: Tensor,
-    indices: Any,
-    values: Tensor,
-    accumulate: bool = False,
-    unsafe: bool = False,
-) -> Tensor:
-    arguments = x, indices, values, accumulate
-    return calls.in_place(aten.index_put_.default, aten.index_put.default, state, *arguments)
-
-
 @kernel(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
 def batch_norm(
     state: State,

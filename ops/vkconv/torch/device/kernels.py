@@ -7,7 +7,20 @@ from typing import Any, TypeAlias
 import torch
 
 from vkconv.torch import decompositions, internals
-from vkconv.torch.device import calls, cells, composites, foreach, forms, on_cpu, rewrites, variants
+from vkconv.torch.device import (
+    calls,
+    cells,
+    composites,
+    counted,  # noqa: F401 (it adds to `composites.KERNELS`)
+    foreach,
+    forms,
+    on_cpu,
+    optimizers,  # noqa: F401 (so does this)
+    recurrent,
+    rewrites,
+    suppression,
+    variants,
+)
 from vkconv.torch.device.record import note_weight
 from vkconv.torch.device.state import State
 from vkconv.torch.internals import OpOverload
@@ -43,7 +56,7 @@ def register(state: State) -> list[torch.library.Library]:
         own.impl(op := getattr(aten, name).default, functools.partial(_view, op), "PrivateUse1")
     rewrites.register(own)
     rest.fallback(_entry(state, _any_other), "PrivateUse1")
-    return [own, rest]
+    return [own, rest, recurrent.define_layer()]
 
 
 def _entry(state: State, kernel: Kernel) -> Kernel:
@@ -77,6 +90,8 @@ def _any_other(state: State, op: OpOverload, /, *args: Any, **kwargs: Any) -> An
 
 @functools.cache
 def _kernel_for(op: OpOverload) -> Kernel:
+    if op.name() == "torchvision::nms":  # The op exists only once that library is imported.
+        return functools.partial(suppression.nms, op)
     if plain := variants.of_in_place(op):
         return functools.partial(calls.in_place, op, plain)
     if plain := variants.of_out(op):

@@ -13,7 +13,7 @@ from vkconv.torch.internals import OpOverload, tree_leaves, tree_map
 
 aten = torch.ops.aten
 
-_SILENT = {aten._to_copy.default, aten.copy_.default, aten.clone.default, aten.equal.default}  # noqa: SLF001
+_SILENT = {aten._to_copy.default, aten.copy_.default, aten.clone.default}  # noqa: SLF001
 
 
 def run(

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from vkconv.torch import internals, transformers
+from vkconv.torch.device import recurrent
 from vkconv.torch.internals import OpOverload
 
 aten = torch.ops.aten
@@ -17,6 +18,9 @@ aten = torch.ops.aten
 _REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten.scaled_dot_product_attention.default: transformers.fused_attention,
 }
+for _packet in (getattr(aten, name) for name in recurrent.CELLS):
+    _REWRITES[_packet.input] = functools.partial(recurrent.padded, _packet.input)
+    _REWRITES[_packet.data] = functools.partial(recurrent.packed, _packet.data)
 
 
 def register(library: torch.library.Library) -> None:

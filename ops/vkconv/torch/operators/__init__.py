@@ -11,8 +11,11 @@ from vkconv.torch.operators import (  # noqa: F401
     norms,
     pools,
     random,
+    recurrent,
     reductions,
     resizing,
+    sampling,
+    searching,
     strided,
 )
 from vkconv.torch.registry import HANDLERS

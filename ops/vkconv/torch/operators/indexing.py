@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 
-from vkconv.compiler.guards import check_indices
-from vkconv.core.dtypes import BOOL
+import numpy as np
+
+from vkconv.compiler.guards import check_indices, check_range
+from vkconv.core.dtypes import BOOL, INT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
+from vkconv.functional.elementwise import where
 from vkconv.functional.operands import as_type
+from vkconv.functional.reduce import running
+from vkconv.functional.shape import broadcast_to
 from vkconv.functional.subscripts import updated
 from vkconv.torch.operands import axis_of, in_result_type, with_an_axis
 from vkconv.torch.operators import casts
@@ -86,3 +91,12 @@ def index_put(
         indices = [None if each is None else as_type(each, BOOL) for each in indices]
     key = tuple([slice(None) if each is None else each for each in indices])
     return updated(in_result_type(x), key, values, _sum(x) if accumulate else None)
+
+
+@handles("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    require(x.size and source.size, "no elements")
+    flags = broadcast_to(mask, np.broadcast_shapes(x.shape, mask.shape))
+    counts = running("sum", flags.ravel(), 0, INT32)
+    check_range(counts[-1:], "the mask's count of ones", 0, source.size, RuntimeError)
+    return where(flags, index.taken(source.ravel(), counts - 1, 0).reshape(flags.shape), x)

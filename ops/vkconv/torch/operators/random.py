@@ -5,10 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
+from vkconv.compiler import guards
+from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import random
+from vkconv.functional.index import top_places
+from vkconv.functional.operands import as_type
 from vkconv.torch.operators.casts import inferred_dtype
-from vkconv.torch.registry import current, handles, result_dtype
+from vkconv.torch.registry import current, handles, require, result_dtype
 
 
 def _key() -> Tensor:
@@ -50,6 +54,45 @@ def bernoulli(x: Tensor, probability: Tensor | float | None = None) -> Tensor:
     elif not 0 <= chance <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={chance}")
     return random.bernoulli(x.shape, _key(), chance, result_dtype())
+
+
+@handles("random random.to random.from", random=True)
+def integers(x: Tensor, *ends: int | None) -> Tensor:
+    dtype = inferred_dtype()
+    # PyTorch may refuse the ends.
+    torch.empty(1, dtype=dtype, device="cpu").random_(*ends, generator=torch.Generator())
+    low, high = (0, *ends, None)[len(ends) == 2 :][:2]
+    if high is None and dtype.is_floating_point:
+        high = round(2 / torch.finfo(dtype).eps) + 1
+    elif high is None:
+        high = 2 if dtype == torch.bool else torch.iinfo(dtype).max + 1
+    assert low is not None
+    require(high - low <= 1 << 63 and dtype != torch.bfloat16, "this range or type")
+    return random.integers(x.shape, _key(), low, high - low)
+
+
+@handles("randperm randperm.generator", random=True)
+def permutation(count: int) -> Tensor:
+    require(inferred_dtype() in (torch.int64, torch.int32), "this type")
+    return top_places(random.integers([count], _key(), 0, 1 << 63), count, 0)
+
+
+@handles("exponential", random=True)
+def exponential(x: Tensor, rate: float) -> Tensor:
+    require(rate > 0 and x.dtype.kind == "f", "this rate or type")
+    return random.exponential(x.shape, _key()) / rate
+
+
+@handles("multinomial", random=True)
+def multinomial(x: Tensor, count: int, replacement: bool) -> Tensor:
+    require(x.size and count > 0 and x.dtype.kind == "f", "these arguments")
+    require(replacement or count <= x.shape[-1], "more samples than classes")
+    weights = as_type(x, FLOAT32).reshape(-1, x.shape[-1])
+    message = "probability tensor contains either `inf`, `nan` or element < 0"
+    guards.require((weights >= 0) & (weights < math.inf), RuntimeError, message)
+    message = "invalid multinomial distribution (sum of probabilities <= 0)"
+    guards.require(weights.max(1) > 0, RuntimeError, message)
+    return random.weighted(weights, _key(), count, replacement).reshape(*x.shape[:-1], count)
 
 
 @handles("native_dropout", random=True)

@@ -1,4 +1,4 @@
-"""Resizing, sampling and padding, with their gradients."""
+"""Resizing and padding, with their gradients."""
 
 import functools
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
-from vkconv.functional import resample, sampling
+from vkconv.functional import resample
 from vkconv.functional.windows import resampled_gradient
 from vkconv.ir.resample import Resizing
 from vkconv.torch.operands import in_result_type
@@ -74,9 +74,3 @@ for _name, _mode in (("reflection", "reflect"), ("replication", "edge")):
     for _rank in (1, 2, 3):
         handles(f"{_name}_pad{_rank}d")(functools.partial(_pad, _mode))
         handles(f"{_name}_pad{_rank}d_backward")(functools.partial(_pad_backward, _mode))
-
-
-@handles("grid_sampler_2d grid_sampler_3d")
-def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
-    return sampling.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
