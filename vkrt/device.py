@@ -205,6 +205,17 @@ class Runtime:
     def free_memory(self) -> int:
         return self._allocator.free_bytes()
 
+    @locked
+    def reserved_memory(self) -> int:
+        """The bytes that the driver has given us for tensors."""
+        return self.pool.bytes_reserved
+
+    @locked
+    def trim(self) -> None:
+        """Give the driver back the memory that no tensor and no unfinished work uses."""
+        self.pool.collect(self.queue.completed)
+        self.pool.trim()
+
     def stats(self) -> Stats:
         with self.gate.lock:
             pool, queue = self.pool, self.queue

@@ -16,7 +16,6 @@ FACTS = {
     "_op_dk": lambda: internals.kernel_of(ADD, torch.DispatchKey.CPU, *torch.ones(2)) == 2,
     "_dispatch_cache": lambda: internals.forget_dispatch(ADD) is None,
     "_version": lambda: internals.version_of(torch.ones(1).neg_()) == 1,
-    "_is_view": lambda: internals.is_a_view(torch.ones(2)[0]),
     "_current_level": lambda: not internals.is_in_forward_mode(),
 }
 

@@ -13,7 +13,16 @@ from vkconv.compiler.plans import Sharing
 from vkconv.compiler.stages import StageSetup
 from vkconv.core import context, parsing
 from vkconv.core.precision import parse_precision
-from vkconv.torch import decompositions, internals, recomputing, saved, support, transforms
+from vkconv.torch import (
+    decompositions,
+    internals,
+    recomputing,
+    reporting,
+    saved,
+    support,
+    transforms,
+)
+from vkconv.torch.device.uncompiled import uses_the_device
 from vkconv.torch.program import AtenProgram
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import Pass
@@ -33,6 +42,8 @@ def backend(
     **for_inductor: object,
 ) -> object:
     """`torch.compile` also passes on `mode` and `name`, which mean nothing here."""
+    if uses_the_device(graph):
+        return graph.forward
     compiler = _Compiler(options or {}, example_inputs)
     differentiate = internals.aot_autograd(
         inference_compiler=compiler.inference,
@@ -56,6 +67,7 @@ class _Compiler:
         precision = parse_precision(_NAME, given["precision"])
         memory = parsing.budget(_NAME, given["memory"])
         device = context.device(given["device"])  # type: ignore[arg-type]  # It checks the type.
+        reporting.note_device(device)
         sharing = _sharing(memory, inputs)
         self._inference = StageSetup(device, sharing, precision, memory)
         # Gradients would underflow in float16.
@@ -101,7 +113,7 @@ class _Compiler:
         def run(arguments: list[object]) -> list[object]:
             if not transforms.have_tangents(arguments):
                 return program(arguments)
-            self._report("forward-mode differentiation")
+            self._report(["forward-mode differentiation"])
             return list(module(*arguments))
 
         internals.ask_for_one_list(run)
@@ -110,11 +122,13 @@ class _Compiler:
     def _report_lacking(self, *modules: fx.GraphModule) -> None:
         device = self._training.device
         if lacking := {op for module in modules for op in support.lacking(module.graph, device)}:
-            self._report(", ".join(sorted(lacking)))
+            self._report(sorted(lacking))
 
-    def _report(self, lacking: str) -> None:
+    def _report(self, ops: Sequence[str]) -> None:
+        lacking = ", ".join(ops)
         if self._strict:
             raise UnsupportedError(f"{_NAME} is strict, and lacks {lacking}")
+        reporting.compiled_for_cpu(ops)
         message = f"{_NAME} lacks these ops, so PyTorch runs them on the CPU: {lacking}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 

@@ -79,6 +79,14 @@ def resolved(path: str) -> Any:
         raise ImportError(f"vkconv needs {path}, which torch {torch.__version__} lacks") from error
 
 
+def patched(name: str) -> tuple[object, str]:
+    """The owner of a function in `PATCHED`, and its name there."""
+    resolved(path := PATCHED[name])
+    module, _, inner = path.partition(":")
+    owner, _, attribute = inner.rpartition(".")
+    return resolved(f"{module}:{owner}"), attribute
+
+
 def schema_of(op: Any) -> torch.FunctionSchema:
     return op._schema
 
@@ -103,10 +111,6 @@ def version_of(tensor: torch.Tensor) -> int:
     return int(tensor._version)
 
 
-def is_a_view(tensor: torch.Tensor) -> bool:
-    return bool(tensor._is_view())
-
-
 def is_in_forward_mode() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
@@ -117,5 +121,8 @@ def ask_for_one_list(function: Callable[..., object]) -> None:
 
 
 def allow_seeding(device_module: Any) -> None:
-    """`torch.manual_seed` will seed the device, in forked workers too."""
+    """`torch.manual_seed` will seed the device, in forked workers too, and checkpoints will restore
+    the state of its generator.
+    """
     device_module._is_in_bad_fork = lambda: False
+    device_module._initialized = True

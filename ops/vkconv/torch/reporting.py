@@ -1,9 +1,40 @@
-"""What PyTorch has had to run on the CPU, under `torch.compile` and on the device."""
+"""What has run where, under `torch.compile` and on the device."""
 
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
+from vkconv.core.context import Device
+
+_devices: dict[int, Device] = {}
 _on_cpu: Counter[str] = Counter()
+
+
+@dataclass(frozen=True)
+class TorchReport:
+    """As text it is one line."""
+
+    devices: tuple[str, ...]
+    """The names of those that were used."""
+    on_cpu: Mapping[str, int]
+    """The ops that PyTorch had to run, each with the number of its calls or compiled graphs."""
+
+    def __str__(self) -> str:
+        if not self.devices:
+            return "vkconv: no device was used"
+        ops = ", ".join(f"{op} ({count})" for op, count in self.on_cpu.items())
+        return f"vkconv: ran on {' and '.join(self.devices)}; on the CPU: {ops or 'nothing'}"
+
+
+def report() -> TorchReport:
+    """The devices that PyTorch has used so far, and the ops that ran on the CPU instead."""
+    names = tuple(device.info.name for device in _devices.values())
+    return TorchReport(names, dict(_on_cpu.most_common()))
+
+
+def note_device(device: Device) -> None:
+    _devices[device.info.index] = device
 
 
 def ran_on_cpu(op: str) -> None:
@@ -14,5 +45,5 @@ def ran_on_cpu(op: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def on_cpu() -> dict[str, int]:
-    return dict(_on_cpu)
+def compiled_for_cpu(ops: Iterable[str]) -> None:
+    _on_cpu.update(ops)

@@ -32,16 +32,17 @@ def kernel(*ops: OpOverload) -> Callable[[_Kernel], _Kernel]:
     return register
 
 
-def _check_device(device: torch.device | None, layout: torch.layout | None = None) -> None:
-    if device is not None and device.index:
-        raise RuntimeError(f"a process has only the device {cells.NAME}:0, and not {device}")
+def _check_device(
+    state: State, device: torch.device | None, layout: torch.layout | None = None
+) -> None:
+    state.card.select(device and device.index)
     if layout not in (None, torch.strided):
         raise NotImplementedError(f"the device {cells.NAME} has no {layout} tensors")
 
 
 @kernel(aten.empty.memory_format)
 def empty(state: State, size: Sequence[int], **options: Any) -> Tensor:
-    _check_device(options.get("device"), options.get("layout"))
+    _check_device(state, options.get("device"), options.get("layout"))
     dtype, order = options.get("dtype"), options.get("memory_format")
     return memory.like(torch.empty(size, dtype=dtype, device="meta", memory_format=order))
 
@@ -50,7 +51,7 @@ def empty(state: State, size: Sequence[int], **options: Any) -> Tensor:
 def empty_strided(
     state: State, size: Sequence[int], stride: Sequence[int], **options: Any
 ) -> Tensor:
-    _check_device(options.get("device"), options.get("layout"))
+    _check_device(state, options.get("device"), options.get("layout"))
     return memory.like(torch.empty_strided(size, stride, dtype=options.get("dtype"), device="meta"))
 
 
@@ -70,7 +71,7 @@ def to_copy(state: State, x: Tensor, **options: Any) -> Tensor:
             and values.nbytes == values.untyped_storage().nbytes()
         )
         return values.to(device, **wanted, copy=not is_own).resolve_conj().resolve_neg()
-    _check_device(device, options.get("layout"))
+    _check_device(state, device, options.get("layout"))
     if not x.is_cpu:
         return calls.functional(aten._to_copy.default, state, x, **wanted)
     values = x.detach().resolve_conj().resolve_neg().to(**wanted)

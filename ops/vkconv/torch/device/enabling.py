@@ -3,19 +3,27 @@
 import threading
 from typing import Any
 
-import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from vkconv.core import parsing
 from vkconv.core.context import Device
 from vkconv.torch import internals
-from vkconv.torch.device import cells, kernels
-from vkconv.torch.device.module import DeviceModule
+from vkconv.torch.device import (
+    autocast,
+    cells,
+    collectives,
+    kernels,
+    pinning,
+    storages,
+    uncompiled,
+    weight_files,
+)
+from vkconv.torch.device.module import DeviceModule, serve_generic_names
 from vkconv.torch.device.state import State
 
 _once = threading.Lock()
 _enabled: list[Any] = []
-"""The options, the state, and all that has to stay alive."""
+"""The options, and then the libraries, whose kernels last only while they do."""
 
 
 def enable(
@@ -32,5 +40,9 @@ def enable(
         state = State(*options)
         internals.allow_seeding(module := DeviceModule(state))
         internals.add_backend(cells.NAME, module)
-        _enabled.extend([options, state, *kernels.register(state)])
-        register_optimizer_step_post_hook(lambda *arguments: getattr(torch, cells.NAME).flush())
+        _enabled.extend([options, kernels.register(state), storages.register(state)])
+        _enabled.extend([autocast.register(), pinning.register(), collectives.register(state)])
+        serve_generic_names(module)
+        uncompiled.register()
+        weight_files.serve_safetensors()
+        register_optimizer_step_post_hook(lambda *arguments: module.flush())

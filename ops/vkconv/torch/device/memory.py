@@ -114,11 +114,9 @@ def place(
     ):
         state.settle([cell])
         own = torch.empty(0, dtype=dtype, device="cpu")
-        state.load(
-            cell,
-            cells.point(own, cell.on_host().untyped_storage(), cells.flat(nbytes, dtype)),
-            True,
-        )
+        is_whole = geometry.is_dense() and geometry.size * dtype.itemsize == nbytes
+        base = geometry._replace(offset=0) if is_whole else cells.flat(nbytes, dtype)
+        state.load(cell, cells.point(own, cell.on_host().untyped_storage(), base), may_keep=True)
     if geometry.storage_bytes() > nbytes:
         old = cells.point(
             internals.tensor_without_memory((), dtype), storage, cells.flat(nbytes, dtype)

@@ -13,6 +13,7 @@ from vkconv.core import context
 from vkconv.core.precision import Precision
 from vkconv.torch import internals, transfer
 from vkconv.torch.device import cells, forms, recipes
+from vkconv.torch.device.cards import CardChoice
 from vkconv.torch.device.cells import Cell, Geometry, Member, cell_of
 from vkconv.torch.device.recipes import Bound, Recipe
 from vkconv.torch.device.record import Record
@@ -37,7 +38,8 @@ class State:
         self.generator.manual_seed(torch.initial_seed())
         self.numbers_vary = False
         """Whether the present op is one of an optimizer's."""
-        self._options = device, precision, memory
+        self.card = CardChoice(device)
+        self._options = precision, memory
         self._runner: RecordRunner | None = None
         self._record: Record | None = None
         self._first: tuple[Recipe | None, Cell | None] | None = None
@@ -46,10 +48,8 @@ class State:
     def runner(self) -> RecordRunner:
         """The device is opened on first use, so that a program can fork before that."""
         if self._runner is None:
-            which, precision, memory = self._options
-            self._runner = RecordRunner(
-                StageSetup(context.device(which), Sharing(), precision, memory)
-            )
+            precision, memory = self._options
+            self._runner = RecordRunner(StageSetup(self.card.open(), Sharing(), precision, memory))
         return self._runner
 
     @property
@@ -59,6 +59,8 @@ class State:
     def bound(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
         if op in forms.LIFTING:
             args, kwargs = forms.lifted(args, kwargs)
+        if kwargs.get("device") is not None:
+            self.card.select(kwargs["device"].index)
         if kwargs.get("generator") is not None:
             kwargs = {**kwargs, "generator": None}
         return recipes.bound(op, args, kwargs, self.device)
