@@ -23,7 +23,7 @@ from vkconv.torch import partition, transfer
 from vkconv.torch.registry import RANDOM
 from vkconv.torch.saved import OnDevice
 from vkconv.torch.translation import translate
-from vkconv.torch.types import is_a_tensor, memory_order
+from vkconv.torch.types import OutOfRangeError, is_a_tensor, memory_order
 from vkconv.torch.weights import WeightsOfCall
 
 _Name: TypeAlias = tuple[fx.Node, bool]
@@ -33,10 +33,6 @@ _Value: TypeAlias = Any
 _AtenStep: TypeAlias = GraphStep[fx.Node, _Name]
 
 _HOST, _DEVICE = True, False
-
-
-class OutOfRangeError(IndexError, RuntimeError):
-    """For a bad index, eager PyTorch raises the one in some ops and the other in others."""
 
 
 class AtenProgram:

@@ -1,4 +1,4 @@
-"""PyTorch's element types and strides, in our terms."""
+"""PyTorch's element types, strides and errors, in our terms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,10 @@ DTYPES: dict[torch.dtype, Dtype] = {
     **{getattr(torch, dtype.name): dtype for dtype in dtypes.DEVICE_TYPES},
     torch.bfloat16: dtypes.FLOAT32,
 }
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """For a bad index, eager PyTorch raises the one in some ops and the other in others."""
 
 
 def device_dtype(dtype: torch.dtype) -> Dtype:

@@ -20,7 +20,7 @@ from vkconv.torch.device.record import Record
 from vkconv.torch.device.running import RecordRunner
 from vkconv.torch.device.steps import padded
 from vkconv.torch.internals import OpOverload
-from vkconv.torch.program import OutOfRangeError
+from vkconv.torch.types import OutOfRangeError
 
 _LONG, _TOO_LONG = 1024, 16384
 """A long record ends where its first op comes again, so that a loop's records are alike."""
