@@ -2,12 +2,12 @@
 
 import functools
 import importlib.util
-import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from vkconv.core.launching import put_on_the_path
 from vkconv.onnx import backend, errors
 
 _STAND_IN = str(Path(__file__).with_name("stand_in"))
@@ -32,7 +32,7 @@ def patch_onnxruntime() -> None:
     package = sys.modules["vkconv.onnx"]
     if sys.modules.get("onnxruntime") is package:
         return
-    _put_on_the_path()
+    put_on_the_path(_STAND_IN)
     installed = PathFinder.find_spec("onnxruntime", [p for p in sys.path if p != _STAND_IN])
     folders = list(installed.submodule_search_locations or ()) if installed else []
     capi = [str(Path(folder, "capi")) for folder in folders]
@@ -49,15 +49,6 @@ def patch_onnxruntime() -> None:
         parent, _, name = module.__name__.rpartition(".")
         setattr(sys.modules[parent], name, module)
         sys.modules[module.__name__] = module
-
-
-def _put_on_the_path() -> None:
-    """A worker of `multiprocessing` inherits `sys.path`, and any other child the environment."""
-    inherited = os.environ.get("PYTHONPATH")
-    folders = [_STAND_IN, *inherited.split(os.pathsep)] if inherited else [_STAND_IN]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
-    if _STAND_IN not in sys.path:
-        sys.path.insert(1, _STAND_IN)  # Scripts take the first entry to be their own folder.
 
 
 def _tool(name: str) -> ModuleType:
