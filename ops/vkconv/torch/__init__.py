@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch  # noqa: F401 (in a child of the runner this imports our modules, so it comes first)
+
 from vkconv.torch.device.enabling import enable
 from vkconv.torch.reporting import report
 

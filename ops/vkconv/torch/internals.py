@@ -34,6 +34,7 @@ NAMES = {
     "add_backend": "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",
     "add_script_builtin": "torch.jit._builtins:_register_builtin",
     "device_factories": "torch.utils._device:_device_constructors",
+    "script_builtin": "torch.jit._builtins:_find_builtin",
     # Decompositions.
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
     "decomposition_table": "torch._decomp:decomposition_table",
@@ -54,15 +55,19 @@ NAMES = {
 }
 
 PATCHED = {
+    "build_extension": "torch.utils.cpp_extension:_jit_compile",
     "call_inductor": "torch:_TorchCompileInductorWrapper.__call__",
+    "default_device": "torch.utils._device:DeviceContext.__init__",
     "format_values": "torch._tensor_str:_tensor_str",
+    "move_storage": "torch.storage:_to",
     "read_storage": "torch:UntypedStorage._set_from_file",
     "share_storage": "torch:UntypedStorage._share_fd_cpu_",
     "share_storage_by_name": "torch:UntypedStorage._share_filename_cpu_",
+    "start_cuda": "torch.cuda:_lazy_init",
     "swap_storage_bytes": "torch:UntypedStorage._byteswap",
     "write_storage": "torch:UntypedStorage._write_file",
 }
-"""The functions that `enable` wraps."""
+"""The functions that `enable` and the runner wrap."""
 
 
 def __getattr__(name: str) -> Any:
@@ -95,6 +100,11 @@ def is_a_backends(op: Any) -> bool:
     """Whether a device may have a kernel for it. Autograd sees only the parts of any other op."""
     name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
     return torch._C._dispatch_has_kernel(name) and not has_kernel(name, "CompositeImplicitAutograd")
+
+
+def is_only_for_cuda(op: Any) -> bool:
+    name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(has_kernel(name, "CUDA") and not has_kernel(name, "CPU"))
 
 
 def kernel_of(op: Any, key: torch.DispatchKey, *args: object, **kwargs: object) -> Any:

@@ -23,7 +23,7 @@ from vkconv.torch.device.state import State
 
 _once = threading.Lock()
 _enabled: list[Any] = []
-"""The options, and then the libraries, whose kernels last only while they do."""
+"""The options, the state, and then the libraries, whose kernels last only while they do."""
 
 
 def enable(
@@ -40,9 +40,14 @@ def enable(
         state = State(*options)
         internals.allow_seeding(module := DeviceModule(state))
         internals.add_backend(cells.NAME, module)
-        _enabled.extend([options, kernels.register(state), storages.register(state)])
+        _enabled.extend([options, state, kernels.register(state), storages.register(state)])
         _enabled.extend([autocast.register(), pinning.register(), collectives.register(state)])
         serve_generic_names(module)
         uncompiled.register()
         weight_files.serve_safetensors()
         register_optimizer_step_post_hook(lambda *arguments: module.flush())
+
+
+def enabled_state() -> State:
+    state: State = _enabled[1]
+    return state

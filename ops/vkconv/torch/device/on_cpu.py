@@ -44,8 +44,13 @@ def run(
         x.name == "generator" and x.kwarg_only for x in schema.arguments
     ):
         host_kwargs["generator"] = state.generator
-    with internals.without_autocast():
-        returned = op(*host_args, **host_kwargs)
+    try:
+        with internals.without_autocast():
+            returned = op(*host_args, **host_kwargs)
+    except NotImplementedError:
+        if not internals.is_only_for_cuda(op):
+            raise
+        raise NotImplementedError(f"vkconv lacks {op}, which has a kernel only for CUDA") from None
     resized = [x for x in written if Geometry.of(x) != Geometry.of(copies[id(x)])]
     for cell in wholes.keys() - set(map(cell_of, resized)):
         state.load(cell, wholes[cell], may_keep=True)

@@ -1,0 +1,1 @@
+"""Letting "cuda" mean the device "vk", for `python -m vkconv.torch`."""
