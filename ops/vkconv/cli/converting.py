@@ -1,10 +1,11 @@
 """Running the conversions before and after a model, within the model's budget of memory."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from vkconv.cli.sessions import ModelSession
 from vkconv.compiler import running
 from vkconv.compiler.calls import FunctionCall, Settings
 from vkconv.compiler.plans import Plans
@@ -13,9 +14,6 @@ from vkconv.core.dtypes import Array
 from vkconv.core.operands import is_tensor
 from vkconv.core.storage import fetch
 from vkconv.core.tensor import Tensor
-
-if TYPE_CHECKING:
-    from vkconv.onnx import InferenceSession
 
 Values: TypeAlias = Array | Tensor
 """An array on the host, or a tensor on the device."""
@@ -30,9 +28,7 @@ class Converter:
         self._plans: dict[Hashable, Plans] = {}
         self._frame_bytes: dict[Hashable, int] = {}
 
-    def __call__(
-        self, session: "InferenceSession", function: Callable[..., Any], *args: Any
-    ) -> Any:
+    def __call__(self, session: ModelSession, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of tensors as a compiled one, in float32.
 
         Under a budget it shares the session's memory, as a further stage of the model would.

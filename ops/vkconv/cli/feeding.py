@@ -1,5 +1,6 @@
-"""Turning files into the inputs of an ONNX model, and its results back into pictures."""
+"""Turning files into the inputs of a model, and its results back into pictures."""
 
+import importlib.util
 import math
 import re
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from vkconv.cli import common, files
 from vkconv.cli.converting import Values, on_host
 from vkconv.cli.pictures.picture import Size
 from vkconv.cli.planes import Coding, Layers, floats, per_band, stretched, with_channels
+from vkconv.cli.sessions import ModelSession, is_checkpoint
 from vkconv.compiler.guards import require
 from vkconv.core.dtypes import DEVICE_TYPES, FLOAT32, hollow
+from vkconv.core.precision import Precision
 from vkconv.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -32,11 +35,25 @@ def open_model(
 ) -> "InferenceSession":
     from vkconv.onnx import InferenceSession  # An extra, which the other commands do without.
 
+    if isinstance(model, Path) and is_checkpoint(model):
+        raise ValueError(f"{str(model)!r} is no ONNX model. Only `vkconv run` takes a checkpoint")
     return InferenceSession(model, device=device, precision=precision, memory=memory)
+
+
+def open_upscaler(
+    path: Path, device: str | None, precision: Precision, memory: int | None
+) -> ModelSession:
+    if not all(map(importlib.util.find_spec, ("torch", "spandrel"))):
+        raise ValueError(f"{str(path)!r} needs PyTorch. Run: pip install torch spandrel")
+    from vkconv.cli.upscalers import Upscaler
+
+    return Upscaler(path, device, precision, memory)
 
 
 def model_files(path: Path) -> list[Path]:
     """The model's own file, and those of its external data."""
+    if is_checkpoint(path):
+        return [path]
     import onnx
 
     tensors = onnx.load(path, "protobuf", load_external_data=False).graph.initializer
@@ -51,7 +68,7 @@ class MadeUpInputs(NamedTuple):
     size: str | None
     """The size of the axes that a model leaves open, but the first. The last two may differ."""
 
-    def for_session(self, session: "InferenceSession") -> dict[str, NDArray[Any]]:
+    def for_session(self, session: ModelSession) -> dict[str, NDArray[Any]]:
         found, random = _read_feed(session, self.feed), np.random.default_rng(0)
         sizes = common.integers("--size", self.size, 1, 2) if self.size else (_USUAL_SIZE,)
         for arg in session.get_inputs():
@@ -75,7 +92,7 @@ def _filled_in(declared: list[Any], sizes: tuple[int, ...]) -> list[int]:
     return shape
 
 
-def _read_feed(session: "InferenceSession", feed: list[str]) -> dict[str, NDArray[Any]]:
+def _read_feed(session: ModelSession, feed: list[str]) -> dict[str, NDArray[Any]]:
     inputs, found = {each.name: each for each in session.get_inputs()}, {}
     for name, _, path in (item.partition("=") for item in feed):
         if name not in inputs:
@@ -91,7 +108,7 @@ class Feeder:
 
     def __init__(
         self,
-        session: "InferenceSession",
+        session: ModelSession,
         feed: list[str],
         size: str | None,
         mean: str = "0",

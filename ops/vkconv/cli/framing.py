@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,9 @@ import vkconv
 from vkconv.cli.converting import Values, on_host
 from vkconv.cli.feeding import Feeder
 from vkconv.cli.pictures.picture import Size
+from vkconv.cli.sessions import ModelSession
 from vkconv.compiler.tiling import tiled
 from vkconv.core.dtypes import hollow
-
-if TYPE_CHECKING:
-    from vkconv.onnx import InferenceSession
 
 Arrays: TypeAlias = list[NDArray[Any]]
 Awaited: TypeAlias = Callable[[], Sequence[Values]]
@@ -35,7 +33,7 @@ class Unchanged:
 
     note, size, padded = "", (0, 0), (0, 0)
 
-    def __init__(self, session: "InferenceSession", feed: dict[str, Values]) -> None:
+    def __init__(self, session: ModelSession, feed: dict[str, Values]) -> None:
         self.session, self._feed = session, feed
 
     @property
@@ -53,7 +51,7 @@ class Padded:
     """One run, on a picture that is mirrored at its bottom and right as far as the model needs."""
 
     def __init__(
-        self, session: "InferenceSession", feeder: Feeder, size: Size, padded: Size, note: str = ""
+        self, session: ModelSession, feeder: Feeder, size: Size, padded: Size, note: str = ""
     ) -> None:
         self.session, self._feeder, self.padded = session, feeder, padded
         self.size = size
@@ -161,9 +159,9 @@ class Framing:
     def __init__(
         self,
         path: Path,
-        session: "InferenceSession",
+        session: ModelSession,
         feeder: Feeder,
-        open_model: Callable[[Any], "InferenceSession"],
+        open_model: Callable[[Any], ModelSession],
     ) -> None:
         self._path, self._session, self._feeder = path, session, feeder
         self._open_model = open_model
@@ -196,7 +194,7 @@ class Framing:
         return True
 
     @functools.cached_property
-    def _opened(self) -> "InferenceSession | None":
+    def _opened(self) -> ModelSession | None:
         """The model with an open size, if nothing else in it is tied to the old one."""
         from vkconv.onnx.opening import SizeCheck, with_open_axes
 
@@ -219,7 +217,7 @@ class Framing:
 
     def _padded(
         self,
-        session: "InferenceSession",
+        session: ModelSession,
         size: Size,
         is_fixed: Sequence[bool],
         note: str = "",
@@ -240,7 +238,7 @@ class Framing:
         return Padded(session, self._feeder, size, runs[0] if runs else size, note)
 
 
-def _start(session: "InferenceSession", feed: dict[str, Values]) -> Awaited:
+def _start(session: ModelSession, feed: dict[str, Values]) -> Awaited:
     run = session.start(feed)
     return lambda: [*map(_values, run.finish())]
 
@@ -254,8 +252,8 @@ def _values(result: object) -> Values:
     return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
 
 
-def _preview(session: "InferenceSession", feed: dict[str, Values]) -> Arrays:
-    results = session.foresee(feed) or session.run(None, feed)
+def _preview(session: ModelSession, feed: dict[str, Values]) -> Arrays:
+    results = session.foresee(feed) or _start(session, feed)()
     return [hollow(np.shape(each), np.asarray(each).dtype) for each in results]
 
 

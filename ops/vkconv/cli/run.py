@@ -14,10 +14,13 @@ from vkconv.cli.framing import Framing
 from vkconv.cli.job import FileJob, run_files
 from vkconv.cli.pictures import reading
 from vkconv.cli.results import Output
+from vkconv.cli.sessions import ModelSession, is_checkpoint
 
 
 def run(
-    model: Annotated[Path, typer.Argument(help="An .onnx file.")],
+    model: Annotated[
+        Path, typer.Argument(help="An .onnx file, or an upscaler's .pth or .safetensors.")
+    ],
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, clips, .npy files or folders.")
     ],
@@ -104,7 +107,7 @@ def run(
     ] = False,
     device: common.DeviceOption = None,
 ) -> None:
-    """Run an ONNX model on images, clips or arrays."""
+    """Run a model on images, clips or arrays."""
     budget = None if memory is None else common.size_in_bytes("--memory", memory)
     precision = common.precision(fast, half)
     if bad := [each for each in codec_option or () if "=" not in each]:
@@ -114,7 +117,12 @@ def run(
     opening = functools.partial(
         feeding.open_model, device=device, precision=precision, memory=budget
     )
-    session = opening(model)
+    if not is_checkpoint(model):
+        session: ModelSession = opening(model)
+    elif profile:
+        raise ValueError("--profile takes an ONNX model")
+    else:
+        session = feeding.open_upscaler(model, device, precision, budget)
     feeder = feeding.Feeder(session, feed or [], size, mean, std)
     names = files.read_lines(labels) if labels else None
     if names == []:
