@@ -31,6 +31,8 @@ NAMES = {
     "tensor_without_memory": "torch._C:_acc.create_empty_tensor",
     "wrapper_tensor": "torch:Tensor._make_wrapper_subclass",
     # Adding a device.
+    "DeviceGuard": "torch._C:_acc.DeviceGuard",
+    "DeviceType": "torch._C._autograd:DeviceType",
     "add_backend": "torch.utils.backend_registration:_setup_privateuseone_for_python_backend",
     "add_script_builtin": "torch.jit._builtins:_register_builtin",
     "device_factories": "torch.utils._device:_device_constructors",
@@ -61,6 +63,7 @@ PATCHED = {
     "format_values": "torch._tensor_str:_tensor_str",
     "move_storage": "torch.storage:_to",
     "read_storage": "torch:UntypedStorage._set_from_file",
+    "run_backward": "torch.autograd:_engine_run_backward",
     "share_storage": "torch:UntypedStorage._share_fd_cpu_",
     "share_storage_by_name": "torch:UntypedStorage._share_filename_cpu_",
     "start_cuda": "torch.cuda:_lazy_init",

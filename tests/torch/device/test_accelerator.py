@@ -1,6 +1,7 @@
 """What programs ask of an accelerator: its module, seeds, pinned memory and `torch.compile`."""
 
 import copy
+import pickle
 import time
 
 import pytest
@@ -103,6 +104,24 @@ def test_a_loader_with_pinned_memory(workers):
     assert total.to("cpu", non_blocking=True).tolist() == [12, 16]
 
 
+def test_data_parallel_moves_the_inputs():
+    model, x = nn.Linear(3, 2), torch.ones(1, 3)
+    expected = model(x)
+    assert_same(nn.DataParallel(model).to("vk")(input=x).cpu(), expected)
+
+
+@pytest.mark.parametrize("hook", [lambda g: 1 / 0, lambda g: g @ g.new_ones(9, 9)])
+def test_an_error_in_a_backward_hook_reaches_the_caller(hook):
+    errors = []
+    for device in ("cpu", "vk"):
+        y = torch.ones(3, requires_grad=True).to(device) * 2
+        y.register_hook(hook)
+        with pytest.raises((ZeroDivisionError, RuntimeError)) as raised:
+            y.sum().backward()
+        errors.append((raised.type, str(raised.value)))
+    assert errors[0] == errors[1]
+
+
 def made_in_script(count: int):
     return torch.zeros(count)
 
@@ -112,6 +131,7 @@ def test_factories_pin_and_still_serve_their_other_users():
     assert torch.empty(2, pin_memory=True).is_pinned()
     assert torch.tensor([1, 2], pin_memory=True)[1:].is_pinned()
     assert not torch.ones(2).is_pinned()
+    assert pickle.loads(pickle.dumps(torch.ones)) is torch.ones
     assert torch.jit.script(made_in_script)(2).tolist() == [0, 0]
     assert torch.compile(made_in_script, backend="eager", fullgraph=True)(2).tolist() == [0, 0]
     torch.set_default_device("vk")

@@ -17,7 +17,9 @@ def test_every_op_that_cuda_casts_is_cast():
     registered = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
     theirs = {name.removeprefix("aten::") for name in registered if name.startswith("aten::")}
     assert len(theirs) > 100
-    assert not {name for name in theirs - ours if not re.search("cudnn|miopen|[dD]imname|names", name)}
+    assert not {
+        name for name in theirs - ours if not re.search("cudnn|miopen|[dD]imname|names", name)
+    }
 
 
 @pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])

@@ -1,4 +1,4 @@
-"""`torch.distributed` on gloo. Each collective works on copies on the CPU."""
+"""`torch.distributed` on gloo. Each collective works on copies on the CPU. And `DataParallel`."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import distributed
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.patching import is_ours, wrap
@@ -29,6 +29,7 @@ _awaited: set[object] = set()
 
 
 def register(state: State) -> list[torch.library.Library]:
+    wrap(DataParallel, "forward")(_on_one_device)
     if not distributed.is_available():
         return []
     library = torch.library.Library("c10d", "IMPL")
@@ -41,6 +42,16 @@ def register(state: State) -> list[torch.library.Library]:
     wrap(distributed, "init_process_group")(functools.partial(_join, state))
     wrap(DistributedDataParallel, "__init__")(_with_counts_on_the_cpu)
     return [library]
+
+
+def _on_one_device(
+    original: Callable[..., Any], parallel: DataParallel, /, *args: Any, **kwargs: Any
+) -> Any:
+    """PyTorch can scatter inputs only to CUDA."""
+    if not parallel.device_ids:
+        return original(parallel, *args, **kwargs)
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to(NAME), (args, kwargs))
+    return parallel.module(*args, **kwargs)
 
 
 def _on_cpu(args: Sequence[Any]) -> Any:

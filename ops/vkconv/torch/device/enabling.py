@@ -12,6 +12,7 @@ from vkconv.torch.device import (
     autocast,
     cells,
     collectives,
+    guard,
     kernels,
     pinning,
     storages,
@@ -39,7 +40,7 @@ def enable(
             return
         state = State(*options)
         internals.allow_seeding(module := DeviceModule(state))
-        internals.add_backend(cells.NAME, module)
+        internals.add_backend(cells.NAME, module, device_guard=guard.register())
         _enabled.extend([options, state, kernels.register(state), storages.register(state)])
         _enabled.extend([autocast.register(), pinning.register(), collectives.register(state)])
         serve_generic_names(module)

@@ -15,6 +15,7 @@ from vkconv.torch.device import patching
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.state import State
 from vkconv.torch.device.streams import DeviceEvent, DeviceStream
+from vkconv.torch.types import DTYPES
 
 _Generator: Any = torch.Generator
 
@@ -225,6 +226,7 @@ def serve_generic_names(module: DeviceModule) -> None:
         "current_stream": module.current_stream,
         "empty_cache": module.empty_cache,
         "empty_host_cache": lambda: None,
+        "get_device_capability": lambda device=None: {"supported_dtypes": set(DTYPES)},
         "get_memory_info": module.mem_get_info,
         "memory_stats": module.memory_stats,
         "reset_accumulated_memory_stats": module.reset_accumulated_memory_stats,

@@ -1,6 +1,7 @@
 """Replacing parts of PyTorch, where it has no hook for a device that is written in Python."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ def wrap(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs)
 
+        if inspect.isbuiltin(original):
+            wrapper.__qualname__ = name  # Where pickle looks for it.
         setattr(owner, name, wrapper)
 
     return install

@@ -24,6 +24,7 @@ def register(state: State) -> torch.library.Library:
     wrap(UntypedStorage, "__new__")(functools.partial(_constructed, state))
     _wrap_for_ours((UntypedStorage, "new"), lambda storage: _of_bytes(0))
     _wrap_for_ours((UntypedStorage, "clone"), _cloned)
+    _wrap_for_ours((UntypedStorage, "resize_"), _refuse_resizing)
     wrap(UntypedStorage, "copy_")(functools.partial(_copy, state))
     wrap(*internals.patched("write_storage"))(_reading_a_copy)
     wrap(*internals.patched("format_values"))(_reading_a_copy)
@@ -125,6 +126,10 @@ def _refuse_sharing(this: Any) -> NoReturn:
         f"memory on {this.device} cannot be shared with another library or process. "
         "Call .cpu() first"
     )
+
+
+def _refuse_resizing(storage: UntypedStorage) -> NoReturn:
+    raise NotImplementedError(f"a storage on {storage.device} cannot be resized. Resize the tensor")
 
 
 def _can_take_data(tensor: torch.Tensor, data: torch.Tensor) -> bool:
