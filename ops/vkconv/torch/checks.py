@@ -41,6 +41,9 @@ def _from_the_start(
     **options: object,
 ) -> Tensor:
     """These ops become `index_put`, which takes negative indices. `index_select` refuses them."""
+    rest = [each.movedim(axis, 0).shape[1:] if each.dim() else () for each in (x, source)]
+    if rest[0] != rest[1]:
+        raise RuntimeError("source tensor shape must match self tensor shape, except on the axis")
     places = torch.arange(x.shape[axis] if x.dim() else 1, dtype=indices.dtype, device=x.device)
     return original(x, axis, places.index_select(0, indices).view(indices.shape), source, **options)
 

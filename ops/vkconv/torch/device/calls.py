@@ -20,6 +20,8 @@ def functional(op: OpOverload, state: State, /, *args: Any, **kwargs: Any) -> An
     results = [*state.results(recipe, state.add(call, kwargs.get("generator")))]
     if (structure := recipe.structure) == 0:
         return results[0]
+    if structure is None:
+        return None
     return type(structure)([None if at is None else results[at] for at in structure])
 
 
@@ -28,7 +30,8 @@ def in_place(op: OpOverload, plain: OpOverload, state: State, /, *args: Any, **k
     target, result = args[0], recipe.results[0][0] if recipe.results else None
     if result is None or result.shape != target.shape or not _can_hold(target, result.dtype):
         return on_cpu.run(state, op, args, kwargs, recipe.refusal or "")
-    memory.check_apart(target)
+    if memory.repeats_elements(target):  # Some ops refuse that, and some allow it.
+        return on_cpu.run(state, op, args, kwargs, "an expanded target")
     state.assign(target, state.add(call, kwargs.get("generator")), result)
     return target
 

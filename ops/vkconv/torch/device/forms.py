@@ -24,8 +24,15 @@ class Lifted:
         self.value, self.dtype = value, dtype
 
 
-def _scaled(x: Tensor, factor: Tensor | float) -> Tensor:
-    return x if not isinstance(factor, Tensor) and factor == 1 else aten.mul.Tensor(x, factor)
+def _adding(op: OpOverload, combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """For `addcmul` and `addcdiv`, which round only their result."""
+
+    def form(a: Tensor, b: Tensor, c: Tensor, value: Tensor | float = 1) -> Tensor:
+        if not isinstance(value, Tensor):
+            return op(a, b, c, value=value)
+        return (a.float() + combine(b.float() * value, c.float())).to(a.dtype)
+
+    return form
 
 
 def _summing(op: OpOverload) -> Callable[..., Tensor]:
@@ -80,8 +87,8 @@ _ARITHMETIC: dict[OpOverload, Callable[..., Tensor]] = {
     **dict.fromkeys([aten.mul.Tensor, aten.mul.Scalar], aten.mul.Tensor),
     **dict.fromkeys([aten.div.Tensor, aten.div.Scalar], aten.div.Tensor),
     **dict.fromkeys([aten.rsub.Tensor, aten.rsub.Scalar], lambda a, b, alpha=1: _SUB(b, a, alpha)),
-    aten.addcmul.default: lambda a, b, c, value=1: a + _scaled(b, value) * c,
-    aten.addcdiv.default: lambda a, b, c, value=1: a + _scaled(b, value) / c,
+    aten.addcmul.default: _adding(aten.addcmul.default, torch.mul),
+    aten.addcdiv.default: _adding(aten.addcdiv.default, torch.div),
 }
 
 FORMS: Mapping[OpOverload, Callable[..., Any]] = {

@@ -36,7 +36,11 @@ def copy(state: State, target: torch.Tensor, source: torch.Tensor) -> torch.Tens
     """For `copy_`, with either side on the CPU or neither."""
     if target.is_cpu:
         return target.copy_(state.read(source))
-    check_apart(target)
+    if repeats_elements(target):
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a "
+            "single memory location. Please clone() the tensor before performing the operation."
+        )
     cell, view = cell_of(target), Geometry.of(target)
     is_foreign = any(x.dtype not in DTYPES or x.is_neg() for x in (target, source))
     is_whole = target.nbytes == target.untyped_storage().nbytes() and view.is_dense()
@@ -79,14 +83,10 @@ def _copy_on_host(state: State, target: torch.Tensor, source: torch.Tensor, is_w
     state.load(cell, whole, may_keep=True)
 
 
-def check_apart(target: torch.Tensor) -> None:
-    if 0 in (strides := target.stride()) and any(
-        n > 1 and not step for n, step in zip(target.shape, strides, strict=True)
-    ):
-        raise RuntimeError(
-            "unsupported operation: more than one element of the written-to tensor refers to a "
-            "single memory location. Please clone() the tensor before performing the operation."
-        )
+def repeats_elements(x: torch.Tensor) -> bool:
+    if 0 not in (strides := x.stride()) or not x.numel():
+        return False
+    return any(n > 1 and not step for n, step in zip(x.shape, strides, strict=True))
 
 
 def resize(

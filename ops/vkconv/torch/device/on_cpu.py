@@ -65,6 +65,8 @@ def run(
             return value
         if id(value) in originals:
             return originals[id(value)]
+        if value.layout != torch.strided:
+            raise NotImplementedError(f"the device {cells.NAME} has no {value.layout} tensors")
         return memory.loaded(
             state, torch.empty_like(value, device="cpu").copy_(value), may_keep=True
         )

@@ -56,7 +56,7 @@ _recipes: dict[object, Recipe] = {}
 
 def bound(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], device: Device) -> Bound:
     operands: list[torch.Tensor | Lifted] = []
-    key: Any = op, _signature(args, operands)
+    key: Any = op, _signature(args, operands), torch.get_default_dtype()
     if kwargs:
         key = *key, *kwargs, _signature(kwargs.values(), operands)
     if (recipe := _recipes.get(key)) is None:
@@ -91,6 +91,8 @@ def _recipe(
     """Any error sends the call to the CPU, which raises PyTorch's own if there is one."""
     recipe, tracer = Recipe(), _Tracer()
     try:
+        if torch.Tag.pointwise in getattr(op, "tags", ()):
+            _check_types(op, args, kwargs)
         args, kwargs = tree_map(tracer.stand_in, (args, kwargs))
         with internals.without_autocast(), tracer:
             returned = FORMS.get(op, op)(*args, **kwargs)
@@ -115,6 +117,19 @@ def _recipe(
         recipe.nodes = [node for node in tracer.graph.nodes if node.op == "call_function"]
         recipe.draws = sum([str(node.target) in RANDOM for node in recipe.nodes])
     return recipe
+
+
+def _check_types(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """The meta device takes types and numbers that no other does. So the CPU tries one element."""
+
+    def tiny(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return torch.ones([1] * value.dim(), dtype=value.dtype, device="cpu")
+        return 1.0 if isinstance(value, Lifted) else value
+
+    args, kwargs = tree_map(tiny, (args, kwargs))
+    with internals.without_autocast():
+        op(*args, **kwargs)
 
 
 def _dense(result: torch.Tensor) -> tuple[Geometry, int]:

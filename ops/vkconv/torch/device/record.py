@@ -1,6 +1,7 @@
 """The ops that have been called and have not run yet."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -24,6 +25,22 @@ from vkconv.torch.device.steps import (
 )
 
 
+class Pending(NamedTuple):
+    """What a record has done to a cell so far."""
+
+    slot: int | None
+    is_written: bool
+    patches: Sequence[tuple[Geometry, int]]
+    member: Member | None
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Pending":
+        return cls(cell.slot, cell.is_written, cell.patches, cell.member)
+
+    def restore(self, cell: Cell) -> None:
+        cell.slot, cell.is_written, cell.patches, cell.member = self
+
+
 class Record:
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -36,10 +53,10 @@ class Record:
         self.keys: list[int] = []
         self.cells: list[Cell] = []
         """Those that have a slot or patches."""
-        self.moved: list[tuple[Cell, Member | None, bool]] = []
-        """The cells that have gone into a bundle, with where each was and whether it was written.
-        They keep their old values until the record has run.
-        """
+        self.moved: list[Cell] = []
+        """The cells that have gone into a bundle. They keep their old values until it has run."""
+        self.history: list[tuple[int, Cell, Pending]] = []
+        """For each change of a cell: the number of steps by then, and its state before."""
         self.input_bytes = 0
         """Of what has been uploaded for it."""
         self._slots = 0
@@ -59,24 +76,20 @@ class Record:
             Joined(tuple([(self._operand(x), Geometry.of(x).order) for x in tensors]))
         )
 
-    def move(self, cell: Cell, member: Member | None) -> None:
-        self.moved.append((cell, cell.member, cell.is_written))
-        cell.slot, cell.is_written, cell.patches, cell.member, cell.rest = (
-            None,
-            False,
-            (),
-            member,
-            0,
-        )
+    def move(self, cell: Cell, member: Member) -> None:
+        self._note(cell)
+        self.moved.append(cell)
+        Pending(None, False, (), member).restore(cell)
+        cell.rest = 0
 
     def write(self, cell: Cell, view: Geometry, slot: int) -> None:
         """The view has the cell's type."""
+        self._note(cell)
         if (member := cell.member) is not None:
             old = (
                 None if view == cell.base else self._step(Taken(self._in_bundle(member, cell.base)))
             )
-            self.move(cell, None)
-            cell.slot, cell.is_written = old, True
+            cell.slot, cell.is_written, cell.member, cell.rest = old, True, None, 0
             self.cells.append(cell)
         elif cell.slot is None and not cell.patches:
             self.cells.append(cell)
@@ -127,8 +140,9 @@ class Record:
             base = cell.base
             cell.slot = self._step(Zeros(base.shape, base.dtype)) if is_empty else self._input(cell)
         for view, source in cell.patches:
-            cell.slot = self._step(Patched(Viewed(cell.slot, cell.base, view), source))
-            cell.is_written = True
+            slot = self._step(Patched(Viewed(cell.slot, cell.base, view), source))
+            self._note(cell)
+            cell.slot, cell.is_written = slot, True
         cell.patches = ()
         return cell.slot
 
@@ -141,11 +155,33 @@ class Record:
         self._slots += results
         return self._slots - results
 
+    def _note(self, cell: Cell) -> None:
+        self.history.append((len(self.steps), cell, Pending.of(cell)))
+
     def release(self, cell: Cell) -> None:
         """Before a cell gets a value from outside the record, which keeps the old one."""
-        if cell.slot is not None and (cell.value is not None or cell.host is not None):
+        has_value = cell.value is not None or cell.host is not None
+        if has_value and any(each is cell for each in self.inputs):
             old = cell.argument(self.device)
             self.inputs = [old if each is cell else each for each in self.inputs]
+        if cell.is_written or cell.patches or cell.member:
+            self.history = [change for change in self.history if change[1] is not cell]
+
+    def cut(self, end: int) -> list[Cell]:
+        """Undo the steps from this one on. Returns the cells that are left without values."""
+        self.steps = self.steps[:end]
+        slots = sum([len(step[0].results) if type(step) is tuple else 1 for step in self.steps])
+        undone = [(cell, pending) for steps, cell, pending in self.history if steps > end]
+        for cell, pending in reversed(undone):
+            pending.restore(cell)
+        unmade = [own for own in self.cells if own.is_written and (own.slot or 0) >= slots]
+        for cell in unmade:
+            cell.is_written = False
+        return [
+            cell
+            for cell in (*unmade, *[cell for cell, _ in undone])
+            if not cell.is_written and cell.value is cell.host is cell.member is None
+        ]
 
 
 def note_weight(parameter: torch.Tensor, cell: cells.Cell) -> None:

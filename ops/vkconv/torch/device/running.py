@@ -36,6 +36,10 @@ class RecordRunner:
 
     def run(self, record: Record, for_host: Sequence[Cell] = ()) -> None:
         """Give each cell that is still in use its value. If that fails, none has changed."""
+        for cell, value in self.outcome(record, for_host):
+            cell.hold(value)
+
+    def outcome(self, record: Record, for_host: Sequence[Cell] = ()) -> list[tuple[Cell, Tensor]]:
         changed = [cell for cell in dict.fromkeys(record.cells) if cell.is_written or cell.patches]
         alive = [cell for cell in changed if cell.storage() is not None]
         wanted = {cell.slot: cell.base for cell in alive if cell.is_written}
@@ -49,9 +53,7 @@ class RecordRunner:
         kept = {at: wanted[at] for at in dict.fromkeys([*activations, *wanted])}
         read = [at for at, slot in enumerate(kept) if any(slot == cell.slot for cell in for_host)]
         values = dict(zip(kept, self._computed(record, kept, len(activations), read), strict=True))
-        results = [self._after(cell, values) for cell in alive]
-        for cell, value in zip(alive, results, strict=True):
-            cell.hold(value)
+        return [(cell, self._after(cell, values)) for cell in alive]
 
     def _after(self, cell: Cell, values: dict[Any, Tensor]) -> Tensor:
         """Patches are no steps, so a loop that writes to a new place each time keeps its plan."""
@@ -63,7 +65,7 @@ class RecordRunner:
     def _computed(
         self, record: Record, kept: dict[Any, Geometry], activations: int, for_host: list[int]
     ) -> list[Tensor]:
-        if not kept:
+        if not record.steps:  # Steps whose results have all gone may still find a bad index.
             return []
         device, own = self.setup.device, tuple(record.steps)
         planned = self._planned((own, *kept, activations), record, activations)
@@ -71,7 +73,7 @@ class RecordRunner:
             each.as_input(device, not (each.is_written or each.patches))
             if type(each) is Cell
             else each
-            for each in record.inputs
+            for each in record.inputs[: own.count(steps.INPUT)]
         ]
         varying = [
             n for n, fixed in zip(record.numbers, planned.fixed, strict=True) if fixed is None

@@ -18,6 +18,7 @@ from vkconv.torch.device.cells import Cell, Geometry, Member, cell_of
 from vkconv.torch.device.recipes import Bound, Recipe
 from vkconv.torch.device.record import Record
 from vkconv.torch.device.running import RecordRunner
+from vkconv.torch.device.salvage import salvage
 from vkconv.torch.device.steps import padded
 from vkconv.torch.internals import OpOverload
 from vkconv.torch.types import OutOfRangeError
@@ -123,21 +124,28 @@ class State:
             offset += padded(x.numel())
 
     def flush(self, for_host: Sequence[Cell] = ()) -> None:
-        """Start the work that has been recorded. An error ends it, and its writes are lost."""
+        """Start the work that has been recorded. An op that fails ends it, as `salvage` says."""
         if (record := self._record) is None:
             return
+        with internals.without_torch_function():
+            if error := self._failure(record, for_host):
+                salvage(record, self.runner, f"this tensor has no values, after the error: {error}")
+        self._end(record)
+        if error:
+            raise error
+
+    def _failure(self, record: Record, for_host: Sequence[Cell]) -> Exception | None:
+        """PyTorch's errors are new ones, since a traceback holds the memory of the run."""
         try:
-            with internals.without_torch_function():
-                self.runner.run(record, for_host)
+            self.runner.run(record, for_host)
+        except vkrt.OutOfMemoryError as error:
+            self.runner.clear()
+            return torch.OutOfMemoryError(f"{cells.NAME} out of memory: {error}")
+        except IndexError as error:
+            return OutOfRangeError(str(error))
         except Exception as error:
-            self._end(record, f"this tensor has no values, since computing it failed: {error}")
-            if isinstance(error, vkrt.OutOfMemoryError):
-                self.runner.clear()
-                raise torch.OutOfMemoryError(f"vk out of memory: {error}") from None
-            if isinstance(error, IndexError):
-                raise OutOfRangeError(str(error)) from None
-            raise
-        self._end(record, None)
+            return error
+        return None
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
         """Its values on the CPU. They may be the cell's own, so don't write."""
@@ -199,17 +207,12 @@ class State:
             self._first = recipe, _weight_among(operands)
         return record
 
-    def _end(self, record: Record, fault: str | None) -> None:
-        for cell, member, was_written in reversed(record.moved):
-            if fault:
-                cell.member, cell.is_written = member, was_written or cell.is_written
-                record.cells.append(cell)
-            elif (member := cell.member) is not None:
+    def _end(self, record: Record) -> None:
+        for cell in record.moved:
+            if (member := cell.member) is not None:
                 cell.hold(None)
                 cell.member = member
         for cell in record.cells:
-            if fault and cell.is_written and cell.value is cell.host is cell.member is None:
-                cell.fault = fault
             cell.slot, cell.is_written, cell.patches = None, False, ()
         self._record = self._first = None
 

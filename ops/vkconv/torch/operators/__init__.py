@@ -1,6 +1,7 @@
 """The handlers, by family. Importing a module registers its own."""
 
 from vkconv.torch.operators import (  # noqa: F401
+    assertions,
     attention,
     casts,
     creation,

@@ -96,6 +96,7 @@ def index_put(
 @handles("masked_scatter")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(x.size and source.size, "no elements")
+    require((mask.dtype, source.dtype) == (BOOL, x.dtype), "these types")
     flags = broadcast_to(mask, np.broadcast_shapes(x.shape, mask.shape))
     counts = running("sum", flags.ravel(), 0, INT32)
     check_range(counts[-1:], "the mask's count of ones", 0, source.size, RuntimeError)

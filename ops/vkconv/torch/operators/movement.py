@@ -27,11 +27,6 @@ def count_of(x: Tensor) -> int:
     return x.size
 
 
-@handles("_assert_tensor_metadata")
-def assert_type(x: Tensor, *wanted: object) -> None:
-    """Tracing has checked it."""
-
-
 handles("view _unsafe_view")(shape.reshape)
 handles("unsqueeze")(shape.expand_dims)
 handles("permute")(shape.transpose)

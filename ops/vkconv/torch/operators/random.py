@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from vkconv.compiler import guards
@@ -44,6 +45,16 @@ def normal(x: Tensor, mean: float = 0, deviation: float = 1) -> Tensor:
     if not deviation >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {deviation}")
     return random.normal(x.shape, _key(), mean, deviation)
+
+
+@handles("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor", random=True)
+def normal_around(mean: Tensor | float, deviation: Tensor | float) -> Tensor:
+    if isinstance(deviation, int | float):
+        require(deviation >= 0, "a negative deviation")
+    else:
+        guards.require(deviation >= 0, RuntimeError, "normal expects all elements of std >= 0.0")
+    shape = np.broadcast_shapes(*[getattr(each, "shape", ()) for each in (mean, deviation)])
+    return randn(shape) * deviation + mean
 
 
 @handles("bernoulli bernoulli.p bernoulli.Tensor", random=True)

@@ -22,6 +22,7 @@ def as_strided_scatter(
     x: Tensor, part: Tensor, size: Sequence[int], strides: Sequence[int], offset: int | None
 ) -> Tensor:
     view = ops.strided_view(size, strides, offset or 0)
+    require(not view.size or view.offset + view.extent <= x.size, "a view that is out of bounds")
     return ops.as_strided_scatter(in_result_type(x), _order_of_x(), view, in_result_type(part))
 
 

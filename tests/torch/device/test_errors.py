@@ -1,0 +1,92 @@
+"""Errors of shapes and types come at the op. Those of values come later, and lose little."""
+
+import pytest
+import torch
+
+import vkconv
+
+
+def ones(*shape, **options):
+    return torch.ones(shape, device="vk", **options)
+
+
+def bad_index(is_known):
+    """The host checks the indices that it knows, and the device the others."""
+    index = torch.tensor([7]).to("vk")
+    return index if is_known else index + 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ones(2, 3) + ones(4), "must match the size"),
+        (lambda: ones(2, 3) @ ones(2, 3), "cannot be multiplied"),
+        (lambda: ones(2, 2) @ ones(2, 2).half(), "same dtype"),
+        (lambda: ones(2) + torch.ones(2), "same device"),
+        (lambda: ones(2).long().mul_(0.5), "can't be cast"),
+        (lambda: ones(2).long().add(1, alpha=0.5), "must not be a floating point"),
+        (lambda: ones(2).add_(ones(2, 2)), "broadcast shape"),
+        (lambda: ones(1).expand(2).add_(1), "single memory location"),
+        (lambda: ones(2).bool() - 1, "Subtraction"),
+        (lambda: torch.addcdiv(*[ones(2).long()] * 3), "Integer division"),
+        (lambda: torch.conv2d(ones(1, 2, 3, 3), ones(1, 3, 1, 1)), "to have 3 channels"),
+    ],
+)
+def test_an_error_at_the_op(call, message):
+    with pytest.raises(RuntimeError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_bad_index_is_raised_though_nothing_keeps_the_result(is_known):
+    ones(3)[bad_index(is_known)]
+    with pytest.raises(IndexError, match="from -3 to 2"):
+        torch.vk.flush()
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_the_ops_before_an_error_take_effect_and_the_others_do_not(is_known):
+    old, new = torch.zeros(3).to("vk"), ones(3)
+    pair = [torch.zeros(2).to("vk"), ones(2)]
+    old[1:] = 2
+    new.mul_(3)
+    torch._foreach_add_(pair, 1)
+    new[bad_index(is_known)] = 9
+    unmade, unmade_pair = old + new, torch._foreach_neg(pair)
+    old.add_(1)
+    pair[0].zero_()
+    with pytest.raises(IndexError):
+        old.cpu()
+    assert [x.tolist() for x in (old, new, *pair)] == [[0, 2, 2], [3, 3, 3], [1, 1], [2, 2]]
+    for x in (unmade, *unmade_pair):
+        with pytest.raises(RuntimeError, match=r"has no values, after the error: .*index"):
+            x.cpu()
+    assert unmade.copy_(old).tolist() == [0, 2, 2]
+
+
+def test_a_bad_label_leaves_the_weights_as_they_were():
+    model = torch.nn.Linear(3, 2, device="vk")
+    optimizer, before = torch.optim.AdamW(model.parameters()), model.weight.detach().clone()
+
+    def step(label):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(ones(1, 3)), label).backward()
+        optimizer.step()
+        torch.vk.flush()
+
+    step(bad_index(True) * 0)
+    assert not torch.equal(model.weight, before)
+    before = model.weight.detach().clone()
+    with pytest.raises(IndexError):
+        step(bad_index(True))
+    assert torch.equal(model.weight, before)
+    step(bad_index(True) * 0)
+    assert not torch.equal(model.weight, before)
+
+
+def test_the_device_is_usable_after_it_was_out_of_memory():
+    kept, side = ones(3) * 2, int((64 * vkconv.device().info.memory) ** 0.5)
+    huge = ones(side, 1).cumsum(0) * ones(side).cumsum(0)
+    with pytest.raises(torch.OutOfMemoryError):
+        huge[0, 0].item()
+    assert (kept + 1).tolist() == [3, 3, 3]
