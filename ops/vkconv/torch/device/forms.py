@@ -4,12 +4,16 @@ A float in arithmetic is *lifted*: it is no part of the call's signature, so tha
 can change without a new plan.
 """
 
+# ruff: noqa: SLF001 (ATen's names)
+
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from vkconv.torch import internals
 from vkconv.torch.internals import OpOverload
 
 aten = torch.ops.aten
@@ -73,12 +77,31 @@ def _is_transposed(x: Tensor, w: Tensor) -> bool:
     )
 
 
-def _stored_norm(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    """It saves no statistics, though the meta device says so."""
-    return _STORED_NORM(x, *rest)[0], x.new_empty(0), x.new_empty(0)
+def _layout_of(*tensors: Tensor) -> torch.memory_format:
+    """The meta device does not know that convolutions and batch norms keep to this one."""
+    layouts = map(internals.suggest_memory_format, tensors)
+    return next((own for own in layouts if own != torch.contiguous_format), torch.contiguous_format)
 
 
-_STORED_NORM = aten._native_batch_norm_legit_no_training.default  # noqa: SLF001 (ATen's name)
+def _convolution(x: Tensor, w: Tensor, *rest: Any) -> Tensor:
+    return aten.convolution.default(x, w, *rest).contiguous(memory_format=_layout_of(x, w))
+
+
+def _convolution_backward(dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> tuple[Any, ...]:
+    *images, dbias = aten.convolution_backward.default(dy, x, w, *rest)
+    layout = _layout_of(x, w)
+    return *[None if y is None else y.contiguous(memory_format=layout) for y in images], dbias
+
+
+def _norm(op: OpOverload, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    y, *statistics = op(x, *rest)
+    if op is _STORED_NORM:  # It saves none, though the meta device says so.
+        statistics = [x.new_empty(0), x.new_empty(0)]
+    return y.contiguous(memory_format=_layout_of(x)), *statistics
+
+
+_STORED_NORM = aten._native_batch_norm_legit_no_training.default
+_NORMS = aten._native_batch_norm_legit.no_stats, aten._native_batch_norm_legit_functional.default
 _ADD, _SUB = _summing(aten.add.Tensor), _summing(aten.sub.Tensor)
 
 _ARITHMETIC: dict[OpOverload, Callable[..., Tensor]] = {
@@ -93,10 +116,12 @@ _ARITHMETIC: dict[OpOverload, Callable[..., Tensor]] = {
 
 FORMS: Mapping[OpOverload, Callable[..., Any]] = {
     **_ARITHMETIC,
-    _STORED_NORM: _stored_norm,
+    **{op: functools.partial(_norm, op) for op in (_STORED_NORM, *_NORMS)},
+    aten.convolution.default: _alike(_convolution),
+    aten.convolution_backward.default: _convolution_backward,
     aten.mm.default: _alike(_product),
     aten.addmm.default: _alike(_added_product),
-    **{op: _alike(op) for op in (aten.bmm.default, aten.baddbmm.default, aten.convolution.default)},
+    **{op: _alike(op) for op in (aten.bmm.default, aten.baddbmm.default)},
 }
 
 LIFTING = frozenset(_ARITHMETIC)
