@@ -9,7 +9,7 @@ export PYTHON
 unexport PYTHONDONTWRITEBYTECODE
 
 # `make perf NAME=...` runs one of these modules of perf/.
-BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes start targets tiling video zoo
+BENCHMARKS := sweep compare frames gradients models pytorch roofline shapes start targets tiling torch_host video zoo
 WITH_PEERS := sweep models zoo
 NAME := sweep
 
@@ -73,7 +73,7 @@ perf:
 else ifeq ($(NAME),pytorch)
 perf: device .models/venv/ready .models/torchvulkan
 	PYTHONPATH=.models/torchvulkan tools/drivers.sh with fastest .models/venv/bin/python -m perf.pytorch $(ARGS)
-else ifneq ($(filter roofline start,$(NAME)),)
+else ifneq ($(filter roofline start torch_host,$(NAME)),)
 perf: .models/venv/ready
 	.models/venv/bin/python -m perf.$(NAME) $(ARGS)
 else
