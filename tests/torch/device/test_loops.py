@@ -80,6 +80,21 @@ def test_an_optimizers_step_takes_few_dispatches():
     assert counts[2] - counts[1] <= 4
 
 
+@pytest.mark.parametrize("order", [1, 2, float("inf")])
+def test_many_norms_take_few_dispatches(order):
+    sizes = [1, 255, 256, 257, 3, 70_001, 512, *range(1, 600, 17)]
+    tensors = [torch.randn(size) for size in sizes]
+    tensors[4][1], tensors[9][0] = float("nan"), float("inf")
+    on_device = [each.to("vk") for each in tensors]
+    torch._foreach_div_(on_device, torch._foreach_sign(torch._foreach_abs(on_device)))  # Pads: NaN.
+    torch.vk.flush()
+    before = vkconv.device().stats().dispatches
+    found = torch.stack(torch._foreach_norm(on_device, order)).cpu()
+    assert vkconv.device().stats().dispatches - before <= 12
+    expected = torch.stack(torch._foreach_norm(tensors, order))
+    torch.testing.assert_close(found, expected, equal_nan=True, rtol=1e-5, atol=0)
+
+
 def test_tensors_in_a_bundle_stay_ordinary_ones():
     def program(device):
         a, b = (

@@ -5,6 +5,7 @@ than their schema says.
 # ruff: noqa: SLF001 (ATen's names)
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -162,13 +163,35 @@ def batch_norm(
     return tuple(results)
 
 
+@kernel(aten._foreach_norm.Scalar)
+def norms(state: State, tensors: list[Tensor], ord: float = 2, dtype: Any = None) -> list[Tensor]:
+    vector = foreach.norms(state, tensors, ord) if dtype in (None, torch.float32) else None
+    if vector is None:
+        return [torch.linalg.vector_norm(x, ord, dtype=dtype) for x in tensors]
+    return [*vector.to(dtype or tensors[0].dtype).unbind()]
+
+
+@kernel(aten.stack.default)
+def stack(state: State, tensors: list[Tensor], dim: int = 0) -> Tensor:
+    """A vector's elements in their order, such as those norms, take one copy."""
+    first, start = tensors[0], tensors[0].storage_offset()
+    if dim in (0, -1) and all(
+        not (x.is_cpu or x.dim() or x.is_neg() or x.is_conj())
+        and (cell_of(x), x.dtype, x.storage_offset()) == (cell_of(first), first.dtype, at)
+        for at, x in enumerate(tensors, start)
+    ):
+        return first.as_strided([len(tensors)], [1]).clone()
+    return calls.functional(aten.stack.default, state, tensors, dim)
+
+
 @kernel(aten._amp_foreach_non_finite_check_and_unscale_.default)
 def unscale(
     state: State, gradients: Sequence[Tensor], found_inf: Tensor, inverse_scale: Tensor
 ) -> None:
-    for each in foreach.bundles(state, [*gradients]):
+    largest = foreach.norms(state, [*gradients], math.inf)
+    for each in gradients if largest is None else [largest]:
         found_inf.masked_fill_(~each.isfinite().all(), 1)
-        each.mul_(inverse_scale.reshape(()))
+    torch._foreach_mul_(gradients, inverse_scale.reshape(()))
 
 
 @kernel(aten._amp_update_scale_.default)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from vkconv.torch import internals
-from vkconv.torch.device import cells
+from vkconv.torch.device import cells, segments
 from vkconv.torch.device.cells import Geometry, cell_of
 from vkconv.torch.device.state import State
 from vkconv.torch.device.steps import padded
@@ -50,11 +50,16 @@ def run(op: OpOverload, state: State, /, *args: Any, **kwargs: Any) -> Any:
     return None if parts[0] is None else [*itertools.chain(*parts)]
 
 
-def bundles(state: State, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """A few tensors that have all the elements of these, and zeros. Writes reach through them."""
-    if not _are_alike([tensors]):
-        return tensors
-    return [_bundle(state, tensors[part]) for part in _parts([tensors])]
+def norms(state: State, tensors: list[torch.Tensor], order: float) -> torch.Tensor | None:
+    """A vector of float32, or None unless the tensors can be bundled."""
+
+    def of_part(own: list[torch.Tensor]) -> torch.Tensor:
+        bundle, sizes = _bundle(state, own), tuple(map(torch.Tensor.numel, own))
+        return state.vector(len(own), torch.float32, lambda to: to.norms(bundle, sizes, order))
+
+    if order not in segments.ORDERS or not _are_alike([tensors]):
+        return None
+    return torch.cat([of_part(tensors[part]) for part in _parts([tensors])])
 
 
 def _one_by_one(op: OpOverload, args: Sequence[Any], kwargs: Any) -> Any:
@@ -124,6 +129,6 @@ def _bundle(state: State, tensors: list[torch.Tensor]) -> torch.Tensor:
         if places == [*range(len(members))]:
             return first.bundle
     size = sum([padded(x.numel()) for x in tensors])
-    bundle = state.joined(tensors, Geometry((size,), (1,), tensors[0].dtype))
+    bundle = state.vector(size, tensors[0].dtype, lambda record: record.join(tensors))
     state.house(tensors, bundle)
     return bundle

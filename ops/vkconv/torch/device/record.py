@@ -16,6 +16,7 @@ from vkconv.torch.device.steps import (
     INPUT,
     NUMBER,
     Joined,
+    MemberNorms,
     Operand,
     Patched,
     Step,
@@ -75,6 +76,9 @@ class Record:
         return self._step(
             Joined(tuple([(self._operand(x), Geometry.of(x).order) for x in tensors]))
         )
+
+    def norms(self, bundle: torch.Tensor, sizes: tuple[int, ...], order: float) -> int:
+        return self._step(MemberNorms(self._slot_of(cell_of(bundle)), sizes, order))
 
     def move(self, cell: Cell, member: Member) -> None:
         self._note(cell)

@@ -1,7 +1,7 @@
 """The device's one record: adding to it, ending it, and reading and writing tensors' values."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -108,13 +108,13 @@ class State:
         self._record.write(own, result, slot)
         target.copy_(source)
 
-    def joined(self, tensors: Sequence[torch.Tensor], geometry: Geometry) -> torch.Tensor:
-        """A bundle with the values of these."""
-        record = self._record_for(None, tensors)
-        slot = record.join(tensors)
-        bundle, cell = cells.new_tensor(geometry, geometry.size * geometry.dtype.itemsize)
-        record.write(cell, geometry, slot)
-        return bundle
+    def vector(self, size: int, dtype: torch.dtype, step: Callable[[Record], int]) -> torch.Tensor:
+        """The result of a step that is no call."""
+        record = self._record_for(None, ())
+        slot, nbytes = step(record), size * dtype.itemsize
+        vector, cell = cells.new_tensor(cells.flat(nbytes, dtype), nbytes)
+        record.write(cell, cell.base, slot)
+        return vector
 
     def house(self, tensors: Sequence[torch.Tensor], bundle: torch.Tensor) -> None:
         """From now on, their values are those in the bundle."""

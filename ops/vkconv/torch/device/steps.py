@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from vkconv.compiler.plan import ALIGNED
 from vkconv.core.dtypes import INT32, INT64
 from vkconv.core.tensor import Tensor
@@ -15,6 +17,7 @@ from vkconv.core.view import Order
 from vkconv.functional.known import filled
 from vkconv.functional.operands import as_type
 from vkconv.functional.shape import concat
+from vkconv.torch.device import segments
 from vkconv.torch.device.cells import Geometry
 from vkconv.torch.device.recipes import Recipe
 from vkconv.torch.translation import translate
@@ -60,7 +63,15 @@ class Joined(NamedTuple):
     parts: tuple[tuple[Operand, Order], ...]
 
 
-Step: TypeAlias = str | Zeros | Taken | Patched | Joined | tuple[Any, ...]
+class MemberNorms(NamedTuple):
+    """The norm of each member of a bundle, in float32."""
+
+    bundle: int
+    sizes: tuple[int, ...]
+    order: float
+
+
+Step: TypeAlias = str | Zeros | Taken | Patched | Joined | MemberNorms | tuple[Any, ...]
 """The last is a call: its recipe, and then its operands."""
 
 
@@ -94,6 +105,11 @@ def traced(
         elif isinstance(step, Joined):
             parts = [operand(own).transpose(order).ravel() for own, order in step.parts]  # type: ignore[union-attr]
             slots.append(concat([each for part in parts for each in _with_padding(part)]))
+        elif isinstance(step, MemberNorms):
+            starts = np.cumsum([0, *map(padded, step.sizes[:-1])])
+            slots.append(
+                segments.norms(slots[step.bundle], starts, starts + step.sizes, step.order)
+            )
         else:
             recipe, *operands = step
             slots += _cooked(recipe, [*map(operand, operands)], streams)
