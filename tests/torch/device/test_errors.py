@@ -1,9 +1,13 @@
 """Errors of shapes and types come at the op. Those of values come later, and lose little."""
 
+import copy
+
 import pytest
 import torch
+from torch import nn
 
 import vkconv
+from tests.torch.support import assert_same
 
 
 def ones(*shape, **options):
@@ -65,12 +69,12 @@ def test_the_ops_before_an_error_take_effect_and_the_others_do_not(is_known):
 
 
 def test_a_bad_label_leaves_the_weights_as_they_were():
-    model = torch.nn.Linear(3, 2, device="vk")
+    model = nn.Linear(3, 2, device="vk")
     optimizer, before = torch.optim.AdamW(model.parameters()), model.weight.detach().clone()
 
     def step(label):
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(ones(1, 3)), label).backward()
+        nn.functional.cross_entropy(model(ones(1, 3)), label).backward()
         optimizer.step()
         torch.vk.flush()
 
@@ -90,3 +94,23 @@ def test_the_device_is_usable_after_it_was_out_of_memory():
     with pytest.raises(torch.OutOfMemoryError):
         huge[0, 0].item()
     assert (kept + 1).tolist() == [3, 3, 3]
+
+
+@pytest.mark.slow
+def test_inference_that_exceeds_the_memory_is_tiled_and_training_is_refused(monkeypatch):
+    layers = [nn.Conv2d(1, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 1), nn.ReLU(), nn.Conv2d(64, 1, 3)]
+    model, x = nn.Sequential(*layers), torch.randn(1, 1, 640, 640)  # An activation has 100 MB.
+    own, pool = copy.deepcopy(model).to("vk"), vkconv.device().runtime.pool
+    torch.vk.empty_cache()
+    monkeypatch.setattr(pool, "capacity", torch.vk.memory_reserved() + (90 << 20))
+    with torch.no_grad():
+        assert_same(own(x.to("vk")).cpu(), model(x))
+        for each in (own, model):
+            each[0].weight.mul_(2)
+    own(x.to("vk")).mean().backward()
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.vk.flush()
+    own.zero_grad()
+    for each, part in ((own, x.to("vk")), (model, x)):
+        each(part[..., :9, :9]).mean().backward()
+    assert_same(own[2].weight.grad.cpu(), model[2].weight.grad)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+import vkrt
 from vkconv.torch import decompositions, internals
 from vkconv.torch.device import (
     calls,
@@ -63,8 +64,11 @@ def _entry(state: State, kernel: Kernel) -> Kernel:
     lock, plain = state.lock, internals.without_torch_function
 
     def entry(*args: Any, **kwargs: Any) -> Any:
-        with lock, plain():
-            return kernel(state, *args, **kwargs)
+        try:
+            with lock, plain():
+                return kernel(state, *args, **kwargs)
+        except vkrt.OutOfMemoryError as error:  # A transfer takes memory outside any record.
+            raise torch.OutOfMemoryError(f"{cells.NAME} out of memory: {error}") from None
 
     return entry
 
