@@ -37,6 +37,7 @@ NAMES = {
     "add_script_builtin": "torch.jit._builtins:_register_builtin",
     "device_factories": "torch.utils._device:_device_constructors",
     "script_builtin": "torch.jit._builtins:_find_builtin",
+    "work_from_future": "torch._C._distributed_c10d:_create_work_from_future",
     # Decompositions.
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
     "decomposition_table": "torch._decomp:decomposition_table",
@@ -131,6 +132,11 @@ def is_in_forward_mode() -> bool:
 def ask_for_one_list(function: Callable[..., object]) -> None:
     """AOTAutograd will pass it a list of the arguments."""
     function._boxed_call = True  # type: ignore[attr-defined]
+
+
+def share_sender(own: Any, work: Any) -> None:
+    """`distributed.recv` will learn from `own` which process sent what `work` has received."""
+    own._source_rank = work._source_rank
 
 
 def allow_seeding(device_module: Any) -> None:

@@ -31,6 +31,9 @@ assert ([each.tolist() for each in both], ranks) == ([[1, 5], [2, 5]], [0, 1])
 exchange = [distributed.irecv(other := own(), 1 - rank), distributed.isend(own(), 1 - rank)]
 assert all(work.wait() for work in exchange)
 assert other.tolist() == [2 - rank, 5]
+assert distributed.recv(other) == 0 if rank else distributed.send(other, 1) is None
+[summed] = distributed.all_reduce(own(), async_op=True).get_future().wait()
+assert (other.tolist(), summed.is_vk, summed.tolist()) == ([2, 5], True, [3, 10])
 
 
 def trained(model, batches):

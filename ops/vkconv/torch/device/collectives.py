@@ -10,6 +10,7 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
+from vkconv.torch import internals
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.patching import is_ours, wrap
 from vkconv.torch.device.state import State
@@ -18,10 +19,11 @@ from vkconv.torch.internals import OpOverload, TorchDispatchMode, tree_leaves, t
 _WRITING = """
     _allgather_base_ _reduce_scatter_base_ allgather_ allgather_coalesced_
     allgather_into_tensor_coalesced_ allreduce_ allreduce_coalesced_ alltoall_ alltoall_base_
-    broadcast_ gather_ recv_any_source_ reduce_ reduce_scatter_
+    broadcast_ gather_ reduce_ reduce_scatter_
     reduce_scatter_tensor_coalesced_ scatter_
 """
 """Each writes to the tensors of its first argument."""
+_RECEIVING = "recv_ recv_any_source_"
 _OTHERS = "barrier monitored_barrier_ send"
 
 _awaited: set[object] = set()
@@ -35,7 +37,7 @@ def register(state: State) -> list[torch.library.Library]:
     library = torch.library.Library("c10d", "IMPL")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's own kernels would look for a backend in C++.
-        for names, kernel in ((_WRITING, _writing), (_OTHERS, _reading), ("recv_", _receiving)):
+        for names, kernel in ((_WRITING, _writing), (_OTHERS, _reading), (_RECEIVING, _receiving)):
             for op in (getattr(torch.ops.c10d, name).default for name in names.split()):
                 library.impl(op, functools.partial(kernel, op), "PrivateUse1")
     distributed.Backend.default_device_backend_map[NAME] = "gloo"
@@ -66,8 +68,11 @@ def _writing(op: OpOverload, /, *args: Any) -> Any:
     """It waits, since DDP would not call a `wait` of ours."""
     returned = op(*(copies := _on_cpu(args)))
     has_tensors = isinstance(returned, tuple)
-    distributed.Work.unbox(work := returned[-1] if has_tensors else returned).wait()
+    distributed.Work.unbox(returned[-1] if has_tensors else returned).wait()
     _copy_back(args, copies)
+    done = torch.futures.Future()
+    done.set_result(tree_leaves(args[0]))
+    work = internals.work_from_future(done).boxed()
     return (args[0], work) if has_tensors else work
 
 
@@ -84,6 +89,7 @@ def _receiving(op: OpOverload, /, *args: Any) -> Any:
             return True
 
     _awaited.add(receipt := Receipt())
+    internals.share_sender(receipt, work)
     return receipt.boxed()
 
 
