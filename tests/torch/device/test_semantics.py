@@ -207,3 +207,16 @@ def test_the_cpu_runs_what_the_device_lacks_with_one_warning_for_each_op():
     assert len(set(messages)) == len(messages)
     for name in ("aten._fft_r2c", "aten.cumsum.default with torch.float64"):
         assert sum(name in each for each in messages) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_a_step_count_needs_no_new_plan(passes_run, dtype):
+    def program(x, step):
+        made = torch.full([2], step, device=x.device), x.new_full([2], step), x.clone().fill_(-step)
+        blend = x.float().lerp(x.float() * 3, 1 / (step + 1))
+        return *made, blend, x + step, (x - 2) * step, x > step, x == step
+
+    x = torch.tensor([3, 2**40 + 1]).to(dtype)
+    for step in range(2, 7):
+        assert_same(moved(program(x.to("vk"), step), "cpu"), program(x, step))
+    assert len(passes_run) <= 2

@@ -1,7 +1,7 @@
 """Calls that are restated before they are traced.
 
-A float in arithmetic is *lifted*: it is no part of the call's signature, so that a learning rate
-can change without a new plan.
+A number in arithmetic, a comparison or a fill is *lifted*: it is no part of the call's signature,
+so that a learning rate or a step count can change without a new plan.
 """
 
 # ruff: noqa: SLF001 (ATen's names)
@@ -20,12 +20,13 @@ aten = torch.ops.aten
 
 
 class Lifted:
-    """A number, which meets tensors of this type."""
+    """A number, which meets tensors of this type. Handlers get a Python number or a float32."""
 
-    __slots__ = ("dtype", "value")
+    __slots__ = ("dtype", "is_converted", "value")
 
-    def __init__(self, value: float, dtype: torch.dtype) -> None:
-        self.value, self.dtype = value, dtype
+    def __init__(self, value: float, dtype: torch.dtype, is_converted: bool = False) -> None:
+        """With `is_converted` they get a tensor of the type."""
+        self.value, self.dtype, self.is_converted = value, dtype, is_converted
 
 
 def _adding(op: OpOverload, combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -44,6 +45,21 @@ def _summing(op: OpOverload) -> Callable[..., Tensor]:
         return op(a, b * alpha) if isinstance(alpha, Tensor) else op(a, b, alpha=alpha)
 
     return form
+
+
+def _lerp(a: Tensor, b: Tensor, weight: Tensor | float) -> Tensor:
+    return a + (b - a) * weight if isinstance(weight, Tensor) else aten.lerp.Scalar(a, b, weight)
+
+
+def _comparing(relation: Any, x: Tensor, number: Tensor | float) -> Tensor:
+    return (relation.Tensor if isinstance(number, Tensor) else relation.Scalar)(x, number)
+
+
+def _filling(op: OpOverload, *args: Any, **options: Any) -> Tensor:
+    if not isinstance(value := args[-1], Tensor):
+        return op(*args, **options)
+    typed = options and options | {"dtype": value.dtype}
+    return aten.fill.Tensor(op(*args[:-1], 0, **typed), value)
 
 
 def _alike(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -114,8 +130,19 @@ _ARITHMETIC: dict[OpOverload, Callable[..., Tensor]] = {
     aten.addcdiv.default: _adding(aten.addcdiv.default, torch.div),
 }
 
+_WHOLE = {getattr(aten, name).Tensor for name in ("add", "sub", "mul")}
+_RELATIONS = [getattr(aten, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+_FILLS = aten.full.default, aten.full_like.default, aten.new_full.default, aten.fill.Scalar
+
+_ENDING_IN_A_NUMBER: dict[OpOverload, Callable[..., Tensor]] = {
+    aten.lerp.Scalar: _lerp,
+    **{relation.Scalar: functools.partial(_comparing, relation) for relation in _RELATIONS},
+    **{op: functools.partial(_filling, op) for op in _FILLS},
+}
+
 FORMS: Mapping[OpOverload, Callable[..., Any]] = {
     **_ARITHMETIC,
+    **_ENDING_IN_A_NUMBER,
     **{op: functools.partial(_norm, op) for op in (_STORED_NORM, *_NORMS)},
     aten.convolution.default: _alike(_convolution),
     aten.convolution_backward.default: _convolution_backward,
@@ -124,21 +151,42 @@ FORMS: Mapping[OpOverload, Callable[..., Any]] = {
     **{op: _alike(op) for op in (aten.bmm.default, aten.baddbmm.default)},
 }
 
-LIFTING = frozenset(_ARITHMETIC)
+LIFTING = frozenset([*_ARITHMETIC, *_ENDING_IN_A_NUMBER])
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_EXACT = 1 << 24  # Up to here, float32 has every integer.
 
 
 def lifted(
-    args: Sequence[Any], kwargs: Mapping[str, Any]
+    op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """For an op of `LIFTING`. Only a call whose tensors are all floats of one type has any."""
+    """For an op of `LIFTING`. In arithmetic, the tensors must all have one type."""
+    if op not in _ARITHMETIC:
+        return _with_the_last_lifted(op, args, kwargs.get("dtype")), kwargs
     tensors = [each for each in args if isinstance(each, Tensor)]
     dtype = tensors[0].dtype
     has_number = len(tensors) < len(args)
-    if dtype not in _FLOATS or has_number == bool(kwargs) or any(x.dtype != dtype for x in tensors):
+    if has_number == bool(kwargs) or any(x.dtype != dtype for x in tensors):
         return args, kwargs
+    if dtype not in _FLOATS:
+        return _with_the_last_lifted(op, args, dtype) if op in _WHOLE else args, kwargs
 
     def lift(value: Any) -> Any:
         return Lifted(value, dtype) if type(value) in (int, float) else value
 
     return [*map(lift, args)], {name: lift(value) for name, value in kwargs.items()}
+
+
+def _with_the_last_lifted(op: OpOverload, args: Sequence[Any], dtype: Any) -> Sequence[Any]:
+    """Only if PyTorch would convert it to the type, and float32 on the way changes nothing."""
+    *others, number = args
+    if type(number) not in (int, float) or number in (0, 1) or not abs(number) <= _EXACT:
+        return args
+    if op is aten.full.default:
+        dtype = dtype or (torch.int64 if type(number) is int else torch.get_default_dtype())
+    dtype = dtype or others[0].dtype
+    if op is aten.lerp.Scalar:  # From a half on, PyTorch starts at the other end.
+        is_plain = dtype == others[1].dtype == torch.float32 and abs(number) < 0.5
+        return (*others, Lifted(number, dtype)) if is_plain else args
+    if dtype == torch.float32 or (dtype in (torch.int64, torch.int32) and type(number) is int):
+        return *others, Lifted(number, dtype, is_converted=True)
+    return args

@@ -79,7 +79,7 @@ def _signature(values: Any, operands: list[torch.Tensor | Lifted]) -> tuple[obje
             found.append((value.shape, value.stride(), value.dtype, value.is_cpu))
         elif kind is Lifted:
             operands.append(value)
-            found.append((Lifted, value.dtype))
+            found.append((Lifted, value.dtype, value.is_converted))
         else:  # As text, 1.0 and True differ from 1, and NaN is found again.
             found.append((kind, repr(value)))
     return tuple(found)
@@ -125,7 +125,7 @@ def _check_types(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any])
     def tiny(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return torch.ones([1] * value.dim(), dtype=value.dtype, device="cpu")
-        return 1.0 if isinstance(value, Lifted) else value
+        return 1 if isinstance(value, Lifted) else value
 
     args, kwargs = tree_map(tiny, (args, kwargs))
     with internals.without_autocast():
@@ -162,6 +162,11 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             return value
         self._viewed.add(id(meta))
         self._note(meta, self.graph.placeholder(f"x{len(self._nodes)}"))
+        if isinstance(value, Lifted) and value.is_converted:
+            with self:
+                return torch.ops.aten.fill.Tensor(
+                    torch.empty((), dtype=value.dtype, device="meta"), meta
+                )
         return meta
 
     def node_of(self, tensor: torch.Tensor) -> fx.Node:

@@ -59,7 +59,7 @@ class State:
 
     def bound(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound:
         if op in forms.LIFTING:
-            args, kwargs = forms.lifted(args, kwargs)
+            args, kwargs = forms.lifted(op, args, kwargs)
         if kwargs.get("device") is not None:
             self.card.select(kwargs["device"].index)
         if kwargs.get("generator") is not None:
