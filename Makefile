@@ -90,7 +90,7 @@ rehearse: device .venv/torch.ready
 device: .venv/dev.ready
 	@tools/setup.sh device
 
-# The oldest PyTorch that vkconv takes. The `models` extra has a newer one.
+# A small build for the CPU. The `models` extra has a newer PyTorch.
 .venv/torch.ready: .venv/dev.ready
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	@touch $@

@@ -76,4 +76,4 @@ def test_whisper(tmp_path):
     theirs, ours = results(tmp_path, "transcription.py")
     del theirs["moved"]
     assert_alike(theirs, ours)
-    assert 0 < ours["moved"].max() <= 500_000
+    assert 0 < ours["moved"][1:].max() <= 500_000  # The weights go up for the first token.

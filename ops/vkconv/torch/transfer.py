@@ -51,8 +51,9 @@ def uploaded(tensor: torch.Tensor, device: Device) -> Tensor:
 def downloaded(x: Tensor, dtype: torch.dtype, order: Order) -> torch.Tensor:
     """A new tensor of this type, in this order. It owns its memory, so that it can be resized."""
     tensor = torch.empty_permuted(x.shape, order, dtype=dtype, device="cpu")
-    if x.storage.buffer is not None:
-        download = x.storage.download()  # The view lasts only while it does.
+    storage = x.storage.snapshot.plain if x.storage.snapshot else x.storage
+    if storage.buffer is not None:
+        download = storage.download()  # The view lasts only while it does.
         elements = Tensor.on_host(download.view().view(x.dtype))
         x = Tensor(elements.storage, x.view, is_whole=x.is_whole)
     _fill(tensor, x.host)

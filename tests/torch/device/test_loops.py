@@ -122,3 +122,13 @@ def test_a_failed_step_leaves_the_parameters_as_they_were():
     with pytest.raises(IndexError):
         torch.vk.flush()
     assert [each.tolist() for each in parameters] == [[1] * 3, [1] * 4]
+
+
+def test_a_trained_weight_is_read_after_it_has_become_a_constant():
+    weight, x = torch.nn.Parameter(torch.arange(4.0).to("vk")), torch.ones(4).to("vk")
+    with torch.no_grad():
+        weight += x
+        for _ in range(12):
+            assert (weight * x).sum().item() == 10
+        assert weight.isfinite().all()
+        assert weight.tolist() == [1, 2, 3, 4]

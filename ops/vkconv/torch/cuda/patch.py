@@ -1,6 +1,7 @@
 """Standing in for CUDA, in a process and its children."""
 
 import atexit
+import os
 import sys
 from pathlib import Path
 
@@ -21,6 +22,7 @@ def patch_cuda(is_a_child: bool = False) -> None:
     if _is_patched:
         return
     _is_patched = True
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # Else transformers would fetch CUDA extensions.
     enable()
     for part in (arguments, module, parallel, refusals, tensor_types):
         part.install()

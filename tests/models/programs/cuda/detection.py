@@ -10,15 +10,17 @@ from ultralytics import YOLO
 torch.manual_seed(0)
 model = YOLO("yolo11n.yaml")
 
+pictures = {"square": astronaut(), "wide": coffee(), "tall": chelsea().transpose(1, 0, 2).copy()}
+
 # With a new network's statistics, all places would get the same score.
 for layer in model.model.modules():
     if isinstance(layer, torch.nn.BatchNorm2d):
         layer.momentum = 1.0
+        torch.nn.init.constant_(layer.bias, 1)
 with torch.no_grad():
-    whole = torch.tensor(astronaut()).permute(2, 0, 1) / 255
-    model.model.train()(torch.stack([whole[:, ::2, ::2], whole[:, 100:356, 100:356]]))
+    parts = [each[:256:2, x : x + 256 : 2] for each in pictures.values() for x in (0, 40)]
+    model.model.train()(torch.tensor(np.stack(parts)).permute(0, 3, 1, 2) / 255)
 
-pictures = {"square": astronaut(), "wide": coffee(), "tall": chelsea().transpose(1, 0, 2).copy()}
 found = {}
 for name, picture in pictures.items():
     (result,) = model.predict(picture, imgsz=128, conf=1e-5, max_det=5)
