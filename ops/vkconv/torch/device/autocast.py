@@ -30,7 +30,8 @@ _WIDENED = """
     smooth_l1_loss soft_margin_loss triplet_margin_loss upsample_nearest1d upsample_nearest2d
     upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
-    _upsample_bilinear2d_aa _upsample_bicubic2d_aa _transformer_encoder_layer_fwd
+    _upsample_bilinear2d_aa _upsample_bicubic2d_aa linalg_matrix_sqrth
+    _transformer_encoder_layer_fwd
 """
 _WIDENED_BY_DEFAULT = """
     cumprod cumsum linalg_matrix_norm linalg_matrix_norm.str_ord linalg_vector_norm log_softmax.int
@@ -59,6 +60,8 @@ def register() -> list[torch.library.Library]:
     rest.fallback(torch.library.fallthrough_kernel, _KEY)
     for policy, names in POLICIES.items():
         for packet, _, overload in (name.partition(".") for name in names.split()):
+            if not hasattr(torch.ops.aten, packet):  # It belongs to another release.
+                continue
             op = getattr(getattr(torch.ops.aten, packet), overload or "default")
             own.impl(op, functools.partial(_entry, policy, op), _KEY)
 

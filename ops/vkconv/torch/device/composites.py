@@ -191,7 +191,7 @@ def unscale(
     largest = foreach.norms(state, [*gradients], math.inf)
     for each in gradients if largest is None else [largest]:
         found_inf.masked_fill_(~each.isfinite().all(), 1)
-    torch._foreach_mul_(gradients, inverse_scale.reshape(()))
+    aten._foreach_mul_(gradients, inverse_scale.reshape(()))
 
 
 @kernel(aten._amp_update_scale_.default)
