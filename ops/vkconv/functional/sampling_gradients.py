@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from vkconv.core.dtypes import FLOAT32, INT32, Shape
@@ -40,13 +41,13 @@ def of_grid_sample(
     points = as_type(grid, FLOAT32).reshape(batch, 1, count, rank)
     axes = [_taps(points[..., at], n, mode, padding, aligned) for at, n in enumerate(image[::-1])]
 
-    def corners(parts: list[Tensor], combine: object = operator.mul) -> Tensor:
+    def corners(parts: list[Tensor], combine: Callable[..., Tensor] = operator.mul) -> Tensor:
         """For each combination of the axes' taps, as (N, 1, corners, points)."""
         apart = [
             each.reshape(batch, *[1] * (rank - 1 - at), -1, *[1] * at, count)
             for at, each in enumerate(parts)
         ]
-        return functools.reduce(combine, apart).reshape(batch, 1, -1, count)  # type: ignore[arg-type]
+        return functools.reduce(combine, apart).reshape(batch, 1, -1, count)
 
     steps = [own.places * math.prod(image[rank - at :]) for at, own in enumerate(axes)]
     places = corners(steps, operator.add).reshape(batch, 1, -1)

@@ -1,6 +1,7 @@
 """Errors of shapes and types come at the op. Those of values come later, and lose little."""
 
 import copy
+import warnings
 
 import pytest
 import torch
@@ -31,12 +32,15 @@ def bad_index(is_known):
         (lambda: ones(2).long().add(1, alpha=0.5), "must not be a floating point"),
         (lambda: ones(2).add_(ones(2, 2)), "broadcast shape"),
         (lambda: ones(1).expand(2).add_(1), "single memory location"),
+        (lambda: ones(2).long().softmax(0), "not implemented for 'Long'"),
+        (lambda: ones(2).to_sparse(), "has no torch.sparse_coo tensors"),
         (lambda: ones(2).bool() - 1, "Subtraction"),
         (lambda: torch.addcdiv(*[ones(2).long()] * 3), "Integer division"),
         (lambda: torch.conv2d(ones(1, 2, 3, 3), ones(1, 3, 1, 1)), "to have 3 channels"),
     ],
 )
 def test_an_error_at_the_op(call, message):
+    warnings.filterwarnings("ignore", "vkconv lacks aten._to_sparse")
     with pytest.raises(RuntimeError, match=message):
         call()
 

@@ -23,7 +23,7 @@ from vkconv.torch.device import (
     variants,
 )
 from vkconv.torch.device.record import note_weight
-from vkconv.torch.device.state import State
+from vkconv.torch.device.state import State, out_of_memory
 from vkconv.torch.internals import OpOverload
 from vkconv.torch.operators import HANDLERS
 
@@ -68,7 +68,7 @@ def _entry(state: State, kernel: Kernel) -> Kernel:
             with lock, plain():
                 return kernel(state, *args, **kwargs)
         except vkrt.OutOfMemoryError as error:  # A transfer takes memory outside any record.
-            raise torch.OutOfMemoryError(f"{cells.NAME} out of memory: {error}") from None
+            raise out_of_memory(error) from None
 
     return entry
 

@@ -20,6 +20,13 @@ from vkconv.torch.registry import RANDOM
 
 _MOST_RECIPES = 1 << 14
 _AS_THEY_ARE = {type(None), int, str, torch.dtype, torch.layout, torch.memory_format}
+_FOR_FLOATS = frozenset(
+    """
+    _softmax _log_softmax var var_mean std std_mean glu hardswish log_sigmoid_forward normal
+    grid_sampler_2d grid_sampler_3d im2col huber_loss mse_loss nll_loss_forward nll_loss2d_forward
+    smooth_l1_loss soft_margin_loss _scaled_dot_product_flash_attention_for_cpu
+    """.split()  # noqa: SIM905
+)
 
 
 class Recipe:
@@ -91,7 +98,7 @@ def _recipe(
     """Any error sends the call to the CPU, which raises PyTorch's own if there is one."""
     recipe, tracer = Recipe(), _Tracer()
     try:
-        if torch.Tag.pointwise in getattr(op, "tags", ()):
+        if isinstance(op, OpOverload):
             _check_types(op, args, kwargs)
         args, kwargs = tree_map(tracer.stand_in, (args, kwargs))
         with internals.without_autocast(), tracer:
@@ -120,7 +127,16 @@ def _recipe(
 
 
 def _check_types(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """The meta device takes types and numbers that no other does. So the CPU tries one element."""
+    """The meta device takes types and numbers that no other does.
+
+    So the CPU tries a pointwise op on one element.
+    """
+    if op.overloadpacket.__name__ in _FOR_FLOATS:
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        if tensors and not tensors[0].is_floating_point():
+            raise TypeError
+    if torch.Tag.pointwise not in op.tags:
+        return
 
     def tiny(value: Any) -> Any:
         if isinstance(value, torch.Tensor):

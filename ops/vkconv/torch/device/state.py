@@ -140,7 +140,7 @@ class State:
             self.runner.run(record, for_host)
         except vkrt.OutOfMemoryError as error:
             self.runner.clear()
-            return torch.OutOfMemoryError(f"{cells.NAME} out of memory: {error}")
+            return out_of_memory(error)
         except IndexError as error:
             return OutOfRangeError(str(error))
         except Exception as error:
@@ -215,6 +215,11 @@ class State:
         for cell in record.cells:
             cell.slot, cell.is_written, cell.patches = None, False, ()
         self._record = self._first = None
+
+
+def out_of_memory(error: vkrt.OutOfMemoryError) -> Exception:
+    theirs: Exception = torch.OutOfMemoryError(f"{cells.NAME} out of memory: {error}")
+    return theirs
 
 
 def _has_settled(weight: Cell) -> bool:

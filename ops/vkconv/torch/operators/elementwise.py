@@ -125,3 +125,8 @@ handles("clamp_max")(lambda x, high: clamp(x, None, high))
 def masked_fill(x: Tensor, mask: Tensor, value: float) -> Tensor:
     """Decomposed into `where`, it would take a number that overflows float16."""
     return function("where", mask, checked_number(value), x)
+
+
+@handles("hardshrink_backward softshrink_backward")
+def shrink_backward(dy: Tensor, x: Tensor, bound: float) -> Tensor:
+    return elementwise.where(abs(x) <= bound, 0, dy)
