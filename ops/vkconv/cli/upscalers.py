@@ -21,7 +21,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.torch.device import cells, enabling
 
 
-class _Input(NamedTuple):
+class _PictureInput(NamedTuple):
     shape: list[int | str]
     name: str = "picture"
     type: str = "tensor(float)"
@@ -45,8 +45,8 @@ class Upscaler:
         self.sharing = self._state.runner.setup.sharing
         self._network.eval().to(cells.NAME, self._dtype)
 
-    def get_inputs(self) -> list[_Input]:
-        return [_Input([1, self._network.input_channels, "H", "W"])]
+    def get_inputs(self) -> list[_PictureInput]:
+        return [_PictureInput([1, self._network.input_channels, "H", "W"])]
 
     def foresee(self, feed: Mapping[str, Values]) -> list[Array]:
         (x,), network = feed.values(), self._network

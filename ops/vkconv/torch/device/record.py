@@ -15,7 +15,7 @@ from vkconv.torch.device.recipes import Recipe
 from vkconv.torch.device.steps import (
     INPUT,
     NUMBER,
-    Joined,
+    Bundled,
     MemberNorms,
     Operand,
     Patched,
@@ -74,7 +74,7 @@ class Record:
 
     def join(self, tensors: Sequence[torch.Tensor]) -> int:
         return self._step(
-            Joined(tuple([(self._operand(x), Geometry.of(x).order) for x in tensors]))
+            Bundled(tuple([(self._operand(x), Geometry.of(x).order) for x in tensors]))
         )
 
     def norms(self, bundle: torch.Tensor, sizes: tuple[int, ...], order: float) -> int:

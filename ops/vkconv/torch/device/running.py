@@ -19,7 +19,7 @@ from vkconv.torch.device.record import Record
 _MOST_PLANS = 256
 
 
-class _Planned:
+class _RecordPlan:
     def __init__(self, fixed: list[float | None], activations: int) -> None:
         self.fixed = fixed
         """The numbers that have always been the same. The plan has them as constants."""
@@ -29,7 +29,7 @@ class _Planned:
 class RecordRunner:
     def __init__(self, setup: StageSetup) -> None:
         self.setup = setup
-        self._plans: Cache[_Planned] = Cache(_MOST_PLANS)
+        self._plans: Cache[_RecordPlan] = Cache(_MOST_PLANS)
 
     def clear(self) -> None:
         self._plans.clear()
@@ -87,7 +87,7 @@ class RecordRunner:
         results: list[Tensor] = started.finish()
         return results
 
-    def _planned(self, key: Hashable, record: Record, activations: int) -> _Planned:
+    def _planned(self, key: Hashable, record: Record, activations: int) -> _RecordPlan:
         """A number becomes an argument once it has changed."""
         planned, numbers = self._plans.get(key), record.numbers
         if planned is None:
@@ -101,7 +101,7 @@ class RecordRunner:
             ]
             if fixed.count(None) == planned.fixed.count(None):
                 return planned
-        return self._plans.put(key, _Planned(fixed, activations))
+        return self._plans.put(key, _RecordPlan(fixed, activations))
 
 
 def _results(

@@ -57,7 +57,7 @@ class Patched(NamedTuple):
 Operand: TypeAlias = int | Viewed | None
 
 
-class Joined(NamedTuple):
+class Bundled(NamedTuple):
     """A bundle of these operands, each with its axes in this order."""
 
     parts: tuple[tuple[Operand, Order], ...]
@@ -71,7 +71,7 @@ class MemberNorms(NamedTuple):
     order: float
 
 
-Step: TypeAlias = str | Zeros | Taken | Patched | Joined | MemberNorms | tuple[Any, ...]
+Step: TypeAlias = str | Zeros | Taken | Patched | Bundled | MemberNorms | tuple[Any, ...]
 """The last is a call: its recipe, and then its operands."""
 
 
@@ -102,7 +102,7 @@ def traced(
             slot, base, view = step.target
             whole, part = (widened(slots[at], base) for at in (slot, step.source))
             slots.append(view.put(part, whole, base))
-        elif isinstance(step, Joined):
+        elif isinstance(step, Bundled):
             parts = [operand(own).transpose(order).ravel() for own, order in step.parts]  # type: ignore[union-attr]
             slots.append(concat([each for part in parts for each in _with_padding(part)]))
         elif isinstance(step, MemberNorms):
