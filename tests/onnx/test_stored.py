@@ -155,3 +155,11 @@ def test_another_release_of_onnx_decodes_again(plan_store, decoded, monkeypatch)
     monkeypatch.setattr(loading, "_onnx_release", list)
     ort.InferenceSession(source)
     assert len(decoded) == 2
+
+
+def test_only_the_first_sizes_of_a_class_are_stored(plan_store):
+    session, counts = assert_right(model_of().SerializeToString()), []
+    for width in range(40, 54):
+        session.run(None, {"x": normal(1, 8, 6, width)})
+        counts.append(len([*plan_store.glob("*.entry")]))
+    assert counts[8] == counts[0] + 8 == counts[-1]

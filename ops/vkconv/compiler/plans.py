@@ -6,6 +6,7 @@ makes plans is imported only when it is needed, since that takes longer than loa
 
 import contextlib
 import gc
+import itertools
 import threading
 import warnings
 import weakref
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 # For each function. The plan that was used longest ago goes first.
 MAX_PLANS = 128
 _MAX_FAMILIES = 16
+# Of known classes. A program that meets more sizes meets new ones each time, and needs the class.
+_MAX_STORED_SIZES = 8
 _MAX_SHARE = 1 / 8  # The share of the device's memory that their own weights may hold.
 
 
@@ -84,6 +87,7 @@ class Plans:
         self._by_signature: Cache[Planned] = Cache(MAX_PLANS)
         self._families: Cache[tuple[tuple[int, ...], Family | None]] = Cache(_MAX_FAMILIES)
         """For the signatures that differ only in sizes: the first one's, and their family."""
+        self._resized = itertools.count()
         self._planning = threading.RLock()
         self.magnitudes: tuple[float, ...] = ()
         """The magnitudes of the latest arguments at "half"."""
@@ -188,9 +192,13 @@ class Plans:
             varying, family = varying.union(family.varying), None
         draft = family.draft(self.name, own, arena, budget, None) if family else None
         self._families.put(own.family, (first, family))
-        if not draft and (loaded := entry.load(arena, budget)):
+        if draft:
+            if next(self._resized) < _MAX_STORED_SIZES:
+                entry.save(draft, budget)
+            return draft
+        if loaded := entry.load(arena, budget):
             return loaded
-        if not draft and varying:
+        if varying:
             from vkconv.compiler.resizing import Family
 
             family = family or Family(sorted(varying), own.sizes)
