@@ -40,6 +40,12 @@ def python(
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+def interpreter() -> list[str]:
+    """The command that started this Python. A child that it starts runs on the same card."""
+    words = Path("/proc/self/cmdline").read_text("utf-8").split("\0")[:-1]
+    return words[: len(words) - len(sys.orig_argv) + 1]
+
+
 def call(
     card: str | None,
     function: Callable[[], _Result],

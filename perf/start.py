@@ -6,7 +6,6 @@ time there is the host's share alone.
 
 import functools
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -28,8 +27,8 @@ print(flush=True)"""
 
 
 def first_result(module: str, model: Path) -> float:
+    command = [*shim.interpreter(), "-c", _PROGRAM.format(module), str(model.with_suffix(""))]
     start = time.perf_counter()
-    command = [sys.executable, "-c", _PROGRAM.format(module), str(model.with_suffix(""))]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         if process.stdout is None or not process.stdout.readline():
             raise SystemExit(f"{module} gave no result for {model.name}")
