@@ -42,6 +42,10 @@ class DeviceInfo:
     """Whether one instruction adds two float16 products to a float32 sum."""
     byte_stores: bool = False
     """Whether a shader can store a single byte."""
+    byte_matrix_shapes: tuple[tuple[int, int, int], ...] = ()
+    """Cooperative-matrix M×N×K shapes with int8 operands and int32 sums."""
+    byte_dots: str | None = None
+    """The accelerated dot product of four bytes: "signed", or "mixed" if one side is unsigned."""
     loop_limit: int | None = None
     """Loop iterations after which the driver silently ends a shader's loops."""
 

@@ -19,6 +19,8 @@ _MIXED_DOT = "VK_VALVE_shader_mixed_float_dot_product"
 _MIXED_DOT_SINCE = 1 << 22 | 4 << 12 | 344
 _PACKED_DOT = "shaderMixedFloatDotProductFloat16AccFloat32"
 _FOR_HALF_TILES = {"shaderFloat16", "shaderInt64", "storageBuffer16BitAccess"}  # coopmat and dot.
+_INTEGER_DOT = "VK_KHR_shader_integer_dot_product"
+_FOR_BYTE_TILES = {"shaderInt64", "storageBuffer16BitAccess", "storageBuffer8BitAccess"}
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # By VkPhysicalDeviceType.
 
 # Extension, the struct that it adds to the properties, and that struct's core count.
@@ -40,6 +42,7 @@ _FEATURES = (
             "bufferDeviceAddress",
             "timelineSemaphore",
             "shaderFloat16",
+            "shaderInt8",
             "vulkanMemoryModel",
             "vulkanMemoryModelDeviceScope",
             "storageBuffer8BitAccess",
@@ -47,6 +50,7 @@ _FEATURES = (
     ),
     ("SubgroupSizeControlFeatures", _SIZE_CONTROL, ("subgroupSizeControl", "computeFullSubgroups")),
     ("CooperativeMatrixFeaturesKHR", _MATRICES, ("cooperativeMatrix",)),
+    ("ShaderIntegerDotProductFeatures", _INTEGER_DOT, ("shaderIntegerDotProduct",)),
     ("ShaderMixedFloatDotProductFeaturesVALVE", _MIXED_DOT, (_PACKED_DOT,)),
     (
         "PipelineExecutablePropertiesFeaturesKHR",
@@ -144,6 +148,8 @@ class PhysicalDevice:
         sizes = [heap.size for heap in heaps if heap.flags & local or kind != "discrete"]
         in_compute = v11.subgroupSupportedStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
         operations = v11.subgroupSupportedOperations if in_compute else 0
+        # lavapipe lists them at subgroup size 16 too, but crashes as it compiles a product.
+        shapes = {} if lavapipe and v11.subgroupSize > 8 else self._matrix_shapes()
         return DeviceInfo(
             index=index,
             name=self.name,
@@ -162,8 +168,7 @@ class PhysicalDevice:
             subgroup_size=v11.subgroupSize,
             subgroup_range=subgroup_range,
             float16="storageBuffer16BitAccess" in self.features,
-            # lavapipe lists them at subgroup size 16 too, but crashes as it compiles a product.
-            matrix_shapes=() if lavapipe and v11.subgroupSize > 8 else self._matrix_shapes(),
+            matrix_shapes=shapes.get("float16", ()),
             generation=generation,
             max_subgroups=max_subgroups,
             shuffle=bool(
@@ -174,6 +179,8 @@ class PhysicalDevice:
             subgroup_arithmetic=bool(operations & lib.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT),
             packed_dot={_PACKED_DOT, *_FOR_HALF_TILES} <= self.features,
             byte_stores="storageBuffer8BitAccess" in self.features,
+            byte_matrix_shapes=shapes.get("int8", ()),
+            byte_dots=self._byte_dots(),
             loop_limit=65535 if capped else None,
         )
 
@@ -268,24 +275,39 @@ class PhysicalDevice:
         own = (lib.VK_DRIVER_ID_AMD_PROPRIETARY, lib.VK_DRIVER_ID_AMD_OPEN_SOURCE)
         if self.driver_id not in own:
             return False
-        if not self._has_promoted("VK_KHR_shader_integer_dot_product"):
+        if not self._has_promoted(_INTEGER_DOT):
             return True
         products = self._query("ShaderIntegerDotProductProperties")
         return not products.integerDotProduct4x8BitPackedMixedSignednessAccelerated
 
-    def _matrix_shapes(self) -> tuple[tuple[int, int, int], ...]:
+    def _byte_dots(self) -> str | None:
+        if not {"shaderIntegerDotProduct", *_FOR_BYTE_TILES} <= self.features:
+            return None
+        products = self._query("ShaderIntegerDotProductProperties")
+        if products.integerDotProduct4x8BitPackedSignedAccelerated:
+            return "signed"
+        return "mixed" if products.integerDotProduct4x8BitPackedMixedSignednessAccelerated else None
+
+    def _matrix_shapes(self) -> dict[str, tuple[tuple[int, int, int], ...]]:
+        """The shapes for each type of operand."""
         if not {"cooperativeMatrix", "vulkanMemoryModel", *_FOR_HALF_TILES} <= self.features:
-            return ()
+            return {}
         if self._emulates_matrices():
-            return ()
+            return {}
         query = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         vk.load_extension(self._instance, query)
         shapes = vk.listing("VkCooperativeMatrixPropertiesKHR", query, self.handle)
-        half, single = lib.VK_COMPONENT_TYPE_FLOAT16_KHR, lib.VK_COMPONENT_TYPE_FLOAT32_KHR
-        return tuple(
-            (shape.MSize, shape.NSize, shape.KSize)
-            for shape in shapes
-            if (shape.AType, shape.BType, shape.CType, shape.ResultType)
-            == (half, half, single, single)
-            and shape.scope == lib.VK_SCOPE_SUBGROUP_KHR
-        )
+        types = {"float16": (lib.VK_COMPONENT_TYPE_FLOAT16_KHR, lib.VK_COMPONENT_TYPE_FLOAT32_KHR)}
+        if {"shaderInt8", *_FOR_BYTE_TILES} <= self.features:
+            types["int8"] = lib.VK_COMPONENT_TYPE_SINT8_KHR, lib.VK_COMPONENT_TYPE_SINT32_KHR
+        return {
+            name: tuple(
+                (shape.MSize, shape.NSize, shape.KSize)
+                for shape in shapes
+                if (shape.AType, shape.BType) == (operand, operand)
+                and (shape.CType, shape.ResultType) == (total, total)
+                and shape.scope == lib.VK_SCOPE_SUBGROUP_KHR
+                and not shape.saturatingAccumulation
+            )
+            for name, (operand, total) in types.items()
+        }
