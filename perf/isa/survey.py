@@ -124,7 +124,7 @@ class _Surveyor:
         for example, dtype in itertools.product(examples, layers.DTYPES):
             example.on(self._device(), dtype, fused=True)()
             yield f"{example.name} {dtype}"
-        for kind, rows, dtype in itertools.product(("Q4_0", "Q8_0"), (1, 8), layers.DTYPES):
+        for kind, rows, dtype in itertools.product(("Q4_0", "Q8_0"), (1, 8, 512), layers.DTYPES):
             zeros = np.zeros((512, 4096), np.float32)
             blocks = gguf.quantize(zeros, gguf.GGMLQuantizationType[kind])
             x = vkconv.asarray(zeros[:rows], dtype, self._device())

@@ -3,13 +3,11 @@
 // ELEMENT
 const uint FLOAT32 = 0;
 const uint FLOAT16 = 1;
-const uint Q8_0 = 2;
-const uint Q4_0 = 3;
-const uint INT64 = 4;
-const uint INT32 = 5;
-const uint INT8 = 6;
-const uint UINT8 = 7;
-const uint BOOL = 8;
+const uint INT64 = 2;
+const uint INT32 = 3;
+const uint INT8 = 4;
+const uint UINT8 = 5;
+const uint BOOL = 6;
 // FUNCTION
 const uint IDENTITY = 0;
 const uint RELU = 1;
@@ -107,6 +105,12 @@ const uint BROADCAST = 0;
 const uint DENSE = 1;
 const uint STRIDED = 2;
 const uint REVERSED = 3;
+// BLOCK_HEADER
+const uint NO_HEADER = 0;
+const uint HALF_SCALE = 1;
+const uint HALF_PAIR = 2;
+const uint FLOAT_SCALE = 3;
+const uint FLOAT_PAIR = 4;
 // CELL
 const uint RNN = 0;
 const uint LSTM = 1;

@@ -61,6 +61,34 @@ void share_w(uint stage) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) share_vector(w_tile(stage), i, BLOCK_K, true, zeros_w ? uvec4(0) : fetched_w[i]);
 }
 
+// ---- Quantized weights. A vector is a piece.
+
+#include "block_weights.glsl"
+
+const bool PIECES_ALONG_ROW = (BLOCK_K & BLOCK_K - 1) != 0;  // Only a power of 2 can be counted down the rows.
+
+uint pieces_first;  // The first index of the step that has been fetched.
+
+uint piece_ahead(uint i) { return 8 * (own_vector(i, BLOCK_K, PIECES_ALONG_ROW).y % VECTORS); }
+
+void fetch_pieces(uint first) {
+    pieces_first = first;
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        fetched_w[i] = fetch_piece(existing_k(first_k + own_row(i, BLOCK_K, PIECES_ALONG_ROW), 1), first, piece_ahead(i));
+    }
+}
+
+void share_pieces(uint stage) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        uvec4 vector;
+        [[unroll]] for (uint quad = 0; quad < 2; quad++) {
+            const f16vec4 values = f16vec4(dequantized(fetched_w[i], pieces_first, piece_ahead(i), quad));
+            vector[2 * quad] = packFloat2x16(values.xy), vector[2 * quad + 1] = packFloat2x16(values.zw);
+        }
+        share_vector(w_tile(stage), i, BLOCK_K, PIECES_ALONG_ROW, vector);
+    }
+}
+
 // ---- The patch matrix.
 
 const uint X_LOADS = (BLOCK_P * VECTORS + INVOCATIONS - 1) / INVOCATIONS;
@@ -129,5 +157,14 @@ void share_x(uint stage) {
     }
 }
 
-void fetch(uint first_index) { fetch_w(first_index), fetch_x(first_index); }
-void share(uint stage) { share_w(stage), share_x(stage); }
+void fetch(uint first_index) {
+    if (IN_BLOCKS) fetch_pieces(first_index);
+    else fetch_w(first_index);
+    fetch_x(first_index);
+}
+
+void share(uint stage) {
+    if (IN_BLOCKS) share_pieces(stage);
+    else share_w(stage);
+    share_x(stage);
+}

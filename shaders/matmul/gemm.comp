@@ -23,6 +23,7 @@
 #include "quads.glsl"
 #include "quad_epilogue.glsl"
 #include "multiply_floats.glsl"
+#include "block_weights.glsl"
 
 layout(constant_id = 61) const uint PAD = 0;      // Quads that put each team on banks of its own.
 layout(constant_id = 62) const uint SHUFFLE_LANES = 0;  // The subgroup size, to decode by shuffle.
@@ -153,10 +154,42 @@ void share_w(uint stage) {
     }
 }
 
+// ---- Quantized weights. The same count now stands for four indices of one channel.
+
+uint pieces_first;  // The first index of the step that has been fetched.
+
+uvec2 piece_at(uint i) { return uvec2(w_quad(i) % BLOCK_K, w_quad(i) / BLOCK_K * 4 % BLOCK_T); }
+
+void fetch_pieces(uint first) {
+    pieces_first = first;
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        fetched_w[i] = fetch_piece(existing_k(first_k + piece_at(i).x, 1), first, piece_at(i).y);
+    }
+}
+
+void share_pieces(uint stage) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        const uint k = piece_at(i).x, t = piece_at(i).y;
+        const vec4 values = dequantized(fetched_w[i], pieces_first, t, 0);
+        [[unroll]] for (uint j = 0; j < 4; j++) {
+            if (has_w_quad(i)) tile_w[stage * W_TILE + (t + j) * K_QUADS + k / 4][k % 4] = values[j];
+        }
+    }
+}
+
 // ---- The main loop.
 
-void fetch(uint first_index) { fetch_w(first_index), fetch_x(first_index); }
-void share(uint stage) { share_w(stage), share_x(stage); }
+void fetch(uint first_index) {
+    if (IN_BLOCKS) fetch_pieces(first_index);
+    else fetch_w(first_index);
+    fetch_x(first_index);
+}
+
+void share(uint stage) {
+    if (IN_BLOCKS) share_pieces(stage);
+    else share_w(stage);
+    share_x(stage);
+}
 
 vec4 read_w(uint stage, uint t, uint quad) { return tile_w[stage * W_TILE + t * K_QUADS + quad]; }
 vec4 read_x(uint stage, uint t, uint quad) { return tile_x[x_row(stage, t) + quad]; }

@@ -21,7 +21,7 @@ void main() {
     const Address from = advance(plain, job.z * plain_bytes), to = advance(packed, job.z * packed_bytes);
     const uint k = min(job.x * BLOCK_K + gl_LocalInvocationID.x, K - 1);
     const uint index = interleaved_index(job.x, job.y) + gl_LocalInvocationID.x;
-    [[unroll]] for (uint word = 0; word < WORDS; word++) {
+    [[unroll]] for (uint word = 0; word < CHUNK_WORDS; word++) {
         OutWords(to).v[index + word * BLOCK_K] = plain_word(from, k, job.y, word);
     }
 }

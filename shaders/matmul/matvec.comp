@@ -69,16 +69,20 @@ uint load_word(Address matrix, uint chunk, uint word) {
     return own;
 }
 
-// Four of the chunk's weights, before its scale.
-vec4 load_weights(Address matrix, uint chunk, uint quad) {
+// Four of the chunk's weights, before their scale.
+vec4 load_weights(Address matrix, uint chunk, uint quad, uvec2 header) {
+    if (IN_BLOCKS) return centred(load_word(matrix, chunk, data_word(quad)), quad, header);
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (FORMAT == FLOAT32) values[i] = uintBitsToFloat(load_word(matrix, chunk, 4 * quad + i));
-        if (FORMAT == FLOAT16) values[i] = unpackHalf2x16(load_word(matrix, chunk, 2 * quad + i / 2))[i % 2];
-        if (FORMAT == Q8_0) values[i] = int(load_word(matrix, chunk, 1 + quad) << 24 - 8 * i) >> 24;
-        if (FORMAT == Q4_0) values[i] = int(load_word(matrix, chunk, 1 + quad % 4) >> 8 * i + quad / 4 * 4 & 15) - 8;
+        if (WEIGHT_BITS == 32) values[i] = uintBitsToFloat(load_word(matrix, chunk, 4 * quad + i));
+        else values[i] = unpackHalf2x16(load_word(matrix, chunk, 2 * quad + i / 2))[i % 2];
     }
     return values;
+}
+
+uvec2 load_header(Address matrix, uint chunk, uint quad) {
+    const uint word = header_word(quad), first = load_word(matrix, chunk, word);
+    return uvec2(first, HEADER_WORDS == 2 ? load_word(matrix, chunk, word + 1) : first);
 }
 
 vec4 load_inputs(uint start, uint chunk, uint quad) {
@@ -100,18 +104,25 @@ uint starts[ROWS];
 float accumulators[MATRICES * ROWS];
 shared float slices[MATRICES * ROWS * SLICES * BLOCK_K];
 
-void add_chunk(Address matrix, uint chunk, uint first_sum) {
+// Adds the products of the block that starts at this quad.
+void add_block(Address matrix, uint chunk, uint first_quad, uint first_sum) {
+    const uvec2 header = IN_BLOCKS ? load_header(matrix, chunk, first_quad) : uvec2(0);
     float parts[ROWS];
-    [[unroll]] for (uint quad = 0; quad < 8; quad++) {
-        const vec4 weights = load_weights(matrix, chunk, quad);
+    [[unroll]] for (uint quad = 0; quad < 8 / CHUNK_BLOCKS; quad++) {
+        const vec4 weights = load_weights(matrix, chunk, first_quad + quad, header);
         [[unroll]] for (uint r = 0; r < ROWS; r++) {
-            const vec4 inputs = load_inputs(starts[r], chunk, quad);
+            const vec4 inputs = load_inputs(starts[r], chunk, first_quad + quad);
             parts[r] = quad == 0 ? weights.x * inputs.x : fma(weights.x, inputs.x, parts[r]);
             [[unroll]] for (uint i = 1; i < 4; i++) parts[r] = fma(weights[i], inputs[i], parts[r]);
         }
     }
-    const float scale = FORMAT < Q8_0 ? 1 : unpackHalf2x16(load_word(matrix, chunk, 0)).x;
+    const float scale = IN_BLOCKS ? scale_of(header) : 1;
     [[unroll]] for (uint r = 0; r < ROWS; r++) accumulators[first_sum + r] += scale * parts[r];
+}
+
+void add_chunk(Address matrix, uint chunk, uint first_sum) {
+    add_block(matrix, chunk, 0, first_sum);
+    if (CHUNK_BLOCKS == 2) add_block(matrix, chunk, 4, first_sum);
 }
 
 void add_slices() {

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkconv.core import file_kinds
+from vkconv.core.blocks import GGUF
 from vkconv.core.operands import operand
 from vkconv.core.storage import Snapshot, Storage
-from vkconv.core.weights import QUANTIZATIONS, Weights, from_blocks
+from vkconv.core.weights import Weights, from_blocks
 from vkrt import UnsupportedError
 
 
@@ -53,7 +54,7 @@ def _gguf(path: Path, where: str) -> Iterator[tuple[str, Weights]]:
     import gguf
 
     reader = gguf.GGUFReader(path)
-    known = ("F16", "F32", "F64", "BF16", "I8", "I16", "I32", "I64", *QUANTIZATIONS)
+    known = ("F16", "F32", "F64", "BF16", "I8", "I16", "I32", "I64", *GGUF)
     refused = {
         t.tensor_type.name: t.name for t in reader.tensors if t.tensor_type.name not in known
     }
@@ -67,7 +68,7 @@ def _gguf(path: Path, where: str) -> Iterator[tuple[str, Weights]]:
         kind, data = tensor.tensor_type.name, np.array(tensor.data)  # The file may change later.
         if data.dtype == np.uint8 and reader.byte_order != "I":
             raise UnsupportedError(f"{where} has {kind} tensors in the other byte order")
-        if kind in QUANTIZATIONS:
+        if kind in GGUF:
             yield (
                 tensor.name,
                 from_blocks(data, kind, tuple(map(int, tensor.shape[::-1])), tensor.name),

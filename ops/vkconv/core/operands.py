@@ -183,7 +183,7 @@ def is_pytorchs(value: object) -> bool:
 
 
 def quantization(x: Tensor) -> str | None:
-    """The GGUF type of quantized weights."""
+    """The block format of quantized weights."""
     return x.storage.snapshot.quantization if x.storage.snapshot else None
 
 

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 import vkrt
+from vkconv.core import blocks
 from vkconv.core.context import Device
 from vkconv.core.dtypes import Array, Dtype
 
@@ -120,7 +121,7 @@ class Snapshot:
     """Elements that never change, with the layouts that kernels have asked of them."""
 
     def __init__(self, plain: Storage, name: str = "", quantization: str | None = None) -> None:
-        """With `quantization`, the name of a GGUF type, `plain` holds the bytes of the blocks."""
+        """With `quantization`, the name of a block format, `plain` holds the chunks."""
         self.plain, self.name, self.quantization = plain, name, quantization
         self.as_floats: Snapshot | None = None
         """Integers are converted once, for the ops that take floats."""
@@ -166,12 +167,9 @@ class Snapshot:
         self._layouts = {key: each for key, each in self._layouts.items() if key[0] is not device}
 
     def dequantized(self) -> NDArray[np.float32]:
-        import gguf  # Only `load_weights` reads such blocks, and it has needed the package.
-
         assert self.quantization is not None
         assert self.plain.array is not None
-        kind = gguf.GGMLQuantizationType[self.quantization]
-        return np.asarray(gguf.dequantize(self.plain.array.view(np.uint8), kind))
+        return blocks.dequantized(self.plain.array.view(np.uint8), self.quantization)
 
 
 def fetch(storages: Iterable[Storage]) -> None:

@@ -14,9 +14,6 @@ from vkconv.core.operands import operand
 from vkconv.core.storage import Snapshot, Storage
 from vkconv.core.tensor import Tensor, dense
 
-QUANTIZATIONS = ("Q8_0", "Q4_0")
-"""The types of GGUF's blocks that stay as the file holds them."""
-
 
 class Weights(Tensor):
     """A whole snapshot, from `pack` or `load_weights`. To a compiled function it is a constant."""

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from vkconv.core.blocks import FORMATS
 from vkconv.core.dtypes import FLOAT16, Dtype, Shape
 from vkconv.core.precision import Precision
 from vkconv.ir.chain import (
@@ -36,7 +37,8 @@ class Contraction(Fusible):
 
     def w_dtype(self, stored: Dtype) -> Dtype:
         """The type in which it takes the weights."""
-        return FLOAT16 if self.w_rounding == "round_float16" else stored
+        is_half = self.quantization and FORMATS[self.quantization].header == "half_pair"
+        return FLOAT16 if is_half or self.w_rounding == "round_float16" else stored
 
     @abstractmethod
     def channel_axis(self, rank: int) -> int:

@@ -8,7 +8,7 @@ from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import broadcast
 from vkconv.ir.op import Axes, Shapes, Types, broadcast_axes
 
-_FEW_ROWS = 4
+_FEW_ROWS, _FEW_QUANTIZED_ROWS = 4, 8
 MAX_COLUMNS = 1 << 18
 """The most columns of weights that are read as they are stored."""
 
@@ -27,12 +27,13 @@ class Matmul(Contraction):
         return rank - 1
 
     def fits_prologue(self, operand: Shape, x: Shape, w: Shape) -> bool:
-        return len(w) == 2 and not self.is_thin(x, w) and math.prod(operand[:-1]) == 1
+        is_plain = len(w) == 2 and not self.quantization and not self.is_thin(x, w)
+        return is_plain and math.prod(operand[:-1]) == 1
 
     def is_thin(self, x: Shape, w: Shape) -> bool:
         """Whether reading the weights is all its cost, so that they are read as they are stored."""
-        few_rows = len(w) == 2 and math.prod(x[:-1]) <= _FEW_ROWS and 0 < x[-1] <= MAX_COLUMNS
-        return few_rows or self.quantization is not None
+        most = _FEW_QUANTIZED_ROWS if self.quantization else _FEW_ROWS
+        return len(w) == 2 and math.prod(x[:-1]) <= most and 0 < x[-1] <= MAX_COLUMNS
 
     def infer(self, operands: Types) -> Types:
         x, w = operands["x"].shape, operands["w"].shape

@@ -5,7 +5,7 @@ def _numbered(names: str) -> dict[str, int]:
     return {name: number for number, name in enumerate(names.split())}
 
 
-ELEMENT = _numbered("float32 float16 Q8_0 Q4_0 int64 int32 int8 uint8 bool")
+ELEMENT = _numbered("float32 float16 int64 int32 int8 uint8 bool")
 FUNCTION = _numbered(
     "identity relu relu6 leaky_relu silu gelu sigmoid tanh hardswish clip hardsigmoid prelu "
     "add sub mul div muladd max min pow abs sign floor ceil sqrt exp log erf elu softplus "
@@ -20,6 +20,7 @@ REDUCTION = _numbered(
 PADDING = _numbered("zeros reflect replicate circular symmetric")
 STEP = _numbered("no_step unit_step step_of_y own_step split_step")
 ACCESS = _numbered("broadcast dense strided reversed")
+BLOCK_HEADER = _numbered("no_header half_scale half_pair float_scale float_pair")
 CELL = _numbered("rnn lstm gru gru_reset gru_after_reset")
 WINDOW = _numbered("weighted_sum peak find_peaks to_peaks")
 TRANSFORM = _numbered("of_weights of_input of_output")

@@ -54,7 +54,7 @@ def _past_moves(value: Value) -> Node | None:
 
 
 def join_gate(graph: Graph, node: Node) -> Node | None:
-    """f(x · G, x · U) in one dispatch, if x has few rows or G and U are quantized."""
+    """f(x · G, x · U) in one dispatch, if x has few rows."""
     last = node.op
     if not isinstance(last, Matmul) or not node.inputs.keys().isdisjoint(("bias", "up")):
         return None

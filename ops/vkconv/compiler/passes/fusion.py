@@ -126,7 +126,7 @@ FUSIONS = (
     Fusion(
         "after tiling",
         _on_any_device(fuse_product.join_gate),
-        "Two products of up to 4 rows, or with quantized weights, in one chain, as in silu(x·G)"
+        "Two products of up to 4 rows, or 8 with quantized weights, in one chain, as in silu(x·G)"
         " × (x·U)",
         "One dispatch",
     ),

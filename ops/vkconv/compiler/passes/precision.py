@@ -80,7 +80,7 @@ def _rewrite(graph: Graph, node: Node, rounds: bool, narrow: bool) -> None:
         node.op = replace(node.op, rounds=True)
     if rounds and isinstance(node.op, Contraction):
         node.op = replace(node.op, precision="half")
-        if (w := node.inputs["w"]).constant is not None:
+        if (w := node.inputs["w"]).constant is not None and not node.op.quantization:
             graph.rewire(node, w=graph.derived("half", [w], lambda: _halved(w)) or w)
 
 
@@ -166,7 +166,7 @@ def _may_round(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> bool
         return in_range
     # A large scale says that some channel's weights are far smaller than the largest.
     magnifies = _scale_after(graph, node, node.op.epilogue) > _MOST_SCALE
-    return in_range and not magnifies and node.op.quantization is None
+    return in_range and not magnifies
 
 
 def _magnitude(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> float:

@@ -14,11 +14,12 @@ from vkconv.ir.matmul import Matmul
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.select import select
 from vkconv.kernels.elementwise import lower as elementwise
-from vkconv.kernels.matmul import finish, matvec, operands
+from vkconv.kernels.matmul import dequantizing, finish, matvec, operands
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.packing import Rearrangement
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem, Triple
+from vkconv.kernels.policy import Target
 from vkconv.kernels.schedule import SPAN_LIMIT, Packing, Schedule
 from vkrt import DeviceInfo, UnsupportedError
 
@@ -65,7 +66,7 @@ def layout_of(view: View, *channels_last: bool) -> ImageLayout | None:
 
 def lower(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> Choice | str:
     assert not op.overpadded_axes(views["x"].shape, views["w"].shape)
-    if op.quantization or _is_matvec(op, views):
+    if _is_matvec(op, views, builder.target):
         return _as_matvec(builder, op, views)
     images = {"x": views["x"]} | operands.of_prologue(builder, op, views)
     inputs = {role: channels_first(op, view) for role, view in images.items()}
@@ -103,13 +104,13 @@ def convolve(
         fused = fused._replace(stores_bytes=y.itemsize == 1 and builder.info.byte_stores)
         problem = problem_of(op, given, layouts, w_strides)
         problem = problem._replace(repacks=not w.constant, fused=fused)
-        config, work = chosen(builder, problem, op.algorithm)
+        config, work = chosen(builder, problem, op.algorithm, op.quantization)
         if op.prologue and not config.has_prologue:
             given["x"] = _prepared(builder, op.prologue, {"x": given["x"], **factors}, layouts["x"])
             fused = fused._replace(prologue=(), of_inputs=())
             problem = problem._replace(x_slice=ChannelSlice(), fused=fused)
             problem = problem._replace(x_size=given["x"].itemsize)
-            config, work = chosen(builder, problem, op.algorithm)
+            config, work = chosen(builder, problem, op.algorithm, op.quantization)
         packing = config.packing(problem)
         assert packing is not None
         given["w"] = _packed(builder, op, packing, w)
@@ -210,10 +211,13 @@ def schedule(problem: Problem, config: Config, info: DeviceInfo) -> Schedule:
     return summing + finishing.renamed(**{finish.SUMS: "accumulators"})
 
 
-def chosen(builder: ScheduleBuilder, problem: Problem, algorithm: str) -> tuple[Config, Schedule]:
+def chosen(
+    builder: ScheduleBuilder, problem: Problem, algorithm: str, quantization: str | None = None
+) -> tuple[Config, Schedule]:
     """The best config that can be scheduled, and that the driver has not refused."""
     refusal, refused = "no config fits this device", builder.attempt
-    for config in select(problem, builder.target, algorithm, builder.loaded):
+    configs = select(problem, builder.target, algorithm, builder.loaded)
+    for config in dequantizing.configs(configs, problem, quantization) if quantization else configs:
         try:
             work = schedule(problem, config, builder.info)
         except UnsupportedError as error:
@@ -247,11 +251,13 @@ def channels_first(op: Conv, view: View, channel_axes: Shape = ()) -> View:
     return view.transposed((0, *channels, *image)) if op.channels_last else view
 
 
-def _is_matvec(op: Conv, views: Mapping[str, View]) -> bool:
+def _is_matvec(op: Conv, views: Mapping[str, View], target: Target) -> bool:
     x, w, y = views["x"], views["w"], views["y"]
-    if op.prologue or op.w_rounding or not op.is_linear(x.shape, w.shape):
+    if op.prologue or op.w_rounding or not (op.quantization or op.is_linear(x.shape, w.shape)):
         return False
-    return y.size > 0 and Matmul().is_thin((y.size // w.shape[0], w.shape[1]), w.shape[:2])
+    product = Matmul(quantization=op.quantization)
+    rows = y.size and y.size // w.shape[0]
+    return rows > 0 and matvec.takes(product, (rows, w.shape[1]), w.shape[:2], target)
 
 
 def _as_matvec(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> str:

@@ -70,7 +70,7 @@ def lower(builder: ScheduleBuilder, op: Matmul, views: Mapping[str, View]) -> Ch
         ids = views["ids"].shape
         rows = matvec.Rows(math.prod(ids), picks=1 if ids == x.shape[:-1] else ids[-1])
         return matvec.lower(builder, op, views, rows, transposed=False)
-    if op.is_thin(x.shape, w.shape):
+    if matvec.takes(op, x.shape, w.shape, builder.target):
         return matvec.lower(builder, op, views, matvec.Rows(y.size // y.shape[-1]), not op.linear)
 
     outputs = operands.of_epilogue(builder, op, views)
@@ -79,7 +79,7 @@ def lower(builder: ScheduleBuilder, op: Matmul, views: Mapping[str, View]) -> Ch
         x = x.expanded((1, *x.shape))
     batch, w = outputs["y"].shape[:-2], _swapped(w) if op.linear else w
     product = _Product(x.expanded(batch + x.shape[-2:]), w.expanded(batch + w.shape[-2:]), outputs)
-    if not op.prologue and not op.w_rounding and product.cost():
+    if not (op.prologue or op.w_rounding or op.quantization) and product.cost():
         product = min(product, product.flipped(), key=_Product.cost)
     whole = replace(op, epilogue=op.whole_epilogue(views))
     return _as_convolution(builder, whole, product, operands.of_prologue(builder, op, views))
@@ -124,6 +124,7 @@ def _as_convolution(
             prologue=op.prologue,
             epilogue=op.epilogue,
             precision=op.precision,
+            quantization=op.quantization,
             w_rounding=op.w_rounding,
         )
         strides = group_stride, k_stride, c_stride

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from vkconv.core.blocks import FORMATS
+from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain
 from vkconv.ir.contraction import Contraction
-from vkconv.ir.matmul import MAX_COLUMNS
+from vkconv.ir.matmul import MAX_COLUMNS, Matmul
 from vkconv.kernels import chains, enums, split, strided
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.matmul import operands
@@ -20,8 +22,8 @@ from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, r
 from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 
-FORMATS = {"float32": 32, "float16": 16, "Q8_0": 9, "Q4_0": 5}
-"""The 32-bit words in a chunk of 32 weights, for each format."""
+GPU_BLOCK = 16
+"""The channels that are interleaved on a GPU."""
 
 _WEIGHTS = ("w", "up")
 
@@ -39,29 +41,40 @@ class Matrices:
     block: int = 1
 
     def __post_init__(self) -> None:
-        if self.format.startswith("Q") and self.c % 32:
+        if FORMATS[self.format].header_bytes and self.c % 32:
             raise ValueError(f"{self.format} rows must be a multiple of 32 long, got {self.c}")
+        if self.nbytes > SPAN_LIMIT:
+            raise UnsupportedError(f"these weights can take {SPAN_LIMIT:,} bytes. Split the layer")
 
     def __str__(self) -> str:
         return f"{self.format} with {self.block} channels interleaved"
 
     @property
+    def words(self) -> int:
+        """The 32-bit words of an interleaved chunk."""
+        return ceil_div(FORMATS[self.format].chunk_bytes, 4)
+
+    @property
     def plain_bytes(self) -> int:
-        """The bytes of one plain matrix. A plain chunk has no padding after its scale."""
-        padding = 2 if self.format.startswith("Q") else 0
-        return self.k * self.c * (4 * FORMATS[self.format] - padding) // 32
+        """The bytes of one plain matrix."""
+        return self.k * self.c * FORMATS[self.format].chunk_bytes // 32
 
     @property
     def packed_bytes(self) -> int:
-        return 4 * round_up(self.k, self.block) * ceil_div(self.c, 32) * FORMATS[self.format]
+        return 4 * round_up(self.k, self.block) * ceil_div(self.c, 32) * self.words
 
     @property
     def nbytes(self) -> int:
         return self.count * self.packed_bytes
 
     def constants(self) -> dict[str, float]:
-        number = enums.ELEMENT[self.format]
-        return {"FORMAT": number, "WORDS": FORMATS[self.format], "BLOCK_K": self.block}
+        bits, header, blocks = FORMATS[self.format]
+        return {
+            "OPTIONAL_WEIGHT_BITS": bits,
+            "OPTIONAL_HEADER": enums.BLOCK_HEADER[header],
+            "OPTIONAL_CHUNK_BLOCKS": blocks,
+            "OPTIONAL_INTERLEAVED_K": self.block,
+        }
 
     def arguments(self) -> dict[str, int]:
         k_stride, c_stride = (1, self.k) if self.transposed else (self.c, 1)
@@ -113,6 +126,12 @@ class Rows(NamedTuple):
     """If not 0, "ids" gives each of y's rows a matrix, and so many rows share one of x."""
 
 
+def takes(op: Matmul, x: Shape, w: Shape, target: Target) -> bool:
+    """Only the kernels that go through shared memory can dequantize, and a CPU uses none."""
+    has_no_tiles = target.policy.serial or not 0 < x[-1] <= MAX_COLUMNS
+    return op.is_thin(x, w) or (op.quantization is not None and has_no_tiles)
+
+
 def lower(
     builder: ScheduleBuilder,
     op: Contraction,
@@ -129,10 +148,10 @@ def lower(
     plain = Matrices(op.quantization or w.dtype.name, k, c, math.prod(w.shape[:-2]), transposed)
     weights = [given[role] for role in _WEIGHTS if role in given]
     config = _config(plain, rows, all(view.constant for view in weights), builder.target)
-    if max(config.matrices.nbytes, 4 * rows.pixels * max(k, c)) > SPAN_LIMIT or c > MAX_COLUMNS:
+    if 4 * rows.pixels * max(k, c) > SPAN_LIMIT or c > MAX_COLUMNS:
         raise UnsupportedError(
-            f"these weights can have {MAX_COLUMNS:,} columns, and they and one image can take "
-            f"{SPAN_LIMIT:,} bytes each. Split the layer"
+            f"these weights can have {MAX_COLUMNS:,} columns, and one image can take "
+            f"{SPAN_LIMIT:,} bytes. Split the layer"
         )
     if config.interleaved:
         builder.pack(config.matrices, *weights)
@@ -164,7 +183,7 @@ def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -
         lanes = interleaved and target.lanes > 1
         block, slices = target.lanes if lanes else 16, 1
     elif interleaved or matrices.transposed:
-        lanes, block, slices = False, 16, 8
+        lanes, block, slices = False, GPU_BLOCK, 8
     else:
         lanes, block, slices = False, 4, 32
     return _MatvecConfig(replace(matrices, block=block), interleaved, slices, tile, lanes)

@@ -8,7 +8,7 @@ weight gradient its pixels.
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import direct, finish
-from vkconv.kernels.matmul.base import DISPATCH_COST, Config, ranked
+from vkconv.kernels.matmul.base import DISPATCH_COST, Config, Direct, ranked
 from vkconv.kernels.matmul.block import Blocked
 from vkconv.kernels.matmul.packing import Rearrangement
 from vkconv.kernels.matmul.problem import Problem
@@ -40,7 +40,7 @@ class SplitK(Config):
     bytes.
     """
 
-    multiply: Blocked
+    multiply: Direct
     splits: int
 
     algorithm = "split"
