@@ -19,11 +19,20 @@ for number in range(8):
     (folder / f"labels/{number}.txt").write_text(label)
 (folder / "data.yaml").write_text("{train: images, val: images, names: [red, green]}")
 
+
+def note_weights(trainer):
+    trained = [each.detach().flatten() for each in trainer.model.parameters() if each.requires_grad]
+    weights.append(torch.cat(trained).cpu())
+
+
 torch.manual_seed(0)
-model = YOLO("yolo11n.yaml")
-# The check of `amp` would download a network.
-options = {"amp": False, "pretrained": False, "plots": False, "workers": 0, "project": folder}
-model.train(data=folder / "data.yaml", epochs=1, imgsz=96, batch=4, nbs=4, **options)
-weights = torch.cat([each.detach().flatten() for each in model.trainer.model.parameters()])
+model, weights = YOLO("yolo11n.yaml"), []
+model.add_callback("on_train_start", note_weights)
+model.add_callback("on_train_epoch_end", note_weights)
+# The check of `amp` would download a network. Adam would magnify the rounding of tiny gradients.
+options = {"amp": False, "optimizer": "SGD", "pretrained": False, "plots": False, "workers": 0}
+model.train(
+    data=folder / "data.yaml", project=folder, epochs=1, imgsz=96, batch=4, nbs=4, **options
+)
 losses = [float(each) for each in model.trainer.label_loss_items(model.trainer.tloss).values()]
-np.savez(sys.argv[1], losses=losses, weights=weights.cpu())
+np.savez(sys.argv[1], losses=losses, change=weights[1] - weights[0])
