@@ -19,6 +19,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.ir.attention import MASKS, Attention
 from vkconv.ir.chain import Chain, Fusible
 from vkconv.ir.elementwise import Elementwise
+from vkconv.ir.fourier import Fourier
 from vkconv.ir.index import Gather, Scatter, TopK
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Reshape
@@ -117,7 +118,7 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
     if isinstance(op, Attention) and op.keeps_totals:  # The host gives one result.
         return False
-    sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul | Attention)
+    sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul | Attention | Fourier)
     return not (sums and given["x"].dtype in (FLOAT32, FLOAT16))
 
 
@@ -214,6 +215,18 @@ def _attention(op: Attention, arrays: Arrays, dtype: Dtype) -> Any:
     return np.where(op.zeros_if_masked & np.isneginf(tops), 0, y)
 
 
+def _fourier(op: Fourier, arrays: Arrays, dtype: Dtype) -> Any:
+    z = arrays["x"][..., 0].astype(complex)
+    z.imag = arrays["x"][..., 1:].sum(-1)
+    if op.to_real:
+        return op.scale * np.fft.irfft(z, op.length, op.axis, "forward")[..., None]
+    z = (np.fft.ifft if op.inverse else np.fft.fft)(
+        z, op.length, op.axis, "forward" if op.inverse else "backward"
+    )
+    z = z.take(range(op.length // 2 + 1), op.axis) if op.onesided else z
+    return op.scale * np.stack([z.real, z.imag], -1)
+
+
 def _within(indices: Array, size: int) -> Array:
     """As on a device, an index out of range is taken as 0."""
     return np.where((indices < -size) | (indices >= size), 0, indices.astype(np.int64))
@@ -270,5 +283,6 @@ _OPS: dict[type, Callable[[Any, Arrays, Dtype], Any]] = {
     Norm: _norm,
     Matmul: _matmul,
     Attention: _attention,
+    Fourier: _fourier,
     Resample: _pad,
 }

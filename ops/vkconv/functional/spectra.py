@@ -1,22 +1,16 @@
-"""Fourier transforms, as matrix products. A complex number is a last axis of 2."""
-
-import math
+"""Fourier transforms. A complex number is a last axis of 2, and a real one of 1."""
 
 import numpy as np
 
+from vkconv.compiler.apply import apply, move
 from vkconv.core import parsing
-from vkconv.core.dtypes import FLOAT32, Array, Dtype
+from vkconv.core.dtypes import FLOAT32, Array
 from vkconv.core.operands import check_size, constant
 from vkconv.core.tensor import Tensor
-from vkconv.functional.conv import conv1d
-from vkconv.functional.index import taken
-from vkconv.functional.matmul import matmul
 from vkconv.functional.operands import as_type
 from vkconv.functional.resample import pad
-from vkconv.functional.shape import moveaxis, transpose
-
-_DIRECT = 512
-"""A longer transform is split into two shorter ones, unless its length is a prime."""
+from vkconv.ir.fourier import Fourier
+from vkconv.ir.movement import Frames
 
 _TILT = 1e-12
 """STFT turns its bins back by this angle, which shows only in an imaginary part that would be 0.
@@ -25,36 +19,39 @@ atan2 that PyTorch's exporter writes out gives −π, which a vocoder has never 
 """
 
 
-def dft(x: Tensor, axis: int, length: int | None, inverse: bool, onesided: bool) -> Tensor:
-    """The transform along an axis. With `onesided`, the signal is real and the spectrum is half."""
+def dft(
+    x: Tensor,
+    axis: int,
+    length: int | None = None,
+    inverse: bool = False,
+    onesided: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """The transform along an axis. With `onesided`, the signal is real and the spectrum is half.
+
+    x is cut or filled up with zeros, as the signal's `length` needs. `scale` multiplies the result,
+    and by default is 1, or 1 / length for the inverse.
+    """
     axis = parsing.axis("DFT", "axis", axis, x.ndim)
-    if axis == x.ndim - 1 or x.shape[-1] not in (1, 2):
-        raise ValueError(f"the last axis of {x.shape} must be that of the 1 or 2 parts of a number")
-    moved = moveaxis(as_type(x, np.promote_types(x.dtype, FLOAT32)), axis, -2)
-    *batch, size, parts = moved.shape
-    to_real, z = inverse and onesided, moved.reshape(math.prod(batch), size, parts)
-    usual = 2 * (size - 1) if to_real else size
+    usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     n = parsing.integer("DFT", "dft_length", usual if length is None else length, 1)
-    z = _with_mirror_image(z, n) if to_real else _resized(z, n)
-    y = _transform(z, n // 2 + 1 if onesided and not inverse else n, 1 if inverse else -1)
-    if inverse:
-        y = (y[..., :1] if to_real else y) / n
-    return as_type(moveaxis(y.reshape(*batch, *y.shape[1:]), -2, axis), x.dtype)
+    if scale is None:
+        scale = 1 / n if inverse else 1.0
+    if not x.shape[axis]:
+        x = pad(x, [(0, int(each == axis)) for each in range(x.ndim)])
+    floats = x if x.dtype.kind == "f" else as_type(x, np.promote_types(x.dtype, FLOAT32))
+    return as_type(apply("fft", Fourier(axis, n, inverse, onesided, scale), {"x": floats}), x.dtype)
 
 
 def stft(x: Tensor, step: int, length: int, window: Tensor | None, onesided: bool) -> Tensor:
-    """The spectra of the frames of x (N, samples, 1 or 2).
-
-    It is a convolution with the windowed basis, so no frame is copied.
-    """
+    """The spectra of the frames of x (N, samples, 1 or 2)."""
     n = parsing.integer("STFT", "frame_length", length, 1)
-    bins, parts = n // 2 + 1 if onesided else n, x.shape[2]
-    roots = _roots(n, bins, n, -1, FLOAT32)[:, :parts]
-    roots[..., 1] -= _TILT * roots[..., 0]
-    basis = constant(roots.reshape(n, parts, 2 * bins).T)
-    w = basis if window is None else as_type(window, FLOAT32) * basis
-    y = conv1d(x.mT, w, stride=step).mT
-    return y.reshape(*y.shape[:2], bins, 2)
+    step = parsing.integer("STFT", "frame_step", step, 1)
+    if n > x.shape[1]:
+        raise ValueError(f"a frame of {n} samples is longer than the signal of {x.shape[1]}")
+    frames = move("frames", Frames(1, n, step), as_type(x, np.promote_types(x.dtype, FLOAT32)))
+    y = dft(frames if window is None else frames * window[:, None], 2, onesided=onesided)
+    return as_type(y - y[..., :1] * constant(np.array([0, _TILT]), y.dtype), x.dtype)
 
 
 def mel_weights(count: int, length: int, rate: int, lowest: float, highest: float) -> Array:
@@ -66,44 +63,3 @@ def mel_weights(count: int, length: int, rate: int, lowest: float, highest: floa
     away, widths = bins - edges[1:-1], np.maximum(np.diff(edges), 1)
     weights: Array = np.maximum(0, 1 - abs(away) / np.where(away < 0, widths[:-1], widths[1:]))
     return weights
-
-
-def _roots(rows: int, columns: int, n: int, sign: int, dtype: Dtype) -> Array:
-    """(rows, 2, columns, 2): multiplying by exp(sign·2πi·row·column/n), as real matrices."""
-    check_size([rows, columns], 16)
-    angles = math.tau / n * np.arange(n)
-    cos, sin = (np.round(f(angles), 14).astype(dtype) for f in (np.cos, np.sin))
-    turns = np.outer(np.arange(rows), np.arange(columns)) % n
-    rotations = np.stack([[cos, sign * sin], [-sign * sin, cos]])
-    return np.ascontiguousarray(rotations[:, :, turns].transpose(2, 0, 3, 1))
-
-
-def _transform(z: Tensor, bins: int, sign: int) -> Tensor:
-    """The first bins for each row of z (rows, n, 1 or 2). The split is Cooley and Tukey's."""
-    rows, n, parts = z.shape
-    short = max(each for each in range(1, math.isqrt(n) + 1) if n % each == 0)
-    if n <= _DIRECT or short == 1:
-        basis = _roots(n, bins, n, sign, z.dtype)[:, :parts].reshape(n * parts, 2 * bins)
-        return matmul(z.reshape(rows, n * parts), constant(basis)).reshape(rows, bins, 2)
-    long = n // short
-    columns = transpose(z.reshape(rows, long, short, parts), (0, 2, 1, 3))
-    inner = _transform(columns.reshape(rows * short, long, parts), long, sign).reshape(
-        rows, short, long, 2
-    )
-    twiddles = constant(_roots(short, long, n, sign, z.dtype))
-    turned = inner[..., :1] * twiddles[:, 0] + inner[..., 1:] * twiddles[:, 1]
-    outer = _transform(transpose(turned, (0, 2, 1, 3)).reshape(rows * long, short, 2), short, sign)
-    whole = transpose(outer.reshape(rows, long, short, 2), (0, 2, 1, 3)).reshape(rows, n, 2)
-    return whole[:, :bins]
-
-
-def _resized(z: Tensor, n: int) -> Tensor:
-    return pad(z[:, :n], [(0, 0), (0, max(0, n - z.shape[1])), (0, 0)])
-
-
-def _with_mirror_image(z: Tensor, n: int) -> Tensor:
-    """The whole spectrum of a real signal, from its first half."""
-    places = np.arange(n)
-    signs = np.stack([np.ones(n), np.where(2 * places > n, -1, 1)], 1)[:, : z.shape[2]]
-    mirrored = taken(_resized(z, n // 2 + 1), constant(np.minimum(places, n - places)), 1)
-    return mirrored * constant(signs, z.dtype)

@@ -111,6 +111,36 @@ class Slice(Movement):
 
 
 @dataclass(frozen=True)
+class Frames(Movement):
+    """An axis as two: the frames that start at each `step`, and their places. They may overlap."""
+
+    axis: int
+    length: int
+    step: int
+
+    def result_shape(self, shape: Shape) -> Shape:
+        count = (shape[self.axis] - self.length) // self.step + 1
+        return (*shape[: self.axis], count, self.length, *shape[self.axis + 1 :])
+
+    def view(self, x: View) -> View:
+        shape, axis, stride = self.result_shape(x.shape), self.axis, x.strides[self.axis]
+        own = (stride * self.step if shape[axis] > 1 else 0, stride if self.length > 1 else 0)
+        return x._replace(shape=shape, strides=(*x.strides[:axis], *own, *x.strides[axis + 1 :]))
+
+    def axes_read(self, axis: int, shapes: Shapes) -> Axes | None:
+        return None if axis == self.axis + 1 else {"x": axis - (axis > self.axis)}
+
+    def region(self, axis: int, wanted: range, shapes: Shapes) -> Region:
+        if axis != self.axis:
+            return Region(wanted)
+        read = range(wanted[0] * self.step, wanted[-1] * self.step + self.length)
+        return Region(wanted, {"x": read})
+
+    def keeps_places(self, axis: int, shapes: Shapes) -> bool:
+        return axis != self.axis
+
+
+@dataclass(frozen=True)
 class Expand(Movement):
     shape: Shape
 

@@ -10,6 +10,7 @@ from vkconv.ir import (
     bottleneck,
     conv,
     elementwise,
+    fourier,
     gradient,
     index,
     matmul,
@@ -27,6 +28,7 @@ from vkconv.kernels.builder import Packed, ScheduleBuilder
 from vkconv.kernels.conv import lower as convs
 from vkconv.kernels.copy import lower as copies
 from vkconv.kernels.elementwise import lower as chains
+from vkconv.kernels.fourier import lower as transforms
 from vkconv.kernels.gradient import lower as gradients
 from vkconv.kernels.index import gather, scatter, top_k
 from vkconv.kernels.matmul import bottleneck as bottlenecks
@@ -51,6 +53,7 @@ _KERNELS: dict[type, Callable[[ScheduleBuilder, Any, Mapping[str, View]], str | 
     reduce.Softmax: norm.softmax,
     reduce.Norm: norm.lower,
     reduce.Cumulative: cumulative.lower,
+    fourier.Fourier: transforms.lower,
     index.Gather: gather.lower,
     index.Scatter: scatter.lower,
     index.TopK: top_k.lower,
