@@ -63,11 +63,13 @@ PATCHED = {
     "default_device": "torch.utils._device:DeviceContext.__init__",
     "format_values": "torch._tensor_str:_tensor_str",
     "move_storage": "torch.storage:_to",
+    "nest": "torch:_nested_tensor_from_mask",
     "read_storage": "torch:UntypedStorage._set_from_file",
     "run_backward": "torch.autograd:_engine_run_backward",
     "share_storage": "torch:UntypedStorage._share_fd_cpu_",
     "share_storage_by_name": "torch:UntypedStorage._share_filename_cpu_",
     "start_cuda": "torch.cuda:_lazy_init",
+    "start_scaling": "torch.amp:GradScaler._lazy_init_scale_growth_tracker",
     "swap_storage_bytes": "torch:UntypedStorage._byteswap",
     "write_storage": "torch:UntypedStorage._write_file",
 }
@@ -137,6 +139,12 @@ def ask_for_one_list(function: Callable[..., object]) -> None:
 def share_sender(own: Any, work: Any) -> None:
     """`distributed.recv` will learn from `own` which process sent what `work` has received."""
     own._source_rank = work._source_rank
+
+
+def forget_unscaling(scaler: Any) -> None:
+    """A `GradScaler` will take the next gradients to be new ones."""
+    if scaler.is_enabled():
+        scaler._per_optimizer_states.clear()
 
 
 def allow_seeding(device_module: Any) -> None:

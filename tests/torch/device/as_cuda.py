@@ -31,6 +31,9 @@ MAKERS = {
     "a tensor type": lambda: torch.cuda.FloatTensor([1, 1]),
     "type": lambda: torch.ones(2).type(torch.cuda.FloatTensor),
     "a type's name": lambda: torch.ones(2).type(torch.ones(1).cuda().type()),
+    "a layer's type": lambda: nn.LayerNorm(2).type(torch.cuda.FloatTensor).weight,
+    "a tensor type of a tensor": lambda: torch.cuda.FloatTensor(torch.ones(2).cuda()),
+    "data_parallel": lambda: nn.parallel.data_parallel(nn.Identity(), torch.ones(2)),
     "a pickle": lambda: pickle.loads(pickle.dumps(torch.ones(2).cuda())),
 }
 
@@ -78,6 +81,11 @@ def test_map_location(place):
     x = torch.load(io.BytesIO(file.getvalue()), map_location=place)
     assert is_ours(x)
     assert x.tolist() == [0, 1, 2]
+
+
+def test_map_location_knows_our_checkpoints_as_cuda():
+    torch.save(torch.ones(1).cuda(), file := io.BytesIO())
+    assert torch.load(io.BytesIO(file.getvalue()), {"cuda:0": "cpu"}).is_cpu
 
 
 def test_safetensors(tmp_path):

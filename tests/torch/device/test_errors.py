@@ -34,11 +34,15 @@ def bad_index(is_known):
         (lambda: ones(1).expand(2).add_(1), "single memory location"),
         (lambda: ones(2).long().softmax(0), "not implemented for 'Long'"),
         (lambda: ones(2).to_sparse(), "has no torch.sparse_coo tensors"),
+        (lambda: torch.ones(2).to_sparse().to("vk"), "has no .*sparse.* tensors"),
+        (lambda: torch.sparse_coo_tensor([[0]], [1.0], device="vk"), "has no sparse tensors"),
+        (lambda: torch.quantize_per_tensor(ones(1), 1, 0, torch.qint8), "has no quantized"),
         (lambda: ones(2).bool() - 1, "Subtraction"),
         (lambda: torch.addcdiv(*[ones(2).long()] * 3), "Integer division"),
         (lambda: torch.conv2d(ones(1, 2, 3, 3), ones(1, 3, 1, 1)), "to have 3 channels"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Sparse invariant", "ignore:torch.quantize_per_tensor")
 def test_an_error_at_the_op(call, message):
     warnings.filterwarnings("ignore", "vkconv lacks aten._to_sparse")
     with pytest.raises(RuntimeError, match=message):
@@ -90,6 +94,37 @@ def test_a_bad_label_leaves_the_weights_as_they_were():
     assert torch.equal(model.weight, before)
     step(bad_index(True) * 0)
     assert not torch.equal(model.weight, before)
+
+
+def test_the_ops_before_an_error_can_run_again_alone():
+    x = torch.ones(3).to("vk")
+    index, doubled = x.long() + 7, x * 2
+    with pytest.raises(IndexError):
+        (doubled[index] * 3).cpu()
+    index, doubled = x.long() + 7, x * 2
+    assert doubled.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_loop_goes_on_after_bad_batches_the_first_among_them(is_scaled):
+    def trained(model, device, labels):
+        optimizer = torch.optim.SGD(model.parameters(), 0.5, momentum=0.5)
+        scaler, skipped = torch.amp.GradScaler(device, 8, enabled=is_scaled), []
+        for label in labels:
+            try:
+                y = model(torch.ones(1, 3, device=device))
+                loss = nn.functional.cross_entropy(y, torch.tensor([label]).to(device))
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+            except IndexError:
+                skipped.append(label)
+            optimizer.zero_grad()
+        assert skipped == [7, 8]
+        return model.weight.detach().cpu()
+
+    model, labels = nn.Linear(3, 2), [7, 0, 8, 1]
+    assert_same(trained(copy.deepcopy(model).to("vk"), "vk", labels), trained(model, "cpu", labels))
 
 
 def test_the_device_is_usable_after_it_was_out_of_memory():

@@ -87,3 +87,21 @@ def test_the_gradient_of_grid_sample(mode, padding, aligned):
     given = normal(2, 3, *image), grid.requires_grad_()
     options = mode.replace("volume", "bilinear"), padding, aligned
     assert_as_on_the_cpu(nn.functional.grid_sample, *given, *options)
+
+
+@pytest.mark.parametrize("padded", [[0, 0, 1], [1, 0, 0]], ids=["at the end", "at the start"])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_an_encoder_with_a_padding_mask_in_inference(padded):
+    layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 4)
+    mask = torch.tensor([padded, [0, 0, 0]]).bool()
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=mask)
+        assert_same(model.to("vk")(x.to("vk"), src_key_padding_mask=mask.to("vk")).cpu(), expected)
+
+
+def test_a_scatter_by_strides_counts_from_the_storage():
+    def scattered(x):
+        return torch.as_strided_scatter(x[2:], x[:2], (2,), (1,), 3).tolist()
+
+    assert scattered(torch.arange(8.0).to("vk")) == scattered(torch.arange(8.0))

@@ -16,12 +16,12 @@ from vkconv.torch.cuda.names import (
     for_pytorch,
     for_the_program,
     is_the_program,
-    replace,
     replace_for_the_program,
     translating,
 )
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.module import DeviceGenerator
+from vkconv.torch.device.patching import wrap
 
 _OTHER_FACTORIES = ("empty_permuted", "from_dlpack", "normal")
 _OF_AUTOCAST = "get_autocast_dtype is_autocast_enabled set_autocast_dtype set_autocast_enabled"
@@ -29,8 +29,9 @@ _OF_AUTOCAST = "get_autocast_dtype is_autocast_enabled set_autocast_dtype set_au
 
 def install() -> None:
     for owner, name in _taking_a_device():
-        replace(owner, name, translating)
-    replace(Tensor, "cuda", _cuda)
+        wrap(owner, name)(translating)
+    wrap(Tensor, "cuda")(_cuda)
+    wrap(torch, "load")(_load)
     _show_as_cuda(Tensor, "device", for_the_program)
     _show_as_cuda(Tensor, "is_cuda", lambda: True)
     _show_as_cuda(DeviceGenerator, "device", for_the_program)
@@ -101,6 +102,15 @@ def _of_autocast(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """Without a device's name, these mean CUDA."""
     is_named = any(isinstance(each, str) for each in (*args, *kwargs.values()))
     return translating(original if is_named else functools.partial(original, NAME), *args, **kwargs)
+
+
+def _load(
+    original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """A checkpoint that was written here has PyTorch's name of the device."""
+    if isinstance(map_location, dict):
+        map_location = {for_pytorch(old): new for old, new in map_location.items()} | map_location
+    return original(f, map_location, *args, **kwargs)
 
 
 def _restored(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from vkconv.torch import internals
 from vkconv.torch.device import enabling
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.patching import wrap
@@ -43,18 +42,10 @@ def is_the_program(depth: int) -> bool:
     return not frame or frame.f_globals.get("__name__", "").partition(".")[0] not in _INSIDERS
 
 
-def replace(owner: object, name: str, function: Callable[..., Any]) -> None:
-    """As `wrap`. TorchScript goes on compiling a call of it to PyTorch's op."""
-    op = internals.script_builtin(getattr(owner, name))
-    wrap(owner, name)(function)
-    if op:
-        internals.add_script_builtin(getattr(owner, name), op)
-
-
 def replace_for_the_program(owner: object, name: str, function: Callable[..., Any]) -> None:
     def choose(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if is_the_program(2):
             return function(original, *args, **kwargs)
         return original(*args, **kwargs)
 
-    replace(owner, name, choose)
+    wrap(owner, name)(choose)

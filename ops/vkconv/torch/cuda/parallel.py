@@ -16,6 +16,7 @@ from vkconv.torch.internals import tree_map_only
 def install() -> None:
     wrap(nn.DataParallel, "__init__")(_on_one_device)
     wrap(nn.DataParallel, "scatter")(_moved)
+    wrap(nn.parallel, "data_parallel")(_called)
     if distributed.is_available():
         wrap(distributed, "init_process_group")(_on_gloo)
         wrap(distributed, "new_group")(_on_gloo)
@@ -41,6 +42,19 @@ def _on_one_device(
     dim: int = 0,
 ) -> None:
     original(parallel, module, [0], dim=dim)
+
+
+def _called(
+    original: object,
+    module: nn.Module,
+    inputs: Any,
+    device_ids: object = None,
+    output_device: object = None,
+    dim: int = 0,
+    module_kwargs: Any = None,
+) -> Any:
+    args = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+    return nn.DataParallel(module)(*args, **module_kwargs or {})
 
 
 def _moved(original: object, parallel: object, args: Any, kwargs: Any, device_ids: object) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vkconv.torch.cuda.names import replace_for_the_program
+from vkconv.torch.cuda.names import is_the_program
 from vkconv.torch.device.cells import NAME
 from vkconv.torch.device.patching import wrap
 
@@ -17,6 +17,8 @@ class _TensorType(type):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: object = None) -> Any:
+        if len(args) == 1 and isinstance(args[0], cls):
+            return args[0].view_as(args[0])
         return getattr(torch, cls.__name__)(*args).to(NAME)
 
     def __instancecheck__(cls, x: object) -> bool:
@@ -27,7 +29,7 @@ def install() -> None:
     for name in (f"{kind}Tensor" for kind in _KINDS.split()):
         attributes = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype}
         setattr(torch.cuda, name, _TensorType(name, (), attributes))
-    replace_for_the_program(torch.Tensor, "type", _type)
+    wrap(torch.Tensor, "type")(_type)
     wrap(torch, "set_default_tensor_type")(_set_default)
 
 
@@ -40,7 +42,7 @@ def _type(
     original: Callable[..., Any], x: Any, dtype: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     if dtype is None:
-        return original(x).replace(f".{NAME}.", ".cuda.")
+        return original(x).replace(f".{NAME}.", ".cuda.") if is_the_program(2) else original(x)
     if isinstance(kind := _parsed(dtype), _TensorType):
         return x.to(NAME, kind.dtype)
     return original(x, dtype, *args, **kwargs)

@@ -3,8 +3,6 @@
 import threading
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_post_hook
-
 from vkconv.core import parsing
 from vkconv.core.context import Device
 from vkconv.torch import internals
@@ -12,9 +10,11 @@ from vkconv.torch.device import (
     autocast,
     cells,
     collectives,
+    encoders,
     guard,
     kernels,
     pinning,
+    recovery,
     storages,
     uncompiled,
     weight_files,
@@ -46,7 +46,8 @@ def enable(
         serve_generic_names(module)
         uncompiled.register()
         weight_files.serve_safetensors()
-        register_optimizer_step_post_hook(lambda *arguments: module.flush())
+        encoders.register()
+        recovery.register(module)
 
 
 def enabled_state() -> State:

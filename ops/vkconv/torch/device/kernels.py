@@ -41,8 +41,10 @@ _LEFT_TO_PYTORCH = (
     "unsafe_",
     "lift_fresh",
     "_assert",
+    "as_strided_scatter",
 )
 """These allocate or take views. PyTorch's own kernels lead to ours."""
+_ABSENT = {"Sparse": "sparse", "SparseCsr": "sparse", "Quantized": "quantized"}
 
 
 def register(state: State) -> list[torch.library.Library]:
@@ -57,6 +59,8 @@ def register(state: State) -> list[torch.library.Library]:
         own.impl(op := getattr(aten, name).default, functools.partial(_view, op), "PrivateUse1")
     rewrites.register(own)
     rest.fallback(_entry(state, _any_other), "PrivateUse1")
+    for key, kind in _ABSENT.items():
+        rest.fallback(functools.partial(on_cpu.refuse, kind), f"{key}PrivateUse1")
     return [own, rest, recurrent.define_layer()]
 
 

@@ -1,7 +1,7 @@
 """Running an op that the device lacks, on copies of its operands."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -66,7 +66,9 @@ def run(
         if id(value) in originals:
             return originals[id(value)]
         if value.layout != torch.strided:
-            raise NotImplementedError(f"the device {cells.NAME} has no {value.layout} tensors")
+            refuse(value.layout)
+        if value.is_quantized or value.is_nested:
+            refuse("quantized" if value.is_quantized else "nested")
         return memory.loaded(
             state, torch.empty_like(value, device="cpu").copy_(value), may_keep=True
         )
@@ -76,6 +78,10 @@ def run(
         plain = variants.of_out(op) or variants.of_in_place(op) or op
         reporting.ran_on_cpu(f"{plain} with {reason}" if reason else str(plain))
     return tree_map(on_device, returned)
+
+
+def refuse(kind: object, /, *args: object, **kwargs: object) -> NoReturn:
+    raise NotImplementedError(f"the device {cells.NAME} has no {kind} tensors")
 
 
 def _is_ours(value: object) -> bool:

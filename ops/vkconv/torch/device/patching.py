@@ -7,11 +7,15 @@ from typing import Any
 
 import torch
 
+from vkconv.torch import internals
 from vkconv.torch.device.cells import NAME
 
 
 def wrap(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
-    """The decorated function takes the place of this one, and is passed the original first."""
+    """The decorated function takes the place of this one, and is passed the original first.
+
+    TorchScript goes on compiling a call of it to PyTorch's op.
+    """
 
     def install(function: Callable[..., Any]) -> None:
         original = getattr(owner, name)
@@ -22,6 +26,8 @@ def wrap(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
 
         if inspect.isbuiltin(original):
             wrapper.__qualname__ = name  # Where pickle looks for it.
+        if op := internals.script_builtin(original):
+            internals.add_script_builtin(wrapper, op)
         setattr(owner, name, wrapper)
 
     return install

@@ -19,7 +19,6 @@ def register() -> torch.library.Library:
     internals.device_factories()  # `set_default_device` keeps this list, and is given originals.
     for name in _FACTORIES.split():
         wrap(torch, name)(_made)
-        internals.add_script_builtin(getattr(torch, name), f"aten::{name}")
     return library
 
 

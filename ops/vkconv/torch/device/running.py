@@ -68,7 +68,8 @@ class RecordRunner:
         if not record.steps:  # Steps whose results have all gone may still find a bad index.
             return []
         device, own = self.setup.device, tuple(record.steps)
-        planned = self._planned((own, *kept, activations), record, activations)
+        key = own, *kept, activations, len(record.numbers)  # A record that is cut has spare ones.
+        planned = self._planned(key, record, activations)
         inputs: list[Any] = [
             each.as_input(device, not (each.is_written or each.patches))
             if type(each) is Cell
