@@ -32,6 +32,7 @@ int column_of(uint i) {
 
 // lavapipe moves nothing out of a loop, so all that the channels share is worked out here.
 uint64_t input_starts[R * INPUTS], tap_starts[R * S];  // The addresses of channel 0.
+int centres[R * INPUTS];  // The zero point of each input that is bytes. That of the zeros is 0.
 
 void locate_inputs() {
     const uint64_t inputs = packUint2x32(x), weights = packUint2x32(w), zeros = weights + 4 * K;
@@ -41,6 +42,7 @@ void locate_inputs() {
         [[unroll]] for (uint i = 0; i < INPUTS; i++) {
             const uint64_t start = inputs + X_BYTES * input_index(row, 0, 0, column_of(i));
             input_starts[r * INPUTS + i] = has_value(row, column_of(i)) ? start : zeros;
+            centres[r * INPUTS + i] = has_value(row, column_of(i)) ? x_centre : 0;
         }
     }
 }
@@ -49,14 +51,19 @@ float load_channels(uint64_t start, bool is_half) {
     return load_lanes(unpackUint2x32(start + (is_half ? 2 : 4) * own_k), 0, 1, LAST_LANE, is_half);
 }
 
+float load_input(uint i) {
+    if (EXACT) return float(from_byte(load_byte_lanes(unpackUint2x32(input_starts[i] + own_k), 0, 1, LAST_LANE), X_BYTE) - centres[i]);
+    return load_channels(input_starts[i], X_HALF);
+}
+
 void multiply_step(uint, uint, uint, uint) {
     [[unroll]] for (uint r = 0; r < R; r++) {
         float weights[S], inputs[INPUTS];
         [[unroll]] for (uint s = 0; s < S; s++) weights[s] = load_channels(tap_starts[r * S + s], false);
-        [[unroll]] for (uint i = 0; i < INPUTS; i++) inputs[i] = load_channels(input_starts[r * INPUTS + i], X_HALF);
+        [[unroll]] for (uint i = 0; i < INPUTS; i++) inputs[i] = load_input(r * INPUTS + i);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) [[unroll]] for (uint s = 0; s < S; s++) {
             const float weight = weights[s], value = inputs[p * PER_PIXEL + s];
-            accumulators[p] = r + s == 0 ? weight * value : fma(weight, value, accumulators[p]);
+            accumulators[p] = r + s == 0 && !EXACT ? weight * value : fma(weight, value, r + s == 0 ? STEP_START : accumulators[p]);
         }
     }
 }
@@ -71,6 +78,7 @@ void main() {
         next = first + (next_turn(counts) + 1) * LANES;
         own_k = min(next, K) - LANES;
         multiply_step(0, 0, 0, 0);
+        if (EXACT) [[unroll]] for (uint p = 0; p < THREAD_P; p++) accumulators[p] = carried(0, accumulators[p]);
         finish_tile();
     } while (next < end);
 }

@@ -91,6 +91,8 @@ float apply(uint function, float u, float v, float w) {
     CASE(LESS_EQUAL, float(u <= v))
     CASE(WHERE, u == 0 ? w : v)
     CASE(SIN, sine(u, 0))
+    CASE(ADD_INT32, intBitsToFloat(floatBitsToInt(u) + floatBitsToInt(v)))
+    CASE(ADD_INT32_TO_FLOAT, float(floatBitsToInt(u) + floatBitsToInt(v)))
 #ifdef ALL_FUNCTIONS  // The others would only make every kernel slower to build: see RARE in ir/chain.py.
     CASE(COS, sine(abs(u), 1))
     CASE(TAN, sine(u, 0) / sine(abs(u), 1))

@@ -74,9 +74,11 @@ const uint BIT_XOR = 61;
 const uint SHIFT_LEFT = 62;
 const uint SHIFT_RIGHT = 63;
 const uint RANDOM_BITS = 64;
-const uint SOFTSIGN = 65;
-const uint THRESHOLDED_RELU = 66;
-const uint SCALED_TANH = 67;
+const uint ADD_INT32 = 65;
+const uint ADD_INT32_TO_FLOAT = 66;
+const uint SOFTSIGN = 67;
+const uint THRESHOLDED_RELU = 68;
+const uint SCALED_TANH = 69;
 // REDUCTION
 const uint SUM = 0;
 const uint PRODUCT = 1;

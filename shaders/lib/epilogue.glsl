@@ -15,10 +15,10 @@
 
 #include "chain.glsl"
 
-layout(constant_id = 27) const bool ACCUMULATES = false;  // Whether y is float32, and holds a long reduction's earlier parts.
+layout(constant_id = 27) const bool ACCUMULATES = false;  // Whether y has 32 bits, and holds a long reduction's earlier parts.
 layout(constant_id = 28) const uint FORM_Y = 0;
-// The axes that the channels stand for, as in a pixel shuffle. With several, the words start with the
-// subproblem's first channel and the axes' sizes, the innermost first.
+// The axes that the channels stand for, as in a pixel shuffle. With several, the words after the zero
+// points have the subproblem's first channel and the axes' sizes, the innermost first.
 layout(constant_id = 29) const uint CHANNEL_AXES = 1;
 layout(constant_id = 37) const uint Y_VECTOR_WIDTH = 1;  // Neighbours in y that one store writes: 1 or 4.
 
@@ -43,10 +43,10 @@ uint channel_part(uint form, uint channel, uint of_y) {
     uint index = step == UNIT_STEP ? channel : step == STEP_OF_Y ? of_y : 0;
     if (step == OWN_STEP) index = channel * word(next);
     if (CHANNEL_AXES > 1) if (step == SPLIT_STEP) {
-        channel += word(0);
+        channel += word(ZERO_WORDS);
         [[unroll]] for (uint axis = 0; axis < CHANNEL_AXES; axis++) {
-            const uint rest = axis + 1 < CHANNEL_AXES ? quotient(channel, word(1 + axis)) : 0;
-            index += (channel - rest * word(1 + axis)) * word(next + axis);
+            const uint rest = axis + 1 < CHANNEL_AXES ? quotient(channel, word(ZERO_WORDS + 1 + axis)) : 0;
+            index += (channel - rest * word(ZERO_WORDS + 1 + axis)) * word(next + axis);
             channel = rest;
         }
     }
@@ -103,9 +103,10 @@ uint index_of(uint form, Output at) { return pixel_part(form, at.pixel, at.place
 vec4 load_operand(Address base, uint form, Output at) {
     const uint element = element_of(form), step = channel_step_of(form);
 #ifdef LANES_GLSL
-    if (LANES > 1) if (step != NO_STEP && step != SPLIT_STEP && element <= FLOAT16) {
-        const uint apart = channel_part(form, 1, channel_in_y(1));
-        return vec4(load_lanes(base, bounded(index_of(form, at)), apart, at.last_lane, element == FLOAT16));
+    if (LANES > 1) if (step != NO_STEP && step != SPLIT_STEP) {
+        const uint first = bounded(index_of(form, at)), apart = channel_part(form, 1, channel_in_y(1));
+        if (element <= FLOAT16) return vec4(load_lanes(base, first, apart, at.last_lane, element == FLOAT16));
+        if (OPTIONAL_INTEGERS) if (is_byte(element)) return vec4(from_byte(load_byte_lanes(base, first, apart, at.last_lane), element));
     }
 #endif
     const uint width = (form & IN_VECTORS) != 0 ? Y_VECTOR_WIDTH : 1;
@@ -133,9 +134,14 @@ void begin_channel(Output at) { load_operands(at, false); }
 
 vec4 finished(vec4 sums, Output at) {
     load_operands(at, true);
-    if (ACCUMULATES) sums += reload_vector(y, at.place.x + of_own_lane(at).place.y, Y_VECTOR_WIDTH);
+    if (ACCUMULATES) {
+        const vec4 earlier = reload_vector(y, at.place.x + of_own_lane(at).place.y, Y_VECTOR_WIDTH);
+        sums = EXACT ? intBitsToFloat(floatBitsToInt(sums) + floatBitsToInt(earlier)) : sums + earlier;
+    }
     return evaluate(EPILOGUE, sums, Y_VECTOR_WIDTH);
 }
+
+vec4 finished(ivec4 sums, Output at) { return finished(intBitsToFloat(sums), at); }
 
 void store_at(uint index, vec4 values) { store_values(y, index, Y_VECTOR_WIDTH, values, element_of(FORM_Y)); }
 void store_output(Output at, vec4 values) { store_at(at.place.x + of_own_lane(at).place.y, values); }

@@ -12,6 +12,8 @@
 
 #extension GL_KHR_shader_subgroup_basic : require
 
+#include "integers.glsl"
+
 layout(constant_id = 39) const uint LANES = 1;
 
 uint lane = LANES == 1 ? 0 : gl_SubgroupInvocationID;
@@ -29,6 +31,16 @@ float load_lanes(Address base, uint first, uint step, uint last, bool is_half) {
     float own = load(base, first, is_half);
     [[unroll]] for (uint i = 1; i < LANES; i++) {
         const float other = load(base, first + min(i, last) * step, is_half);
+        own = is_lane[i] ? other : own;
+    }
+    return own;
+}
+
+// The same for bytes, as load_byte gives them.
+uint load_byte_lanes(Address base, uint first, uint step, uint last) {
+    uint own = load_byte(base, first);
+    [[unroll]] for (uint i = 1; i < LANES; i++) {
+        const uint other = load_byte(base, first + min(i, last) * step);
         own = is_lane[i] ? other : own;
     }
     return own;

@@ -96,18 +96,17 @@ vec4 load_vector(Address base, uint index, uint width, bool is_half) {
     return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
 }
 
-// The raw bits of 2, 4, 8 or 16 bytes, at an offset in bytes that is aligned to them. Nothing is
+// The raw bits of 1, 2, 4, 8 or 16 bytes, at an offset in bytes that is aligned to them. Nothing is
 // done to the bits, so nothing waits for the load until they are used.
 uvec4 load_bits(Address base, uint offset, uint bytes) {
     if (bytes == 16) return Words4(base).v[offset / 16];
     if (bytes == 8) return uvec4(Words2(base).v[offset / 8], 0, 0);
     if (bytes == 4) return uvec4(Words(base).v[offset / 4], 0, 0, 0);
 #ifdef HALF
-    return uvec4(uint(Shorts(base).v[offset / 2]), 0, 0, 0);
-#else
-    offset += base.x % 4;
-    return uvec4(Words(Address(base.x & ~3u, base.y)).v[offset / 4] >> offset % 4 * 8 & 0xFFFF, 0, 0, 0);
+    if (bytes == 2) return uvec4(uint(Shorts(base).v[offset / 2]), 0, 0, 0);
 #endif
+    offset += base.x % 4;
+    return uvec4(Words(Address(base.x & ~3u, base.y)).v[offset / 4] >> offset % 4 * 8 & (bytes == 1 ? 0xFF : 0xFFFF), 0, 0, 0);
 }
 
 // The first four elements in such bits.

@@ -19,7 +19,7 @@ void multiply_index(uint stage, uint t) {
     }
 }
 
-void multiply(uint stage) {
+void multiply_indices(uint stage) {
     if (UNROLL == BLOCK_T) {
         [[unroll]] for (uint t = 0; t < UNROLL; t++) multiply_index(stage, t);
     } else {
@@ -27,4 +27,14 @@ void multiply(uint stage) {
             [[unroll]] for (uint t = 0; t < UNROLL; t++) multiply_index(stage, first + t);
         }
     }
+}
+
+#define FOR_SUMS [[unroll]] for (uint i = 0; i < OWN_K * OWN_P; i++) [[unroll]] for (uint e = 0; e < 16; e++)
+#define OWN_SUM(sums) sums[i][e / 4][e % 4]
+
+void multiply(uint stage) {
+    mat4 totals[OWN_K * OWN_P];
+    if (EXACT) FOR_SUMS OWN_SUM(totals) = OWN_SUM(accumulators), OWN_SUM(accumulators) = STEP_START;
+    multiply_indices(stage);
+    if (EXACT) FOR_SUMS OWN_SUM(accumulators) = carried(OWN_SUM(totals), OWN_SUM(accumulators));
 }

@@ -49,6 +49,13 @@ float load_weight(Address rows, uint row, uint j) {
 // less the first `skipped` of those.
 void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped);
 
+void take_step(uint channel_step, uint first_row, uint first_s, uint skipped) {
+    float totals[THREAD_K * THREAD_P];
+    if (EXACT) [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) totals[i] = accumulators[i], accumulators[i] = STEP_START;
+    multiply_step(channel_step, first_row, first_s, skipped);
+    if (EXACT) [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) accumulators[i] = carried(totals[i], accumulators[i]);
+}
+
 // The last step of a row moves left to be whole, and skips the taps that the one before it took.
 // Where a row has only one whole step, the inner loop's condition is a constant, and the loop is gone.
 void accumulate(uint channel_steps) {
@@ -58,9 +65,9 @@ void accumulate(uint channel_steps) {
         const uint channel_step = step / ROW_STEPS, first_row = step % ROW_STEPS * STEP_R;
         uint first_s = 0;
         [[dont_unroll]] do {
-            multiply_step(channel_step, first_row, first_s, 0);
+            take_step(channel_step, first_row, first_s, 0);
         } while (2 * STEP_S <= S && (first_s += STEP_S) + STEP_S <= S);
-        if (S % STEP_S > 0) multiply_step(channel_step, first_row, S - STEP_S, STEP_S - S % STEP_S);
+        if (S % STEP_S > 0) take_step(channel_step, first_row, S - STEP_S, STEP_S - S % STEP_S);
     } while (++step < channel_steps * ROW_STEPS);
 }
 

@@ -41,7 +41,7 @@ uint input_index(Row row, uint first_c, uint c, int column) {
     return bounded(index) + (X_CHANNELS_LAST ? c : ahead);
 }
 
-float load_unmasked(Row row, uint first_c, uint c, int column) { return load(x, input_index(row, first_c, c, column), X_HALF); }
+float load_unmasked(Row row, uint first_c, uint c, int column) { return load_x(x, input_index(row, first_c, c, column)); }
 
 bool has_value(Row row, int column) {
     const bool in_width = has_value(row.first_column + column, x_size.x, may_be_outside(column));

@@ -58,8 +58,12 @@ layout(constant_id = 20) const bool X_HALF = false;
 layout(constant_id = 21) const bool Y_HALF = false;
 // Whether all lanes share a base address: see Target.one_address.
 layout(constant_id = 22) const bool OPTIONAL_ONE_ADDRESS = false;
+layout(constant_id = 91) const bool OPTIONAL_EXACT = false;  // Whether x has bytes, and the sums are int32.
 
-const uint TAPS = T * R * S, X_BYTES = X_HALF ? 2 : 4;
+#define EXACT OPTIONAL_EXACT
+const uint TAPS = T * R * S, X_BYTES = EXACT ? 1 : X_HALF ? 2 : 4;
+
+#include "exact_sums.glsl"
 
 uint pixel_count() { return N * extent.x * extent.y * (VOLUME ? extent.z : 1); }
 
@@ -134,16 +138,27 @@ uint x_place(ivec3 at) {
     return X_CHANNELS_LAST ? place * x_channels : place;
 }
 
-// The raw bits of 2, 4, 8 or 16 bytes, at an offset that differs among lanes.
+// The raw bits of 1, 2, 4, 8 or 16 bytes, at an offset that differs among lanes.
 uvec4 load_at(Address base, uint offset, uint bytes) {
     return OPTIONAL_ONE_ADDRESS ? load_bits(base, offset, bytes) : load_bits(advance(base, offset), 0, bytes);
+}
+
+// The first four elements of x in such bits.
+vec4 x_values(uvec4 bits) {
+    if (EXACT) return vec4(centred(bits.x), centred(bits.x >> 8), centred(bits.x >> 16), centred(bits.x >> 24));
+    return widened(bits, X_HALF);
+}
+
+float load_x(Address base, uint index) {
+    if (EXACT) return centred(load_byte(base, index));
+    return load(base, index, X_HALF);
 }
 
 // A vector of 1 or 4 elements of x, or zeros if it is padding. The load lies in no branch, so the offset
 // in bytes must be in x either way.
 vec4 load_or_zeros(uint offset, uint width, bool is_value) {
     const uvec4 bits = load_at(x, offset, width * X_BYTES);
-    return widened(is_value ? bits : uvec4(0), X_HALF);
+    return x_values(is_value ? bits : uvec4((x_centre & 255) * 0x01010101u));
 }
 
 // An index into y is y_pixel() + y_channel().

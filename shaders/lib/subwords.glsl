@@ -4,9 +4,13 @@
 // directly. Without it, a store replaces the element's part of its word atomically, since other
 // invocations may be writing the other parts.
 
+#ifndef SUBWORDS_GLSL
+#define SUBWORDS_GLSL
+
 #ifdef BYTES
 #extension GL_EXT_shader_8bit_storage : require
 layout(buffer_reference, buffer_reference_align = 1) buffer OutBytes { uint8_t v[]; };
+layout(buffer_reference, buffer_reference_align = 1) restrict readonly buffer Bytes { uint8_t v[]; };
 #endif
 
 // The word that holds the byte at `offset`, and that byte's lowest bit in the word.
@@ -15,6 +19,15 @@ uint shift_in_word(Address base, uint offset) { return (base.x + offset) % 4 * 8
 
 // The byte at `offset` in the lowest bits, with the rest of its word above it.
 uint load_bytes(Address base, uint offset) { return WORD_AT(Words, base, offset) >> shift_in_word(base, offset); }
+
+// As load_bytes, where only the one byte is wanted.
+uint load_byte(Address base, uint offset) {
+#ifdef BYTES
+    return uint(VECTOR_AT(Bytes, base, offset, 1, 1));
+#else
+    return load_bytes(base, offset);
+#endif
+}
 
 // As load_bytes, from memory that this dispatch writes too.
 uint reload_byte(Address base, uint offset) {
@@ -55,3 +68,5 @@ uint half_bits(float value) {
     const uint under_half = (1u << (lost - 1)) - 1, odd = (exact >> lost) & 1;
     return sign | min((exact + under_half + odd) >> lost, 0x7C00);
 }
+
+#endif

@@ -106,13 +106,10 @@ void fetch_x(uint first) {
 
 float fetched_value(uint j, uint i) {
     const uint load = X_PIXELS * (j - j % X_VECTOR_T) + i - i % X_VECTOR_P;
-    const uvec4 bits = zeros_x[load] && !HAS_PROLOGUE ? uvec4(0) : fetched_x[load];
-    float value = widened(bits, X_HALF)[j % X_VECTOR_T + i % X_VECTOR_P];
-    if (HAS_PROLOGUE) {
-        value = prepared(vec4(value), 1, windows[i - i % X_VECTOR_P].image, channel_of_index(fetched_first + j)).x;
-        value = zeros_x[load] ? 0 : value;
-    }
-    return value;
+    const bool masks_bits = !HAS_PROLOGUE && !EXACT;
+    float value = x_values(masks_bits && zeros_x[load] ? uvec4(0) : fetched_x[load])[j % X_VECTOR_T + i % X_VECTOR_P];
+    if (HAS_PROLOGUE) value = prepared(vec4(value), 1, windows[i - i % X_VECTOR_P].image, channel_of_index(fetched_first + j)).x;
+    return !masks_bits && zeros_x[load] ? 0 : value;
 }
 
 void share_x(uint stage) {

@@ -6,22 +6,26 @@
 // An invocation copies up to BATCH taps of one (group, k, c), or with POINTWISE up to BATCH channels of
 // one (group, k). `vector` is a power of 2. Workgroups have k on x and the rest on y.
 //
-// variants: HALF
+// Bytes become floats less their zero point, or signed bytes: unsigned ones are lowered by 128.
+//
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
 #include "functions.glsl"
+#include "integers.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint BATCH = 32;
-layout(constant_id = 2) const bool PLAIN_HALF = false;
-layout(constant_id = 3) const bool PACKED_HALF = false;
+layout(constant_id = 2) const uint PLAIN = 0;
+layout(constant_id = 3) const uint PACKED = 0;
 layout(constant_id = 4) const bool POINTWISE = false;  // Whether there is one tap.
 layout(constant_id = 6) const bool JOINED = false;     // Whether the source's groups of `plain_k` become one.
 layout(constant_id = 7) const bool FLIPPED = false;    // Whether a phase's taps are in reverse order.
 layout(constant_id = 8) const bool PHASED = false;     // Whether there are several phases.
 layout(constant_id = 9) const uint ROUNDING = 0;       // The function of a cast.
+layout(constant_id = 10) const bool CENTRES = false;   // Whether the words point at an int32 zero point for each k.
 
 layout(push_constant) uniform Arguments {
     Address plain, packed;
@@ -31,15 +35,27 @@ layout(push_constant) uniform Arguments {
     uint group_stride, k_stride, c_stride, plain_k;
     uint K, C, block, chunk, vector;
     uint first_k, first_job;
+    uint words[10];
 };
 
 uint padded_c = (C + vector - 1) / vector * vector, blocks = (K + block - 1) / block;
 
-float weight_at(uint index) {
-    float value = load(plain, index, PLAIN_HALF);
+// `channel` counts through the groups.
+float weight_at(uint index, uint channel) {
+    if (PLAIN > FLOAT16) {
+        int zero = PLAIN == UINT8 && PACKED == INT8 ? 128 : 0;
+        if (CENTRES) zero = int(Words(Address(words[0], words[1])).v[channel]);
+        return float(from_byte(load_byte(plain, index), PLAIN) - zero);
+    }
+    float value = load(plain, index, PLAIN == FLOAT16);
     if (ROUNDING == ROUND_FLOAT16) value = nearest_float16(value);
     if (ROUNDING == ROUND_BFLOAT16) value = without_bits(value, 16);
     return value;
+}
+
+void store_weight(uint index, float value) {
+    if (PACKED == INT8) store_byte(packed, index, int(value) & 255);
+    else store(packed, index, value, PACKED == FLOAT16);
 }
 
 // Where the source has a filter's first tap.
@@ -55,8 +71,8 @@ void copy_channels(uint k, uint job) {
     const uint to = (group * blocks + k / block) * padded_c * block + k % block * vector;
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
         const uint c = min(first + i, padded_c - 1), in_vector = c & vector - 1;
-        float value = weight_at(from + min(c, C - 1) * c_stride);
-        store(packed, to + (c - in_vector) * block + in_vector, k < K && c < C ? value : 0, PACKED_HALF);
+        float value = weight_at(from + min(c, C - 1) * c_stride, group * K + min(k, K - 1));
+        store_weight(to + (c - in_vector) * block + in_vector, k < K && c < C ? value : 0);
     }
 }
 
@@ -91,8 +107,8 @@ void copy_taps(uint k, uint job) {
     do {
         const Tap own = placed(tap);
         const uint row = channels_before * own.count + (FLIPPED ? own.count - 1 - own.index : own.index) * chunk;
-        const float value = weight_at(from + tap);
-        store(packed, own.before * packed_per_tap + row * block + in_chunk, k < K && c < C ? value : 0, PACKED_HALF);
+        const float value = weight_at(from + tap, group * K + min(k, K - 1));
+        store_weight(own.before * packed_per_tap + row * block + in_chunk, k < K && c < C ? value : 0);
     } while (++tap < end);
 }
 

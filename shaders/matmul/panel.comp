@@ -79,18 +79,19 @@ void multiply_step(uint first_new, uint tap) {
         float weights[THREAD_K];
         [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_aligned_lanes(rows, c * TAPS * BLOCK_K + j * LANES);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
-            float value = load(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0, X_HALF);
+            float value = load_x(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0);
             if (HAS_PROLOGUE) value = prepared(vec4(value), 1, OF_PIXEL(pixels, p).w, first_c + c).x;
             [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
                 const uint at = j * THREAD_P + p;
-                sums[at] = c == 0 ? weights[j] * value : fma(weights[j], value, sums[at]);
-                if (c + 1 == OVERLAP) sums[at] = lane < (first_c == first_new ? ~0u : 0) ? sums[at] : 0;
+                sums[at] = c == 0 && !EXACT ? weights[j] * value : fma(weights[j], value, c == 0 ? STEP_START : sums[at]);
+                if (c + 1 == OVERLAP) sums[at] = lane < (first_c == first_new ? ~0u : 0) ? sums[at] : EXACT ? STEP_START : 0;
             }
         }
     }
     [[unroll]] for (uint p = 0; p < THREAD_P; p++) [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
         const uint at = j * THREAD_P + p;
-        accumulators[at] = lane < OF_PIXEL(masks, p) ? accumulators[at] + sums[at] : accumulators[at];
+        const float total = EXACT ? carried(accumulators[at], sums[at]) : accumulators[at] + sums[at];
+        accumulators[at] = lane < OF_PIXEL(masks, p) ? total : accumulators[at];
     }
 }
 

@@ -116,6 +116,8 @@ def evaluates(op: Op, given: Mapping[str, Tensor]) -> bool:
         return False
     if isinstance(op, Resample):
         return all(rule is None or isinstance(rule, Padding) for rule in op.rules)
+    if isinstance(op, Matmul) and op.exact:
+        return False
     if isinstance(op, Attention) and op.keeps_totals:  # The host gives one result.
         return False
     sums = isinstance(op, Reduce | Cumulative | Softmax | Norm | Matmul | Attention | Fourier)

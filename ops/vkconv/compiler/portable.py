@@ -31,6 +31,8 @@ class _PortablePacker(NamedTuple):
     nbytes: int
     steps: _Rows
     workspaces: Sequence[tuple[str, int]]
+    tables: Sequence[tuple[str, str]]
+    """The bytes of each are in hexadecimal."""
 
 
 class _PortableDescription(NamedTuple):
@@ -71,15 +73,16 @@ def of(descriptions: Sequence[Description], device: Device) -> Portable:
             steps, own.arguments, own.results, numbers, own.tables, own.arena_bytes
         )
 
+    def portable_packer(own: Packer) -> tuple[Any, ...]:
+        _, steps, workspaces, tables = own.program
+        texts = [(name, data.tobytes().hex()) for name, data in tables.items()]
+        return own.layout, own.nbytes, [*map(row, steps)], [*workspaces.items()], texts
+
     constants = [constant for each in descriptions for constant in each.constants]
     snapshots = _numbered(each.snapshot for each in constants)
     packers = _numbered(each.packer for each in constants if each.packer)
-    of_packers = [
-        (own.layout, own.nbytes, [*map(row, own.program.steps)], [*own.program.workspaces.items()])
-        for own in packers
-    ]
+    of_packers = [*map(portable_packer, packers)]
     parts = [*map(portable, descriptions)]
-    assert not any(own.program.tables for own in packers)
     shaders = [_as_text(device, handle, own) for handle, (_, own) in pipelines.items()]
     return Portable(parts, [*snapshots], AsItIs(of_packers), AsItIs(shaders))
 
@@ -127,8 +130,9 @@ class Loader:
             snapshot = self._portable.snapshots[number]
             constants.append(Constant(snapshot, None if at is None else self._packers[at]))
             if at is not None:
-                _, nbytes, rows, workspaces = self._portable.packers[at]
+                _, nbytes, rows, workspaces, tables = self._portable.packers[at]
                 sizes = dict(workspaces, plain=snapshot.nbytes, w=nbytes)
+                sizes |= {name: len(bytes.fromhex(text)) for name, text in tables}
                 is_inside &= stay_inside(_ranges(rows), sizes)
         whole = Description(_ranges(own.steps), own.arguments, own.results, constants, *own[4:])
         if not (is_inside and whole.stays_inside(self._arena.block_bytes)):
@@ -143,7 +147,8 @@ def _built(portable: Portable, runtime: vkrt.Runtime, number: int) -> vkrt.Prepa
 
 
 def _program(own: _PortablePacker, runtime: vkrt.Runtime, pipeline: _Pipeline) -> PreparedSchedule:
-    return PreparedSchedule(runtime, _steps(own.steps, pipeline), dict(own.workspaces), {})
+    tables = {name: np.frombuffer(bytes.fromhex(text), np.uint8) for name, text in own.tables}
+    return PreparedSchedule(runtime, _steps(own.steps, pipeline), dict(own.workspaces), tables)
 
 
 def _steps(rows: _Rows, pipeline: _Pipeline) -> list[vkrt.Runnable]:

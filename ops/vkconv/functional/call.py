@@ -12,7 +12,8 @@ from vkconv.core.cache import Cache
 from vkconv.core.operands import is_tensor, quantization
 from vkconv.core.precision import parse_precision
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import floats
+from vkconv.functional.exact_sums import Summing, byte_operands, exact_sums
+from vkconv.functional.operands import float_operands, floats
 from vkconv.ir import activations
 from vkconv.ir.chain import Chain, Expression, call, steps_of
 from vkconv.ir.conv import PADDING_MODES, Conv, Pads
@@ -42,6 +43,7 @@ class Options(NamedTuple):
 
 
 _parsed: Cache[Conv] = Cache(1024)
+_IN_FLOATS = Summing()
 
 
 def convolve(
@@ -52,11 +54,12 @@ def convolve(
     residual: ArrayLike | None,
     options: Options,
     out: Tensor | None,
+    summing: Summing = _IN_FLOATS,
 ) -> Tensor:
     name = form.name
-    given = {"x": floats(x, name, "x"), "w": (w := floats(weight, name, "weight", True))}
-    if bias is not None:
-        given["bias"] = floats(bias, name, "bias")
+    exact = summing.is_exact(name)
+    given = (byte_operands if exact else float_operands)(name, x, weight, bias)
+    w = given["w"]
     if residual is not None:
         given["residual"] = floats(residual, name, "residual")
     if out is not None and not is_tensor(out):
@@ -66,8 +69,14 @@ def convolve(
     # As text, options that are equal but differently typed, such as 1 and 1.0, stay apart.
     key = (form, repr(tuple(options)), quantized, residual is not None)
     op = _parsed.get(key) or _parsed.put(key, parse(form, varying.fixed(options), *key[2:]))
+    if exact and op.epilogue:
+        raise TypeError(
+            f"{name}: int32 sums take no activation or residual. Apply it to the result"
+        )
     if op.padding_mode != "zeros":
         op, given["x"] = _without_overpadding(name, op, given)
+    if exact:
+        return exact_sums(name, op, given, summing.zero_points, out)
     return apply(name, op, given, out)
 
 

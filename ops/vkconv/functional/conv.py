@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional.call import Form, Options, convolve
+from vkconv.functional.exact_sums import Summing, ZeroPoints
 from vkconv.ir.activations import ActivationLike
 
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | str
@@ -31,12 +32,14 @@ def conv1d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` in one dimension: x is (N, C, W) and weight is (K, C / groups, S)."""
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, padding_mode=padding_mode)
-    return convolve(_CONV[1], x, weight, bias, residual, options, out)
+    return convolve(_CONV[1], x, weight, bias, residual, options, out, Summing(dtype, zero_points))
 
 
 def conv2d(
@@ -54,6 +57,8 @@ def conv2d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`activation(conv(x, weight) + bias + residual)`. It returns before the device has finished.
@@ -72,11 +77,14 @@ def conv2d(
             "winograd" or "coopmat".
         precision: With "full", an output depends on its own window alone. "fast" lets "auto" take
             Winograd. "half" also lets float32 operands be rounded to float16. Sums stay float32.
+        dtype: "int32" gives the exact sums of an int8 or uint8 x and weight, with an int32 bias.
+        zero_points: For such sums, what to subtract from x and from the weight, which may have one
+            for each output channel. Padding counts as the zero point.
         out: A tensor to write the result to. It may be one of the inputs.
     """
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, padding_mode=padding_mode)
-    return convolve(_CONV[2], x, weight, bias, residual, options, out)
+    return convolve(_CONV[2], x, weight, bias, residual, options, out, Summing(dtype, zero_points))
 
 
 def conv3d(
@@ -94,12 +102,14 @@ def conv3d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` in three dimensions: x is (N, C, D, H, W) and weight (K, C / groups, T, R, S)."""
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, padding_mode=padding_mode)
-    return convolve(_CONV[3], x, weight, bias, residual, options, out)
+    return convolve(_CONV[3], x, weight, bias, residual, options, out, Summing(dtype, zero_points))
 
 
 def conv_transpose1d(
@@ -117,12 +127,16 @@ def conv_transpose1d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv_transpose2d` in one dimension: weight is (C, K / groups, S)."""
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, output_padding=output_padding)
-    return convolve(_TRANSPOSED[1], x, weight, bias, residual, options, out)
+    return convolve(
+        _TRANSPOSED[1], x, weight, bias, residual, options, out, Summing(dtype, zero_points)
+    )
 
 
 def conv_transpose2d(
@@ -140,6 +154,8 @@ def conv_transpose2d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The transposed `conv2d`, with weight (C, K / groups, R, S).
@@ -148,7 +164,9 @@ def conv_transpose2d(
     """
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, output_padding=output_padding)
-    return convolve(_TRANSPOSED[2], x, weight, bias, residual, options, out)
+    return convolve(
+        _TRANSPOSED[2], x, weight, bias, residual, options, out, Summing(dtype, zero_points)
+    )
 
 
 def conv_transpose3d(
@@ -166,9 +184,13 @@ def conv_transpose3d(
     channels_last: bool = False,
     algorithm: str = "auto",
     precision: str = "full",
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`conv_transpose2d` in three dimensions: weight is (C, K / groups, T, R, S)."""
     shared = (stride, padding, dilation, groups, activation, channels_last, algorithm, precision)
     options = Options(*shared, output_padding=output_padding)
-    return convolve(_TRANSPOSED[3], x, weight, bias, residual, options, out)
+    return convolve(
+        _TRANSPOSED[3], x, weight, bias, residual, options, out, Summing(dtype, zero_points)
+    )

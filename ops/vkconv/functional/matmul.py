@@ -1,23 +1,34 @@
 """Linear layers and matrix products."""
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from vkconv.compiler.apply import apply
 from vkconv.compiler.guards import check_range
 from vkconv.core.operands import operand, quantization
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import as_type, floats
+from vkconv.functional.exact_sums import Summing, ZeroPoints, byte_operands, exact_sums
+from vkconv.functional.operands import as_type, float_operands, floats
 from vkconv.functional.reduce import reduced
 from vkconv.ir.matmul import Experts, Matmul
 
 _MATMUL, _LINEAR = Matmul(), Matmul(linear=True)
 
 
-def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
-    """x · weightᵀ + bias, for x (..., C) and weight (K, C), which may be quantized."""
-    given = {"x": floats(x, "linear", "x"), "w": floats(weight, "linear", "weight", True)}
-    if bias is not None:
-        given["bias"] = floats(bias, "linear", "bias")
+def linear(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
+) -> Tensor:
+    """x · weightᵀ + bias, for x (..., C) and weight (K, C), which may be quantized.
+
+    `dtype` and `zero_points` are as in `conv2d`.
+    """
+    if Summing(dtype, zero_points).is_exact("linear"):
+        return exact_sums("linear", _LINEAR, byte_operands("linear", x, weight, bias), zero_points)
+    given = float_operands("linear", x, weight, bias)
     quantized = quantization(given["w"])
     return apply(
         "linear", Matmul(linear=True, quantization=quantized) if quantized else _LINEAR, given
@@ -40,17 +51,30 @@ def linear_experts(x: ArrayLike, weights: ArrayLike, ids: ArrayLike) -> Tensor:
     return apply(op, Experts(quantization=quantization(w)), given)
 
 
-def matmul(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """`a @ b` as NumPy has it, with a's type."""
-    left, right = floats(a, "matmul", "a"), floats(b, "matmul", "b")
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    dtype: DTypeLike | None = None,
+    zero_points: ZeroPoints | None = None,
+) -> Tensor:
+    """`a @ b` as NumPy has it, with a's type. `dtype` and `zero_points` are as in `conv2d`."""
+    if exact := Summing(dtype, zero_points).is_exact("matmul"):
+        left, right = byte_operands("matmul", a, b).values()
+    else:
+        left, right = floats(a, "matmul", "a"), floats(b, "matmul", "b")
+
+    def product(op: Matmul, x: Tensor, w: Tensor) -> Tensor:
+        given = {"x": x, "w": w}
+        return exact_sums("matmul", op, given, zero_points) if exact else apply("matmul", op, given)
+
     _check_inner_axes(left, right)
     if len(right.shape) == 1:
-        product = apply("matmul", _LINEAR, {"x": left, "w": right.reshape(1, *right.shape)})
-        return product.reshape(left.shape[:-1])
+        return product(_LINEAR, left, right.reshape(1, *right.shape)).reshape(left.shape[:-1])
     if len(left.shape) == 1 and len(right.shape) > 2:
-        product = apply("matmul", _MATMUL, {"x": left.reshape(1, *left.shape), "w": right})
-        return product.reshape(*right.shape[:-2], right.shape[-1])
-    return apply("matmul", _MATMUL, {"x": left, "w": right})
+        rows = product(_MATMUL, left.reshape(1, *left.shape), right)
+        return rows.reshape(*right.shape[:-2], right.shape[-1])
+    return product(_MATMUL, left, right)
 
 
 def exact_matmul(a: Tensor, b: Tensor) -> Tensor:

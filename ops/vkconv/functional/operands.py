@@ -46,6 +46,14 @@ def floats(value: ArrayLike, op: str, name: str, quantized: bool = False) -> Ten
     return as_type(_uploaded_as_floats(x), FLOAT32)
 
 
+def float_operands(
+    op: str, x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
+) -> dict[str, Tensor]:
+    """A layer's operands by role. Its weights may be quantized."""
+    given = {"x": floats(x, op, "x"), "w": floats(weight, op, "weight", True)}
+    return given if bias is None else given | {"bias": floats(bias, op, "bias")}
+
+
 def together(op: str, values: Sequence[ArrayLike], name: str = "an operand") -> list[Tensor]:
     """The operands of an op that gives one type to all."""
     given = [operand(value, op, name) for value in values]

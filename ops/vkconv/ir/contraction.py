@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vkconv.core.blocks import FORMATS
-from vkconv.core.dtypes import FLOAT16, Dtype, Shape
+from vkconv.core.dtypes import FLOAT16, INT8, INT32, UINT8, Dtype, Shape
 from vkconv.core.precision import Precision
 from vkconv.ir.chain import (
     MAX_OPERANDS,
@@ -18,6 +18,8 @@ from vkconv.ir.chain import (
     operands_of,
 )
 from vkconv.ir.op import Types
+
+BYTES = (INT8, UINT8)
 
 _ONE_STEP_LATER = dict(zip(("y", *RESULTS), RESULTS, strict=False))
 
@@ -34,6 +36,17 @@ class Contraction(Fusible):
     """The format of quantized weights."""
     w_rounding: str | None = None
     """The function that rounds float32 weights as they are packed: a cast that has been fused."""
+    exact: bool = False
+    """Whether x and w are int8 or uint8, and the bias and the sums int32, which wrap around.
+
+    Each factor is taken less its zero point, and padding counts as the zero point. That of x is the
+    optional scalar "x_zero". An epilogue's "y" is the nearest float32. There is no prologue.
+    """
+    w_zero: tuple[int, ...] = ()
+    """The zero point of exact weights: none, one for all, or one for each output channel."""
+
+    def result_dtype(self, operands: Types) -> Dtype:
+        return self.dtype or (INT32 if self.exact else operands["x"].dtype)
 
     def w_dtype(self, stored: Dtype) -> Dtype:
         """The type in which it takes the weights."""
@@ -53,14 +66,27 @@ class Contraction(Fusible):
         return y[axis], *[1] * (len(y) - axis - 1)
 
     def whole_epilogue(self, roles: Collection[str]) -> Chain:
-        """The epilogue as a kernel runs it, which starts with the bias."""
-        return _after_bias(self.epilogue) if "bias" in roles else self.epilogue
+        """The epilogue as a kernel runs it, which starts with the bias.
+
+        Exact sums and their bias come as the bits of int32, and an int32 result leaves so.
+        """
+        if self.exact:
+            function = "add_int32" if self.stores_sums else "add_int32_to_float"
+            return _after(function, "bias" if "bias" in roles else 0.0, self.epilogue)
+        return _after("add", "bias", self.epilogue) if "bias" in roles else self.epilogue
+
+    @property
+    def stores_sums(self) -> bool:
+        """Whether its result is the exact sums themselves."""
+        return self.exact and not self.epilogue and (self.dtype or INT32) == INT32
 
     def accepts(self, operands: Types) -> bool:
         biased, x, w = "bias" in operands, operands["x"].shape, operands["w"].shape
+        if self.exact and self.prologue:
+            return False
         if any(step.kept for step in self.prologue + self.epilogue):
             return False
-        if len(self.epilogue) + biased > MAX_STEPS:
+        if len(self.epilogue) + (biased or self.exact) > MAX_STEPS:
             return False
         if len(operands_of(self.epilogue)) + biased > MAX_OPERANDS:
             return False
@@ -71,7 +97,14 @@ class Contraction(Fusible):
         """The type of x decides whether a kernel may hold it as float16."""
         return stored == taken
 
-    def check_bias(self, operands: Types, channels: int) -> None:
+    def check_channels(self, operands: Types, channels: int) -> None:
+        """Checks what has a value for each output channel."""
+        assert not self.exact or {operands["x"].dtype, operands["w"].dtype} <= {*BYTES}
+        if len(self.w_zero) not in (0, 1, channels):
+            raise ValueError(
+                "the weights' zero point must be one value, or one for each of the "
+                f"{channels} output channels; got {len(self.w_zero)}"
+            )
         if "bias" in operands and operands["bias"].shape != (channels,):
             raise ValueError(
                 f"bias must have shape {(channels,)}, one value for each output channel; "
@@ -80,6 +113,6 @@ class Contraction(Fusible):
 
 
 @functools.lru_cache(1024)
-def _after_bias(epilogue: Chain) -> Chain:
+def _after(function: str, bias: str | float, epilogue: Chain) -> Chain:
     later = [step.renamed(_ONE_STEP_LATER) for step in epilogue]
-    return ChainInstruction("add", ("y", "bias")), *later
+    return ChainInstruction(function, ("y", bias)), *later

@@ -107,14 +107,14 @@ class Conv(Contraction):
         batch, channels = x[: -self.rank - 1], self.groups * self.channels(w)[1]
         axes = self.channel_axes or (channels,)
         y = (*batch, *output, *axes) if self.channels_last else (*batch, *axes, *output)
-        self.check_bias(operands, channels)
+        self.check_channels(operands, channels)
         if "residual" in operands and operands["residual"].shape != y:
             raise ValueError(
                 f"residual must have the result's shape {y}, got {operands['residual'].shape}"
             )
         if self.quantization:
             self._check_quantized(x, w, output)
-        return {"y": Type(y, self.dtype or operands["x"].dtype)}
+        return {"y": Type(y, self.result_dtype(operands))}
 
     def axes_read(self, axis: int, shapes: Shapes) -> Axes | None:
         if axis == self.channel_axis(len(shapes["y"])):

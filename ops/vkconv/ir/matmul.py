@@ -33,7 +33,8 @@ class Matmul(Contraction):
     def is_thin(self, x: Shape, w: Shape) -> bool:
         """Whether reading the weights is all its cost, so that they are read as they are stored."""
         most = _FEW_QUANTIZED_ROWS if self.quantization else _FEW_ROWS
-        return len(w) == 2 and math.prod(x[:-1]) <= most and 0 < x[-1] <= MAX_COLUMNS
+        few_rows = len(w) == 2 and math.prod(x[:-1]) <= most
+        return few_rows and not self.exact and 0 < x[-1] <= MAX_COLUMNS
 
     def infer(self, operands: Types) -> Types:
         x, w = operands["x"].shape, operands["w"].shape
@@ -46,8 +47,8 @@ class Matmul(Contraction):
         except ValueError:
             raise ValueError(f"the batches of {x} and {w} cannot be broadcast together") from None
         channels = w[0] if self.linear else w[-1]
-        self.check_bias(operands, channels)
-        return {"y": Type((*rows, channels), self.dtype or operands["x"].dtype)}
+        self.check_channels(operands, channels)
+        return {"y": Type((*rows, channels), self.result_dtype(operands))}
 
     def axes_read(self, axis: int, shapes: Shapes) -> Axes | None:
         rank = len(shapes["y"])
@@ -75,7 +76,7 @@ class Experts(Matmul):
             raise ValueError(f"expected x (..., C) and weights (E, K, C), got {x} and {w}")
         if x[:-1] not in (ids, ids[:-1]):
             raise ValueError(f"for x {x}, ids must be {x[:-1]} or have one more axis; got {ids}")
-        return {"y": Type((*ids, w[1]), self.dtype or operands["x"].dtype)}
+        return {"y": Type((*ids, w[1]), self.result_dtype(operands))}
 
     def axes_read(self, axis: int, shapes: Shapes) -> None:
         return None

@@ -77,6 +77,24 @@ def conv(
     return activate(y if residual is None else y + np.asarray(residual, np.float64), activation)
 
 
+def exact_conv(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    zero_points: tuple[Any, Any] = (0, 0),
+    **options: Any,
+) -> NDArray[np.int32]:
+    """`conv` on bytes, with int32 sums that wrap around. float64 holds 2³⁷ products exactly."""
+    x, w = np.asarray(x, np.float64), np.asarray(weight, np.float64)
+    x_zero, w_zero = (np.asarray(0 if zero is None else zero, np.float64) for zero in zero_points)
+    if w_zero.size > 1 and options.get("transposed"):
+        by_group = w_zero.reshape(-1, w.shape[1])
+        w_zero = by_group.repeat(len(w) // len(by_group), 0)
+    w_zero = w_zero.reshape(w_zero.shape + (1,) * (w.ndim - w_zero.ndim))
+    return conv(x - x_zero, w - w_zero, bias, **options).astype(np.int64).astype(np.int32)
+
+
 def gradients(
     x: ArrayLike,
     weight: ArrayLike,

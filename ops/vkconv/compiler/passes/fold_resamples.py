@@ -69,6 +69,8 @@ def _pad_into_conv(
     both_zeros = mode == conv.padding_mode == "zeros"
     if mode is None or (mode == "zeros" and pad.fill) or (any(map(any, own)) and not both_zeros):
         return None
+    if mode == "zeros" and "x_zero" in node.inputs:  # Its own padding is the zero point.
+        return None
     widths = zip(own, map(_widths, rules), strict=True)
     pads = tuple([(a + c, b + d) for (a, b), (c, d) in widths])
     padded = replace(conv, padding=pads, padding_mode=mode)

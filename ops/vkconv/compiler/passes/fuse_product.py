@@ -123,7 +123,9 @@ def join_bottleneck(graph: Graph, node: Node, target: Target) -> Node | None:
 def _is_linear(node: Node) -> bool:
     """Whether it multiplies each row of x by one plain matrix."""
     op = node.op
-    if not isinstance(op, Contraction) or op.quantization or op.prologue or "up" in node.inputs:
+    if not isinstance(op, Contraction) or op.quantization or op.exact:
+        return False
+    if op.prologue or "up" in node.inputs:
         return False
     x, w = node.inputs["x"].shape, node.inputs["w"].shape
     return op.is_linear(x, w) if isinstance(op, Conv) else len(w) == 2

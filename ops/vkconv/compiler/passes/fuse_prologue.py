@@ -31,7 +31,7 @@ _TWO_STEPS_LATER = dict(zip(("y", *RESULTS), RESULTS[1:], strict=False))
 
 def join_prologue(graph: Graph, node: Node, target: Target) -> Node | None:
     op, x = node.op, node.inputs.get("x")
-    if not isinstance(op, Contraction) or op.prologue or not (x and x.sole_reader):
+    if not isinstance(op, Contraction) or op.prologue or op.exact or not (x and x.sole_reader):
         return None
     if (before := x.producer) is None or 0 in x.shape:
         return None

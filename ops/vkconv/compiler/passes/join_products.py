@@ -121,7 +121,7 @@ def _group_of(graph: Graph, node: Node) -> list[_Sibling]:
 
 def _product(node: Node, x: Value) -> _Sibling | None:
     """None unless the host has its weights and its bias."""
-    if type(node.op) is not Matmul or node.inputs["x"] is not x:
+    if type(node.op) is not Matmul or node.op.exact or node.inputs["x"] is not x:
         return None
     nodes, w, bias = [node], node.inputs["w"], node.inputs.get("bias")
     if bias is None and (after := node.y.sole_reader) and (bias := _row_added(node.y, after)):

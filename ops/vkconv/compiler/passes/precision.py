@@ -164,6 +164,8 @@ def _may_round(graph: Graph, node: Node, magnitudes: dict[Value, float]) -> bool
     in_range = all(fits_float16(_size(graph, value, magnitudes)) for value in factors)
     if not isinstance(node.op, Contraction):
         return in_range
+    if node.op.exact:
+        return False
     # A large scale says that some channel's weights are far smaller than the largest.
     magnifies = _scale_after(graph, node, node.op.epilogue) > _MOST_SCALE
     return in_range and not magnifies

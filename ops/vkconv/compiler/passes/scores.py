@@ -50,7 +50,7 @@ def is_product(node: Node) -> bool:
     if type(node.op) is not Matmul or has_chains(node) or node.inputs.keys() != {"x", "w"}:
         return False
     x, w = node.inputs["x"], node.inputs["w"]
-    return len(x.shape) > 1 and (w.constant is None or len(w.shape) > 2)
+    return not node.op.exact and len(x.shape) > 1 and (w.constant is None or len(w.shape) > 2)
 
 
 def passed_on(node: Node) -> Value | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vkconv.core.dtypes import BOOL, FLOAT16
 from vkconv.ir.chain import MAX_OPERANDS, MAX_STEPS, OWN, RESULTS, Chain, ChainInstruction, Kept
+from vkconv.ir.contraction import Contraction
 from vkconv.ir.elementwise import COMPARISONS
 from vkconv.ir.graph import Node, Value
 
@@ -74,6 +75,8 @@ def unstored(steps: list[OpenStep], value: Value, reader: Node) -> list[OpenStep
     """
     assert value.producer is not None
     last = steps[-1].function if steps else None
+    if isinstance(op := value.producer.op, Contraction) and op.stores_sums:
+        return steps
     if value.dtype.kind != "f":
         return steps if value.dtype == BOOL and last in COMPARISONS else None
     if value.dtype != FLOAT16 or value.producer.op.traps_overflow:

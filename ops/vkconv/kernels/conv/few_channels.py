@@ -24,7 +24,8 @@ def configs(problem: Problem, target: Target) -> list[Direct]:
         return [*depthwise.configs(problem, target)]
     if has_shared_memory and problem.c >= 8 and thin.refusal(problem, target) is None:
         return [*thin.configs(problem, target)]
-    if has_shared_memory and _is_stencil(problem) and _staging_pays(problem, target, by_groups):
+    is_stencil = _is_stencil(problem) and not problem.is_exact
+    if has_shared_memory and is_stencil and _staging_pays(problem, target, by_groups):
         return [*stencil.configs(problem, target)]
     return [*depthwise.configs(problem, target)] if by_groups else []
 

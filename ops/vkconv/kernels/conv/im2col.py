@@ -66,7 +66,7 @@ class Im2col(Config):
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
-    return None
+    return "it takes only floats" if problem.is_exact else None
 
 
 def configs(problem: Problem, target: Target) -> list[Im2col]:

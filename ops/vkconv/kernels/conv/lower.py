@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from vkconv.core.dtypes import FLOAT32, Shape
+from vkconv.core.dtypes import FLOAT32, INT8, Shape
 from vkconv.core.view import Order, View, c_order, innermost
-from vkconv.ir.chain import Chain, call
+from vkconv.ir.chain import Chain, call, operands_of
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.matmul import Matmul
@@ -17,6 +17,7 @@ from vkconv.kernels.elementwise import lower as elementwise
 from vkconv.kernels.matmul import dequantizing, finish, matvec, operands
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
+from vkconv.kernels.matmul.integers import Integers
 from vkconv.kernels.matmul.packing import Rearrangement
 from vkconv.kernels.matmul.problem import ChannelSlice, Problem, Triple
 from vkconv.kernels.policy import Target
@@ -73,7 +74,8 @@ def lower(builder: ScheduleBuilder, op: Conv, views: Mapping[str, View]) -> Choi
     images = operands.of_epilogue(builder, op, views)
     outputs = {role: channels_first(op, view, op.channel_axes) for role, view in images.items()}
     whole = replace(op, epilogue=op.whole_epilogue(views))
-    return convolve(builder, whole, inputs, builder.dense(views["w"]), outputs)
+    w = builder.dense(views["w"])
+    return convolve(builder, whole, inputs, w, outputs, x_zero=views.get("x_zero"))
 
 
 def convolve(
@@ -83,6 +85,7 @@ def convolve(
     w: View,
     outputs: Mapping[str, View],
     w_strides: Triple | None = None,
+    x_zero: View | None = None,
 ) -> Choice:
     """`inputs` has x and the prologue's operands as (N, C, ...), whatever `op.channels_last` says.
     `outputs` has y and the epilogue's alike, and there the channels may be on several axes.
@@ -96,12 +99,16 @@ def convolve(
             role: view if _is_in_reach(view, op.rank, last) else builder.copied(view, order)
             for role, view in {**outputs, "y": y}.items()
         }
+        if op.exact:
+            given |= _as_bits(op, given) | ({"x_zero": x_zero} if x_zero else {})
+            y = given["y"]
         own = _plain_layout(y, op.rank, last) if y.dtype.kind == "f" else None
         layouts["y"] = own or ImageLayout(last)
         placed = {role: given[role] for role in outputs if role != "y" or not own}
         factors = {role: view for role, view in inputs.items() if role != "x"}
         fused = Fused.of(op, factors, placed)
-        fused = fused._replace(stores_bytes=y.itemsize == 1 and builder.info.byte_stores)
+        has_bytes = y.itemsize == 1 or (op.exact and y.itemsize != 2)
+        fused = fused._replace(stores_bytes=has_bytes and builder.info.byte_stores)
         problem = problem_of(op, given, layouts, w_strides)
         problem = problem._replace(repacks=not w.constant, fused=fused)
         config, work = chosen(builder, problem, op.algorithm, op.quantization)
@@ -116,6 +123,13 @@ def convolve(
         given["w"] = _packed(builder, op, packing, w)
         builder.add(work.on(**given))
     return Choice(problem, config)
+
+
+def _as_bits(op: Conv, views: Mapping[str, View]) -> dict[str, View]:
+    """The operands that an exact op's whole epilogue takes or gives as bits, posing as float32."""
+    first = op.epilogue[0]
+    roles = [*operands_of((first,)), *(["y"] if first.function == "add_int32" else [])]
+    return {role: views[role]._replace(dtype=FLOAT32) for role in roles}
 
 
 def _packed(builder: ScheduleBuilder, op: Conv, packing: Packing, w: View) -> View:
@@ -171,6 +185,7 @@ def problem_of(
     x, w, y = views["x"], views["w"], views["y"]
     as_given = (*x.shape[2:], 0) if op.channels_last else x.shape
     before, after = zip(*op.pads(as_given, w.shape), strict=True)
+    integers = Integers(x.dtype == INT8, w.dtype == INT8, "x_zero" in views, op.w_zero)
     return Problem(
         batch=x.shape[0],
         groups=op.groups,
@@ -194,6 +209,7 @@ def problem_of(
         x_slice=layouts["x"].slice,
         y_slice=layouts["y"].slice,
         w_strides=w_strides,
+        integers=integers if op.exact else Integers(),
     )
 
 
@@ -255,7 +271,7 @@ def _is_matvec(op: Conv, views: Mapping[str, View], target: Target) -> bool:
     x, w, y = views["x"], views["w"], views["y"]
     if op.prologue or op.w_rounding or not (op.quantization or op.is_linear(x.shape, w.shape)):
         return False
-    product = Matmul(quantization=op.quantization)
+    product = Matmul(quantization=op.quantization, exact=op.exact)
     rows = y.size and y.size // w.shape[0]
     return rows > 0 and matvec.takes(product, (rows, w.shape[1]), w.shape[:2], target)
 

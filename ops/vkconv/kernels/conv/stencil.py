@@ -220,6 +220,8 @@ def _thread_k(k: int) -> int:
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
+    if problem.is_exact:
+        return "it takes only floats"
     if not any(_fitting(problem, target)):
         return "its stride spreads a tile's inputs too far for shared memory"
     return None

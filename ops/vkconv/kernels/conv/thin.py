@@ -76,6 +76,8 @@ class Thin(RegisterTiled):
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
+    if problem.is_exact:
+        return "it takes only floats"
     if problem.k > MOST_K or problem.c % 4 or not problem.x_channels_last:
         return (
             f"it takes up to {MOST_K} output channels in a group, from a multiple of 4 that come "

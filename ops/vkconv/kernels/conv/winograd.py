@@ -224,6 +224,8 @@ class Winograd(Config):
 
 
 def refusal(problem: Problem, target: Target) -> str | None:
+    if problem.is_exact:
+        return "it takes only floats"
     window = (problem.filter, problem.stride, problem.dilation, problem.image[0], problem.output[0])
     if window != ((1, 3, 3), (1, 1, 1), (1, 1, 1), 1, 1) or problem.groups > 1:
         return "it takes only a 2D 3×3 filter, with stride, dilation and groups of 1"

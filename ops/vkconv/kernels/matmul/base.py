@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol, TypeVar
 from vkconv.kernels.matmul import finish, phases
 from vkconv.kernels.matmul.divide import Shape, divide
 from vkconv.kernels.matmul.forms import forms_of
+from vkconv.kernels.matmul.integers import zero_tables
 from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -115,7 +116,9 @@ class Direct(Config):
             for part in divide(subproblem, self.shape(layout), info)
         ]
         dispatches = [self.dispatch(part, layout) for part in parts]
-        return finish.unreached(problem, subproblems, info) + Schedule(dispatches)
+        zeros = problem.integers.packed_zero if layout.itemsize == 1 else ()
+        tables = zero_tables(zeros, problem.groups * problem.k)
+        return finish.unreached(problem, subproblems, info) + Schedule(dispatches, tables=tables)
 
     def _dispatch(
         self,
@@ -129,7 +132,7 @@ class Direct(Config):
         w_stride: int,
         y_vector_width: int,
     ) -> Dispatch:
-        forms = forms_of(subproblem, y_vector_width)
+        forms = forms_of(subproblem, y_vector_width, packed_bytes=layout.itemsize == 1)
         x, y, z = self.grid(subproblem)
         return Dispatch(
             shader=shader,

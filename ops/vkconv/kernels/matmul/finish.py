@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vkconv.core.dtypes import FLOAT16, FLOAT32
+from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View, innermost
 from vkconv.ir.chain import Chain
 from vkconv.kernels import chains, split
@@ -13,12 +13,12 @@ from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
 from vkconv.kernels.reduce.teams import Teams
-from vkconv.kernels.schedule import BYTE_COST, Schedule, shader
+from vkconv.kernels.schedule import BYTE_COST, Schedule, shader_storing
 from vkconv.kernels.strided import Walk
 from vkrt import DeviceInfo, Dispatch, Span
 
 SUMS = "partial sums"
-"""The operand that it adds up. It is float32, and lies as a dense y with each channel once for
+"""The operand that it adds up. It has 32 bits, and lies as a dense y with each channel once for
 each split would.
 """
 
@@ -31,6 +31,8 @@ class SplitSums(NamedTuple):
     """The elements from one split to the next."""
     run: int
     """The elements that are neighbours both in a split and in a dense y."""
+    exact: bool = False
+    """Whether the sums are int32."""
 
 
 def unreached(problem: Problem, subproblems: Sequence[Subproblem], info: DeviceInfo) -> Schedule:
@@ -49,12 +51,13 @@ def dispatches(problem: Problem, splits: int, info: DeviceInfo) -> Iterator[Disp
     split_stride = channels * (1 if last else math.prod(problem.output))
     walk = _walk(problem, all_sums.along(1, range(channels))._replace(operand=SUMS))
     run = channels if last else math.prod(problem.output)
-    yield from over(walk, SplitSums(splits, split_stride, run), problem.fused.epilogue, info)
+    parts = SplitSums(splits, split_stride, run, problem.is_exact)
+    yield from over(walk, parts, problem.fused.epilogue, info)
 
 
 def over(walk: Walk, parts: SplitSums, epilogue: Chain, info: DeviceInfo) -> Iterator[Dispatch]:
     """The walk has the first split as "x", y, and the operands of the epilogue."""
-    splits, split_stride, run = parts
+    splits, split_stride, run, exact = parts
     width = walk.vector_width if split_stride % 4 == 0 else 1
     # The order of the additions must not depend on the alignment, which a fusion may change.
     vectors = math.prod(walk.sizes) // (1 if run % 4 else 4)
@@ -72,9 +75,10 @@ def over(walk: Walk, parts: SplitSums, epilogue: Chain, info: DeviceInfo) -> Ite
         else:
             del encoding.forms["x"]
         constants |= teams.constants | encoding.constants("xy")
+        constants |= {"OPTIONAL_EXACT": True} if exact else {}
         arguments = {"rows": rows, "splits": splits, "split_stride": split_stride % (1 << 32)}
         yield Dispatch(
-            shader=shader("finish", half=walk.views["y"].dtype == FLOAT16),
+            shader=shader_storing("finish", info, walk.views["y"]),
             constants=constants | {"AXES": len(box), "VECTOR_WIDTH": width},
             invocations=teams.invocations,
             arguments={**arguments, "words": words},

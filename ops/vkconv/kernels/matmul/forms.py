@@ -9,6 +9,7 @@ from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.kernels import chains, enums, split
+from vkconv.kernels.matmul.integers import W_ZERO
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.strided import ELEMENTS
 from vkrt import Span, Words
@@ -30,12 +31,15 @@ class _Strides(NamedTuple):
     """The innermost axis first."""
 
 
-def forms_of(subproblem: Subproblem, vector_width: int) -> Forms:
-    """`vector_width` is that of the kernel's stores."""
+def forms_of(subproblem: Subproblem, vector_width: int, packed_bytes: bool = False) -> Forms:
+    """`vector_width` is that of the kernel's stores. `packed_bytes` describes its weights."""
     fused, image = subproblem.fused, subproblem.y
     epilogue = fused.epilogue if subproblem.closes else ()
     sizes = fused.channel_axes[::-1]
-    words = [subproblem.y_channels.start, *sizes] if len(sizes) > 1 else []
+    of_integers, reads = _zero_points(subproblem, packed_bytes)
+    words: list[int | str] = [*reads]
+    words += [subproblem.y_channels.start, *sizes] if len(sizes) > 1 else []
+    addresses = len(reads)  # Each takes two words.
 
     def form(own: _Strides, of_y: _Strides, element: int) -> int:
         bits, first = element << 24, len(words)
@@ -46,7 +50,7 @@ def forms_of(subproblem: Subproblem, vector_width: int) -> Forms:
             words.extend([stride % (1 << 32) for stride in own.pixel if stride])
         step = _step(own.channel, of_y.channel)
         words.extend(own.channel if step in ("own_step", "split_step") else ())
-        return bits | _STEPS[step] | (first << 16 if len(words) > first else 0)
+        return bits | _STEPS[step] | (first + addresses << 16 if len(words) > first else 0)
 
     of_y = _strides(subproblem, image.view(subproblem.images.stop, subproblem.y_channels.stop))
     if y := fused.y:
@@ -55,7 +59,6 @@ def forms_of(subproblem: Subproblem, vector_width: int) -> Forms:
     else:
         element = enums.ELEMENT[f"float{8 * image.itemsize}"]
         forms = {"y": element << 24 | _PIXELS_OF_Y | _STEPS["step_of_y"]}
-    reads = {}
     for view in fused.of_outputs if epilogue else ():
         if view is not y:
             in_vectors = vector_width > 1 and subproblem.aligned_run(view) % 4 == 0
@@ -74,7 +77,26 @@ def forms_of(subproblem: Subproblem, vector_width: int) -> Forms:
     constants, all_words = chains.encoded(words, forms, fused.prologue, epilogue)
     constants |= {"FORM_Y": forms["y"], "CHANNEL_AXES": len(sizes)}
     constants |= {"ACCUMULATES": not subproblem.opens, "Y_VECTOR_WIDTH": vector_width}
-    return Forms(constants, all_words, reads)
+    return Forms(constants | of_integers, all_words, reads)
+
+
+def _zero_points(
+    subproblem: Subproblem, packed_bytes: bool
+) -> tuple[dict[str, float], dict[str, Span]]:
+    """The constants of exact_sums.glsl, and the spans of the zero points that it reads."""
+    if (integers := subproblem.integers) is None:
+        return {}, {}
+    reads = {"x_zero": Span("x_zero", 0, 1)} if integers.has_x_zero else {}
+    if packed_bytes and integers.packed_zero:
+        channels = subproblem.y_channels
+        reads[W_ZERO] = Span(W_ZERO, 4 * channels.start, 4 * len(channels))
+    constants: dict[str, float] = {
+        "OPTIONAL_EXACT": True,
+        "OPTIONAL_X_SIGNED": integers.x_signed,
+        "OPTIONAL_HAS_X_ZERO": integers.has_x_zero,
+        "OPTIONAL_HAS_W_ZERO": W_ZERO in reads,
+    }
+    return constants, reads
 
 
 def _strides(subproblem: Subproblem, view: View) -> _Strides:

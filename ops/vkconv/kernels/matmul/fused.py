@@ -23,7 +23,7 @@ class Fused(NamedTuple):
     One whose channels lie unevenly has several axes for K, and the same ones as any other such.
     """
     stores_bytes: bool = False
-    """Whether y has bytes, and the device can store one without a compare-and-swap."""
+    """Whether x or y has bytes, and the device can reach one without its word."""
 
     @classmethod
     def of(cls, op: Conv, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> "Fused":

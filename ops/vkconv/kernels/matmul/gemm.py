@@ -113,7 +113,8 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def configs(problem: Problem, target: Target) -> list[quads.InQuads]:
-    found: list[quads.InQuads] = [_configure(tile, problem, target) for tile in target.policy.tiles]
+    tiles = [tile for tile in target.policy.tiles if _has_registers(tile, problem, target)]
+    found: list[quads.InQuads] = [_configure(tile, problem, target) for tile in tiles]
     found += dot.candidates(problem, target)
     return ranked(fitting(found, problem, target), problem, target)
 
@@ -126,13 +127,19 @@ def unroll(accumulators: int, block_t: int, plain: bool, target: Target) -> int:
     return 1 if crowded else min(target.policy.unroll, block_t)
 
 
+def _has_registers(tile: GemmTile, problem: Problem, target: Target) -> bool:
+    """Whether it takes no more of them than the policy's largest tile does for floats."""
+    most = max([each.thread_k * each.thread_p for each in target.policy.tiles])
+    return tile.thread_k * tile.thread_p * problem.sums_per_output <= most
+
+
 def _is_plain(problem: Problem) -> bool:
     """Whether each step lies within one tap, and no coordinate is reflected or wrapped."""
     return problem.c % 16 == 0 and problem.padding_mode == "zeros"
 
 
 def _configure(tile: GemmTile, problem: Problem, target: Target) -> Gemm:
-    sums = tile.thread_k * tile.thread_p
+    sums = tile.thread_k * tile.thread_p * problem.sums_per_output
     own_unroll = unroll(sums, tile.t, _is_plain(problem), target)
     collectives = target.collectives and target.info.can_pin(target.subgroup, tile.invocations)
     return Gemm(

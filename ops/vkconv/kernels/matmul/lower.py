@@ -79,14 +79,19 @@ def lower(builder: ScheduleBuilder, op: Matmul, views: Mapping[str, View]) -> Ch
         x = x.expanded((1, *x.shape))
     batch, w = outputs["y"].shape[:-2], _swapped(w) if op.linear else w
     product = _Product(x.expanded(batch + x.shape[-2:]), w.expanded(batch + w.shape[-2:]), outputs)
-    if not (op.prologue or op.w_rounding or op.quantization) and product.cost():
+    if not (op.prologue or op.w_rounding or op.quantization or op.exact) and product.cost():
         product = min(product, product.flipped(), key=_Product.cost)
     whole = replace(op, epilogue=op.whole_epilogue(views))
-    return _as_convolution(builder, whole, product, operands.of_prologue(builder, op, views))
+    factors = operands.of_prologue(builder, op, views)
+    return _as_convolution(builder, whole, product, factors, views.get("x_zero"))
 
 
 def _as_convolution(
-    builder: ScheduleBuilder, op: Matmul, product: _Product, factors: Mapping[str, View]
+    builder: ScheduleBuilder,
+    op: Matmul,
+    product: _Product,
+    factors: Mapping[str, View],
+    x_zero: View | None,
 ) -> Choice:
     """`factors` are the operands of the prologue."""
     groups, views, y = product.groups, product.as_images(), product.outputs["y"]
@@ -126,9 +131,11 @@ def _as_convolution(
             precision=op.precision,
             quantization=op.quantization,
             w_rounding=op.w_rounding,
+            exact=op.exact,
+            w_zero=op.w_zero,
         )
         strides = group_stride, k_stride, c_stride
-        return convolve(builder, conv, inputs, filters, outputs, strides)
+        return convolve(builder, conv, inputs, filters, outputs, strides, x_zero)
 
 
 def _output(view: View, images: int, groups: int) -> View | None:

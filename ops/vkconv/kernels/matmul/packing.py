@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from vkconv.kernels import enums, split
 from vkconv.kernels.matmul import phases
+from vkconv.kernels.matmul.integers import W_ZERO, zero_tables
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, round_up, shader
-from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
+from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError, Words
 
 _INVOCATIONS = 32
 _TAPS, _CHANNELS = 32, 8
@@ -58,7 +59,10 @@ class WeightLayout(NamedTuple):
 
 
 class Rearrangement(NamedTuple):
-    """A packing that only moves weights, and perhaps rounds them."""
+    """A packing that only moves weights, and perhaps rounds them.
+
+    Bytes become floats less their zero point, or stay bytes, which are then signed.
+    """
 
     layout: WeightLayout
     shape: Triple
@@ -75,6 +79,9 @@ class Rearrangement(NamedTuple):
     plain: str = "plain"
     rounding: str = "identity"
     """The function of a cast."""
+    signed: bool = True
+    zeros: tuple[int, ...] = ()
+    """The zero points that it subtracts."""
 
     @classmethod
     def of(cls, problem: Problem, layout: WeightLayout, plain: str = "plain") -> "Rearrangement":
@@ -83,7 +90,9 @@ class Rearrangement(NamedTuple):
         inner = (taps, k * taps) if problem.transposed else (c * taps, taps)
         strides = problem.w_strides or (c * k * taps, *inner)
         order = phases.counts(problem), problem.transposed and taps > 1
-        return cls(layout, shape, problem.filter, *order, strides, k, problem.w_size, plain)
+        packing = cls(layout, shape, problem.filter, *order, strides, k, problem.w_size, plain)
+        zeros = problem.integers.w_zero if layout.itemsize > 1 else ()
+        return packing._replace(signed=problem.integers.w_signed, zeros=zeros)
 
     def __str__(self) -> str:
         return str(self.layout)
@@ -105,7 +114,8 @@ class Rearrangement(NamedTuple):
                 f"take {SPAN_LIMIT:,}. Split the layer by output channels"
             )
         read = groups * c * k * math.prod(self.filter) * self.plain_size
-        return Schedule(self._dispatches(Span(self.plain, 0, plain_bytes).touching(read), info))
+        dispatches = self._dispatches(Span(self.plain, 0, plain_bytes).touching(read), info)
+        return Schedule(dispatches, tables=zero_tables(self.zeros, groups * k))
 
     @property
     def _packed_per_tap(self) -> int:
@@ -114,7 +124,7 @@ class Rearrangement(NamedTuple):
 
     def _dispatches(self, plain: Span, info: DeviceInfo) -> list[Dispatch]:
         groups, c, k = self.shape
-        arguments: dict[str, int | Triple] = {
+        arguments: dict[str, int | Triple | Words] = {
             "taps": self.filter[::-1],
             "phases": self.phases[::-1],
             "packed_per_tap": self._packed_per_tap,
@@ -125,8 +135,10 @@ class Rearrangement(NamedTuple):
             "block": self.layout.block,
             "chunk": self.layout.chunk,
             "vector": self.layout.vector,
+            "words": [W_ZERO] if self.zeros else [],
         }
-        halves = {"PLAIN_HALF": self.plain_size == 2, "PACKED_HALF": self.layout.itemsize == 2}
+        zeros = {W_ZERO: Span(W_ZERO, 0, 4 * groups * k)} if self.zeros else {}
+        size = self.layout.itemsize
         count = math.prod(self.filter)
         channels = round_up(k, self.layout.block)
         padded_c, batch = round_up(c, self.layout.vector), _TAPS if count > 1 else _CHANNELS
@@ -137,7 +149,7 @@ class Rearrangement(NamedTuple):
         grid, packed = (ceil_div(channels, _INVOCATIONS), jobs), Span("w", 0, self.nbytes)
         return [
             Dispatch(
-                shader=shader("packing", half=halves["PACKED_HALF"]),
+                shader=shader("packing", half=size == 2, bytes=size == 1 and info.byte_stores),
                 constants={
                     "BATCH": batch,
                     "ROUNDING": enums.FUNCTION[self.rounding],
@@ -145,11 +157,13 @@ class Rearrangement(NamedTuple):
                     "PHASED": max(self.phases) > 1,
                     "JOINED": self.plain_k != k,
                     "POINTWISE": count == 1,
-                    **halves,
+                    "PLAIN": _element(self.plain_size, self.signed),
+                    "PACKED": _element(size),
+                    "CENTRES": bool(self.zeros),
                 },
                 invocations=_INVOCATIONS,
                 arguments=arguments | {"first_k": _INVOCATIONS * ks[0], "first_job": own_jobs[0]},
-                reads={"plain": plain.share(len(ks) * len(own_jobs), math.prod(grid))},
+                reads={"plain": plain.share(len(ks) * len(own_jobs), math.prod(grid)), **zeros},
                 writes={"packed": packed.share(len(ks) * len(own_jobs), math.prod(grid))},
                 grid=(len(ks), len(own_jobs), 1),
                 work=8 * BYTE_COST * each * len(ks) * len(own_jobs),
@@ -158,3 +172,8 @@ class Rearrangement(NamedTuple):
                 grid, _MAX_ELEMENTS // each, 1, split.past_the_grid(info)
             )
         ]
+
+
+def _element(itemsize: int, signed: bool = True) -> int:
+    byte = "int8" if signed else "uint8"
+    return enums.ELEMENT[byte if itemsize == 1 else f"float{8 * itemsize}"]

@@ -50,6 +50,7 @@ def whole(problem: Problem) -> Subproblem:
         axes=tuple(Axis(varying.range(size)) for size in problem.output),
         padding_mode=problem.padding_mode,
         fused=problem.fused,
+        integers=problem.integers if problem.is_exact else None,
         shape=(groups, c, k),
         filter_length=c,
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from vkconv.core.precision import Precision
 from vkconv.kernels.matmul.fused import Fused
+from vkconv.kernels.matmul.integers import Integers
 
 Triple: TypeAlias = tuple[int, int, int]
 """Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
@@ -41,7 +42,9 @@ class Problem(NamedTuple):
     x_size: int = 4
     w_size: int = 4
     y_size: int = 4
-    """Bytes per element. A y of integers counts as float32."""
+    """Bytes per element. A y of integers counts as float32. Either both factors have bytes, or
+    neither has.
+    """
     precision: Precision = "full"
     gradient: bool = False
     """Whether the result is the gradient of the weights. y then holds the gradient of the outputs.
@@ -54,6 +57,17 @@ class Problem(NamedTuple):
     w_strides: Triple | None = None
     """The plain weights' strides from group to group, along K and along C, unless they are dense.
     """
+    integers: Integers = Integers()
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it multiplies bytes, into int32."""
+        return self.w_size == 1
+
+    @property
+    def sums_per_output(self) -> int:
+        """The registers that an output takes in a kernel that multiplies in float32."""
+        return 2 if self.is_exact else 1
 
     @property
     def bare(self) -> "Problem":
@@ -90,7 +104,7 @@ class Problem(NamedTuple):
     @property
     def takes_float16(self) -> bool:
         """Whether a kernel may hold both operands as float16."""
-        return self.precision == "half" or self.x_size == self.w_size == 2
+        return (self.precision == "half" and not self.is_exact) or self.x_size == self.w_size == 2
 
     @property
     def flops(self) -> int:

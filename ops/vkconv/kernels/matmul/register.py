@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vkconv.kernels.matmul import panel, phases
 from vkconv.kernels.matmul.base import Direct, ranked, variant
+from vkconv.kernels.matmul.integers import STEP_TERMS
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.register_tile import RegisterTiled
@@ -38,6 +39,8 @@ class Register(RegisterTiled):
         """The channels and filter rows of a step."""
         c, rows = len(subproblem.c), subproblem.axes[1].taps
         room = max(1, self.step // (self.thread_k * self.thread_p * self.step_s(subproblem)))
+        if subproblem.integers:
+            room = min(room, STEP_TERMS // self.step_s(subproblem))
         if c * rows <= room and self.fits_one_step(subproblem):
             return c, rows
         room = min(room, _MOST_STEP_CHANNELS)
@@ -101,11 +104,11 @@ def refusal(problem: Problem, target: Target) -> str | None:
 
 
 def configs(problem: Problem, target: Target) -> list[Direct]:
-    return [*panel.configs(problem, target), *ranked(_all(target), problem, target)]
+    return [*panel.configs(problem, target), *ranked(_all(problem, target), problem, target)]
 
 
-def _all(target: Target) -> Iterator[Register]:
+def _all(problem: Problem, target: Target) -> Iterator[Register]:
     policy, lanes = target.policy, target.lanes
     for k, p in policy.lane_tiles if lanes > 1 else _TILES:
-        if lanes > 1 or k * p <= policy.accumulators:
+        if lanes > 1 or k * p * problem.sums_per_output <= policy.accumulators:
             yield Register(lanes=lanes, thread_k=k, thread_p=p, step=policy.step)

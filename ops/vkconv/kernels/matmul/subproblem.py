@@ -14,6 +14,7 @@ from vkconv.core.parsing import AXIS_LIMIT
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.matmul.fused import Fused
+from vkconv.kernels.matmul.integers import Integers
 from vkconv.kernels.matmul.problem import Triple
 from vkconv.kernels.schedule import BYTE_COST
 from vkrt import Span
@@ -136,6 +137,8 @@ class Subproblem(NamedTuple):
     filter_length: int
     padding_mode: str = "zeros"
     fused: Fused = Fused()
+    integers: Integers | None = None
+    """None unless it is exact."""
     length_before: int = 0
     """Reduction indices of the filters that are packed ahead of this subproblem's filter."""
     first_index: int = 0
