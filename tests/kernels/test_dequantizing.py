@@ -72,6 +72,14 @@ def test_matrices_take_them_at_half(gpu, name):
     assert "coopmat" in str(product.explain(x))
 
 
+def test_weights_that_float16_cannot_hold_are_not_rounded(gpu):
+    gpu(matrices=True)
+    data, scales = np.full((37, 3, 32), 255, np.uint8), np.full((37, 3, 1), 1000, np.float32)
+    w = from_blocks(*blocks.packed(data, 8, scales, np.zeros_like(scales)), (37, 96))
+    product, x = vkconv.compile(lambda x: vkconv.linear(x, w), precision="half"), normal(45, 96)
+    assert_close(product(x), x @ np.full((96, 37), 255e3))
+
+
 def test_packed_dots_take_a_last_step_that_is_half_empty(gpu, debug_log):
     if not vkconv.device().info.packed_dot:
         pytest.skip("the device has no packed dot products")
@@ -79,6 +87,11 @@ def test_packed_dots_take_a_last_step_that_is_half_empty(gpu, debug_log):
     (w, exact), x = quantized("uint4x32 half_pair", 96, 96), normal(64, 96, dtype="f2")
     assert_close(vkconv.linear(x, w), x @ exact.T)
     assert "dot on uint4x32" in debug_log.text
+
+
+def test_many_rows_on_the_device_as_it_is(guarded):
+    (w, exact), x = quantized("uint4x32 float_scale", 11, 64), normal(53, 64)
+    assert_close(vkconv.linear(x, w), x @ exact.T)
 
 
 def test_a_split_reduction(gpu, debug_log):

@@ -195,3 +195,14 @@ def test_small_values_on_the_device_stay_float32_at_half_precision():
     session = assert_agrees(model, feed, tolerance=1e-2, precision="half")
     on_device = feed | {"x": ort.OrtValue.ortvalue_from_numpy(feed["x"], "vulkan")}
     assert_same(session.run(None, on_device), session.run(None, feed), 1e-2)
+
+
+def test_a_scan_of_opset_8_has_a_batch_and_lengths():
+    text = """
+        g (int64[2] n, float[2, 3] s, float[2, 4, 3] x) => (float[2, 3] t, float[2, 4, 3] y) {
+            t, y = Scan <num_scan_inputs = 1, directions = [1], body = b (float[3] a, float[3] e)
+                => (float[3] c, float[3] d) { c = Add(a, e) d = Neg(c) }> (n, s, x)
+        }
+    """
+    feed = {"n": np.array([4, 2]), "s": normal(2, 3), "x": normal(2, 4, 3)}
+    assert_agrees(parsed(text, opset=8), feed)

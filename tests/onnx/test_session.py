@@ -69,7 +69,7 @@ def test_a_wrong_input(names, feed, message):
 def test_all_that_is_unsupported_is_reported_at_once():
     b, x = Builder(), "x"
     for _ in range(300):
-        x = b.Det(x)
+        x = b.StringSplit(x)
     x = b.Relu(b.Resize(x, "", [1.0, 1, 2, 2], mode="lanczos"), sharpness=2)
     x = b.Cast(b.SimplifiedLayerNormalization(x, x, outputs=2)[1], to=TensorProto.BFLOAT16)
     with pytest.raises(vkconv.UnsupportedError) as raised:
@@ -77,7 +77,7 @@ def test_all_that_is_unsupported_is_reported_at_once():
             b.model({"x": X.shape}, b.Conv(b.Tokenizer(x, domain="com.microsoft")))
         )
     assert [line.strip() for line in str(raised.value).splitlines()[1:-1]] == [
-        "Det: 'Det_0' and 299 more",
+        "StringSplit: 'StringSplit_0' and 299 more",
         "Resize with mode='lanczos': 'Resize_300'",
         "Relu with the attribute 'sharpness': 'Relu_301'",
         "SimplifiedLayerNormalization with output 2 in use: 'SimplifiedLayerNormalization_302'",
@@ -114,10 +114,13 @@ def test_a_truncated_file(tmp_path, cut):
         ort.InferenceSession(path)
 
 
-def test_an_old_opset():
+def test_an_old_opset_runs_if_its_operators_have_not_changed():
+    b = Builder(opset=6)
+    session = ort.InferenceSession(b.model({"x": [2]}, b.Relu("x")))
+    assert session.run(None, {"x": np.float32([-1, 2])})[0].tolist() == [0, 2]
     b = Builder(opset=6)
     with pytest.raises(vkconv.UnsupportedError, match=r"opset 6 .*version_converter"):
-        ort.InferenceSession(b.model({"x": [1]}, b.Relu("x")))
+        ort.InferenceSession(b.model({"x": [1]}, b.Add("x", "x")))
 
 
 def test_external_data_stays_in_the_models_folder(tmp_path):

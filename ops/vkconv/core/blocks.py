@@ -72,17 +72,30 @@ def packed(data: NDArray[np.uint8], bits: int, scales: Array, zeros: Array) -> t
     return np.concatenate([headers, data], -1), name
 
 
-def dequantized(chunks: NDArray[np.uint8], name: str) -> NDArray[np.float32]:
-    """The weights as (chunks, 32)."""
+def dequantized(chunks: NDArray[np.uint8], name: str) -> Array:
+    """The weights in float32, with a row for each block."""
+    own, (data, scales, zeros) = FORMATS[name], _parts(chunks, name)
+    if name == "Q8_0":
+        data = data ^ 0x80
+    fields = data[..., None] >> np.arange(0, 8, own.bits, dtype=np.uint8) & (1 << own.bits) - 1
+    fields = fields.mT if name == "Q4_0" else fields
+    values: Array = fields.astype(np.float32, "C").reshape(-1, CHUNK // own.blocks)
+    values -= zeros
+    values *= scales
+    return values
+
+
+def ends(chunks: NDArray[np.uint8], name: str) -> Array:
+    """For each block, the two weights between which all of its own lie."""
+    _, scales, zeros = _parts(chunks, name)
+    result: Array = (np.array([0, (1 << FORMATS[name].bits) - 1], np.float32) - zeros) * scales
+    return result
+
+
+def _parts(chunks: NDArray[np.uint8], name: str) -> tuple[Array, Array, Array | int]:
+    """The bits of each chunk, and columns with the blocks' scales and zero points."""
     own = FORMATS[name]
     dtype, count = _HEADERS[own.header]
     headers, data = np.split(chunks.reshape(-1, own.chunk_bytes), [own.header_bytes], 1)
-    numbers = headers.copy().view(dtype).astype(np.float32).reshape(-1, own.blocks, count)
-    if name == "Q8_0":
-        data = data ^ 0x80
-    fields = data[..., None] >> np.arange(0, 8, own.bits, np.uint8) & (1 << own.bits) - 1
-    fields = fields.mT if name == "Q4_0" else fields
-    values = fields.astype(np.float32, "C").reshape(-1, own.blocks, CHUNK // own.blocks)
-    values -= numbers[..., 1:] if count == 2 else 1 << own.bits - 1
-    values *= numbers[..., :1]
-    return values.reshape(-1, CHUNK)
+    numbers = headers.copy().view(dtype).astype(np.float32).reshape(-1, count)
+    return data, numbers[:, :1], numbers[:, 1:] if count == 2 else 1 << own.bits - 1

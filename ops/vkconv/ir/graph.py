@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from vkconv.core import blocks
 from vkconv.core.dtypes import Dtype, Shape, Type
 from vkconv.core.view import View
 from vkconv.core.weights import Weights
@@ -232,3 +233,11 @@ def _position(node: Node) -> float:
 def values_of(constant: Value) -> NDArray[Any]:
     assert constant.constant is not None
     return constant.constant.numpy()
+
+
+def bounds_of(constant: Value) -> NDArray[Any]:
+    """Numbers that span a constant's values. Quantized weights are not decoded for them."""
+    assert constant.constant is not None
+    if (snapshot := constant.constant.snapshot).quantization:
+        return blocks.ends(snapshot.array(), snapshot.quantization)
+    return values_of(constant)

@@ -40,16 +40,17 @@ def is_defined(op: str) -> bool:
 
 
 def _defined(graph: onnx.GraphProto) -> list[str]:
-    return sorted(filter(is_defined, set(_operators(graph))))
+    return sorted(filter(is_defined, set(operators(graph))))
 
 
-def _operators(graph: onnx.GraphProto) -> Iterator[str]:
+def operators(graph: onnx.GraphProto) -> Iterator[str]:
+    """The operators of the default domain, in subgraphs too."""
     for node in graph.node:
         if not node.domain:
             yield node.op_type
         for attribute in node.attribute:
             if attribute.type == attribute.GRAPH:
-                yield from _operators(attribute.g)
+                yield from operators(attribute.g)
 
 
 def _without_weights(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -12,11 +12,11 @@ import numpy as np
 from vkconv.compiler import guards, host, trace
 from vkconv.compiler.apply import executor
 from vkconv.compiler.stages import map_tensors
-from vkconv.core.operands import constant, is_tensor
+from vkconv.core.operands import constant, is_tensor, quantization
 from vkconv.core.tensor import Tensor
 from vkconv.core.weights import from_array
 from vkconv.ir.op import Op
-from vkconv.onnx import errors, shapes
+from vkconv.onnx import block_weights, errors, shapes
 from vkconv.onnx.model import Model, OnnxNode, OnnxValue, every_node
 from vkconv.onnx.operators import OPERATORS
 from vkconv.onnx.values import array_of, on_host, read
@@ -119,7 +119,9 @@ class _LoadTimeExecutor(host.HostExecutor):
 
 def folded(model: Model) -> Model:
     """The model less the nodes that the host can work out before any input is known."""
-    constants = {name: constant(array_of(x)) for name, x in model.constants.items()}
+    model = block_weights.packed(model)
+    in_blocks = {name: x for name, x in model.constants.items() if quantization(x)}
+    constants = {n: constant(array_of(x)) for n, x in model.constants.items() if n not in in_blocks}
     token = executor.set(_LoadTimeExecutor())
     try:
         nodes = [*_unfolded(model.nodes, model.opset, constants, always_run=True)]
@@ -130,7 +132,7 @@ def folded(model: Model) -> Model:
     used.update(each.name for each in model.outputs)
     used.update(each.name for body in bodies for each in body.outputs)
     kept = {name: from_array(array_of(x), name) for name, x in constants.items() if name in used}
-    return replace(model, nodes=nodes, constants=kept)
+    return replace(model, nodes=nodes, constants=kept | in_blocks)
 
 
 def _unfolded(

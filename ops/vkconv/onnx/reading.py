@@ -69,12 +69,24 @@ def _converted(proto: onnx.ModelProto, values: files.InitializerSource) -> Model
 def _opset(proto: onnx.ModelProto) -> int:
     newest = onnx.defs.onnx_opset_version()
     opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
-    if not FIRST_OPSET <= (opset := max(opsets, default=newest)) <= newest:
+    opset = max(opsets, default=newest)
+    if 0 < opset < FIRST_OPSET and _is_unchanged_since(opset, proto):
+        return FIRST_OPSET
+    if not FIRST_OPSET <= opset <= newest:
         remedy = "Use onnx.version_converter" if opset < FIRST_OPSET else "Upgrade the onnx package"
         raise errors.NotImplemented(
             f"opset {opset} is not one of {FIRST_OPSET} to {newest}. {remedy}"
         )
     return int(opset)
+
+
+def _is_unchanged_since(opset: int, proto: onnx.ModelProto) -> bool:
+    """Whether each of an older model's operators has the same version in the first opset."""
+    return not proto.functions and all(
+        onnx.defs.has(op, FIRST_OPSET)
+        and onnx.defs.get_schema(op, FIRST_OPSET).since_version <= opset
+        for op in functions.operators(proto.graph)
+    )
 
 
 class _Reader:

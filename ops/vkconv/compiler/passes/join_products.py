@@ -19,7 +19,7 @@ from vkconv.core import varying
 from vkconv.core.view import View
 from vkconv.core.weights import Weights, from_array, from_blocks
 from vkconv.ir.elementwise import Elementwise
-from vkconv.ir.graph import Graph, Node, Value, values_of
+from vkconv.ir.graph import Graph, Node, Value, bounds_of, values_of
 from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Movement, Reshape, Slice, Transpose
 
@@ -168,16 +168,14 @@ def _may_be_a_slice(y: Value) -> bool:
 def _kind(graph: Graph, product: _Sibling) -> Hashable:
     """At "half", weights outside float16's range stay float32. Others must not hide them."""
     w, bias = product.w, product.bias
-    assert w.constant is not None
-    quantized = w.constant.snapshot.quantization
-    sizes = [_magnitude(graph, each) if each else 1 for each in (None if quantized else w, bias)]
+    sizes = [_magnitude(graph, each) if each else 1 for each in (w, bias)]
     return w.dtype, math.gcd(product.width, _VECTOR), sizes[0], max(sizes[1], 1)
 
 
 def _magnitude(graph: Graph, constant: Value) -> float:
     assert constant.constant is not None
     key = "magnitude", constant.constant.snapshot
-    return graph.memo.get(key, lambda: magnitude_of(values_of(constant)))
+    return graph.memo.get(key, lambda: magnitude_of(bounds_of(constant)))
 
 
 def _bounded(products: list[_Sibling], channels: int) -> Iterator[list[_Sibling]]:

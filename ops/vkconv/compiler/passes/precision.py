@@ -19,7 +19,7 @@ from vkconv.ir.chain import RESULTS, Chain, ChainInstruction, Fusible, operands_
 from vkconv.ir.contraction import Contraction
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COMPARISONS, Elementwise
-from vkconv.ir.graph import Graph, Node, Value, values_of
+from vkconv.ir.graph import Graph, Node, Value, bounds_of, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.op import Op
 from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax
@@ -233,7 +233,7 @@ def _size(graph: Graph, value: Value, magnitudes: dict[Value, float]) -> float:
     """A value's magnitude. A constant's is its peak, even if that is in range."""
     if value.constant is None:
         return magnitudes[value]
-    return graph.memo.get(("peak", value.constant.snapshot), lambda: peak_of(values_of(value)))
+    return graph.memo.get(("peak", value.constant.snapshot), lambda: peak_of(bounds_of(value)))
 
 
 def _gain(graph: Graph, node: Node) -> float:

@@ -25,6 +25,7 @@ from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError
 GPU_BLOCK = 16
 """The channels that are interleaved on a GPU."""
 
+_MANY_ROWS = 48
 _WEIGHTS = ("w", "up")
 
 
@@ -182,6 +183,9 @@ def _config(matrices: Matrices, rows: Rows, interleaved: bool, target: Target) -
     if target.policy.serial:
         lanes = interleaved and target.lanes > 1
         block, slices = target.lanes if lanes else 16, 1
+        if lanes and not rows.picks and rows.images * rows.pixels >= _MANY_ROWS:
+            # More rows share each weight's decoding, as far as their sums fit the registers.
+            tile = min(16, max([k * p for k, p in target.policy.panel_tiles], default=tile))
     elif interleaved or matrices.transposed:
         lanes, block, slices = False, GPU_BLOCK, 8
     else:

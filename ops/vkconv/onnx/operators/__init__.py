@@ -3,6 +3,7 @@
 from vkconv.onnx.operators import (  # noqa: F401
     arithmetic,
     attention,
+    block_quantized,
     casts,
     constants,
     contrib,

@@ -31,6 +31,14 @@ def cast_like(
     return cast(input, to=elements.number_of(target_type.dtype))
 
 
+@operator("BitCast", on_host=True, choices={"to": TYPES})
+def bit_cast(input: Array, *, to: int) -> Array:
+    dtype = elements.dtype_of(to)
+    if dtype.itemsize != input.itemsize:
+        raise TypeError(f"{input.dtype} and {dtype} have different sizes")
+    return input.view(np.uint8) != 0 if dtype.kind == "b" else input.copy().view(dtype)
+
+
 @operator("vkconv.TypeOf", describes=True)
 def type_of(value: Tensor) -> Array:
     return np.zeros((), value.dtype)

@@ -12,11 +12,11 @@ from vkconv.core.dtypes import INT64, Array
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index, shape
+from vkconv.functional.resample import pad
 from vkconv.onnx import elements
 from vkconv.onnx.model import Body, NodeArg, OnnxValue, as_tensor
 from vkconv.onnx.registry import operator
 from vkconv.onnx.values import on_host
-from vkrt import UnsupportedError
 
 
 class Subgraph(NamedTuple):
@@ -62,9 +62,10 @@ def scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
+    directions: Sequence[int] = (),
 ) -> tuple[OnnxValue, ...]:
     if opset < 9:
-        raise UnsupportedError("it had another meaning before opset 9. Use onnx.version_converter")
+        return _scan_batch(values, body, num_scan_inputs, directions)
     own, captures = body.split(values)
     state, inputs = own[:-num_scan_inputs], [*map(as_tensor, own[-num_scan_inputs:])]
     zeros = [0] * len(inputs)
@@ -91,6 +92,26 @@ def scan(
         for at, (arg, axis, backward) in enumerate(targets)
     ]
     return *state, *stacked
+
+
+def _scan_batch(
+    values: Sequence[OnnxValue], body: Subgraph, count: int, directions: Sequence[int]
+) -> tuple[OnnxValue, ...]:
+    """Before opset 9, all values have a batch axis, and the first gives each sequence's length."""
+    (given, *own), captures = body.split(values)
+    batches, states = [*map(as_tensor, own)], len(own) - count
+    batch, longest = batches[states].shape[:2]
+    lengths = [longest] * batch if given is None else as_tensor(given).tolist()
+    if not all(0 < length <= longest for length in lengths):
+        raise ValueError(f"sequence_lens must be from 1 to {longest}, got {lengths}")
+    rows = []
+    for length, *items in zip(lengths, *batches, strict=True):
+        inputs = *items[:states], *(x[:length] for x in items[states:]), *captures
+        ordered = {"num_scan_inputs": count, "scan_input_directions": directions}
+        row = [*map(as_tensor, scan(*inputs, opset=9, body=body, **ordered))]  # type: ignore[arg-type]
+        widths = [[(0, longest - length)] + [(0, 0)] * (y.ndim - 1) for y in row[states:]]
+        rows.append([*row[:states], *map(pad, row[states:], widths)])
+    return tuple([shape.stack(column) for column in zip(*rows, strict=True)])
 
 
 def _stacked(items: list[OnnxValue], declared: NodeArg, axis: int = 0) -> Tensor:

@@ -1,5 +1,8 @@
-"""Matrix products and `Einsum`."""
+"""Matrix products, `Einsum` and `Det`."""
 
+import numpy as np
+
+from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.einsum import einsum
 from vkconv.functional.matmul import exact_matmul, scaled_matmul
@@ -27,3 +30,8 @@ def gemm(
 @operator("Einsum")
 def einsum_(*inputs: Tensor, equation: str) -> Tensor:
     return einsum(equation, *inputs)
+
+
+@operator("Det", on_host=True)
+def det(X: Array) -> Array:
+    return np.asarray(np.linalg.det(X.astype(np.float64)), X.dtype)
