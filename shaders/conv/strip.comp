@@ -7,7 +7,8 @@
 //
 // The subproblem is given as one group with K channels, and the weights are packed as [tap][channel].
 // A tap's channels are followed by as many zeros, which an input in the padding reads.
-// Limits: K is at least LANES, THREAD_K is 1, and one step has the whole filter.
+// Limits: K is at least LANES, THREAD_K is 1, and one step has the whole filter. Four channels of bytes
+// fill a word of x.
 //
 // variants: HALF|BYTES
 
@@ -18,6 +19,7 @@
 #include "lane_loops.glsl"
 #include "epilogue.glsl"
 #include "register_tile.glsl"
+#include "lane_stores.glsl"
 
 layout(constant_id = 50) const uint CHANNELS = 256;
 
@@ -52,7 +54,7 @@ float load_channels(uint64_t start, bool is_half) {
 }
 
 float load_input(uint i) {
-    if (EXACT) return float(from_byte(load_byte_lanes(unpackUint2x32(input_starts[i] + own_k), 0, 1, LAST_LANE), X_BYTE) - centres[i]);
+    if (EXACT) return float(from_byte(load_byte_lanes(unpackUint2x32(input_starts[i] + own_k), 0, LAST_LANE), X_BYTE) - centres[i]);
     return load_channels(input_starts[i], X_HALF);
 }
 
@@ -68,6 +70,17 @@ void multiply_step(uint, uint, uint, uint) {
     }
 }
 
+void finish_in_words() {
+    const Output first = lane_output_at(tile, own_k);
+    begin_channel(first);
+    uint places[THREAD_P];
+    float results[THREAD_P];
+    [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+        places[p] = along_row(first, p).place.x, results[p] = finished(vec4(accumulators[p]), along_row(first, p)).x;
+    }
+    store_in_words(places, first.place.y, results);
+}
+
 void main() {
     const uint first = workgroup.y * CHANNELS, end = min(first + CHANNELS, K);
     workgroup.y = 0;  // own_k has all of the channel.
@@ -79,6 +92,7 @@ void main() {
         own_k = min(next, K) - LANES;
         multiply_step(0, 0, 0, 0);
         if (EXACT) [[unroll]] for (uint p = 0; p < THREAD_P; p++) accumulators[p] = carried(0, accumulators[p]);
-        finish_tile();
+        if (STORES_WORDS) finish_in_words();
+        else finish_tile();
     } while (next < end);
 }

@@ -8,7 +8,7 @@
 //   bit 4          instead, its pixels lie as those of y
 //   bits 5 to 7    its step from channel to channel: NO_STEP, UNIT_STEP, STEP_OF_Y, OWN_STEP (the next
 //                  word), or SPLIT_STEP (a word for each of the CHANNEL_AXES)
-//   bit 8          it has aligned vectors where y has
+//   bit 8          it has aligned vectors where y has. With lanes: it has bytes, and four channels fill a word
 //   bits 16 to 23  its first word
 //
 // In the form of y itself, "as y" means as subproblem.glsl describes it.
@@ -106,7 +106,7 @@ vec4 load_operand(Address base, uint form, Output at) {
     if (LANES > 1) if (step != NO_STEP && step != SPLIT_STEP) {
         const uint first = bounded(index_of(form, at)), apart = channel_part(form, 1, channel_in_y(1));
         if (element <= FLOAT16) return vec4(load_lanes(base, first, apart, at.last_lane, element == FLOAT16));
-        if (OPTIONAL_INTEGERS) if (is_byte(element)) return vec4(from_byte(load_byte_lanes(base, first, apart, at.last_lane), element));
+        if (OPTIONAL_INTEGERS) if ((form & IN_VECTORS) != 0) return vec4(from_byte(load_byte_lanes(base, first, at.last_lane), element));
     }
 #endif
     const uint width = (form & IN_VECTORS) != 0 ? Y_VECTOR_WIDTH : 1;

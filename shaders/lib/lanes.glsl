@@ -12,8 +12,6 @@
 
 #extension GL_KHR_shader_subgroup_basic : require
 
-#include "integers.glsl"
-
 layout(constant_id = 39) const uint LANES = 1;
 
 uint lane = LANES == 1 ? 0 : gl_SubgroupInvocationID;
@@ -36,14 +34,14 @@ float load_lanes(Address base, uint first, uint step, uint last, bool is_half) {
     return own;
 }
 
-// The same for bytes, as load_byte gives them.
-uint load_byte_lanes(Address base, uint first, uint step, uint last) {
-    uint own = load_byte(base, first);
-    [[unroll]] for (uint i = 1; i < LANES; i++) {
-        const uint other = load_byte(base, first + min(i, last) * step);
-        own = is_lane[i] ? other : own;
+// Gives lane i the byte at first + min(i, last) in its lowest bits. `first` is aligned to four.
+uint load_byte_lanes(Address base, uint first, uint last) {
+    uint own = Words(base).v[first / 4];
+    [[unroll]] for (uint i = 1; i < LANES / 4; i++) {
+        const uint other = Words(base).v[first / 4 + min(i, last / 4)];
+        own = lane >= 4 * i ? other : own;
     }
-    return own;
+    return own >> lane % 4 * 8;
 }
 
 // Gives lane i the float32 at first + i, where that is aligned to four. Mesa compiles it much sooner,

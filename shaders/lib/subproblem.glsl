@@ -150,6 +150,7 @@ vec4 x_values(uvec4 bits) {
 }
 
 float load_x(Address base, uint index) {
+    if (OPTIONAL_LOOKS_UP) return looked_up(load_byte(base, index));
     if (EXACT) return centred(load_byte(base, index));
     return load(base, index, X_HALF);
 }

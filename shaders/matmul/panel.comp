@@ -36,6 +36,8 @@ layout(constant_id = 45) const bool ONE_ROW = false;  // Whether all pixels foll
 layout(constant_id = 46) const bool MOVES_BACK = false;
 layout(constant_id = 47) const bool CHANGES_LANES = false;
 
+#include "lane_stores.glsl"
+
 const uint BLOCK_K = LANES * THREAD_K;
 
 // Each lane works out the addresses of one pixel, and a wide tile has several sets of lanes.
@@ -122,7 +124,8 @@ void finish_tile() {
             results[p] = finished(vec4(sum), at).x;
         }
         if ((RAGGED_K && first_k + lane >= K) || (MOVES_BACK && first_k + lane < first_new)) continue;
-        [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+        if (STORES_WORDS) store_in_words(places, at.place.y, results);
+        else [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             at.place.x = places[p];
             if (!ACCUMULATES || workgroup.x * THREAD_P + p < pixel_count()) store_output(at, vec4(results[p]));
         }

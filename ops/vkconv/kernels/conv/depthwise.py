@@ -58,8 +58,7 @@ class Depthwise(RegisterTiled):
         return packing._replace(shape=(1, problem.c, problem.groups * problem.k))
 
     def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
-        channels, c = len(subproblem.y_channels), len(subproblem.c)
-        joined = subproblem._replace(groups=range(1), k=range(channels), shape=(1, c, channels))
+        channels, joined = len(subproblem.y_channels), _joined(subproblem)
         dispatch = self._dispatch(
             joined,
             layout,
@@ -110,11 +109,29 @@ class Strip(Depthwise):
     def swaps_grid(self, subproblem: Subproblem) -> bool:
         return True
 
+    def takes(self, problem: Problem) -> bool:
+        return _reads_words(problem)
+
     def most_step_s(self, subproblem: Subproblem) -> int:
         return _STRIP_TAPS
 
     def _own_constants(self, subproblem: Subproblem) -> dict[str, float]:
-        return {"CHANNELS": _STRIP_CHANNELS, "STEP_R": subproblem.axes[1].taps, "RAGGED_K": False}
+        return {
+            "CHANNELS": _STRIP_CHANNELS,
+            "STEP_R": subproblem.axes[1].taps,
+            "RAGGED_K": False,
+            "STORES_WORDS": _joined(subproblem).is_in_words(subproblem.fused.y),
+        }
+
+
+def _joined(subproblem: Subproblem) -> Subproblem:
+    channels, c = len(subproblem.y_channels), len(subproblem.c)
+    return subproblem._replace(groups=range(1), k=range(channels), shape=(1, c, channels))
+
+
+def _reads_words(problem: Problem) -> bool:
+    """Whether x has floats, or bytes of which four channels fill a word."""
+    return problem.x_size > 1 or math.gcd(problem.groups, *problem.x_slice) % 4 == 0
 
 
 def _step_c(subproblem: Subproblem) -> int:
@@ -160,6 +177,7 @@ def configs(problem: Problem, target: Target) -> list[Depthwise]:
 
 def _strips(problem: Problem, target: Target) -> list[Strip]:
     in_vectors = problem.x_channels_last and problem.k == 1 and 1 < target.lanes <= problem.groups
+    in_vectors = in_vectors and _reads_words(problem)
     unrolls = problem.filter[0] == 1 and problem.taps <= _STRIP_TAPS
     return [Strip(lanes=target.lanes, thread_k=1, thread_p=7)] if in_vectors and unrolls else []
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol, TypeVar
 from vkconv.kernels.matmul import finish, phases
 from vkconv.kernels.matmul.divide import Shape, divide
 from vkconv.kernels.matmul.forms import forms_of
-from vkconv.kernels.matmul.integers import zero_tables
+from vkconv.kernels.matmul.integers import BYTE_VALUES, VALUES_TABLE, zero_tables
 from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -92,6 +92,11 @@ class Direct(Config):
     @abstractmethod
     def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch: ...
 
+    @property
+    def on_lanes(self) -> bool:
+        """Whether a subgroup acts as one invocation: see lanes.glsl."""
+        return False
+
     def swaps_grid(self, subproblem: Subproblem) -> bool:
         """Whether the grid is launched with its channels on x, so that the workgroups that read the
         same pixels follow each other.
@@ -118,6 +123,7 @@ class Direct(Config):
         dispatches = [self.dispatch(part, layout) for part in parts]
         zeros = problem.integers.packed_zero if layout.itemsize == 1 else ()
         tables = zero_tables(zeros, problem.groups * problem.k)
+        tables |= {BYTE_VALUES: VALUES_TABLE} if problem.is_exact and self.on_lanes else {}
         return finish.unreached(problem, subproblems, info) + Schedule(dispatches, tables=tables)
 
     def _dispatch(
@@ -132,7 +138,7 @@ class Direct(Config):
         w_stride: int,
         y_vector_width: int,
     ) -> Dispatch:
-        forms = forms_of(subproblem, y_vector_width, packed_bytes=layout.itemsize == 1)
+        forms = forms_of(subproblem, y_vector_width, layout.itemsize == 1, self.on_lanes)
         x, y, z = self.grid(subproblem)
         return Dispatch(
             shader=shader,

@@ -9,7 +9,7 @@ from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.kernels import chains, enums, split
-from vkconv.kernels.matmul.integers import W_ZERO
+from vkconv.kernels.matmul.integers import BYTE_VALUES, VALUES_TABLE, W_ZERO
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.strided import ELEMENTS
 from vkrt import Span, Words
@@ -31,12 +31,14 @@ class _Strides(NamedTuple):
     """The innermost axis first."""
 
 
-def forms_of(subproblem: Subproblem, vector_width: int, packed_bytes: bool = False) -> Forms:
-    """`vector_width` is that of the kernel's stores. `packed_bytes` describes its weights."""
+def forms_of(
+    subproblem: Subproblem, vector_width: int, packed_bytes: bool = False, on_lanes: bool = False
+) -> Forms:
+    """The kernel's stores have this width, and its weights may be bytes. See also lanes.glsl."""
     fused, image = subproblem.fused, subproblem.y
     epilogue = fused.epilogue if subproblem.closes else ()
     sizes = fused.channel_axes[::-1]
-    of_integers, reads = _zero_points(subproblem, packed_bytes)
+    of_integers, reads = _zero_points(subproblem, packed_bytes, on_lanes)
     words: list[int | str] = [*reads]
     words += [subproblem.y_channels.start, *sizes] if len(sizes) > 1 else []
     addresses = len(reads)  # Each takes two words.
@@ -62,6 +64,7 @@ def forms_of(subproblem: Subproblem, vector_width: int, packed_bytes: bool = Fal
     for view in fused.of_outputs if epilogue else ():
         if view is not y:
             in_vectors = vector_width > 1 and subproblem.aligned_run(view) % 4 == 0
+            in_vectors |= on_lanes and subproblem.is_in_words(view)
             own = form(_strides(subproblem, view), of_y, ELEMENTS[view.dtype])
             forms[view.operand] = own | _IN_VECTORS * in_vectors
             reads[view.operand] = subproblem.output_span(view)
@@ -81,16 +84,19 @@ def forms_of(subproblem: Subproblem, vector_width: int, packed_bytes: bool = Fal
 
 
 def _zero_points(
-    subproblem: Subproblem, packed_bytes: bool
+    subproblem: Subproblem, packed_bytes: bool, on_lanes: bool
 ) -> tuple[dict[str, float], dict[str, Span]]:
-    """The constants of exact_sums.glsl, and the spans of the zero points that it reads."""
+    """The constants of exact_sums.glsl, and the spans of the zero points and tables that it reads."""
     if (integers := subproblem.integers) is None:
         return {}, {}
     reads = {"x_zero": Span("x_zero", 0, 1)} if integers.has_x_zero else {}
     if packed_bytes and integers.packed_zero:
         channels = subproblem.y_channels
         reads[W_ZERO] = Span(W_ZERO, 4 * channels.start, 4 * len(channels))
+    if on_lanes:
+        reads[BYTE_VALUES] = Span(BYTE_VALUES, 0, VALUES_TABLE.nbytes)
     constants: dict[str, float] = {
+        "OPTIONAL_LOOKS_UP": on_lanes,
         "OPTIONAL_EXACT": True,
         "OPTIONAL_X_SIGNED": integers.x_signed,
         "OPTIONAL_HAS_X_ZERO": integers.has_x_zero,

@@ -11,6 +11,10 @@ STEP_TERMS = 64
 W_ZERO = "w_zero"
 """The table of the weights' zero points."""
 
+BYTE_VALUES = "byte_values"
+VALUES_TABLE = np.arange(-255, 256, dtype=np.float32).view(np.uint8)
+"""Every difference of two bytes, for the kernels on lanes to look up."""
+
 
 class Integers(NamedTuple):
     x_signed: bool = True

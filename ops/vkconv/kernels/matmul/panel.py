@@ -39,6 +39,10 @@ class Panel(Direct):
     def has_prologue(self) -> bool:
         return True
 
+    @property
+    def on_lanes(self) -> bool:
+        return True
+
     def layout(self, problem: Problem) -> WeightLayout:
         return WeightLayout(self.block_k)
 
@@ -84,6 +88,7 @@ class Panel(Direct):
             "STEP_C": step_c,
             "OVERLAP": -len(subproblem.c) % step_c,
             "ONE_ROW": subproblem.flat_row == subproblem.pixels,
+            "STORES_WORDS": subproblem.is_in_words(subproblem.fused.y),
         }
         return self._dispatch(
             subproblem,

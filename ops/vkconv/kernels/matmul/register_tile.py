@@ -38,6 +38,10 @@ class RegisterTiled(Direct):
     def subgroup_size(self) -> int:
         return self.lanes if self.lanes > 1 else 0
 
+    @property
+    def on_lanes(self) -> bool:
+        return self.lanes > 1
+
     def layout(self, problem: Problem) -> WeightLayout:
         return WeightLayout(self.block_k)
 

@@ -285,6 +285,12 @@ class Subproblem(NamedTuple):
                 strides.pop()
         return varying.gcd(most, view.offset, *strides) if along == 1 else 1
 
+    def is_in_words(self, view: View | None) -> bool:
+        """Whether one of `fused.of_outputs` has bytes, of which four channels fill a word."""
+        if view is None or view.itemsize > 1 or not self.y.channels_last:
+            return False
+        return math.gcd(self.aligned_run(view), self.y_channels.start, len(self.k)) == 4
+
     def y_vector_width(self, across_rows: bool = False) -> int:
         """The vector width of epilogue.glsl, which is 4 or 1."""
         return 4 if self.y_run(4, across_rows) == 4 else 1
