@@ -36,7 +36,13 @@ int x_centre = x_zero();
 // The element of x that is the lowest byte of `bits`.
 float centred(uint bits) { return float(from_byte(bits, X_BYTE) - x_centre); }
 
-// The same as a load, which on a CPU leaves the vector units to the products.
+layout(constant_id = 96) const bool OPTIONAL_W_IN_BYTES = false;  // Or else they are floats, and centred.
+const uint W_BYTES = OPTIONAL_W_IN_BYTES ? 1 : 4;
+
+// Byte `e` of a word of weights.
+float centred_weight(uint bits, uint e, int zero) { return float((int(bits << 24 - 8 * e) >> 24) - zero); }
+
+// What centred() gives, as a load, which on a CPU leaves the vector units to the products.
 const int LEAST_BYTE = X_SIGNED ? -128 : 0;
 Address byte_values = advance(address_at(max(ZERO_WORDS, 2) - 2), 4 * (255 + LEAST_BYTE - x_centre));
 float looked_up(uint bits) { return Floats(byte_values).v[from_byte(bits, X_BYTE) - LEAST_BYTE]; }

@@ -39,8 +39,13 @@ void locate_tile() {
 uint channel_of(uint j, uint i) { return workgroup.y * BLOCK_K + own_k + j * LANES + i; }
 
 // The weight for channel j, from packed rows of BLOCK_K channels. `rows` points at channel own_k.
+// They are bytes only if LANES is 1.
 float load_weight(Address rows, uint row, uint j) {
     const uint first = row * BLOCK_K + j * LANES;
+    if (OPTIONAL_W_IN_BYTES) {
+        const uint e = THREAD_K % 4 == 0 ? j % 4 : 0;
+        return centred_weight(load_bytes(rows, first - e), e, w_zero(gl_WorkGroupID.z * K + min(channel_of(j, 0), K - 1)));
+    }
     if (LANES == 1 && THREAD_K % 4 == 0) return load_vector(rows, first / 4 * 4, 4, false)[j % 4];
     return load_lanes(rows, first, 1, LAST_LANE, false);
 }

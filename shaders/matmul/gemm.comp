@@ -134,20 +134,25 @@ uvec4 fetched_w[W_LOADS];
 
 uint w_quad(uint i) { return gl_LocalInvocationID.x + i * INVOCATIONS; }
 bool has_w_quad(uint i) { return W_TILE % INVOCATIONS == 0 || w_quad(i) < W_TILE; }
+uint k_of_load(uint i) { return existing_k(first_k + w_quad(i) % K_QUADS * 4, 1); }
 
 void fetch_w(uint first) {
     const uint count = C * TAPS;
-    const Address step = advance(w, 4 * (gl_WorkGroupID.z * count + first) * w_stride);
+    const Address step = advance(w, W_BYTES * (gl_WorkGroupID.z * count + first) * w_stride);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        const uint t = w_quad(i) / K_QUADS, quad = existing_k(first_k + w_quad(i) % K_QUADS * 4, 1) / 4;
+        const uint t = w_quad(i) / K_QUADS, quad = k_of_load(i) / 4;
         const bool in_tile = has_w_quad(i), in_reduction = !RAGGED_STEP || t < count - first;
-        fetched_w[i] = in_tile && in_reduction ? load_at(step, 4 * (t * w_stride + 4 * quad), 16) : uvec4(0);
+        fetched_w[i] = in_tile && in_reduction ? load_at(step, W_BYTES * (t * w_stride + 4 * quad), 4 * W_BYTES) : uvec4(0);
     }
 }
 
 void share_w(uint stage) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        if (has_w_quad(i)) tile_w[stage * W_TILE + w_quad(i)] = uintBitsToFloat(fetched_w[i]);
+        vec4 values = uintBitsToFloat(fetched_w[i]);
+        if (EXACT) [[unroll]] for (uint e = 0; e < 4; e++) {
+            values[e] = centred_weight(fetched_w[i].x, e, w_zero(gl_WorkGroupID.z * K + existing_k(k_of_load(i) + e, 1)));
+        }
+        if (has_w_quad(i)) tile_w[stage * W_TILE + w_quad(i)] = values;
     }
 }
 

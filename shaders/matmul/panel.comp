@@ -10,7 +10,8 @@
 // tile's at its end. That is also where a tap in the padding is dropped, so no load needs a mask.
 //
 // Weights are packed as [group][channel block][index][channel].
-// Limits: STEP_C is at most C.
+// If they are bytes, a lane loads a word with four neighbouring channels, and its sums are sorted at the end.
+// Limits: STEP_C is at most C. With weights in bytes, THREAD_K is 4.
 //
 // variants: HALF|BYTES
 
@@ -62,10 +63,17 @@ void locate_pixels() {
     }
 }
 
+int w_zeros[THREAD_K];
+
+float load_weights(Address rows, uint row, uint j) {
+    if (OPTIONAL_W_IN_BYTES) return centred_weight(floatBitsToUint(load_aligned_lanes(rows, row * LANES)), j, w_zeros[j]);
+    return load_aligned_lanes(rows, row * BLOCK_K + j * LANES);
+}
+
 void multiply_step(uint first_new, uint tap) {
     const uint first_c = OVERLAP > 0 ? min(first_new, C - STEP_C) : first_new;
     const uint block = gl_WorkGroupID.z * gl_NumWorkGroups[CHANNELS_FIRST ? 0 : 1] + workgroup.y;
-    const Address rows = past(w, 4 * (block * w_stride + (first_c * TAPS + tap) * BLOCK_K));
+    const Address rows = past(w, W_BYTES * (block * w_stride + (first_c * TAPS + tap) * BLOCK_K));
     const Address channels = past(x, X_BYTES * x_channel(gl_WorkGroupID.z * C + first_c));
 
     uint offsets[SETS], masks[SETS];
@@ -79,7 +87,7 @@ void multiply_step(uint first_new, uint tap) {
     float sums[THREAD_K * THREAD_P];
     [[unroll]] for (uint c = 0; c < STEP_C; c++) {
         float weights[THREAD_K];
-        [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_aligned_lanes(rows, c * TAPS * BLOCK_K + j * LANES);
+        [[unroll]] for (uint j = 0; j < THREAD_K; j++) weights[j] = load_weights(rows, c * TAPS, j);
         [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
             float value = load_x(past(past(channels, X_BYTES * x_channel(c)), OF_PIXEL(offsets, p)), 0);
             if (HAS_PROLOGUE) value = prepared(vec4(value), 1, OF_PIXEL(pixels, p).w, first_c + c).x;
@@ -99,12 +107,27 @@ void multiply_step(uint first_new, uint tap) {
 
 void accumulate() {
     [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) accumulators[i] = 0;
+    [[unroll]] for (uint j = 0; j < THREAD_K; j++) {
+        w_zeros[j] = w_zero(gl_WorkGroupID.z * K + min(workgroup.y * BLOCK_K + 4 * lane + j, K - 1));
+    }
     const uint steps = (C + STEP_C - 1) / STEP_C * TAPS;
     uint counts = lane, step;
     do {
         step = next_turn(counts);
         multiply_step(step / TAPS * STEP_C, step % TAPS);
     } while (step + 1 < steps);
+}
+
+// From four neighbouring channels in each lane to neighbouring channels across the lanes.
+void sort_sums() {
+    float in_words[THREAD_K * THREAD_P];
+    [[unroll]] for (uint i = 0; i < THREAD_K * THREAD_P; i++) in_words[i] = accumulators[i];
+    [[unroll]] for (uint j = 0; j < THREAD_K; j++) [[unroll]] for (uint p = 0; p < THREAD_P; p++) {
+        [[unroll]] for (uint e = 0; e < THREAD_K; e++) {
+            const float offered = subgroupShuffle(in_words[e * THREAD_P + p], (j * LANES + lane) / 4);
+            if (lane % 4 == e) accumulators[j * THREAD_P + p] = offered;
+        }
+    }
 }
 
 // A repeated pixel stores the same bits again. But a partial sum is added only once.
@@ -135,5 +158,6 @@ void finish_tile() {
 void main() {
     locate_pixels();
     accumulate();
+    if (OPTIONAL_W_IN_BYTES) sort_sums();
     finish_tile();
 }

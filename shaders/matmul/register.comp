@@ -41,7 +41,7 @@ void multiply_step(uint channel_step, uint first_row, uint first_s, uint skipped
     // The last channels move back to fill their step, and those seen before count as zeros.
     const uint first_new = channel_step * STEP_C, first_c = RAGGED ? min(first_new, C - STEP_C) : first_new;
     const uint block = gl_WorkGroupID.z * gl_NumWorkGroups[CHANNELS_FIRST ? 0 : 1] + workgroup.y;
-    const Address rows = advance(w, 4 * (block * w_stride + (first_c * TAPS + first_row * S + first_s) * BLOCK_K));
+    const Address rows = advance(w, W_BYTES * (block * w_stride + (first_c * TAPS + first_row * S + first_s) * BLOCK_K));
 
     [[unroll]] for (uint r = 0; r < STEP_R; r++) {
         const Row whole = locate_row(first_row + r, first_s);

@@ -48,9 +48,11 @@ LAYERS = {
     "reflected": ((1, 4, 3, 3), (8, 4, 3, 3), {"padding": 4, "padding_mode": "reflect"}),
     "volume": ((1, 2, 3, 4, 5), (3, 2, 2, 3, 2), {"padding": 1, "dilation": 2}),
     "pointwise": ((1, 16, 4, 4), (8, 16, 1, 1), {}),
+    "one pixel": ((1, 13, 3, 3), (43, 13, 3, 3), {}),
+    "few pixels": ((1, 26, 3), (40, 13, 2), {"groups": 2}),
     "no inputs": ((1, 0, 2, 2), (3, 0, 1, 1), {}),
 }
-_QUICK = ("channels last", "depthwise", "transposed")
+_QUICK = ("channels last", "depthwise", "one pixel")
 
 
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=thorough)])
@@ -66,14 +68,14 @@ def test_layers_with_zero_points_and_a_bias(open_device, name, on_gpu):
     assert_exact(x, w, integers("i4", k), zero_points=zeros, **options)
 
 
-@pytest.mark.parametrize("algorithm", ["register", "gemm"])
+@pytest.mark.parametrize("algorithm", ["register", pytest.param("gemm", marks=thorough)])
 @pytest.mark.parametrize(
     "types", ["u1 i1", *[pytest.param(t, marks=thorough) for t in ("i1 u1", "u1 u1", "i1 i1")]]
 )
 def test_a_long_sum_of_the_extremes_wraps_around(guarded, algorithm, types):
     """Each product is ±255². The reduction is cut into several dispatches."""
     x_limits, w_limits = map(np.iinfo, types.split())
-    x = np.full((1, 2, 33_100), x_limits.max, x_limits.dtype)
+    x = np.full((1, 5, 33_100), x_limits.max, x_limits.dtype)
     x[0, 1, ::7] -= 1
     w = np.empty((18, 33_100, 1), w_limits.dtype)
     w[::2], w[1::2] = w_limits.max, w_limits.min
@@ -118,18 +120,28 @@ def test_products_with_zero_points(guarded, a, b, place):
     assert_sums(y, (x.astype(int) - 200) @ (w.astype(int) - w_zero))
 
 
-def test_requantizing_is_the_epilogue(guarded):
-    x, w, bias = integers("u1", 7, 40), integers("i1", 20, 40), integers("i4", 20) >> 16
-    scale, residual = np.float32(2) ** -np.resize([8, 9], 20).astype("f4"), integers("i1", 7, 20)
+@pytest.mark.parametrize(
+    ("groups", "k"),
+    [(1, 20), *[pytest.param(*each, marks=thorough) for each in ((20, 20), (1, 18), (2, 8))]],
+)
+def test_requantizing_is_the_epilogue(guarded, groups, k):
+    """Where four channels fill a word, lavapipe loads and stores them together."""
+    x, w, bias = (
+        integers("u1", 1, 9, 20),
+        integers("i1", k, 20 // groups, 3),
+        integers("i4", k) >> 16,
+    )
+    scale, residual = np.resize([2**-8, 2**-9], k).astype("f4"), integers("i1", 1, 9, k)
+    options = {"padding": 1, "groups": groups, "channels_last": True}
 
     @vkconv.compile
     def layer(x, zero, residual):
-        sums = vkconv.linear(x, w, bias, dtype="int32", zero_points=(zero, 5))
+        sums = vkconv.conv1d(x, w, bias, dtype="int32", zero_points=(zero, 5), **options)
         y = sums.astype("float32") * scale + residual.astype("float32")
         return vkconv.clip(vkconv.round(y), 0, 255).astype("uint8")
 
     arguments = x, np.array(128, "u1"), residual
-    y = ((x.astype(int) - 128) @ (w.astype(int) - 5).T + bias) * scale + residual
+    y = reference.exact_conv(x, w, bias, zero_points=(128, 5), **options) * scale + residual
     np.testing.assert_array_equal(
         layer(*arguments), y.round().clip(0, 255).astype("u1"), strict=True
     )

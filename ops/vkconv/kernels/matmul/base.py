@@ -123,7 +123,8 @@ class Direct(Config):
         dispatches = [self.dispatch(part, layout) for part in parts]
         zeros = problem.integers.packed_zero if layout.itemsize == 1 else ()
         tables = zero_tables(zeros, problem.groups * problem.k)
-        tables |= {BYTE_VALUES: VALUES_TABLE} if problem.is_exact and self.on_lanes else {}
+        if any(BYTE_VALUES in each.reads for each in dispatches):
+            tables[BYTE_VALUES] = VALUES_TABLE
         return finish.unreached(problem, subproblems, info) + Schedule(dispatches, tables=tables)
 
     def _dispatch(

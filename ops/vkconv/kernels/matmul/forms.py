@@ -93,10 +93,11 @@ def _zero_points(
     if packed_bytes and integers.packed_zero:
         channels = subproblem.y_channels
         reads[W_ZERO] = Span(W_ZERO, 4 * channels.start, 4 * len(channels))
-    if on_lanes:
+    if on_lanes and not packed_bytes:
         reads[BYTE_VALUES] = Span(BYTE_VALUES, 0, VALUES_TABLE.nbytes)
     constants: dict[str, float] = {
-        "OPTIONAL_LOOKS_UP": on_lanes,
+        "OPTIONAL_LOOKS_UP": BYTE_VALUES in reads,
+        "OPTIONAL_W_IN_BYTES": packed_bytes,
         "OPTIONAL_EXACT": True,
         "OPTIONAL_X_SIGNED": integers.x_signed,
         "OPTIONAL_HAS_X_ZERO": integers.has_x_zero,

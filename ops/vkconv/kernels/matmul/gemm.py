@@ -53,7 +53,8 @@ class Gemm(quads.InQuads):
         # which all lanes decode at once. A subproblem cannot be cut finer than a chunk.
         plane_bytes = math.prod(problem.image) * problem.x_size
         in_reach = problem.x_channels_last or 32 * plane_bytes < SPAN_LIMIT
-        return WeightLayout(round_up(problem.k, 4), math.gcd(problem.c, 16) if in_reach else 1)
+        chunk = math.gcd(problem.c, 16) if in_reach else 1
+        return WeightLayout(round_up(problem.k, 4), chunk, 1 if problem.is_exact else 4)
 
     def shared_bytes(self, problem: Problem) -> int:
         tiles = 4 * self.block_t * (self.block_k + self.block_p)

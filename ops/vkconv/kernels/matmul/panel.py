@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import Direct, ranked, variant
 from vkconv.kernels.matmul.packing import WeightLayout
-from vkconv.kernels.matmul.problem import Problem, Triple
+from vkconv.kernels.matmul.problem import FEW_PIXELS, Problem, Triple
 from vkconv.kernels.matmul.register_tile import has_cached_weights
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
@@ -44,7 +44,9 @@ class Panel(Direct):
         return True
 
     def layout(self, problem: Problem) -> WeightLayout:
-        return WeightLayout(self.block_k)
+        return WeightLayout(
+            self.block_k, itemsize=1 if problem.streams_bytes and self.thread_k == 4 else 4
+        )
 
     def width(self, subproblem: Subproblem) -> int:
         """The pixels of a tile."""
@@ -111,6 +113,6 @@ def configs(problem: Problem, target: Target) -> list[Panel]:
     """There are none for a single vector of channels, where each load would serve one product."""
     if not 1 < target.lanes < problem.k or problem.c < _LEAST_CHANNELS:
         return []
-    tiles = target.policy.panel_tiles
+    tiles = [(4, FEW_PIXELS)] if problem.streams_bytes else target.policy.panel_tiles
     found = (Panel(lanes=target.lanes, thread_k=k, thread_p=p) for k, p in tiles)
     return ranked(found, problem, target)

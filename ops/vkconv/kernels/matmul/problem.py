@@ -7,6 +7,8 @@ from vkconv.core.precision import Precision
 from vkconv.kernels.matmul.fused import Fused
 from vkconv.kernels.matmul.integers import Integers
 
+FEW_PIXELS = 4
+
 Triple: TypeAlias = tuple[int, int, int]
 """Depth, height and width. A 1D or 2D problem has axes of size 1 in front."""
 
@@ -63,6 +65,11 @@ class Problem(NamedTuple):
     def is_exact(self) -> bool:
         """Whether it multiplies bytes, into int32."""
         return self.w_size == 1
+
+    @property
+    def streams_bytes(self) -> bool:
+        """Whether it is exact, and has so few pixels that reading the weights is all its cost."""
+        return self.is_exact and self.pixels <= FEW_PIXELS
 
     @property
     def sums_per_output(self) -> int:

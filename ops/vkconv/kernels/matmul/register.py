@@ -35,6 +35,10 @@ class Register(RegisterTiled):
     def has_prologue(self) -> bool:
         return True
 
+    def layout(self, problem: Problem) -> WeightLayout:
+        in_bytes = problem.streams_bytes and not self.on_lanes
+        return WeightLayout(self.block_k, itemsize=1 if in_bytes else 4)
+
     def steps(self, subproblem: Subproblem) -> tuple[int, int]:
         """The channels and filter rows of a step."""
         c, rows = len(subproblem.c), subproblem.axes[1].taps
