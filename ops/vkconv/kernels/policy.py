@@ -97,6 +97,8 @@ class Policy:
     """Whether the compiler keeps a second copy of the accumulators in an unrolled step."""
     lane_tiles: tuple[tuple[int, int], ...] = ()
     """Vectors × pixels of `register`, if its channels are spread over the lanes: see lanes.glsl."""
+    exact_lane_tiles: tuple[tuple[int, int], ...] = ()
+    """The same for bytes, where each output takes two registers."""
     panel_tiles: tuple[tuple[int, int], ...] = ()
     """The same for panel.comp, whose sums, weights and one input must fit the vector registers."""
     attention_tile: tuple[int, int] = (6, 4)
@@ -144,6 +146,7 @@ _CPU = Policy(measured=True, serial=True, direct="register")
 _LAVAPIPE = replace(
     _CPU,
     lane_tiles=((4, 7), (3, 14), (2, 14), (2, 16), (2, 28), (1, 16), (1, 28)),
+    exact_lane_tiles=((4, 4), (2, 7), (1, 14)),
     panel_tiles=((4, 6), (3, 8), (5, 5), (2, 12)),
     step=600,
     register_costs=RegisterCosts(0.2, 0.6, 1.5, 0.2, 10, 10),
@@ -180,6 +183,7 @@ POLICIES = {
     "lavapipe-avx2": replace(
         _LAVAPIPE,
         lane_tiles=((2, 4), (2, 7), (2, 6), (3, 4), (4, 2), (1, 8), (1, 14)),
+        exact_lane_tiles=((2, 4), (1, 7)),
         panel_tiles=((2, 6), (3, 4)),
         attention_tile=(6, 2),
         register_costs=_LAVAPIPE.register_costs._replace(input=0.5),

@@ -86,7 +86,7 @@ def forms_of(
 def _zero_points(
     subproblem: Subproblem, packed_bytes: bool, on_lanes: bool
 ) -> tuple[dict[str, float], dict[str, Span]]:
-    """The constants of exact_sums.glsl, and the spans of the zero points and tables that it reads."""
+    """The constants of exact_sums.glsl, and the spans that it reads."""
     if (integers := subproblem.integers) is None:
         return {}, {}
     reads = {"x_zero": Span("x_zero", 0, 1)} if integers.has_x_zero else {}

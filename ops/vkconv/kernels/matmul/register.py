@@ -113,6 +113,7 @@ def configs(problem: Problem, target: Target) -> list[Direct]:
 
 def _all(problem: Problem, target: Target) -> Iterator[Register]:
     policy, lanes = target.policy, target.lanes
-    for k, p in policy.lane_tiles if lanes > 1 else _TILES:
+    lane_tiles = policy.exact_lane_tiles if problem.is_exact else policy.lane_tiles
+    for k, p in lane_tiles if lanes > 1 else _TILES:
         if lanes > 1 or k * p * problem.sums_per_output <= policy.accumulators:
             yield Register(lanes=lanes, thread_k=k, thread_p=p, step=policy.step)
