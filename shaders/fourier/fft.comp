@@ -53,7 +53,8 @@ layout(constant_id = 17) const bool Y_SYMMETRIC = false;
 layout(constant_id = 18) const bool HAS_BEFORE = false;
 layout(constant_id = 19) const bool HAS_AFTER = false;
 layout(constant_id = 20) const bool X_ENDS_EARLY = false;
-layout(constant_id = 21) const uint HELD = 1;  // The points in shared memory.
+layout(constant_id = 21) const uint X_SPACING = 1;  // The distance between the places that x holds. The others are zeros.
+layout(constant_id = 22) const uint HELD = 1;  // The points in shared memory.
 
 const uint LENGTH = RADIX_0 * RADIX_1 * RADIX_2 * RADIX_3;
 // Odd pitches keep neighbouring invocations in different banks.
@@ -124,13 +125,14 @@ bool is_real_bin(uint place) { return place == 0 || 2 * place == period; }
 vec2 load_point(uint row, uint place) {
     const bool is_half = element_of(FORM_X) == FLOAT16;
     const bool is_mirrored = X_SYMMETRIC && 2 * place > period && place < period;
-    const uint own = is_mirrored ? period - place : place;
+    const uint own = is_mirrored ? period - place : place / X_SPACING;
     const uint index = row + (X_ENDS_EARLY ? min(own, x_count - 1) : own) * x_strides.x;
     vec2 value = load_vector(x, index, X_WIDTH == 2 ? 2 : 1, is_half).xy;
     if (X_WIDTH == 1) value.y = load(x, index + x_strides.y, is_half);
     if (X_SYMMETRIC) value.y = is_real_bin(place) ? 0 : is_mirrored ? -value.y : value.y;
     if (HAS_BEFORE) value = times(value, load_complex(before, min(place, period - 1)));
-    return !X_ENDS_EARLY || own < x_count ? vec2(value.x, value.y * direction) : vec2(0);
+    const bool is_held = (!X_ENDS_EARLY || own < x_count) && place % X_SPACING == 0;
+    return is_held ? vec2(value.x, value.y * direction) : vec2(0);
 }
 
 void store_point(uint row, uint place, vec2 value) {

@@ -43,7 +43,7 @@ X, W = normal(1, 4, 6, 6), normal(4, 4, 3, 3)
         ({"padding": "SAME"}, ValueError, "one of valid, same"),
         ({"padding_mode": "edge"}, ValueError, "one of zeros, reflect"),
         ({"activation": "swish"}, ValueError, "one of relu, "),
-        ({"algorithm": "fft"}, ValueError, "one of auto, gemm"),
+        ({"algorithm": "fastest"}, ValueError, "one of auto, gemm"),
         ({"precision": 16}, ValueError, "one of full, fast, half"),
         ({"channels_last": "no"}, TypeError, "must be a bool"),
         ({"out": X}, TypeError, "out must be a vkconv.Tensor"),

@@ -51,7 +51,7 @@ def test_boundaries(guarded, check):
 def test_random_problems(guarded, algorithm, data):
     if algorithm == "coopmat" and not guarded.info.matrix_shapes:
         pytest.skip("this driver has no cooperative matrices; Mesa 26 does")
-    kind = algorithm if algorithm in ("depthwise", "winograd", "thin") else "any"
+    kind = algorithm if algorithm in ("depthwise", "winograd", "thin", "fft") else "any"
     check = data.draw(convolutions(kind=kind))
     if algorithm == "coopmat":
         check = dataclasses.replace(check, dtype="float16")

@@ -11,7 +11,7 @@ from vkconv.measure.checks import Check
 
 @st.composite
 def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
-    """`kind` is "any", "plain" (what ONNX can state), "depthwise", "winograd" or "thin"."""
+    """`kind` is "any", "plain" (what ONNX can state), "depthwise", "winograd", "thin" or "fft"."""
     # A generator spreads the cases evenly. Hypothesis's own draws begin with a dozen tiny ones.
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
 
@@ -30,6 +30,8 @@ def convolutions(draw, ranks=(1, 2, 3), transposed=(False, True), kind="any"):
         groups, c, k = pick(2, 5, 8, 19), 1, pick(1, 1, 2, 3)
     if kind == "thin":
         c, k = pick(4, 8, 20, 72), pick(1, 2, 3, 4)
+    if kind == "fft" and flipped:
+        stride = (1,) * rank
     if kind == "winograd":
         rank, groups, taps, stride, dilation = 2, 1, (3, 3), (1, 1), (1, 1)
     reach = [d * (n - 1) + 1 for d, n in zip(dilation, taps, strict=True)]

@@ -12,6 +12,7 @@ import numpy as np
 
 import vkconv
 from vkconv import reference
+from vkconv.kernels.conv.select import MIXING
 from vkconv.reference import bounds
 
 
@@ -32,7 +33,7 @@ def assert_conv(x, w, *more, algorithm="auto", **options):
     expected = bounds.conv(x, w, *more, dtype=result.dtype, **options)
     values = result.numpy()
     assert_close(values, expected.values)
-    assert algorithm == "winograd" or expected.excess(values) <= 1
+    assert algorithm in MIXING or expected.excess(values) <= 1
     return result
 
 

@@ -35,7 +35,7 @@ XOption = Annotated[
 ]
 WOption = Annotated[str | None, typer.Option("--w", help="K,C,R,S of its weight.")]
 FastOption = Annotated[
-    bool, typer.Option("--fast", help="Allow Winograd, which mixes the values of a tile.")
+    bool, typer.Option("--fast", help="Allow Winograd and the FFT, which mix a tile's values.")
 ]
 HalfOption = Annotated[bool, typer.Option("--half", help="As --fast, and use float16.")]
 FeedOption = Annotated[

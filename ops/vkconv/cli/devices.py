@@ -86,7 +86,7 @@ def _gradients(device: vkconv.Device) -> list[bool]:
 
 def _by_algorithm(title: str, rows: dict[str, dict[str, checks.Verdict]]) -> list[bool]:
     cells = ([name, *(str(row.get(a, "-")) for a in ALGORITHMS)] for name, row in rows.items())
-    common.print_table([f"{title} (a dash: does not apply)", *ALGORITHMS], cells)
+    common.print_table([f"{title} (a dash: not run)", *ALGORITHMS], cells)
     return [verdict.passed for row in rows.values() for verdict in row.values()]
 
 

@@ -1,17 +1,20 @@
 """A plan as a table."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from vkconv.compiler import arena, ceilings, roofline
 from vkconv.compiler.description import Layer
+from vkconv.compiler.plan import target_of
 from vkconv.compiler.replay import Replay
 from vkconv.compiler.roofline import Ceilings, Demand, Totals
 from vkconv.core.context import Device
+from vkconv.kernels.conv.select import gain_of_fft
 
 _ABOUT = ("step", "ops", "kernel", "dispatches", "result", "workspace MiB")
 _COUNTED = ("MB moved", "GFLOP", "bound", "estimated ms")
 _TIMED = ("ms", "GB/s", "GFLOPS", "of ceiling")
+_NOTABLE_GAIN = 2
 
 
 class Explanation(str):
@@ -70,6 +73,7 @@ def explain(replay: Replay, limits: Ceilings, seconds: Sequence[float] | None) -
             row += _timed(demand, limits, taken)
         share = _share(limits, sum(map(limits.least_seconds, demands)), sum(seconds))
         lines.append(f"Time: {sum(seconds) * 1e3:,.3f} ms{share and f', {share} of the ceilings'}.")
+    lines += _advice(replay, [row[0] for row in rows])
     arena_bytes = replay.description.arena_bytes
     alive_bytes = arena.most_alive(replay.description.lifetimes)
     lines.append(
@@ -80,6 +84,17 @@ def explain(replay: Replay, limits: Ceilings, seconds: Sequence[float] | None) -
     explanation.arena_bytes, explanation.alive_bytes = arena_bytes, alive_bytes
     explanation.totals = totals
     return explanation
+
+
+def _advice(replay: Replay, steps: Sequence[str]) -> Iterator[str]:
+    target = target_of(replay.device)
+    for step, layer in zip(steps, replay.layers, strict=True):
+        problem = layer.plan.tunable
+        if problem and (gain := gain_of_fft(problem, target)) >= _NOTABLE_GAIN:
+            yield (
+                f'With precision="fast", step {step} would take the FFT, '
+                f"and be an estimated {gain:.0f} times as fast."
+            )
 
 
 def _about(index: int, layer: Layer, demand: Demand) -> list[str]:

@@ -113,6 +113,7 @@ class Replay:
 
     def __init__(self, description: Description, shared: Arena) -> None:
         self.description, self._runtime, self._arena = description, shared.device.runtime, shared
+        self.device = shared.device
         self._constants = _numbered("constant", map(shared.loaded, description.constants))
         self._tables = _numbered("table", description.tables)
         self._arguments = _numbered("argument", description.arguments)

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias, cast, get_args
 from vkconv.core import parsing
 
 Precision: TypeAlias = Literal["full", "fast", "half"]
-"""With "full", an output depends on its own window alone. "fast" allows Winograd, which mixes the
-values of a tile. "half" also lets float32 operands be rounded to float16.
+"""With "full", an output depends on its own window alone. "fast" allows Winograd and the FFT,
+which mix the values of a tile. "half" also lets float32 operands be rounded to float16.
 """
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)

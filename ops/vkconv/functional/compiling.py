@@ -39,9 +39,10 @@ def compile(
     It may write to the arguments that `writes` names.
 
     A plan that needs more than `memory` bytes on the device, or by default more than is free, is
-    divided into tiles. With `precision="fast"` its convolutions may take Winograd, and "half" also
-    runs it in float16, with float32 sums. The default is "full". A function that is compiled
-    already keeps the options that are not given. Without a function, this gives a decorator.
+    divided into tiles. With `precision="fast"` its convolutions may take Winograd or the FFT, and
+    "half" also runs it in float16, with float32 sums. The default is "full". A function that is
+    compiled already keeps the options that are not given. Without a function, this gives a
+    decorator.
     """
     memory = parsing.budget("compile", memory)
     parsed = parse_precision("compile", "full" if precision is None else precision)

@@ -74,9 +74,10 @@ def conv2d(
         residual: Of the result's shape.
         padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular", at any width.
         algorithm: "auto", "gemm", "register", "im2col", "depthwise", "stencil", "thin",
-            "winograd" or "coopmat".
+            "winograd", "fft" or "coopmat".
         precision: With "full", an output depends on its own window alone. "fast" lets "auto" take
-            Winograd. "half" also lets float32 operands be rounded to float16. Sums stay float32.
+            Winograd or the FFT. "half" also lets float32 operands be rounded to float16. Sums stay
+            float32.
         dtype: "int32" gives the exact sums of an int8 or uint8 x and weight, with an int32 bias.
         zero_points: For such sums, what to subtract from x and from the weight, which may have one
             for each output channel. Padding counts as the zero point.

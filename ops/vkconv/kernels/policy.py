@@ -67,6 +67,19 @@ class RegisterCosts(NamedTuple):
     step: float = 10
 
 
+class FftCosts(NamedTuple):
+    """What a complex point costs in the parts of `fft`, in multiply-adds. A GPU's memory traffic
+    comes on top.
+    """
+
+    stage: float = 60
+    """The cost of one stage of butterflies."""
+    end: float = 80
+    """The cost of taking it from x, or of storing it in y."""
+    load: float = 4
+    """The cost of loading it for a product."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     measured: bool = False
@@ -110,6 +123,7 @@ class Policy:
     wide_pixels: int = 7
     """The pixels that an invocation of `depthwise` holds under a wide filter."""
     register_costs: RegisterCosts = RegisterCosts()
+    fft_costs: FftCosts = FftCosts()
     team_invocations: int = 256
     """The largest workgroup of a norm or a reduction that leaves an invocation enough registers."""
     team_batch: int = 4
@@ -150,6 +164,7 @@ _LAVAPIPE = replace(
     panel_tiles=((4, 6), (3, 8), (5, 5), (2, 12)),
     step=600,
     register_costs=RegisterCosts(0.2, 0.6, 1.5, 0.2, 10, 10),
+    fft_costs=FftCosts(160, 210, 75),
     divergent_addresses=16,
     byte_cost=4,
 )

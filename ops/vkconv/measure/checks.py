@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import vkconv
 from vkconv import reference
-from vkconv.kernels.conv.select import ALGORITHMS, InapplicableError
+from vkconv.kernels.conv.select import ALGORITHMS, MIXING, InapplicableError
 from vkconv.reference import bounds
 
 
@@ -28,6 +28,11 @@ class Check:
     fused: bool = False
     """Whether it has a bias and a residual."""
     dtype: str = "float32"
+    by_fft: bool = False
+    """Whether the FFT is checked too. It takes several pipelines for each size of a filter."""
+
+    def algorithms(self, listed: Iterable[str]) -> list[str]:
+        return [each for each in listed if each != "fft" or self.by_fft]
 
     def operands(self, seed: int = 0) -> tuple[dict[str, NDArray[Any]], NDArray[np.float64]]:
         """Normally distributed arguments by name, and the result that they should give."""
@@ -60,7 +65,7 @@ class Check:
             out = vkconv.asarray(np.full(exact.shape, np.nan, self.dtype), device=device)
             return self.run(arrays, algorithm=algorithm, out=out)
 
-        if algorithm == "winograd":
+        if algorithm in MIXING:
             return reference.error(result(arrays), exact)
         hard = arrays | {"x": uneven(arrays["x"], self.options.get("channels_last", False))}
         if self.expected(hard).excess(result(hard)) > 1:
@@ -117,7 +122,7 @@ CHECKS = (
     Check("padding wider than x", (1, 1, 1, 1), (2, 1, 3, 3), {"padding": 3, "stride": 2}),
     Check("wide filter", (1, 2, 4, 41), (5, 2, 2, 34), {"padding": (1, 5)}),
     Check("large filter", (1, 1, 40, 24), (1, 1, 37, 37), {"padding": 18}),
-    Check("groups", (2, 4, 5, 5), (6, 2, 3, 3), {"groups": 2}, fused=True),
+    Check("groups", (2, 4, 5, 5), (6, 2, 3, 3), {"groups": 2}, fused=True, by_fft=True),
     Check(
         "depthwise, multiplied",
         (2, 5, 9, 17),
@@ -145,6 +150,7 @@ CHECKS = (
         (2, 3, 20),
         (4, 3, 5),
         {"padding": 7, "dilation": 2, "padding_mode": "replicate"},
+        by_fft=True,
     ),
     Check(
         "circular in 3D",
@@ -177,6 +183,7 @@ CHECKS = (
         {"padding": 1, **_LAST},
         fused=True,
         dtype="float16",
+        by_fft=True,
     ),
     Check("float16 1x1", (1, 40, 4, 12), (16, 40, 1, 1), dtype="float16"),
     Check("float16 depthwise", (1, 3, 7, 7), (3, 1, 3, 3), {"groups": 3}, dtype="float16"),
@@ -211,7 +218,7 @@ def verdicts(device: vkconv.Device, check: Check) -> dict[str, Verdict]:
         return check.error(algorithm, device), check.tolerance
 
     found = {}
-    for algorithm in ALGORITHMS:
+    for algorithm in check.algorithms(ALGORITHMS):
         with contextlib.suppress(InapplicableError):
             found[algorithm] = judge(functools.partial(measure, algorithm))
     return found

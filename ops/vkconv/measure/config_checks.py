@@ -65,4 +65,5 @@ def _candidates(target: Target) -> Iterator[ConfigCheck]:
         forward = [problem._replace(precision=precision) for precision in PRECISIONS]
         for each in (*forward, problem._replace(gradient=True)):
             for config in select.policy_space(each, target):
-                yield ConfigCheck(each, config)
+                if config.algorithm != "fft":  # Its tiles are countless. Other groups check it.
+                    yield ConfigCheck(each, config)

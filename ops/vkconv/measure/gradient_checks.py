@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import vkconv
 from vkconv import reference
-from vkconv.kernels.conv.select import ALGORITHMS, InapplicableError
+from vkconv.kernels.conv.select import ALGORITHMS, MIXING, InapplicableError
 from vkconv.measure import checks
 from vkconv.measure.checks import Check, Verdict
 from vkconv.reference import bounds
@@ -55,13 +55,13 @@ def verdicts(device: vkconv.Device, check: Check, of: str) -> dict[str, Verdict]
         return results[-1]
 
     def measure(algorithm: str) -> tuple[float, float]:
-        if algorithm == "winograd":
+        if algorithm in MIXING:
             return reference.error(result(usual, algorithm), usual.expected[of]), check.tolerance
         if hard.bounded[of].excess(result(hard, algorithm)) > 1:
             return math.inf, check.tolerance
         return usual.bounded[of].error(result(usual, algorithm)), check.tolerance
 
-    for algorithm in ALGORITHMS:
+    for algorithm in check.algorithms(ALGORITHMS):
         with contextlib.suppress(InapplicableError):
             found[algorithm] = checks.judge(functools.partial(measure, algorithm))
     return found

@@ -8,6 +8,7 @@ import numpy as np
 import vkconv
 from vkconv.compiler.apply import apply, apply_all
 from vkconv.core.dtypes import Shape
+from vkconv.functional.spectra import dft
 from vkconv.ir.activations import Activation
 from vkconv.ir.recurrent import Recurrence
 from vkconv.ir.reduce import Sums
@@ -50,6 +51,14 @@ def _lstm(ops: Any, x: Any, r: Any) -> Any:
         c = ops.sigmoid(staying) * c + ops.sigmoid(entering) * ops.tanh(new)
         h = ops.sigmoid(leaving) * ops.tanh(c)
     return h
+
+
+def _fourier(ops: Any, x: Any) -> Any:
+    """The spectra of rows of complex numbers. The op has no public function."""
+    if ops is vkconv:
+        return dft(x, 1)
+    bins = np.fft.fft(x @ [1, 1j])
+    return np.stack([bins.real, bins.imag], -1)
 
 
 _IMAGE, _CHANNELS, _ROWS = (2, 16, 45, 60), (16,), (130, 1025)
@@ -130,5 +139,9 @@ GROUPS: dict[str, list[Example]] = {
         ),
     ],
     "recurrent": [Example("lstm", _lstm, ((3, 4, 136),), ((4, 136, 136),))],
+    "fft": [
+        Example("fft, in two passes", _fourier, ((1, 5120, 2),)),
+        Example("fft of a prime length", _fourier, ((11, 67, 2),)),
+    ],
     "fusion": PATTERNS,
 }

@@ -15,6 +15,7 @@ from vkconv.core.view import View
 from vkconv.ir.chain import call, steps_of
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.conv.lower import schedule
+from vkconv.kernels.conv.select import MIXING
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
@@ -119,7 +120,7 @@ class Trial:
 
         run()
         result, p = runtime.download(written).view(dtype), self.problem
-        if self._magnitudes is None or plan.config.algorithm == "winograd":
+        if self._magnitudes is None or plan.config.algorithm in MIXING:
             return self.error(result), run
         terms, rounded = p.pixels if p.gradient else p.c * p.taps, self._rounds(plan)
         expected = bounds.of_sums(self._expected, self._magnitudes, terms, dtype, None, rounded)

@@ -34,9 +34,9 @@ _State: TypeAlias = tuple[Model, int | str | Device | None, Precision, int | Non
 class InferenceSession:
     """An ONNX model, from a path or from bytes, with the methods of onnxruntime's session.
 
-    `precision="fast"` allows Winograd, and "half" also runs a float32 model in float16, with
-    float32 sums. `memory` is a budget of device memory, as in `vkconv.compile`. A session can be
-    pickled, and opens its device in the process where it is first run.
+    `precision="fast"` allows Winograd and the FFT, and "half" also runs a float32 model in float16,
+    with float32 sums. `memory` is a budget of device memory, as in `vkconv.compile`. A session can
+    be pickled, and opens its device in the process where it is first run.
     """
 
     def __init__(

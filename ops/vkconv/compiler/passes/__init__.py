@@ -25,7 +25,7 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
         functools.partial(simplify.merge_common_subexpressions, with_numbers=False),
         functools.partial(fusion.fuse, target=target, phase="before tiling"),
         simplify.merge_common_subexpressions,
-        *([precision.allow_winograd] if fast else []),
+        *([precision.allow_mixing] if fast else []),
         *([functools.partial(precision.lower_precision, rounding=half)] if half else []),
     ]
 

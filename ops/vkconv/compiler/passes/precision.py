@@ -33,7 +33,7 @@ _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to
 _SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
 
 
-def allow_winograd(graph: Graph) -> None:
+def allow_mixing(graph: Graph) -> None:
     for node in graph.nodes():
         if isinstance(node.op, Conv) and node.op.precision == "full":
             node.op = replace(node.op, precision="fast")

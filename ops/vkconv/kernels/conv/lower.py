@@ -135,7 +135,7 @@ def _as_bits(op: Conv, views: Mapping[str, View]) -> dict[str, View]:
 def _packed(builder: ScheduleBuilder, op: Conv, packing: Packing, w: View) -> View:
     if op.w_rounding and isinstance(packing, Rearrangement):
         packing = packing._replace(plain_size=w.itemsize, rounding=op.w_rounding)
-    elif op.w_rounding:  # Winograd's transform has to see the rounded weights.
+    elif op.w_rounding:  # A transform has to see the rounded weights.
         rounded = View.dense(w.shape, op.w_dtype(w.dtype))
         rounded = rounded._replace(operand=builder.reserve(w.size * rounded.itemsize))
         w = elementwise.evaluate(builder, call(op.w_rounding, "a"), rounded, w)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from vkconv.core.precision import PRECISIONS
-from vkconv.kernels.conv import depthwise, few_channels, im2col, stencil, thin, winograd
+from vkconv.kernels.conv import depthwise, few_channels, fft, im2col, stencil, thin, winograd
 from vkconv.kernels.conv.size_class import size_class
 from vkconv.kernels.gradient import choice as gradients
 from vkconv.kernels.matmul import coopmat, direct, gemm, register, split_k
@@ -25,8 +25,11 @@ KERNELS: dict[str, Kernel] = {
     "coopmat": coopmat,
     "stencil": stencil,
     "thin": thin,
+    "fft": fft,
 }
 ALGORITHMS = ("auto", *KERNELS)
+MIXING = ("winograd", "fft")
+"""The algorithms that are not direct: an output depends on more than its own window."""
 
 _MARGIN = 0.9  # A workspace must promise to save a tenth of the time.
 _SLACK = 1.25  # How much slower a config may be if that saves a second copy of the weights.
@@ -46,7 +49,7 @@ def select(
     """
     if algorithm != "auto" and (reason := _refusal(problem, target, algorithm)):
         raise InapplicableError(f'algorithm="{algorithm}" cannot run this: {reason}. Use "auto"')
-    if algorithm == "winograd":
+    if algorithm in MIXING:
         problem = problem._replace(precision="half" if problem.takes_float16 else "fast")
     if tuned := _tuned(problem, target):
         for config in itertools.chain(*search_space(problem, target)):
@@ -62,6 +65,15 @@ def select(
     if usual.takes(problem):
         yield usual
     yield from (config for config in _by_policy(problem, target) if config != usual)
+
+
+def gain_of_fft(problem: Problem, target: Target) -> float:
+    """How many times faster the cost model expects precision="fast" to be, by taking the FFT."""
+    if problem.precision != "full" or not fft.may_pay(problem):
+        return 1.0
+    typical = size_class(problem)
+    usual, fast = _choice(typical, target), _choice(typical._replace(precision="fast"), target)
+    return usual.cost(typical, target) / fast.cost(typical, target)
 
 
 def _layout(config: Config, problem: Problem) -> str | None:
@@ -80,7 +92,7 @@ def _tuned(problem: Problem, target: Target) -> str | None:
     others = (problem._replace(precision=precision) for precision in PRECISIONS)
     alike = (each for each in others if each.takes_float16 == problem.takes_float16)
     name = next(filter(None, (records.get(target.info, each) for each in alike)), None)
-    if name and _choice(size_class(problem), target).algorithm == "winograd":
+    if name and _choice(size_class(problem), target).algorithm in MIXING:
         return None
     return name
 
@@ -115,7 +127,8 @@ def search_space(problem: Problem, target: Target) -> list[list[Config]]:
         side = "disabled" if target.collectives else "forced"
         flipped = replace(switches, **{side: getattr(switches, side) | {"collectives"}})
         targets.append(replace(target, switches=flipped))
-    plain = [kernel for kernel in _kernels(problem).values() if kernel not in (im2col, winograd)]
+    others = (im2col, winograd, fft)
+    plain = [kernel for kernel in _kernels(problem).values() if kernel not in others]
     space = []
     for kernel in (*plain, *_composites(problem)):
         if kernel.refusal(problem, target) is None:
@@ -159,7 +172,9 @@ def _composites(problem: Problem) -> list[Kernel]:
     """The kernels with a workspace that `auto` may take at the problem's precision."""
     if problem.gradient:
         return []
-    return [split_k] if problem.precision == "full" else [winograd, split_k]
+    if problem.precision == "full":
+        return [split_k]
+    return [fft, split_k] if fft.may_pay(problem) else [winograd, split_k]
 
 
 def _rivals(problem: Problem, target: Target) -> Iterator[Sequence[Config]]:

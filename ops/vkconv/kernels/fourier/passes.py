@@ -40,6 +40,8 @@ class Transform(NamedTuple):
     before: Span | None = None
     after: Span | None = None
     """Complex factors for the places of x and of y."""
+    spacing: int = 1
+    """The distance between the places that x holds. The others are zeros."""
 
     def dispatches(self, views: Sequence[View], info: DeviceInfo) -> Iterator[Dispatch]:
         """`views` has x, the complex results of all passes but the last, and y."""
@@ -47,7 +49,7 @@ class Transform(NamedTuple):
         for length, x, y in zip(passes, views[:-1], views[1:], strict=True):
             own = self
             if done > 1:
-                own = own._replace(x_symmetric=False, before=None)
+                own = own._replace(x_symmetric=False, before=None, spacing=1)
             if done * length < self.length:
                 own = own._replace(y_symmetric=False, after=None, scale=1.0)
             yield from _Pass(own, length, done, x, y).dispatches(info)
@@ -134,6 +136,7 @@ class _Pass(NamedTuple):
             "Y_SYMMETRIC": whole.y_symmetric,
             "HAS_BEFORE": whole.before is not None,
             "HAS_AFTER": whole.after is not None,
+            "X_SPACING": whole.spacing,
             "X_ENDS_EARLY": self.x.shape[whole.axis] < needed,
         }
 
