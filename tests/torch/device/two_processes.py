@@ -56,5 +56,18 @@ for options in ({}, {"gradient_as_bucket_view": True}, {"find_unused_parameters"
     shared = nn.parallel.DistributedDataParallel(model, device_ids=[rank], **options)
     found = trained(shared, batches[:, 2 * rank : 2 * rank + 2])
     torch.testing.assert_close(found[:2], expected)
+
+joint, x, dy = nn.BatchNorm2d(3), (2 * batches[0] + 1).requires_grad_(), batches[1]
+nn.init.normal_(joint.weight), nn.init.normal_(joint.bias)
+norm = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(joint)).to(device)
+part = slice(1, 4) if rank else slice(1)
+(y := joint(x)).backward(dy)
+(own_y := norm(own_x := x[part].detach().to(device).requires_grad_())).backward(dy[part].to(device))
+for each in norm.parameters():
+    distributed.all_reduce(each.grad)
+torch.testing.assert_close(
+    [each.cpu() for each in (own_y, own_x.grad, norm.weight.grad, norm.bias.grad, *norm.buffers())],
+    [y[part], x.grad[part], joint.weight.grad, joint.bias.grad, *joint.buffers()],
+)
 assert not vkconv.torch.report().on_cpu
 distributed.destroy_process_group()

@@ -19,6 +19,7 @@ from vkconv.torch.device import (
     optimizers,  # noqa: F401 (so does this)
     recurrent,
     rewrites,
+    shared_norms,  # noqa: F401 (and this)
     suppression,
     variants,
 )
