@@ -108,7 +108,7 @@ def test_the_ops_before_an_error_can_run_again_alone():
 @pytest.mark.parametrize("is_scaled", [False, True])
 def test_a_loop_goes_on_after_bad_batches_the_first_among_them(is_scaled):
     def trained(model, device, labels):
-        optimizer = torch.optim.SGD(model.parameters(), 0.5, momentum=0.5)
+        optimizer = torch.optim.Adam(model.parameters(), 0.5)
         scaler, skipped = torch.amp.GradScaler(device, 8, enabled=is_scaled), []
         for label in labels:
             try:

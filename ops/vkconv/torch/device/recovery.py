@@ -21,7 +21,7 @@ def register(module: DeviceModule) -> None:
         try:
             module.flush()
         except Exception:
-            _drop_what_was_not_made(optimizer)
+            _forget_the_step(optimizer)
             raise
 
     register_optimizer_step_post_hook(end_step)
@@ -33,13 +33,18 @@ def register(module: DeviceModule) -> None:
         original(*args)
 
 
-def _drop_what_was_not_made(optimizer: torch.optim.Optimizer) -> None:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if any(map(_is_lost, optimizer.state.get(parameter, {}).values())):
-                del optimizer.state[parameter]
-            if _is_lost(parameter.grad):
-                parameter.grad = None
+def _forget_the_step(optimizer: torch.optim.Optimizer) -> None:
+    """The device has undone its own part. That leaves a count on the CPU, and what was not made."""
+    for x in (x for group in optimizer.param_groups for x in group["params"]):
+        if x.grad is None or not is_ours(x.device):
+            continue
+        state = optimizer.state.get(x, {})
+        if any(map(_is_lost, state.values())):
+            del optimizer.state[x]
+        elif isinstance(count := state.get("step"), torch.Tensor) and count.is_cpu:
+            count -= 1
+        if _is_lost(x.grad):
+            x.grad = None
 
 
 def _is_lost(x: object) -> bool:
