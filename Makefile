@@ -9,7 +9,7 @@ export PYTHON
 unexport PYTHONDONTWRITEBYTECODE
 
 # `make perf NAME=...` runs one of these modules of perf/.
-BENCHMARKS := sweep compare fft frames gradients models pytorch roofline shapes start targets tiling torch_host video zoo
+BENCHMARKS := sweep compare fft frames gradients models pytorch quantized roofline shapes start targets tiling torch_host video zoo
 WITH_PEERS := sweep models zoo
 NAME := sweep
 

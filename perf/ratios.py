@@ -51,7 +51,7 @@ def summaries(cases: Sequence[Times], sides: Sequence[str]) -> Iterator[tuple[st
 def markdown(cases: Mapping[str, Times], sides: Sequence[str]) -> str:
     """Each side's median time, and the first side's speed over the others'."""
     rows = [
-        [name, *(_milliseconds(times.get(side, ())) for side in sides), *cells(times, sides)]
+        [name, *(milliseconds(times.get(side, ())) for side in sides), *cells(times, sides)]
         for name, times in cases.items()
     ]
     for label, summary in summaries(list(cases.values()), sides):
@@ -60,5 +60,5 @@ def markdown(cases: Mapping[str, Times], sides: Sequence[str]) -> str:
     return table.markdown(headings, rows)
 
 
-def _milliseconds(runs: Sequence[float]) -> str:
+def milliseconds(runs: Sequence[float]) -> str:
     return f"{statistics.median(runs) * 1e3:.2f}" if runs else ""

@@ -16,15 +16,16 @@ import typer
 
 import vkconv.onnx
 from perf import shim, table
-from perf.floors import CARDS, TRAINING, WORKLOADS, Workload
+from perf.floors import CARDS, QUANTIZED, TRAINING, WORKLOADS, Workload
 from vkconv.compiler.replay import Replay
 from vkconv.compiler.roofline import Ceilings, Totals
 from vkrt.pipelines import Pipelines
 
 _WARM_UPS = 2  # A training step is planned again once its weights have changed.
 _IN_FULL = {"VKCONV_DISABLE": "plans"}  # A stored plan has no layers to count.
-_MOST_DISPATCHES = {"swinir": 400, "vit": 115, "efficientnet": 105, "unet": 330, TRAINING: 750}
-_MOST_TRAINING_GIGABYTES = 24
+_MOST_DISPATCHES = {"swinir": 400, "vit": 115, "efficientnet": 105, "unet": 330}
+_MOST_DISPATCHES |= {QUANTIZED: 85, TRAINING: 750}
+_MOST_MEGABYTES = {QUANTIZED: 130, TRAINING: 24_000}
 _MOST_IN_MEAN, _MOST_OVER_FLOOR = 1.35, 2
 
 
@@ -133,9 +134,8 @@ def goals(runs: Mapping[Workload, CountedRun]) -> Iterator[CountGoal]:
     for workload, run in runs.items():
         if most := _MOST_DISPATCHES.get(workload.name):
             yield CountGoal(f"{workload.title}: dispatches", run.totals.dispatches, most)
-        if workload.name == TRAINING:
-            gigabytes = run.totals.moved_bytes / 1e9
-            yield CountGoal(f"{workload.title}: GB moved", gigabytes, _MOST_TRAINING_GIGABYTES)
+        if most := _MOST_MEGABYTES.get(workload.name):
+            yield CountGoal(f"{workload.title}: MB moved", run.totals.moved_bytes / 1e6, most)
 
 
 def main(

@@ -93,6 +93,8 @@ float apply(uint function, float u, float v, float w) {
     CASE(SIN, sine(u, 0))
     CASE(ADD_INT32, intBitsToFloat(floatBitsToInt(u) + floatBitsToInt(v)))
     CASE(ADD_INT32_TO_FLOAT, float(floatBitsToInt(u) + floatBitsToInt(v)))
+    CASE(DEQUANTIZE, (u - w) * v)
+    CASE(SATURATE, limit(roundEven(u) + v, min(w, 0), w < 0 ? -1 - w : w))  // See ir/quantization.py.
 #ifdef ALL_FUNCTIONS  // The others would only make every kernel slower to build: see RARE in ir/chain.py.
     CASE(COS, sine(abs(u), 1))
     CASE(TAN, sine(u, 0) / sine(abs(u), 1))

@@ -76,9 +76,11 @@ const uint SHIFT_RIGHT = 63;
 const uint RANDOM_BITS = 64;
 const uint ADD_INT32 = 65;
 const uint ADD_INT32_TO_FLOAT = 66;
-const uint SOFTSIGN = 67;
-const uint THRESHOLDED_RELU = 68;
-const uint SCALED_TANH = 69;
+const uint DEQUANTIZE = 67;
+const uint SATURATE = 68;
+const uint SOFTSIGN = 69;
+const uint THRESHOLDED_RELU = 70;
+const uint SCALED_TANH = 71;
 // REDUCTION
 const uint SUM = 0;
 const uint PRODUCT = 1;

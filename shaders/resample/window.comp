@@ -13,12 +13,15 @@
 // which it stores in `places`.
 // TO_PEAKS adds up those of x whose `places` are the output's own.
 //
-// variants: HALF
+// x and y may hold bytes, which are worked on as floats.
+//
+// variants: HALF|BYTES
 
 #extension GL_GOOGLE_include_directive : require
 
 #include "memory.glsl"
 #include "activation.glsl"
+#include "integers.glsl"
 #include "lanes.glsl"
 #include "rounded.glsl"
 #include "spread.glsl"
@@ -30,8 +33,8 @@ layout(constant_id = 2) const uint TAPS_1 = 0;
 layout(constant_id = 3) const uint TAPS_2 = 0;
 layout(constant_id = 4) const uint TAPS_3 = 0;
 layout(constant_id = 5) const uint KIND = 0;
-layout(constant_id = 6) const bool X_HALF = false;
-layout(constant_id = 7) const bool Y_HALF = false;
+layout(constant_id = 6) const uint X_ELEMENT = 0;
+layout(constant_id = 7) const uint Y_ELEMENT = 0;
 layout(constant_id = 8) const uint AXES = 4;  // The others have one place.
 
 layout(constant_id = 9) const uint UNROLLED = 4;  // Longer windows are loops.
@@ -40,7 +43,11 @@ layout(constant_id = 10) const uint WEIGHTED = 0;
 // For a mean, the tables have divisors where they would have weights, and the plain sum is divided once.
 layout(constant_id = 11) const bool DIVIDES = false;
 layout(constant_id = 12) const bool KEEPS_VALUES = false;  // Whether FIND_PEAKS stores the peaks too, in y.
+// Whether an invocation's 4 outputs are neighbours on axis 0, whose bytes fill a word of x.
+layout(constant_id = 13) const bool IN_WORDS = false;
 
+const bool X_HALF = X_ELEMENT == FLOAT16, X_BYTES = X_ELEMENT > FLOAT16;
+const bool Y_HALF = Y_ELEMENT == FLOAT16, Y_BYTES = Y_ELEMENT > FLOAT16;
 const bool POOLS_MAX = KIND == PEAK || KIND == FIND_PEAKS;
 
 layout(push_constant) uniform Arguments {
@@ -89,11 +96,22 @@ uint load_place(uint index) {
     return own;
 }
 
+// The byte nearest to a value. It needs no conversion, which lavapipe does lane by lane.
+uint nearest_byte(float value) {
+    precise const float shifted = (Y_ELEMENT == INT8 ? clamp(value, -128, 127) : clamp(value, 0, 255)) + 1.5 * UNIT;
+    return floatBitsToUint(shifted) & 255;
+}
+
 vec4 elements(uint index, uint place) {
     vec4 values = vec4(0);
+    if (IN_WORDS) {
+        const uint bytes = Words(x).v[index / 4];
+        [[unroll]] for (uint e = 0; e < 4; e++) values[e] = from_byte(bytes >> 8 * e, X_ELEMENT);
+        return values;
+    }
     [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
-        const uint at = bounded(index + distances[e] * strides[SPREAD_AXIS]);
-        const float value = load_lanes(x, at, 1, LAST_LANE, X_HALF);
+        const uint whole = index + distances[e] * strides[SPREAD_AXIS], at = bounded(whole);
+        const float value = X_BYTES ? from_byte(load_bytes(x, whole), X_ELEMENT) : load_lanes(x, at, 1, LAST_LANE, X_HALF);
         if (KIND == TO_PEAKS) values[e] = load_place(at) == own_place ? value : 0;
         else if (!has_peaks) values[e] = value;
         else values[e] = value == peaks[e] || isnan(value) ? uintBitsToFloat(from_the_end(place)) : 0;
@@ -138,8 +156,9 @@ void main() {
     float divisor = 1;
     [[unroll]] for (uint axis = 0; axis < 4; axis++) {
         const uint size = invocations_on(axis, sizes[axis]);
-        const uint rest = axis + 1 < AXES ? quotient(at, size) : 0, place = at - rest * size;
-        if (axis == SPREAD_AXIS) distances = distances_from(place, sizes[axis]);
+        const uint rest = axis + 1 < AXES ? quotient(at, size) : 0;
+        const uint place = (at - rest * size) * (IN_WORDS && axis == 0 ? 4 : 1);
+        if (axis == SPREAD_AXIS) distances = IN_WORDS ? uvec4(0, 1, 2, 3) : distances_from(place, sizes[axis]);
         windows[axis] = window_of(axis, place, taps[axis]);
         fewest_taps = min(fewest_taps, windows[axis].taps);
         own_place += windows[axis].first;
@@ -153,10 +172,15 @@ void main() {
         peaks = values, has_peaks = true;
         values = fewest_taps > 0 ? along_3(-x_skip, 0) : vec4(uintBitsToFloat(from_the_end(0)));
     }
+    uint bytes = 0;
     [[unroll]] for (uint e = 0; e < OUTPUTS; e++) {
         const uint index = y_index + distances[e] * y_strides[SPREAD_AXIS];
+        const float value = DIVIDES && fewest_taps > 0 ? divide(values[e], divisor) : values[e];
         if (KEEPS_VALUES) store(y, index, peaks[e], Y_HALF);
-        if (KIND == FIND_PEAKS) OutWords(places).v[index] = from_the_end(floatBitsToUint(values[e]));
-        else store(y, index, DIVIDES && fewest_taps > 0 ? divide(values[e], divisor) : values[e], Y_HALF);
+        if (KIND == FIND_PEAKS) OutWords(places).v[index] = from_the_end(floatBitsToUint(value));
+        else if (!Y_BYTES) store(y, index, value, Y_HALF);
+        else if (IN_WORDS) bytes |= nearest_byte(value) << 8 * e;
+        else store_byte(y, index, nearest_byte(value));
     }
+    if (Y_BYTES && IN_WORDS) OutWords(y).v[y_index / 4] = bytes;
 }

@@ -90,13 +90,30 @@ def test_a_piper_voice_without_its_noise():
     assert_agrees(path, feed, tolerance=1e-3)
 
 
-@pytest.mark.download
-@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
-def test_a_quantized_resnet50(form):
-    path, feed = zoo.quantized_resnet50(form)
-    (ours,), (expected,) = (
-        s.run(None, feed) for s in (vkconv.onnx.InferenceSession(path), theirs(path))
+def _assert_within_onnxruntimes_own_spread(path, feed):
+    """A tie that falls the other way moves all that follows, in onnxruntime's optimizer too."""
+    ours = vkconv.onnx.InferenceSession(path).run(None, feed)[0]
+    plain, optimized = (theirs(path, each).run(None, feed)[0] for each in (False, True))
+    size, spread = np.linalg.norm(plain), np.linalg.norm(plain - optimized)
+    error = min(np.linalg.norm(ours - each) for each in (plain, optimized))
+    print(
+        f"{path.stem}: {error / size:.4f} from onnxruntime, whose own differ by {spread / size:.4f}"
     )
+    assert error <= max(1.5 * spread, 0.05 * size)
+    return ours, plain
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("form", zoo.FORMS)
+def test_a_quantized_resnet50(form):
+    ours, expected = _assert_within_onnxruntimes_own_spread(*zoo.quantized("resnet50", form))
     assert ours.argmax() == expected.argmax()
     assert 281 <= ours.argmax() <= 285  # ImageNet's house cats.
-    assert_same(ours, expected, 0.1)  # A tie that falls the other way moves all that follows.
+    assert_same(ours, expected, 0.1)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("form", zoo.FORMS)
+@pytest.mark.parametrize("name", ["mobilenet_v2", "minilm"])
+def test_other_quantized_models(name, form):
+    _assert_within_onnxruntimes_own_spread(*zoo.quantized(name, form))

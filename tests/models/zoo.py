@@ -76,17 +76,37 @@ def quantize(source, target, form, feeds, **options):
     if form == "dynamic":
         q.quantize_dynamic(source, target, **options)
     else:
-        options["activation_type"] = q.QuantType.QUInt8
+        options.setdefault("activation_type", q.QuantType.QUInt8)
         q.quantize_static(source, target, Reader(), q.QuantFormat[form], **options)
 
 
-def quantized_resnet50(form):
-    def make(path):
-        feeds = [
-            {"x": for_imagenet(each())} for each in (data.chelsea, data.coffee, data.astronaut)
-        ]
-        onnx.save(networks.resnet50(), path)
-        quantize(path, path, form, feeds, per_channel=form != "dynamic")
-        np.savez(path.with_suffix(".npz"), **feeds[0])
+def _pictures():
+    return [{"x": for_imagenet(each())} for each in (data.chelsea, data.coffee, data.astronaut)]
 
-    return stored(f"resnet50-{form}", make)
+
+def _classifier(network):
+    def make(path):
+        onnx.save(network(), path)
+        np.savez(path.with_suffix(".npz"), **_pictures()[0])
+
+    return lambda: stored(network.__name__, make)
+
+
+FORMS = ("QDQ", "QOperator", "dynamic")
+IN_FLOATS = {
+    "resnet50": _classifier(networks.resnet50),
+    "mobilenet_v2": _classifier(networks.mobilenet_v2),
+    "minilm": minilm,
+}
+
+
+def quantized(name, form):
+    def make(path):
+        source, feed = IN_FLOATS[name]()
+        options = {"per_channel": form != "dynamic"}
+        if name == "minilm":  # Its opset has no scales by channel, and its masks suit no byte.
+            options = {"per_channel": False, "op_types_to_quantize": ["MatMul", "Gather"]}
+        quantize(source, path, form, _pictures() if "x" in feed else [feed], **options)
+        np.savez(path.with_suffix(".npz"), **feed)
+
+    return stored(f"{name}-{form}", make)

@@ -25,8 +25,8 @@ def test_a_dispatch_outside_the_plans_is_not_lost(device):
 @pytest.mark.parametrize(("vit", "mean", "missed"), [(1, "1.00", 0), (512, "2.00", 2)])
 def test_the_goals_decide_the_exit_code(monkeypatch, capsys, vit, mean, missed):
     def planned(card, workload):
-        over = vit if workload.name == "vit" else 1 if workload.is_in_mean else 1.5
-        return roofline.CountedRun(Totals(100, 99, over * 1e6 * workload.floor_megabytes), 1, 0)
+        over = vit if workload.name == "vit" else 1 if workload.is_in_mean else 1.3
+        return roofline.CountedRun(Totals(80, 79, over * 1e6 * workload.floor_megabytes), 1, 0)
 
     monkeypatch.setattr(roofline, "_on_shim", planned)
     with pytest.raises(typer.Exit) as ended:

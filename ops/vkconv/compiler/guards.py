@@ -20,7 +20,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.ir.chain import call, steps_of
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.movement import Concat, Reshape, Transpose
-from vkconv.ir.reduce import Reduce
+from vkconv.ir.reduce import Reduce, Watch
 
 
 class Guards:
@@ -68,9 +68,9 @@ class Guards:
             ends = [node for node in self._trace.graph.nodes() if node.y.dtype.kind != "f"]
             values = dict.fromkeys(v for node in ends for v in node.inputs.values() if v.producer)
             inner = [*self.watched, *map(self._trace.tensor_of, values)]
-            for kind, tensors in (("max", inner), ("sum", results)):
+            for op, kind, tensors in ((Watch, "max", inner), (Reduce, "sum", results)):
                 floats = [x for x in tensors if x.dtype.kind == "f" and x.storage.is_traced]
-                peaks += [_over_all(kind, x, FLOAT32) for x in floats]
+                peaks += [_over_all(kind, x, FLOAT32, op) for x in floats]
             for at, value in enumerate(self._trace.graph.arguments):
                 if value.type.size and _may_leave_float16(value.dtype):
                     ranges[at] = _largest(self._trace.tensor_of(value))
@@ -125,9 +125,9 @@ def _largest(x: Tensor) -> Tensor:
     return _over_all("max", magnitudes, FLOAT32)
 
 
-def _over_all(kind: str, x: Tensor, dtype: Dtype) -> Tensor:
+def _over_all(kind: str, x: Tensor, dtype: Dtype, op: type[Reduce] = Reduce) -> Tensor:
     """One of `Reduce`'s kinds, with one axis and one element."""
-    return apply("check", Reduce(kind, tuple(range(x.ndim)), dtype=dtype), {"x": x}).reshape(1)
+    return apply("check", op(kind, tuple(range(x.ndim)), dtype=dtype), {"x": x}).reshape(1)
 
 
 def _extremes(x: Tensor) -> list[Tensor]:

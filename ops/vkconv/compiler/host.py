@@ -37,6 +37,10 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (abs(base) != 1), 0, np.power(base, abs(exponent)))
 
 
+def _saturate(a: Array, zero: Array, limit: float) -> Array:
+    return np.clip(np.round(a) + zero, min(limit, 0), max(limit, -1 - limit))
+
+
 _SAME_NAME = """
     add abs sign floor ceil sqrt exp log log1p expm1 round fmod mod sin cos tan asin acos atan
     sinh cosh tanh asinh acosh atanh equal not_equal less less_equal where
@@ -59,6 +63,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shift_right": np.right_shift,
     "clip": lambda a, low, high: np.minimum(np.maximum(a, low), high),
     "muladd": lambda a, b, c: a * b + c,
+    "dequantize": lambda a, scale, zero: (a - zero) * scale,
+    "saturate": _saturate,
     "relu": lambda a: np.maximum(a, 0),
     "prelu": lambda a, slope: np.where(a < 0, a * slope, a),
     "leaky_relu": lambda a, slope: np.where(a < 0, a * slope, a),

@@ -1,33 +1,25 @@
-"""Affine quantization. Weights stay 8-bit on the device, and are widened as a run needs them.
+"""Affine quantization. `compiler/passes/quantized.py` keeps its values in bytes."""
 
-Products are taken in float32, on whole numbers, and so are exact.
-"""
-
-import functools
-import math
-from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 
-from vkconv.compiler import trace
 from vkconv.compiler.apply import apply
 from vkconv.core import parsing
 from vkconv.core.dtypes import FLOAT32, INT32, UINT8, Dtype, Shape
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import index
-from vkconv.functional.elementwise import evaluate, function, minimum
+from vkconv.functional.elementwise import evaluate, function
+from vkconv.functional.exact_sums import Summing
 from vkconv.functional.matmul import linear, matmul
 from vkconv.functional.operands import as_type
 from vkconv.functional.reduce import reduced
 from vkconv.functional.sliding_window import SlidingWindow
-from vkconv.ir.chain import call, steps_of
+from vkconv.ir.chain import call
 from vkconv.ir.elementwise import Elementwise
-from vkrt import UnsupportedError
+from vkconv.ir.quantization import DEQUANTIZE, DYNAMIC_ZERO, quantizing
 
-_EXACT = 1 << 24  # float32 holds every integer below this.
-_DEQUANTIZE = steps_of(call("mul", call("sub", "a", "b"), "c"))
 _Factor = TypeVar("_Factor", Tensor, Tensor | None)
 
 
@@ -36,60 +28,68 @@ def along_axis(factor: _Factor, shape: Shape, axis: int, block_size: int = 0) ->
     one for each block of it.
     """
     if factor is None or factor.size == 1:
-        return factor if factor is None else factor.reshape(())
+        return _single(factor)
     axis = parsing.axis("quantize", "axis", axis, len(shape))
     if not block_size:
         return factor.reshape(shape[axis], *[1] * (len(shape) - 1 - axis))
     return index.taken(factor, constant(np.arange(shape[axis]) // block_size), axis)
 
 
-def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    """(x − zero) · scale in float32. The scale and the zero point broadcast to x."""
-    given = {"a": x, "b": constant(0, x.dtype) if zero is None else zero, "c": scale}
+def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None, *, dtype: Dtype = FLOAT32) -> Tensor:
+    """(x − zero) · scale. The scale and the zero point broadcast to x."""
+    zero = constant(0, x.dtype) if zero is None else zero
+    given = {"a": x, "b": _single(scale), "c": _single(zero)}
     are_weights = x.itemsize == 1 and x.ndim > 1
-    return apply(
-        "dequantize", Elementwise(_DEQUANTIZE, dtype=FLOAT32, folds=not are_weights), given
-    )
+    return apply("dequantize", Elementwise(DEQUANTIZE, dtype=dtype, folds=not are_weights), given)
 
 
-def quantized(
-    x: Tensor, scale: Tensor | float, zero: Tensor | None, dtype: Dtype = UINT8
-) -> Tensor:
+def quantized(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: Dtype = UINT8) -> Tensor:
     """x / scale + zero, rounded and saturated. A zero point overrides `dtype` with its own."""
     zero = constant(0, dtype) if zero is None else zero
-    limits, steps = np.iinfo(zero.dtype), call("add", call("round", call("div", "a", "b")), "c")
-    held = call("clip", steps, float(limits.min), float(limits.max))
-    return evaluate("quantize", held, x, scale, zero, dtype=zero.dtype)
+    return levels_of(x, scale, zero, zero.dtype)
+
+
+def levels_of(x: Tensor, scale: Tensor, zero: Tensor, levels: Dtype) -> Tensor:
+    """As `quantized`, in the range of one type, and stored in that of the zero point."""
+    op = Elementwise(quantizing(levels), dtype=zero.dtype)
+    return apply("quantize", op, {"a": x, "b": _single(scale), "c": _single(zero)})
 
 
 def dynamically_quantized(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """x in uint8, with the scale and the zero point that span its values and 0."""
     low, high = (reduced(kind, x, kind, tuple(range(x.ndim)), False) for kind in ("min", "max"))
-    low = minimum(low, 0)
-    span = call("sub", call("max", "a", 0.0), "b")
+    span = call("sub", call("max", "a", 0.0), call("min", "b", 0.0))
     scale = evaluate("scale", call("where", span, call("div", span, 255.0), 1.0), high, low)
-    zero = quantized(-low, scale, None)
+    zero = apply("zero_point", Elementwise(DYNAMIC_ZERO, dtype=UINT8), {"a": low, "b": scale})
     return quantized(x, scale, zero), scale, zero
 
 
-def requantized(
-    sums: Tensor, a_scale: Tensor, b_scale: Tensor, y_scale: Tensor, y_zero: Tensor | None
-) -> Tensor:
-    """The scales are combined first, as in onnxruntime, so that the same ties round alike."""
-    combined = call("div", call("mul", "a", "b"), "c")
-    ratio = evaluate("scale", combined, a_scale, b_scale, y_scale, dtype=FLOAT32)
-    return quantized(function("mul", sums, ratio, dtype=FLOAT32), 1.0, y_zero)
-
-
 def matmul_sums(
-    a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None, b_transposed: bool = False
+    a: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_zero: Tensor | None,
+    b_transposed: bool = False,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    """The exact matrix product of a and b less their zero points."""
-    if a_zero is not None and a_zero.ndim == 1:
-        a_zero = along_axis(a_zero, a.shape, -2)
+    """The matrix product of a and b less their zero points, in int32.
+
+    A zero point may differ among a's rows or b's columns, and among the matrices of a batch.
+    """
+    if a_zero is not None and a_zero.size > 1:
+        by_row = along_axis(a_zero, a.shape, -2) if a_zero.ndim == 1 else a_zero
+        columns = _total(b.T if b_transposed else b, b_zero, -2)
+        return matmul_sums(a, None, b, b_zero, b_transposed, bias) - columns * by_row
+    if b_zero is not None and b_zero.ndim > 1 and b_zero.size > 1:
+        return matmul_sums(a, a_zero, b, None, b_transposed, bias) - _total(a, a_zero, -1) * b_zero
+    zero_points = _single(a_zero), _single(b_zero)
+    if bias is not None and b.ndim == 2 and bias.shape == (b.shape[0 if b_transposed else 1],):
+        return linear(a, b if b_transposed else b.T, bias, dtype=INT32, zero_points=zero_points)
     if b_transposed:
-        return _accumulated(linear, a, a_zero, b, along_axis(b_zero, b.shape, 0), (1,))
-    return _accumulated(matmul, a, a_zero, b, b_zero, (max(0, b.ndim - 2),))
+        sums = linear(a, b, dtype=INT32, zero_points=zero_points)
+    else:
+        sums = matmul(a, b, dtype=INT32, zero_points=zero_points)
+    return sums if bias is None else sums + bias
 
 
 def conv_sums(
@@ -101,53 +101,21 @@ def conv_sums(
     w_zero: Tensor | None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """The exact convolution of x and w less their zero points, plus a bias of integers."""
-    product = functools.partial(window.conv, groups=groups)
-    sums = _accumulated(product, x, x_zero, w, along_axis(w_zero, w.shape, 0), (*range(1, w.ndim),))
-    return sums if bias is None else sums + as_type(along_axis(bias, sums.shape, 1), sums.dtype)
+    """The convolution of x and w less their zero points, in int32."""
+    return window.conv(x, w, bias, groups, Summing(INT32, (_single(x_zero), _single(w_zero))))
 
 
-def _accumulated(
-    product: Callable[[Tensor, Tensor], Tensor],
-    x: Tensor,
-    x_zero: Tensor | None,
-    w: Tensor,
-    w_zero: Tensor | None,
-    axes: Shape,
-) -> Tensor:
-    """The exact product of x and w less their zero points, which sums over these axes of w.
-
-    It is float32 if no sum can be too large for that. Otherwise x goes through in digits.
-    """
-    one = constant(1, FLOAT32)
-    rest, factors, mass = (
-        dequantized(x, one, x_zero),
-        dequantized(w, one, w_zero),
-        _mass(w, w_zero, axes),
-    )
-    if 255 * mass < _EXACT:
-        return product(rest, factors)
-    if (bits := (_EXACT // mass).bit_length() - 1) < 1:
-        raise UnsupportedError(f"its weights {w.shape} give sums that are too long")
-    parts = []
-    for shift in range(0, 8, bits):
-        digits = function("fmod", rest, 1 << bits)
-        rest = (rest - digits) / (1 << bits)
-        parts.append(product(digits, factors).astype(INT32) * (1 << shift))
-    return functools.reduce(Tensor.__add__, parts)
+def scaled_sums(sums: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    """A product's sums in float32. The scales are combined first, as in onnxruntime."""
+    return dequantized(sums, function("mul", a_scale, b_scale, dtype=FLOAT32), None)
 
 
-def _mass(w: Tensor, zero: Tensor | None, axes: Shape) -> int:
-    """A bound on the sum of the magnitudes of one output's weights."""
-    zero = constant(0, w.dtype) if zero is None else zero
-    if w.host is None or zero.host is None:
-        return 255 * math.prod(w.shape[axis] for axis in axes)
+def _single(factor: _Factor) -> _Factor:
+    """One number has no axes, though a model may give it one."""
+    return factor if factor is None or factor.size != 1 else factor.reshape(())
 
-    def largest() -> int:
-        centred = np.asarray(w, np.int16) - np.asarray(zero, np.int16)
-        return int(abs(centred).sum(axes).max(initial=0))
 
-    if (own := trace.current()) is None:
-        return largest()
-    sources = [(own.constants.weights(x).snapshot, x.shape) for x in (w, zero)]
-    return own.graph.memo.get(("mass", axes, *sources), largest)
+def _total(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    """The sums of x less its zero point along an axis, which stays."""
+    centred = as_type(x, INT32) if zero is None else as_type(x, INT32) - zero
+    return reduced("sum", centred, "sum", (x.ndim + axis,), True, INT32)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkconv.core import parsing
-from vkconv.core.dtypes import BOOL, INT64, Array, Dtype, Shape
+from vkconv.core.dtypes import BOOL, INT8, INT64, UINT8, Array, Dtype, Shape
 from vkconv.core.operands import constant, operand
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
@@ -141,7 +141,8 @@ def resized(x: Tensor, rules: Mapping[int, Resizing], fill: float = 0.0) -> Tens
     """x resized in its own type. `fill` is the value of outputs that a crop puts outside x."""
     if not rules:
         return x
-    if x.dtype not in KERNEL_TYPES and all(rule.rounding for rule in rules.values()):
+    picks = all(rule.rounding for rule in rules.values())
+    if picks and x.dtype not in (*KERNEL_TYPES, INT8, UINT8):
         for axis, rule in rules.items():  # float32 could not hold every value.
             table = rule.table()
             x = taken(x, constant(table["start"], INT64), axis)
@@ -149,7 +150,7 @@ def resized(x: Tensor, rules: Mapping[int, Resizing], fill: float = 0.0) -> Tens
                 inside = table["taps"].reshape(-1, *[1] * (x.ndim - 1 - axis))
                 x = where(constant(inside, BOOL), x, constant(fill, x.dtype))
         return x
-    if x.dtype.kind == "f":
+    if picks or x.dtype.kind == "f":
         return resampled("resize", x, rules, fill=fill)
     y = floats(x, "resize", "x")
     if not any(isinstance(rule, Filtering) for rule in rules.values()):

@@ -12,12 +12,15 @@ from vkconv.core.dtypes import Array, Shape
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional import conv as ops
+from vkconv.functional.exact_sums import Summing
 from vkconv.ir.resample import Pooling
 from vkrt import UnsupportedError
 
 Sizes: TypeAlias = Sequence[int]
 Pairs: TypeAlias = list[tuple[int, int]]
 """The padding before and after each axis."""
+
+_IN_FLOATS = Summing()
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,14 @@ class SlidingWindow:
     """The padding before each axis, and then the padding after each."""
     strides: PerAxis = 1
 
-    def conv(self, x: Tensor, w: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
+    def conv(
+        self,
+        x: Tensor,
+        w: Tensor,
+        bias: Tensor | None = None,
+        groups: int = 1,
+        summing: Summing = _IN_FLOATS,
+    ) -> Tensor:
         op = (ops.conv1d, ops.conv2d, ops.conv3d)[self._filter_rank(x, w) - 1]
         if self._is_same:  # onnxruntime moves windows that leave inputs out inward.
             skipped = self._halves(
@@ -40,7 +50,7 @@ class SlidingWindow:
             )
             x = x[..., *(slice(-before, None) for before, _ in skipped)]
         pairs = self.padding(x.shape[2:], w.shape[2:])
-        return op(x, w, bias, self.strides, pairs, self.dilations, groups)
+        return op(x, w, bias, self.strides, pairs, self.dilations, groups, **summing._asdict())
 
     def conv_transpose(
         self,

@@ -28,7 +28,7 @@ PoolWindow: TypeAlias = tuple[PerAxis, PerAxis | None, PerAxis, PerAxis]
 """The kernel size, stride, padding and dilation, as PyTorch takes them."""
 
 KERNEL_TYPES = (FLOAT32, FLOAT16)
-"""The types that the window kernel reads and writes."""
+"""The floats that the window kernel reads and writes. It takes bytes too."""
 
 
 def resampled(op: str, x: Tensor, rules: Rules, maximum: bool = False, fill: float = 0.0) -> Tensor:
@@ -96,7 +96,7 @@ def pooled(op: str, x: Tensor, rules: Rules, maximum: bool) -> Tensor:
     if not maximum:
         return resampled(op, x, rules)
     if x.dtype in KERNEL_TYPES or x.itemsize == 1:  # float32 holds each byte exactly.
-        return as_type(resampled(op, floats(x, op, "x"), rules, True, -math.inf), x.dtype)
+        return resampled(op, x, rules, True, -math.inf)
     for axis, rule in rules.items():
         x = reduced(op, taken(x, _taps(rule), axis), "max", (axis + 1,), keepdims=False)
     return x

@@ -70,6 +70,11 @@ class Reduce(RowReduction, _OfKind):
         return FLOAT32 if self.kind == "mean" and of_x.kind != "f" else of_x
 
 
+@dataclass(frozen=True)
+class Watch(Reduce):
+    """At "half", the maximum of floats that give integers. It shows the NaN of an overflow."""
+
+
 def _keeping(role: str) -> Chain:
     """The epilogue that stores both of an op's own results."""
     return steps_of(call("identity", "z", kept=Kept(role, FLOAT32)), call("identity", "y"))

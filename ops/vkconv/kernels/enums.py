@@ -13,6 +13,7 @@ FUNCTION = _numbered(
     "log1p expm1 round fmod mod sin cos tan asin acos atan sinh cosh asinh acosh atanh "
     "atan2 hypot floor_divide quotient bit_and bit_or bit_xor shift_left shift_right random_bits "
     "add_int32 add_int32_to_float "  # These take the bits of two int32: see `whole_epilogue`.
+    "dequantize saturate "
     "softsign thresholded_relu scaled_tanh"  # Only recurrent cells have these.
 )
 REDUCTION = _numbered(

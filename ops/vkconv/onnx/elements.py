@@ -3,7 +3,7 @@
 from vkconv.core.coding import dtype_named
 from vkconv.core.dtypes import Dtype
 
-FLOAT, UINT8, INT8, INT64, FLOAT16 = 1, 2, 3, 7, 10
+FLOAT, UINT8, INT8, UINT16, INT16, INT64, FLOAT16 = 1, 2, 3, 4, 5, 7, 10
 
 _NAMES = {
     1: "float32",

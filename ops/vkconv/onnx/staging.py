@@ -104,7 +104,7 @@ class _Placing:
 
 def _foreign_outputs(node: OnnxNode, foreign: set[str]) -> list[str]:
     """The outputs whose type the device lacks, by the type variables of ONNX's own schema."""
-    if named := node.attributes.get("to", node.attributes.get("dtype")):
+    if named := next(filter(None, map(node.attributes.get, ("to", "dtype", "output_dtype"))), 0):
         return node.makes if _is_foreign(named) else []
     if (dtype := getattr(node.attributes.get("value"), "dtype", None)) is not None:
         return [] if dtype in DEVICE_TYPES else node.makes

@@ -13,15 +13,10 @@ from vkconv.onnx.operators import OPERATORS, casts
 
 
 def loosest_precision(model: Model) -> Precision:
-    """Winograd's fractions would round the sums of an integer convolution. A model that uses
-    float16 or is quantized has chosen where it needs float32.
-    """
-    nodes = [*every_node(model.nodes)]
-    if any(node.op.endswith(("ConvInteger", "QLinearConv")) for node in nodes):
-        return "full"
-    types = [each.element for each in model.inputs] + [n.attributes.get("to") for n in nodes]
-    has_chosen = TensorProto.FLOAT16 in types or any("uantize" in node.op for node in nodes)
-    return "fast" if has_chosen else "half"
+    """A model that uses float16 has chosen where it needs float32."""
+    targets = [node.attributes.get("to") for node in every_node(model.nodes)]
+    types = [each.element for each in model.inputs] + targets
+    return "fast" if TensorProto.FLOAT16 in types else "half"
 
 
 def check(model: Model) -> None:

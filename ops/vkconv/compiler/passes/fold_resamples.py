@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vkconv.compiler.passes.idle import uniform
 from vkconv.compiler.passes.matching import single_call
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.weights import Weights, pack
@@ -67,9 +68,10 @@ def _pad_into_conv(
     mode = _CONV_MODES.get(next(filter(None, rules)).mode)
     own = conv.pads(node.inputs["x"].shape, node.inputs["w"].shape)
     both_zeros = mode == conv.padding_mode == "zeros"
-    if mode is None or (mode == "zeros" and pad.fill) or (any(map(any, own)) and not both_zeros):
+    zero = uniform(graph, node.inputs.get("x_zero", 0.0))  # What the convolution pads with.
+    if mode is None or (mode == "zeros" and pad.fill != zero):
         return None
-    if mode == "zeros" and "x_zero" in node.inputs:  # Its own padding is the zero point.
+    if any(map(any, own)) and not both_zeros:
         return None
     widths = zip(own, map(_widths, rules), strict=True)
     pads = tuple([(a + c, b + d) for (a, b), (c, d) in widths])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vkconv.compiler.passes.hoist import hoist
-from vkconv.compiler.passes.matching import on_integers
+from vkconv.compiler.passes.matching import call_of, on_integers, takes_levels
 from vkconv.compiler.passes.splicing import OpenStep, closed, opened, position_for, unstored
 from vkconv.ir.chain import MAX_OPERANDS, RARE, Chain, Fusible, kept_types, operands_of
 from vkconv.ir.contraction import Contraction
@@ -27,7 +27,7 @@ def join_producer(graph: Graph, node: Node) -> Node | None:
     """An elementwise op joins an op that makes one of its operands. It takes in all chains first,
     since those can go no further once it is in an epilogue.
     """
-    if not isinstance(node.op, Elementwise) or on_integers(node):
+    if not isinstance(node.op, Elementwise) or on_integers(node) or _waits_for_its_reader(node):
         return None
     if fused := _joined(graph, node):
         return fused
@@ -35,6 +35,14 @@ def join_producer(graph: Graph, node: Node) -> Node | None:
         if hoisted := hoist(graph, before, node):
             return _joined(graph, hoisted)  # Otherwise it could be hoisted back and forth for ever.
     return None
+
+
+def _waits_for_its_reader(node: Node) -> bool:
+    """A dequantization joins the op after it first, so that only bytes are stored."""
+    match call_of(node.y):
+        case "dequantize", [Value() as x, *_]:
+            return x.dtype.itemsize == 1 and takes_levels(node.y)
+    return False
 
 
 def _producers(node: Node) -> list[Node]:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 from vkconv.ir.chain import Fusible
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Node, Value
+from vkconv.ir.reduce import Norm
 
 Argument: TypeAlias = Value | float
 
@@ -23,6 +24,14 @@ def call_of(value: Value) -> tuple[str, list[Argument]] | None:
         return None
     step = node.op.steps[0]
     return step.function, [node.inputs[a] if isinstance(a, str) else a for a in step.arguments]
+
+
+def takes_levels(value: Value) -> bool:
+    """Whether all that reads a dequantized value could take in its dequantization."""
+    readers = [
+        isinstance(r.op, Elementwise | Norm) and r.y.shape == value.shape for r in value.readers
+    ]
+    return all(readers) and not value.is_result
 
 
 def has_chains(node: Node) -> bool:

@@ -22,21 +22,49 @@ from vkconv.ir.elementwise import COMPARISONS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, bounds_of, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.op import Op
-from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax
+from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax, Watch
 from vkconv.ir.resample import Resample
 
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
 _MOST_SCALE = 512  # A batch norm's is at most 316, with the usual epsilon and a weight of 1.
-_BOUNDED = ("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", *COMPARISONS)
+_BOUNDED = (
+    *("sigmoid", "tanh", "relu6", "hardsigmoid", "erf", "sign", "log", "saturate"),
+    *COMPARISONS,
+)
+_LEVELS = 255  # The steps of a quantized value, where no more is known.
 _FACTORS = ("x", "w", "k", "v")
 _PLACES = ("indices", "points", "regions", "images", "ids")  # They say where to read.
-_SENSITIVE = ("floor", "ceil", "trunc", "round", "floor_divide", "fmod", "mod", "sin", "cos", "tan")
+_SENSITIVE = (
+    *("floor", "ceil", "trunc", "round", "saturate", "floor_divide", "fmod", "mod"),
+    *("sin", "cos", "tan"),
+)
 
 
 def allow_mixing(graph: Graph) -> None:
     for node in graph.nodes():
-        if isinstance(node.op, Conv) and node.op.precision == "full":
+        if isinstance(node.op, Conv) and node.op.precision == "full" and not node.op.exact:
             node.op = replace(node.op, precision="fast")
+
+
+def drop_idle_watches(graph: Graph) -> None:
+    """Only what follows a product of floats can overflow. A watch of any other value would keep it
+    in memory, such as the floats between a quantized model's layers.
+    """
+    at_risk, idle = set[Value](), set[Value]()
+    for node in graph.nodes():
+        op, inputs = node.op, [*node.inputs.values()]
+        rounds = isinstance(op, Attention) or (isinstance(op, Contraction) and not op.exact)
+        if rounds or not at_risk.isdisjoint(inputs):
+            at_risk.update(y for y in node.outputs.values() if y.dtype.kind == "f")
+        elif isinstance(op, Watch) or (isinstance(op, Movement) and inputs[0] in idle):
+            idle.add(node.y)
+        if isinstance(op, Concat) and not idle.isdisjoint(inputs):  # It joins the plan's peaks.
+            kept = [part for part in inputs if part not in idle] or inputs[-1:]
+            peaks = graph.emit(
+                op, node.names[0], node, **dict(zip(node.inputs, kept, strict=False))
+            )
+            graph.replace(node.y, peaks)
+            graph.prune([node.y])
 
 
 def lower_precision(graph: Graph, rounding: Rounding) -> None:
@@ -153,7 +181,9 @@ def _suits_float16(node: Node) -> bool:
 
 def _step_suits_float16(step: ChainInstruction) -> bool:
     function, arguments, _ = step
-    grows = function in ("exp", "pow") or (function == "mul" and arguments[0] == arguments[1])
+    grows = function in ("exp", "pow", "saturate") or (
+        function == "mul" and arguments[0] == arguments[1]
+    )
     # An epsilon that is added last would be lost.
     tiny = any(isinstance(each, float) and 0 < abs(each) < FLOAT16_LEAST for each in arguments)
     return not grows and not tiny
@@ -210,6 +240,8 @@ def _of_step(function: str, sizes: list[float]) -> float:
             return _scaled(a, b)
         case "muladd", [a, b, c]:
             return _largest(_scaled(a, b), c)
+        case "dequantize", [_, scale, _]:
+            return _largest(_LEVELS * scale)
         case "div", [a, b]:
             return (
                 _scaled(a, 1 / b if b else math.inf)

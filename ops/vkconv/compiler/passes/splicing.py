@@ -78,7 +78,8 @@ def unstored(steps: list[OpenStep], value: Value, reader: Node) -> list[OpenStep
     if isinstance(op := value.producer.op, Contraction) and op.stores_sums:
         return steps
     if value.dtype.kind != "f":
-        return steps if value.dtype == BOOL and last in COMPARISONS else None
+        is_bool = value.dtype == BOOL and last in COMPARISONS
+        return steps if is_bool or last == "saturate" else None
     if value.dtype != FLOAT16 or value.producer.op.traps_overflow:
         return steps
     if last == "identity":

@@ -16,7 +16,7 @@ from vkconv.ir.resample import Adjoint, Resample, Rule
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.resample import means
-from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader
+from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, ceil_div, shader_storing
 from vkrt import Dispatch, Span, UnsupportedError
 
 MAX_TAPS = 16384  # The most taps in one pass.
@@ -155,7 +155,9 @@ def _pass(
     builder: ScheduleBuilder, about: _Pass, x: View, y: View, axes: list[_WindowAxis]
 ) -> Iterator[Dispatch]:
     used, lanes = len(axes), builder.target.lanes
-    if axes[0][1:4] != (1, 1, None) or axes[0].outputs % lanes or not x.size:
+    has_runs = axes[0][1:4] == (1, 1, None) and bool(x.size)
+    in_words = has_runs and _fills_words(x, y, axes)
+    if not has_runs or axes[0].outputs % lanes or 1 in (x.itemsize, y.itemsize):
         lanes = 1
     elif lanes > 1:
         axes = [_WindowAxis(axes[0].outputs // lanes, lanes, lanes), *axes[1:]]
@@ -208,16 +210,22 @@ def _pass(
         "UNROLLED": _UNROLLED,
         "DIVIDES": about.divides,
     }
-    half = (about.values or y).itemsize == 2
-    constants |= {"X_HALF": x.itemsize == 2, "Y_HALF": half, "KEEPS_VALUES": bool(about.values)}
+    stored = about.values or (y._replace(dtype=FLOAT32) if about.kind == "find_peaks" else y)
+    constants |= {
+        "X_ELEMENT": enums.ELEMENT[x.dtype.name],
+        "Y_ELEMENT": enums.ELEMENT[stored.dtype.name],
+        "IN_WORDS": in_words,
+        "KEEPS_VALUES": bool(about.values),
+    }
     constants["WEIGHTED"] = sum(1 << i for i in weights)
     unrolled = math.prod(n for n in taps if 0 < n <= _UNROLLED)
     plain = [i for i in range(_AXES) if i not in tables] if unrolled <= _SPREAD_TAPS else []
     work, per_workgroup = BYTE_COST * (8 + 2 * window) * lanes, _INVOCATIONS // lanes
-    for box in split.boxes(sizes, split.most(builder.info, per_workgroup, work), 1, too_wide):
+    most = split.most(builder.info, per_workgroup, work)
+    for box in split.boxes(sizes, most, 4 if in_words else 1, too_wide):
         # An invocation has four outputs along an axis without a table, if there is such an axis.
         spread = max((i for i in plain if len(box[i]) > 2), default=None)
-        axis, outputs = (0, 1) if spread is None else (spread, 4)
+        axis, outputs = (0, 4) if in_words else (0, 1) if spread is None else (spread, 4)
         count = split.count(box) // len(box[axis]) * ceil_div(len(box[axis]), outputs)
         read = x_span(box).touching(split.count(box) * lanes * window * x.itemsize)
         places = {"places": x_span(box, about.places)} if about.places else {}
@@ -226,7 +234,7 @@ def _pass(
             values = {"y": span(about.values, box, y_strides)} if about.values else {}
             writes = {"places": writes["y"], **values}
         yield Dispatch(
-            shader=shader("window", half=half),
+            shader=shader_storing("window", builder.info, stored),
             constants=constants | {"SPREAD_AXIS": axis, "OUTPUTS": outputs},
             invocations=_INVOCATIONS,
             arguments={
@@ -245,6 +253,14 @@ def _pass(
             work=serial.work(builder.info, work * split.count(box), work * outputs / lanes),
             subgroup_size=lanes if lanes > 1 else 0,
         )
+
+
+def _fills_words(x: View, y: View, axes: list[_WindowAxis]) -> bool:
+    """Whether x has bytes, and its runs along the first axis are whole words, as are y's."""
+    strides = [stride for axis in axes[1:] for stride in (axis.x_stride, axis.y_stride)]
+    return x.itemsize == 1 and not any(
+        n % 4 for n in (axes[0].outputs, x.offset, y.offset, *strides)
+    )
 
 
 def _give_places(table: NDArray[Any], axis: _WindowAxis, kind: str) -> None:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 
-from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import activations, arithmetic
 from vkconv.functional.elementwise import where
@@ -13,7 +12,7 @@ from vkconv.functional.quantized import (
     dynamically_quantized,
     matmul_sums,
     quantized,
-    requantized,
+    scaled_sums,
 )
 from vkconv.functional.recurrent import RecurrentWeights, dequantized_gates, rounded_to_bytes
 from vkconv.functional.shape import concat
@@ -125,11 +124,9 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    sums = matmul_sums(A.T if transA else A, a_zero_point, B, b_zero_point, bool(transB))
-    sums = sums if C is None else sums + as_type(C, sums.dtype)
-    if y_scale is None:
-        return sums * (a_scale * alpha * b_scale)
-    return requantized(sums, a_scale * alpha, b_scale, y_scale, y_zero_point)
+    sums = matmul_sums(A.T if transA else A, a_zero_point, B, b_zero_point, bool(transB), C)
+    y = scaled_sums(sums, a_scale * alpha, b_scale)
+    return y if y_scale is None else quantized(y, y_scale, y_zero_point)
 
 
 @operator("com.microsoft.MatMulIntegerToFloat")
@@ -142,7 +139,7 @@ def matmul_integer_to_float(
     b_zero_point: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    y = as_type(matmul_sums(A, a_zero_point, B, b_zero_point), FLOAT32) * (a_scale * b_scale)
+    y = scaled_sums(matmul_sums(A, a_zero_point, B, b_zero_point), a_scale, b_scale)
     return as_type(y if bias is None else y + bias, b_scale.dtype)
 
 

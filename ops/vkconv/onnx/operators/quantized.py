@@ -1,15 +1,17 @@
 """The standard operators of quantized models."""
 
-from vkconv.core.dtypes import INT32
+from vkconv.core.dtypes import FLOAT32
+from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
-from vkconv.functional.operands import as_type
 from vkconv.functional.quantized import (
     along_axis,
     conv_sums,
     dequantized,
+    dynamically_quantized,
+    levels_of,
     matmul_sums,
     quantized,
-    requantized,
+    scaled_sums,
 )
 from vkconv.functional.sliding_window import SlidingWindow
 from vkconv.onnx import elements
@@ -21,7 +23,7 @@ from vkconv.onnx.registry import operator
     "QuantizeLinear",
     "com.microsoft.QuantizeLinear",
     choices={
-        "output_dtype": (0, elements.UINT8, elements.INT8),
+        "output_dtype": (0, elements.UINT8, elements.INT8, elements.UINT16, elements.INT16),
         "precision": (0, elements.FLOAT),
     },
 )
@@ -58,14 +60,33 @@ def dequantize_linear(
     dtype = elements.dtype_of(output_dtype) if output_dtype else x_scale.dtype
     scale = along_axis(x_scale, x.shape, axis, block_size)
     zero = along_axis(x_zero_point, x.shape, axis, block_size)
-    return as_type(dequantized(x, scale, zero), dtype)
+    return dequantized(x, scale, zero, dtype=dtype)
+
+
+@operator("vkconv.QuantizeToFloats")
+def quantize_to_floats(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    of: int,
+    axis: int = 1,
+    block_size: int = 0,
+) -> Tensor:
+    """See `wide_levels.py`."""
+    given = scale, constant(0, FLOAT32) if zero is None else zero
+    scale, zero = (along_axis(each, x.shape, axis, block_size) for each in given)
+    return levels_of(x, scale, zero, elements.dtype_of(of))
+
+
+operator("DynamicQuantizeLinear", outputs=3)(dynamically_quantized)
 
 
 @operator("MatMulInteger")
 def matmul_integer(
     A: Tensor, B: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
-    return as_type(matmul_sums(A, a_zero_point, B, b_zero_point), INT32)
+    return matmul_sums(A, a_zero_point, B, b_zero_point)
 
 
 @operator("ConvInteger", choices=AUTO_PAD)
@@ -78,7 +99,7 @@ def conv_integer(
     window: SlidingWindow,
     group: int = 1,
 ) -> Tensor:
-    return as_type(conv_sums(window, group, x, x_zero_point, w, w_zero_point), INT32)
+    return conv_sums(window, group, x, x_zero_point, w, w_zero_point)
 
 
 @operator("QLinearMatMul")
@@ -93,9 +114,8 @@ def qlinear_matmul(
     y_zero_point: Tensor,
 ) -> Tensor:
     a_scale = along_axis(a_scale, a.shape, -2) if a_scale.ndim == 1 else a_scale
-    return requantized(
-        matmul_sums(a, a_zero_point, b, b_zero_point), a_scale, b_scale, y_scale, y_zero_point
-    )
+    sums = matmul_sums(a, a_zero_point, b, b_zero_point)
+    return quantized(scaled_sums(sums, a_scale, b_scale), y_scale, y_zero_point)
 
 
 @operator("QLinearConv", choices=AUTO_PAD)
@@ -114,4 +134,5 @@ def qlinear_conv(
     group: int = 1,
 ) -> Tensor:
     sums = conv_sums(window, group, x, x_zero_point, w, w_zero_point, B)
-    return requantized(sums, x_scale, along_axis(w_scale, sums.shape, 1), y_scale, y_zero_point)
+    y = scaled_sums(sums, x_scale, along_axis(w_scale, sums.shape, 1))
+    return quantized(y, y_scale, y_zero_point)
