@@ -77,7 +77,7 @@ def _transform(rows: int, length: int, seconds: float) -> list[str]:
 def main(seconds: Annotated[float, typer.Option(help="For timing each row.")] = 1.0) -> None:
     """Time long filters by each algorithm, and transforms. Times are in milliseconds."""
     print(processor.heading(vkconv.device().info))
-    rows = [_beside_scipy(*case, seconds) for case in ((_SOUND, (4097,)), (_PICTURE, (101, 101)))]
+    rows = [_beside_scipy(_SOUND, (4097,), seconds), _beside_scipy(_PICTURE, (101, 101), seconds)]
     print(table.markdown(["filter", '"fast"', "oaconvolve", "share of its speed", "error"], rows))
 
     cases = [*((_SOUND, (n,)) for n in _TAPS), *((_PICTURE, (n, n)) for n in _SIDES)]

@@ -95,7 +95,11 @@ void small_transform(uint count, uint at, uint step) {
 }
 
 // A butterfly is a small transform down the columns of a matrix, and another along its rows.
-uint rows_of(uint radix) { return radix % 4 == 0 ? 4 : radix % 2 == 0 ? 2 : radix % 3 == 0 ? 3 : radix; }
+// An odd factor comes first. The middle bin is then a plain sum, and that of real points is real.
+uint rows_of(uint radix) {
+    const uint odd = radix / (radix & -radix);
+    return odd == 1 ? min(radix, 4) : odd % 3 == 0 ? 3 : odd;
+}
 
 void butterfly(uint radix) {
     const uint rows = rows_of(radix), columns = radix / rows;

@@ -59,6 +59,11 @@ def test_a_real_signal_along_an_outer_axis(guarded):
     assert_dft(normal(2, 7, 3, 2, dtype=np.float16), 1, 18, True, True)
 
 
+def test_the_middle_bin_of_real_points_is_real(guarded):
+    x = normal(4, 10, 2) * np.float32([1, 0])
+    assert not assert_dft(x, 1)[:, 5, 1].any()
+
+
 def test_a_real_signal_of_a_prime_length(guarded):
     assert_dft(normal(2, 9, 2), 1, 17, True, True)
 
