@@ -16,7 +16,7 @@ from perf import peers, processor, report
 from perf.sweep import Side, SuiteSweep, cross
 from vkconv import reference
 from vkconv.compiler import plan
-from vkconv.measure import checks, config_checks, gradient_checks, op_checks, suites
+from vkconv.measure import checks, config_checks, exact_checks, gradient_checks, op_checks, suites
 from vkconv.measure.example import Example
 
 
@@ -27,6 +27,8 @@ def _entry(name: str, verdict: checks.Verdict) -> report.Json:
 def _convolution_checks(device: vkconv.Device, check: checks.Check) -> Iterator[report.Json]:
     for algorithm, verdict in checks.verdicts(device, check).items():
         yield _entry(f"{check.name}, {algorithm}", verdict)
+    if isinstance(check, exact_checks.ExactCheck):
+        return
     for algorithm, verdict in gradient_checks.verdicts(device, check, "weight").items():
         yield _entry(f"{check.name}, weight gradient, {algorithm}", verdict)
 
@@ -41,7 +43,8 @@ def _op_checks(device: vkconv.Device, example: Example) -> Iterator[report.Json]
 def _checks(device: vkconv.Device) -> Iterator[report.Json]:
     """A driver that refuses one check still gets the others."""
     examples = itertools.chain(*op_checks.GROUPS.values())
-    pending = [(check.name, _convolution_checks(device, check)) for check in checks.CHECKS]
+    layers = (*checks.CHECKS, *exact_checks.CHECKS)
+    pending = [(check.name, _convolution_checks(device, check)) for check in layers]
     pending += [(example.name, _op_checks(device, example)) for example in examples]
     for name, results in pending:
         try:
@@ -67,6 +70,7 @@ def _sweeps(info: vkconv.DeviceInfo) -> list[SuiteSweep]:
         SuiteSweep("core", core, [auto, fast, tuned, im2col, *rivals], seconds=0.3, tune_seconds=6),
         SuiteSweep("nets", nets, [auto, *rivals], seconds=0.1),
         SuiteSweep("nets", nets, [auto, *rivals], "float16", channels_last=True, seconds=0.1),
+        SuiteSweep("nets", nets, [auto], "int8", channels_last=True, seconds=0.1),
         *(
             SuiteSweep("nets", trained, [auto, *rivals], *form, seconds=0.1, gradient=gradient)
             for gradient in ("weight", "input")

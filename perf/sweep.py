@@ -174,6 +174,7 @@ def main(
         str, _option(f"Any of {', '.join(peers.PEERS)}, or none.", "--peers")
     ] = "installed",
     half: Annotated[bool, _option("Use float16.")] = False,
+    int8: Annotated[bool, _option("Use bytes, with int32 sums. No peer takes them.")] = False,
     channels_last: bool = False,
     gradient: GradientOption = None,
     host: Annotated[
@@ -189,6 +190,10 @@ def main(
     """Time suites of conv2d cases, and write a report."""
     if gradient and host:
         raise typer.BadParameter("a gradient is timed on the device", param_hint="--host")
+    if int8 and (half or gradient or host):
+        raise typer.BadParameter(
+            "it takes none of --half, --gradient and --host", param_hint="--int8"
+        )
     device, states = vkconv.device(), ("policy", "on", "off")
     sides = cross(
         _listed("algorithms", algorithms, (*select.ALGORITHMS, "fast", "tuned")),
@@ -197,7 +202,7 @@ def main(
     )
     others = _listed("peers", with_peers, (*peers.PEERS, "installed", "none"))
     others = peers.installed(device.info, not host) if others == ["installed"] else others
-    sides += [Side(name, name) for name in others if name in peers.PEERS]
+    sides += [Side(name, name) for name in others if name in peers.PEERS and not int8]
     chosen = {
         name: [
             c
@@ -210,7 +215,7 @@ def main(
         raise typer.BadParameter("no case has that in its name", param_hint="--filter")
 
     result = report.begin(device.info) | {"ceilings": report.ceilings_of(device)}
-    dtype = "float16" if half else "float32"
+    dtype = "int8" if int8 else "float16" if half else "float32"
     for name, cases in chosen.items():
         timing_options = host, seconds, tune_seconds, runs
         sweep = SuiteSweep(name, cases, sides, dtype, channels_last, *timing_options, gradient)

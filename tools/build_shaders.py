@@ -20,7 +20,11 @@ from typing import NamedTuple
 SHADERS = Path(__file__).parents[1] / "shaders"
 ENUMS = Path(__file__).parents[1] / "ops/vkconv/kernels/enums.py"
 # The first release of glslang that builds an extension, or whose spirv-val knows it.
-_NEEDS_GLSLANG = {"GL_KHR_cooperative_matrix": 13, "SPV_VALVE_mixed_float_dot_product": 16}
+_NEEDS_GLSLANG = {
+    "GL_KHR_cooperative_matrix": 13,
+    "GL_EXT_integer_dot_product": 16,
+    "SPV_VALVE_mixed_float_dot_product": 16,
+}
 
 
 class ShaderVariant(NamedTuple):

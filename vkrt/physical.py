@@ -20,7 +20,12 @@ _MIXED_DOT_SINCE = 1 << 22 | 4 << 12 | 344
 _PACKED_DOT = "shaderMixedFloatDotProductFloat16AccFloat32"
 _FOR_HALF_TILES = {"shaderFloat16", "shaderInt64", "storageBuffer16BitAccess"}  # coopmat and dot.
 _INTEGER_DOT = "VK_KHR_shader_integer_dot_product"
-_FOR_BYTE_TILES = {"shaderInt64", "storageBuffer16BitAccess", "storageBuffer8BitAccess"}
+_FOR_BYTE_TILES = {
+    "shaderInt64",
+    "shaderIntegerDotProduct",
+    "storageBuffer16BitAccess",
+    "storageBuffer8BitAccess",
+}
 _KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # By VkPhysicalDeviceType.
 
 # Extension, the struct that it adds to the properties, and that struct's core count.
@@ -281,7 +286,7 @@ class PhysicalDevice:
         return not products.integerDotProduct4x8BitPackedMixedSignednessAccelerated
 
     def _byte_dots(self) -> str | None:
-        if not {"shaderIntegerDotProduct", *_FOR_BYTE_TILES} <= self.features:
+        if not self.features >= _FOR_BYTE_TILES:
             return None
         products = self._query("ShaderIntegerDotProductProperties")
         if products.integerDotProduct4x8BitPackedSignedAccelerated:

@@ -40,6 +40,13 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
     yield ("navi21", ConvCall("3x3", "float16", "NHWC", "gemm")), dots
     yield ("navi21", ConvCall("1x1", "float16", "NHWC", "auto")), dots
 
+    for case in cases:
+        in_bytes = ConvCall(case, "int8", "NHWC")
+        yield ("navi31", in_bytes), Goal("matrix", {"other per 16": 40})
+        yield ("navi21", in_bytes), Goal("dot", least={"share": 0.9})
+        yield ("ampere", in_bytes), Goal("matrix", {"movm": 0, "strong loads": 0})
+        yield ("bmg", in_bytes), Goal("matrix")
+
     fmas = Goal("fma", {"registers": 128}, {"share": 0.88})
     yield ("navi21", ConvCall("3x3", "float32", "NHWC", "gemm")), fmas
     planar = ConvCall("3x3", "float32", "NCHW", "gemm")

@@ -42,8 +42,11 @@ class ConvCall(NamedTuple):
         case, last = CASES[self.case], self.layout == "NHWC"
         n, c, h, w = case.x
         zero = np.zeros((), self.dtype)
-        x = vkconv.asarray(np.broadcast_to(zero, (n, h, w, c) if last else case.x), device=device)
+        of_x = np.uint8(0) if self.dtype == "int8" else zero
+        x = vkconv.asarray(np.broadcast_to(of_x, (n, h, w, c) if last else case.x), device=device)
         options: dict[str, Any] = dict(case.options, channels_last=last, algorithm=self.algorithm)
+        if self.dtype == "int8":  # Zero points as onnxruntime's quantizer gives them by default.
+            options |= {"dtype": "int32", "zero_points": (3, None)}
         if not self.gradient:
             vkconv.conv2d(x, vkconv.pack(np.broadcast_to(zero, case.w)), **options)
             return
@@ -104,6 +107,31 @@ class FusedCall(NamedTuple):
         vkconv.compile(layer)(*given)
 
 
+class RequantizedCall(NamedTuple):
+    """A large layer of bytes with all that a quantized model can give it."""
+
+    layout: str
+
+    def __str__(self) -> str:
+        return f"requantized {self.layout}"
+
+    def run(self, device: vkconv.Device) -> None:
+        last, (n, c, h, w) = self.layout == "NHWC", _X
+        x = vkconv.asarray(
+            np.broadcast_to(np.uint8(0), (n, h, w, c) if last else _X), device=device
+        )
+        weight, bias = np.zeros((c, c, 3, 3), np.int8), np.ones(c, np.int32)
+        zeros, scales = (3, np.arange(c, dtype=np.int8)), np.ones(c if last else (c, 1, 1), "f4")
+
+        def layer(x: Any) -> Any:
+            options: dict[str, Any] = {"padding": 1, "channels_last": last, "zero_points": zeros}
+            sums = vkconv.conv2d(x, weight, bias, dtype="int32", **options)
+            y = sums.astype("float32") * (scales / 3) + (x.astype("float32") - 3) * 0.7
+            return vkconv.clip(vkconv.round(y) + 5, 0, 255).astype("uint8")
+
+        vkconv.compile(layer)(x)
+
+
 Layer: TypeAlias = ConvCall | AttentionCall
 
 
@@ -117,6 +145,7 @@ def counted(info: vkconv.DeviceInfo) -> list[Layer]:
             for name, layout in half
             for case in _COUNTED
         ),
+        *(ConvCall(case.name, "int8", "NHWC") for case in _COUNTED),
         *(ConvCall("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
         *([AttentionCall(64, "float16")] if info.matrix_shapes else []),
     ]
@@ -126,6 +155,13 @@ def nets() -> list[ConvCall]:
     names = [case.name for case in SUITES["nets"]]
     found = [ConvCall(*fields) for fields in itertools.product(names, DTYPES, LAYOUTS)]
     return found + [each._replace(gradient=True) for each in found if each.case in _TRAINED]
+
+
+def in_bytes() -> list[ConvCall]:
+    """The layers of the networks that are most often quantized."""
+    names = [name for name in CASES if name.startswith(("resnet50 n1 ", "mobilenetv2"))]
+    planar = [ConvCall(case.name, "int8", "NCHW") for case in _COUNTED]
+    return planar + [ConvCall(name, "int8", "NHWC") for name in names]
 
 
 def winograd() -> list[ConvCall]:

@@ -29,7 +29,7 @@ AMD = Syntax(
     dead_end=r"s_branch |s_endpgm",
     kinds={
         "matrix": r"^v_wmma_",
-        "dot": r"^v_(dual_)?dot2(c|acc)?_f32_f16",
+        "dot": r"^v_(dual_)?dot(2(c|acc)?_f32_f16|4c?_i32_iu?8)",
         "fma": r"^v_(dual_)?(fma|fmac|mac|mad|fma_mix|mad_mix)(_legacy)?_f32",
         "other": r"^v_|^\(invalid",  # LLVM cannot print some uses of a register's high half.
         "shared reads": r"^ds_(read|load)",
@@ -42,7 +42,8 @@ NVIDIA = Syntax(
     jump=r".*\bbra \S+ (L\d+)",
     dead_end=r"bra pT |exit",
     kinds={
-        "matrix": r"= hmma\b",
+        "matrix": r"= [hi]mma\b",
+        "dot": r"= idp4\b",
         "fma": r"= ffma\b",
         "shared reads": r"= (ldsm|ld\.shared)\b",
         "loads": r"= (ld\.global|ldg)\b",
@@ -58,6 +59,7 @@ INTEL = Syntax(
     dead_end=r"(?!)",
     kinds={
         "matrix": r"^dpas\b",
+        "dot": r"^dp4a\b",
         "fma": r"^mad\(\d+\) +\S+>F ",
         "shared reads": r"^slm MsgDesc: \( load|MsgDesc: .* read, (Surface =|bti) 254",
         "loads": r"^ugm MsgDesc: \( load|MsgDesc: .*A64 .* read",

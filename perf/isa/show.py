@@ -27,7 +27,7 @@ def main(
 ) -> None:
     """Count the instructions of the kernel that does a layer's products."""
     layer = layers.ConvCall(case, dtype, layout, algorithm, gradient)
-    choices = (shim.NAMES, layers.CASES, layers.DTYPES, layers.LAYOUTS, ALGORITHMS)
+    choices = (shim.NAMES, layers.CASES, (*layers.DTYPES, "int8"), layers.LAYOUTS, ALGORITHMS)
     for given, known in zip((card, *layer[:4]), choices, strict=True):
         if given not in known:
             raise typer.BadParameter(f"{given!r} is none of {', '.join(known)}")

@@ -109,13 +109,15 @@ class _Surveyor:
             self._note(use)
 
     def _calls(self) -> Iterator[str]:
-        for cores, layer in itertools.product(self._sizes, layers.nets() + layers.winograd()):
+        convolutions = layers.nets() + layers.winograd() + layers.in_bytes()
+        for cores, layer in itertools.product(self._sizes, convolutions):
             self._probe.info = replace(self._probe.info, cores=cores)
             layer.run(self._device())
             yield f"{layer}, {cores} cores"
-        calls: list[layers.AttentionCall | layers.FusedCall] = [
+        calls: list[layers.AttentionCall | layers.FusedCall | layers.RequantizedCall] = [
             *layers.attentions(),
             *layers.fused(),
+            *map(layers.RequantizedCall, layers.LAYOUTS),
         ]
         for call in calls:
             call.run(self._device())

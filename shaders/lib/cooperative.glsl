@@ -5,10 +5,18 @@
 
 const int ROW_MAJOR = gl_CooperativeMatrixLayoutRowMajor, COLUMN_MAJOR = gl_CooperativeMatrixLayoutColumnMajor;
 
+#ifdef INTEGER
+#define Factor int8_t
+#define Sum int
+#else
+#define Factor float16_t
+#define Sum float
+#endif
+
 // The includer declares MATRIX_M, MATRIX_N and MATRIX_T before this file.
-#define MatrixA coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_T, gl_MatrixUseA>
-#define MatrixB coopmat<float16_t, gl_ScopeSubgroup, MATRIX_T, MATRIX_N, gl_MatrixUseB>
-#define Accumulator coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define MatrixA coopmat<Factor, gl_ScopeSubgroup, MATRIX_M, MATRIX_T, gl_MatrixUseA>
+#define MatrixB coopmat<Factor, gl_ScopeSubgroup, MATRIX_T, MATRIX_N, gl_MatrixUseB>
+#define Accumulator coopmat<Sum, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define ZERO_ACCUMULATOR Accumulator(0)
 
 // The values of a matrix that this lane holds.

@@ -1,4 +1,4 @@
-// Moves a weight gradient's float16 operands into the tiles of half_tiles.glsl.
+// Moves a weight gradient's float16 operands into the tiles of narrow_tiles.glsl.
 //
 // The tiles have the pixels along their rows, and memory may have the channels. So a slot is two
 // pixels, which are paired in registers into one word for each channel. The multiplication then

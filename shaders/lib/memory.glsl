@@ -9,6 +9,9 @@
 #ifdef HALF
 #extension GL_EXT_shader_16bit_storage : require
 #endif
+#ifdef BYTES
+#extension GL_EXT_shader_8bit_storage : require
+#endif
 #ifdef HAS_INT64
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #endif
@@ -40,6 +43,10 @@ INPUT(Halves, float16_t, 2);
 INPUT(Shorts, uint16_t, 2);
 OUTPUT(OutHalves, float16_t, 2);
 OUTPUT(OutHalves4, f16vec4, 8);
+#endif
+#ifdef BYTES
+INPUT(Bytes, uint8_t, 1);
+OUTPUT(OutBytes, uint8_t, 1);
 #endif
 #undef INPUT
 #undef OUTPUT
@@ -104,6 +111,9 @@ uvec4 load_bits(Address base, uint offset, uint bytes) {
     if (bytes == 4) return uvec4(Words(base).v[offset / 4], 0, 0, 0);
 #ifdef HALF
     if (bytes == 2) return uvec4(uint(Shorts(base).v[offset / 2]), 0, 0, 0);
+#endif
+#ifdef BYTES
+    if (bytes == 1) return uvec4(uint(Bytes(base).v[offset]), 0, 0, 0);
 #endif
     offset += base.x % 4;
     return uvec4(Words(Address(base.x & ~3u, base.y)).v[offset / 4] >> offset % 4 * 8 & (bytes == 1 ? 0xFF : 0xFFFF), 0, 0, 0);

@@ -2,7 +2,7 @@
 
 const uint SKEW_ROWS = 4;  // Neighbouring lanes read neighbouring quads of rows.
 
-#include "half_tiles.glsl"
+#include "narrow_tiles.glsl"
 
 uint quad_place(uint row, uint quad) { return row_start(row) + quad; }
 
@@ -12,12 +12,16 @@ uvec4 read_vector(uint tile, uint rows, uint i, uint vector) {
     return uvec4(tiles[first], tiles[first + 1]);
 }
 
+#ifdef INTEGER  // An accumulator holds the bits of an int.
+float add_products(uvec4 a, uvec4 b, float sum) { return intBitsToFloat(add_products(a, b, floatBitsToInt(sum))); }
+#else
 float add_products(uvec4 a, uvec4 b, float sum) {
     [[unroll]] for (uint pair = 0; pair < 4; pair++) {
         sum = packed_dot(unpackFloat2x16(a[pair]), unpackFloat2x16(b[pair]), sum);
     }
     return sum;
 }
+#endif
 
 void multiply(uint stage) {
     [[unroll]] for (uint vector = 0; vector < VECTORS; vector++) {

@@ -19,7 +19,7 @@ layout(constant_id = 58) const bool NARROW_READS = false;  // Whether the driver
 const uint SKEW_ROWS = 1;  // A matrix's rows must be evenly spaced.
 
 #include "cooperative.glsl"
-#include "half_tiles.glsl"
+#include "narrow_tiles.glsl"
 
 // A subgroup's matrices.
 const uint OWN_M = (PIXELS_FIRST ? SUBGROUP_P : SUBGROUP_K) / MATRIX_M;
@@ -53,6 +53,15 @@ uint quad_place(uint row, uint quad) {
 
 uint lane_row_a, lane_row_b;
 
+// Element i of a quad, and the bits of an element.
+#ifdef INTEGER
+#define ELEMENT_OF(quad, i) unpack8(int(quad[i / 4 % 2]))[i % 4]
+#define BITS_OF(element) uint(element)
+#else
+#define ELEMENT_OF(quad, i) unpackFloat2x16(quad[i / 2 % 2])[i % 2]
+#define BITS_OF(element) packFloat2x16(f16vec2(element, 0))
+#endif
+
 // The driver decides which row a lane holds, so the lanes load matrices whose rows start with their
 // numbers.
 void find_lane_rows() {
@@ -63,8 +72,8 @@ void find_lane_rows() {
     MatrixB b;
     coopMatLoad(a, tiles, 0, 2, ROW_MAJOR);
     coopMatLoad(b, tiles, 0, 2, COLUMN_MAJOR);
-    lane_row_a = packFloat2x16(f16vec2(OWN_VALUE(a, 0), 0)) % 16;
-    lane_row_b = packFloat2x16(f16vec2(OWN_VALUE(b, 0), 0)) % 16;
+    lane_row_a = BITS_OF(OWN_VALUE(a, 0)) % 16;
+    lane_row_b = BITS_OF(OWN_VALUE(b, 0)) % 16;
     barrier();
 }
 
@@ -72,8 +81,8 @@ const uint ROW_PITCH = 2 * (VECTORS + 1);  // NVK loads whole matrices only with
 
 #define LOAD_MATRIX(matrix, first, lane_row, order)                                  \
     if (by_lanes()) [[unroll]] for (uint i = 0; i < MATRIX_T; i++) {                 \
-        const uvec2 quad = tiles[first + lane_row + quad_place(0, i / 4)];           \
-        OWN_VALUE(matrix, i) = unpackFloat2x16(quad[i / 2 % 2])[i % 2];              \
+        const uvec2 quad = tiles[first + lane_row + quad_place(0, i / PER_QUAD)];    \
+        OWN_VALUE(matrix, i) = ELEMENT_OF(quad, i);                                  \
     } else coopMatLoad(matrix, tiles, first, ROW_PITCH, order)
 
 // ---- The products.
@@ -90,11 +99,11 @@ void multiply(uint stage) {
     [[unroll]] for (uint t = 0; t < BLOCK_T; t += MATRIX_T) {
         MatrixB b[OWN_N];
         [[unroll]] for (uint n = 0; n < OWN_N; n++) {
-            LOAD_MATRIX(b[n], first_b + quad_place(n * MATRIX_N, t / 4), lane_row_b, COLUMN_MAJOR);
+            LOAD_MATRIX(b[n], first_b + quad_place(n * MATRIX_N, t / PER_QUAD), lane_row_b, COLUMN_MAJOR);
         }
         [[unroll]] for (uint m = 0; m < OWN_M; m++) {
             MatrixA a;
-            LOAD_MATRIX(a, first_a + quad_place(m * MATRIX_M, t / 4), lane_row_a, ROW_MAJOR);
+            LOAD_MATRIX(a, first_a + quad_place(m * MATRIX_M, t / PER_QUAD), lane_row_a, ROW_MAJOR);
             [[unroll]] for (uint n = 0; n < OWN_N; n++) {
                 accumulators[m * OWN_N + n] = coopMatMulAdd(a, b[n], accumulators[m * OWN_N + n]);
             }

@@ -7,12 +7,6 @@
 #ifndef SUBWORDS_GLSL
 #define SUBWORDS_GLSL
 
-#ifdef BYTES
-#extension GL_EXT_shader_8bit_storage : require
-layout(buffer_reference, buffer_reference_align = 1) buffer OutBytes { uint8_t v[]; };
-layout(buffer_reference, buffer_reference_align = 1) restrict readonly buffer Bytes { uint8_t v[]; };
-#endif
-
 // The word that holds the byte at `offset`, and that byte's lowest bit in the word.
 #define WORD_AT(Type, base, offset) Type(Address(base.x & ~3u, base.y)).v[(base.x % 4 + offset) / 4]
 uint shift_in_word(Address base, uint offset) { return (base.x + offset) % 4 * 8; }

@@ -1,18 +1,23 @@
 #version 460
-// The implicit GEMM on matrix units: float16 operands and float32 accumulators.
+// The implicit GEMM on matrix units: float16 operands and float32 accumulators, or with INTEGER bytes and int32.
 //
-// block.glsl maps workgroups to outputs, multiply_matrices.glsl subgroups, and half_operands.glsl
+// block.glsl maps workgroups to outputs, multiply_matrices.glsl subgroups, and narrow_operands.glsl
 // moves the operands.
 //
 // Limits: those of the last two; a slab divides the subgroup's tile, and a run a matrix's row.
 //
-// variants: BYTES
+// variants: BYTES|INTEGER
 
 #define HALF
 #define HAS_INT64
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 
+#ifdef INTEGER
+#define BYTES
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#include "byte_dot.glsl"
+#endif
 #include "subgroup.glsl"
 #include "subproblem.glsl"
 #include "epilogue.glsl"
@@ -24,7 +29,7 @@
 const uint QUAD_GAP = 2;
 
 #include "multiply_matrices.glsl"
-#include "half_operands.glsl"
+#include "narrow_operands.glsl"
 
 layout(constant_id = 55) const uint SLAB = 1;    // A subgroup's matrices in a slab.
 layout(constant_id = 59) const uint TEAM = 1;    // Subgroups that share a slab. Above 1 only if SLAB is OWN_N.
@@ -112,7 +117,13 @@ void finish_slab(uint m, uint n) {
         const Output of_channel = output_at(uvec4(0), gl_WorkGroupID.z * K + existing_k(k, RUN_K));
         places[i] = at.place.x + at.place.y;
         [[unroll]] for (uint j = RUN_VECTORS; j-- > 0;) {
-            const vec4 sums = read_sums(team_slab() + pair_of(first) + (pair_of(turn) + 2 * j), first.y);
+            vec4 sums = read_sums(team_slab() + pair_of(first) + (pair_of(turn) + 2 * j), first.y);
+#ifdef INTEGER
+            [[unroll]] for (uint e = 0; e < Y_VECTOR_WIDTH; e++) {
+                const uvec2 cell = own + (ahead + in_block(uvec2(0, 4 * j + e)));
+                sums[e] = corrected(sums[e], cell.x, cell.y);
+            }
+#endif
             begin_channel(along_run(of_channel, 4 * j));
             results[i * RUN_VECTORS + j] = finished(sums, along_run(exists[i] ? at : origin, 4 * j));
         }
@@ -128,7 +139,7 @@ void main() {
     locate_windows();
     locate_outputs();
     prepare_matrices();
-    accumulate(padded_length());
+    accumulate_tiles();
 
     [[unroll]] for (uint n = 0; n < OWN_N; n += SLAB) {
         [[unroll]] for (uint m = 0; m < OWN_M; m++) {

@@ -17,7 +17,7 @@ from tests.support.values import assert_close, assert_conv, normal, seeded
 from tests.support.vendors import GPUS
 from vkconv.kernels.conv import records, select
 from vkconv.kernels.policy import Target
-from vkconv.measure import benchmark, checks, config_checks
+from vkconv.measure import benchmark, checks, config_checks, exact_checks
 from vkconv.measure.gradient_checks import Gradients
 from vkconv.measure.suites import SUITES, Case
 
@@ -57,7 +57,7 @@ def _choices():
         target, chosen = Target(info), set()
         for case, form in itertools.product(SUITES["nets"], config_checks.FORMS):
             trained = case.name.startswith("resnet50 n32") and card in ("navi21", "ampere")
-            for gradient in (None, "weight") if trained else (None,):
+            for gradient in (None, "weight") if trained and form[0] != "int8" else (None,):
                 problem = benchmark.problem_of(case, *form, gradient)
                 config = next(select.select(problem, target))
                 chosen.add(_identity(config_checks.ConfigCheck(problem, config)))
@@ -117,6 +117,12 @@ def test_each_unit_on_weight_gradients(emulate, debug_log, unit):
         own = Gradients(check)
         assert_close(own.run("weight", algorithm=algorithm), own.expected["weight"])
     assert debug_log.text.count(name) >= 2
+
+
+@pytest.mark.parametrize("card", ["bmg", pytest.param("dg2", marks=pytest.mark.thorough)])
+def test_intels_matrices_of_bytes(emulate, card):
+    emulate(GPUS[card], cores=1)
+    assert [check.error("coopmat") for check in exact_checks.CHECKS[:2]] == [0, 0]
 
 
 @pytest.mark.parametrize("card", ["ampere", "navi21"])

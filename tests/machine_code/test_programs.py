@@ -17,7 +17,7 @@ from perf import networks
 from tests.support.values import assert_close
 from tools import onnx_coverage
 from vkconv.kernels.policy import Target
-from vkconv.measure import checks, config_checks, gradient_checks, op_checks
+from vkconv.measure import checks, config_checks, exact_checks, gradient_checks, op_checks
 
 ROOT = Path(__file__).parents[2]
 SHARES = 64
@@ -39,6 +39,12 @@ def assert_passed(verdicts):
 
 @every("check", checks.CHECKS, 5)
 def test_check_conv(device, check):
+    assert_passed(checks.verdicts(device, check))
+
+
+@pytest.mark.one_mode
+@every("check", exact_checks.CHECKS, 8)
+def test_check_int8(device, check):
     assert_passed(checks.verdicts(device, check))
 
 

@@ -4,17 +4,29 @@
 // those rows of A and that column of B, so no lane needs another. Lanes count backwards through
 // the accumulator, since a kernel must not rely on which lane has which sum.
 //
-// Limits: MATRIX_N divides the subgroup size, MATRIX_T is at most 16, and a lane has at most 8 sums.
+// Limits: MATRIX_N divides the subgroup size, MATRIX_T is at most MOST_T, and a lane has at most 8 sums.
 
 #extension GL_EXT_control_flow_attributes : require
 
 const int ROW_MAJOR = 0, COLUMN_MAJOR = 1;
 const uint OWN_CELLS = (MATRIX_M * MATRIX_N + EMULATED_LANES - 1) / EMULATED_LANES;
 
+#ifdef INTEGER
+#define Sum int
+#define FACTOR_IN(quad, i) bitfieldExtract(int(quad[i / 4 % 2]), int(i % 4 * 8), 8)
+#define SUM_BITS uint
+const uint MOST_T = 32, PACKED = 8;
+#else
+#define Sum float
+#define FACTOR_IN(quad, i) unpackHalf2x16(quad[i / 2 % 2] >> i % 2 * 16).x
+#define SUM_BITS floatBitsToUint
+const uint MOST_T = 16, PACKED = 4;
+#endif
+
 // An array that is sized by a specialization constant could not be assigned.
-struct MatrixA { float values[8 * 16]; };
-struct MatrixB { float values[16]; };
-struct Accumulator { float values[8]; };
+struct MatrixA { Sum values[8 * MOST_T]; };
+struct MatrixB { Sum values[MOST_T]; };
+struct Accumulator { Sum values[8]; };
 
 uint count_of(MatrixA matrix) { return OWN_CELLS * MATRIX_T; }
 uint count_of(MatrixB matrix) { return MATRIX_T; }
@@ -38,15 +50,15 @@ uint cell_index(uvec2 cell, uint first, uint stride, int order, uint packed) {
 
 #define coopMatLoad(matrix, memory, first, stride, order)                                  \
     FOR_VALUES(matrix) {                                                                   \
-        const uint at = cell_index(cell_of(matrix, value), first, stride, order, 4);       \
-        matrix.values[value] = unpackHalf2x16(memory[at / 4][at / 2 % 2] >> at % 2 * 16).x; \
+        const uint at = cell_index(cell_of(matrix, value), first, stride, order, PACKED);  \
+        matrix.values[value] = FACTOR_IN(memory[at / PACKED], at);                         \
     }
 
 #define coopMatStore(matrix, memory, first, stride, order)                        \
     do FOR_VALUES(matrix) {                                                       \
         const uint words = memory[0].length();                                    \
         const uint at = cell_index(sum_cell(value), first, stride, order, words); \
-        memory[at / words][at % words] = floatBitsToUint(matrix.values[value]);   \
+        memory[at / words][at % words] = SUM_BITS(matrix.values[value]);          \
     } while (false)
 
 Accumulator multiply_add(MatrixA a, MatrixB b, Accumulator sums) {

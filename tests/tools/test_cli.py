@@ -59,6 +59,14 @@ def test_check_runs_every_config(cli):
     assert re.search(r"\d\d+ passed, 0 failed", cli("check", "configs").out)
 
 
+@pytest.mark.parametrize("command", ["bench", "tune"])
+def test_bytes_are_checked_and_timed(cli, device, command):
+    layer = command, "--int8", "--x", "1,8,4,4", "--w", "8,8,1,1", "--seconds", "0.01"
+    assert "GFLOPS" in cli(*layer).out
+    assert "neither --fast nor --half" in cli(*layer, "--half", code=1).err
+    assert "no gradient" in cli(*layer, "--gradient", "weight", code=1).err
+
+
 def test_bench_puts_direct_beside_im2col(cli):
     out = cli("bench", "--x", "(1, 4, 8, 8)", "--w", "8x4x2x2", "--seconds", "0").out
     assert all(word in out for word in ("GFLOPS", "peak MiB", "im2col +"))

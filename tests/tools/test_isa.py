@@ -80,6 +80,7 @@ def faults_of(card, layer, figures):
     [
         (WMMA, {"matrix": 1}),
         ("v_dot2c_f32_f16_e32 v0, v1, v2", {"dot": 1}),
+        ("v_dot4c_i32_i8 v0, v1, v2", {"dot": 1}),
         ("v_fma_mix_f32 v0, v1, v2, v0", {"fma": 1}),
         ("v_dual_fmac_f32 v0, v1, v2 :: v_dual_fmac_f32 v3, v4, v5", {"fma": 2}),
     ],

@@ -13,7 +13,7 @@ from perf import compare, ggml, gpu_report, peers, processor, ratios, rehearsal,
 from perf.sweep import Side, SuiteSweep, cross
 from vkconv.compiler import ceilings
 from vkconv.kernels.policy import Target
-from vkconv.measure import checks, config_checks, op_checks, tuning
+from vkconv.measure import checks, config_checks, exact_checks, op_checks, tuning
 from vkconv.measure.suites import Case
 
 SAMPLES = Path(__file__).parent
@@ -134,7 +134,8 @@ def test_gpu_report_outlives_a_refused_check_and_a_clock_that_stands_still(
     gpu_report.main(out=(path := tmp_path / "report.json"))
     stored = report.load(path)
     assert (stored["complete"], stored["ceilings"]) == (True, {"gflops": 0, "gbps": 0})
-    assert f"Checks: 3 passed, {len(checks.CHECKS)} failed." in report.summary(stored)
+    refused = len(checks.CHECKS) + len(exact_checks.CHECKS)
+    assert f"Checks: 3 passed, {refused} failed." in report.summary(stored)
 
 
 def test_a_rehearsal_excuses_only_wrong_results():

@@ -38,6 +38,7 @@ FastOption = Annotated[
     bool, typer.Option("--fast", help="Allow Winograd and the FFT, which mix a tile's values.")
 ]
 HalfOption = Annotated[bool, typer.Option("--half", help="As --fast, and use float16.")]
+Int8Option = Annotated[bool, typer.Option("--int8", help="Use bytes, with int32 sums.")]
 FeedOption = Annotated[
     list[str] | None, typer.Option(help="NAME=FILE.npy, for each further input of a model.")
 ]

@@ -1,5 +1,6 @@
 """`vkconv info` and `vkconv check`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,9 @@ from vkconv.compiler.plan import target_of
 from vkconv.core import context, parsing
 from vkconv.kernels.conv.select import ALGORITHMS
 from vkconv.kernels.policy import Target
-from vkconv.measure import checks, config_checks, gradient_checks, op_checks
+from vkconv.measure import checks, config_checks, exact_checks, gradient_checks, op_checks
 
-_GROUPS = ("conv", "gradients", "configs", *op_checks.GROUPS)
+_GROUPS = ("conv", "int8", "gradients", "configs", *op_checks.GROUPS)
 
 
 def info() -> None:
@@ -22,7 +23,6 @@ def info() -> None:
         target = Target(device)
         source = "measured" if target.policy.measured else "from public reports"
         low, high = device.subgroup_range
-        shapes = ", ".join("x".join(map(str, shape)) for shape in device.matrix_shapes)
         rows = {
             "kind": device.kind,
             "driver": device.driver,
@@ -36,10 +36,16 @@ def info() -> None:
             "subgroup": f"{device.subgroup_size}"
             + (f", from {low} to {high}" if low < high else ""),
             "float16 stores": "yes" if device.float16 else "no",
-            "matrix shapes": shapes or "none",
+            "matrix shapes": _shapes(device.matrix_shapes),
+            "int8 matrix shapes": _shapes(device.byte_matrix_shapes),
+            "int8 dot products": device.byte_dots or "not accelerated",
         }
         common.print_table([f"device {device.index}", device.name], rows.items())
     common.say(f"The default is device {context.default_info().index}.")
+
+
+def _shapes(shapes: Iterable[tuple[int, ...]]) -> str:
+    return ", ".join("x".join(map(str, shape)) for shape in shapes) or "none"
 
 
 def check(
@@ -63,9 +69,9 @@ def check(
         raise ValueError("--size and --feed are for a model")
     chosen = [parsing.choice("check", "a group", name, _GROUPS) for name in names or _GROUPS]
     opened, verdicts = common.announce(device), []
+    own = {"conv": _convolutions, "int8": _bytes, "gradients": _gradients, "configs": _configs}
     for name in dict.fromkeys(chosen):
-        own = {"conv": _convolutions, "gradients": _gradients, "configs": _configs}.get(name)
-        verdicts += own(opened) if own else groups.check(opened, name)
+        verdicts += own[name](opened) if name in own else groups.check(opened, name)
     common.say(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed.")
     raise typer.Exit(0 if all(verdicts) else 1)
 
@@ -73,6 +79,11 @@ def check(
 def _convolutions(device: vkconv.Device) -> list[bool]:
     listed = common.progress(checks.CHECKS, "Checking conv")
     return _by_algorithm("conv", {each.name: checks.verdicts(device, each) for each in listed})
+
+
+def _bytes(device: vkconv.Device) -> list[bool]:
+    listed = common.progress(exact_checks.CHECKS, "Checking int8")
+    return _by_algorithm("int8", {each.name: checks.verdicts(device, each) for each in listed})
 
 
 def _gradients(device: vkconv.Device) -> list[bool]:

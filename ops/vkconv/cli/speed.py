@@ -34,6 +34,7 @@ def bench(
     algorithm: Annotated[str, typer.Option(help="What to put beside im2col.")] = "auto",
     fast: common.FastOption = False,
     half: common.HalfOption = False,
+    int8: common.Int8Option = False,
     channels_last: common.LastOption = False,
     gradient: common.GradientOption = None,
     seconds: Annotated[float, typer.Option(help="For timing each case.")] = 0.5,
@@ -49,7 +50,7 @@ def bench(
     precision = common.precision(fast, half)
     opened = common.announce(device)
     is_default = (stride, padding, groups, algorithm) == (1, 0, 1, "auto")
-    has_conv_options = x or w or channels_last or gradient or not is_default
+    has_conv_options = x or w or channels_last or gradient or int8 or not is_default
     if suite and suite not in (*suites.SUITES, *GROUPS) and models.is_model(suite):
         if has_conv_options:
             raise ValueError(
@@ -67,8 +68,8 @@ def bench(
         op_groups.bench(opened, suite, "float16" if half else "float32", seconds)
         return
     cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
-    problems = _problems(cases, precision, channels_last, gradient)
-    algorithms = [algorithm] if gradient == "weight" else [algorithm, "im2col"]
+    problems = _problems(cases, precision, int8, channels_last, gradient)
+    algorithms = [algorithm] if gradient == "weight" or int8 else [algorithm, "im2col"]
     rows = [
         [case.name, *row]
         for case, problem in common.progress(list(zip(cases, problems, strict=True)), "Timing")
@@ -111,6 +112,7 @@ def tune(
     groups: int = 1,
     fast: common.FastOption = False,
     half: common.HalfOption = False,
+    int8: common.Int8Option = False,
     channels_last: common.LastOption = False,
     gradient: common.GradientOption = None,
     seconds: Annotated[float, typer.Option(help="For the whole search.")] = 60,
@@ -123,7 +125,7 @@ def tune(
     precision = common.precision(fast, half)
     opened = common.announce(device)
     if suite and suite not in suites.SUITES and models.is_model(suite):
-        if w or channels_last or gradient or (stride, padding, groups) != (1, 0, 1):
+        if w or channels_last or gradient or int8 or (stride, padding, groups) != (1, 0, 1):
             raise ValueError(
                 "a model takes only --x, --size, --feed, --fast, --half, --seconds and --device"
             )
@@ -137,7 +139,8 @@ def tune(
     else:
         cases = common.cases(suite, x, w, stride, padding, groups, opened.info.kind == "cpu")
         problems = [
-            (opened, problem) for problem in _problems(cases, precision, channels_last, gradient)
+            (opened, problem)
+            for problem in _problems(cases, precision, int8, channels_last, gradient)
         ]
         names = [case.name for case in cases]
     outcomes = tuning.tune_all(problems, seconds)
@@ -162,7 +165,13 @@ def _name(p: Problem) -> str:
 
 
 def _problems(
-    cases: Sequence[suites.Case], precision: str, channels_last: bool, gradient: str | None
+    cases: Sequence[suites.Case],
+    precision: str,
+    int8: bool,
+    channels_last: bool,
+    gradient: str | None,
 ) -> list[Problem]:
-    dtype = "float16" if precision == "half" else "float32"
+    if int8 and precision != "full":
+        raise ValueError("--int8 is exact, and takes neither --fast nor --half")
+    dtype = "int8" if int8 else "float16" if precision == "half" else "float32"
     return [benchmark.problem_of(case, dtype, channels_last, gradient, precision) for case in cases]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from vkconv.compiler.plan import ALIGNED, Plan, built, plan_for, watched
+from vkconv.compiler.plan import Plan, built, period, plan_for, watched
 from vkconv.core.context import Device
 from vkconv.core.dtypes import DEVICE_TYPES, Type
 from vkconv.core.operands import common_device
@@ -183,10 +183,10 @@ def _seen(value: Tensor, role: str, starts: dict[str, int]) -> View:
     view = value.view
     if role != "y" and value.storage.array is not None:  # Only its own elements are uploaded.
         return dense(view.shape, view.dtype)
-    if view.offset < ALIGNED:
+    if view.offset < (aligned := period(view)):
         return view
-    starts[role] = view.offset // ALIGNED * ALIGNED * view.itemsize
-    return view._replace(offset=view.offset % ALIGNED)
+    starts[role] = view.offset // aligned * aligned * view.itemsize
+    return view._replace(offset=view.offset % aligned)
 
 
 def _planned(

@@ -12,7 +12,7 @@ from vkconv.compiler import arena, building
 from vkconv.compiler.arena import Lifetime
 from vkconv.compiler.description import Constant, Description, Footprint, Layer, table_of
 from vkconv.compiler.linking import NodeOperand, NodeProgram, Wiring, linked
-from vkconv.compiler.plan import ALIGNED, Plan, built, plan_for, watched
+from vkconv.compiler.plan import Plan, built, period, plan_for, watched
 from vkconv.compiler.replay import Arena
 from vkconv.core.storage import Snapshot
 from vkconv.core.view import View
@@ -103,9 +103,7 @@ def wired(graph: Graph) -> Wiring:
 
     operands = [
         [
-            NodeOperand(
-                role, home(v.base or v, at), v.view.offset // ALIGNED * ALIGNED * v.dtype.itemsize
-            )
+            NodeOperand(role, home(v.base or v, at), _whole_periods(v.view))
             for role, v in (node.inputs | node.outputs).items()
         ]
         for at, node in enumerate(graph.nodes())
@@ -114,14 +112,21 @@ def wired(graph: Graph) -> Wiring:
     return Wiring(operands, lifetimes, [value.type.nbytes for value in graph.arguments], results)
 
 
+def _whole_periods(view: View) -> int:
+    """The part of its offset that no plan knows, in bytes."""
+    return view.offset // period(view) * period(view) * view.itemsize
+
+
 def views_of(node: Node, shared: Arena, frugal: bool = False) -> dict[str, View]:
     """As the node's plan sees them. The rest of each offset is in the wiring."""
     keeps_layouts = not frugal and "repack" not in shared.device.switches.disabled
 
     def seen(view: View) -> View:
-        if type(view.offset) is int and view.offset < ALIGNED and keeps_layouts:
+        if type(view.offset) is int and view.offset < period(view) and keeps_layouts:
             return view
-        return view._replace(offset=view.offset % ALIGNED, constant=view.constant and keeps_layouts)
+        return view._replace(
+            offset=view.offset % period(view), constant=view.constant and keeps_layouts
+        )
 
     return {role: seen(value.view) for role, value in (node.inputs | node.outputs).items()}
 

@@ -18,8 +18,13 @@ from vkconv.kernels.schedule import Packing, PreparedSchedule, layout_name
 
 log = logging.getLogger(__name__)
 
-ALIGNED = 8  # Elements. A plan serves all views whose offsets differ by multiples of this.
+ALIGNED = 8  # The elements in the widest access to floats.
 _MAX_TABLES = 1 << 18  # Bytes. A plan with larger tables is not kept.
+
+
+def period(view: View) -> int:
+    """A plan serves all views whose offsets differ by multiples of this."""
+    return 2 * ALIGNED if view.itemsize == 1 else ALIGNED
 
 
 def packer_of(device: Device, packing: Packing) -> Packer:

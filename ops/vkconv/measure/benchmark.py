@@ -36,6 +36,10 @@ def problem_of(
     precision: str = "full",
 ) -> Problem:
     """`gradient` is "input" or "weight", or None for the convolution itself."""
+    if dtype == "int8":
+        if gradient:
+            raise ValueError("a convolution of int8 has no gradient")
+        return problem_of(case, "float32", channels_last)._replace(x_size=1, w_size=1)
     op = call.parse(call.Form("conv2d", 2), call.Options(**case.options, precision=precision))
     x, w = Type(case.x, np.dtype(dtype)), Type(case.w, np.dtype(dtype))
     types = {"x": x, "w": w, **op.infer({"x": x, "w": w})}

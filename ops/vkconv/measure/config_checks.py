@@ -21,11 +21,16 @@ _LAYERS = (
     Case("thin", (2, 40, 9, 8), (3, 40, 3, 3), 1, 1),
     Case("a sum for 32 splits", (1, 256, 5, 4), (20, 256, 3, 3), 1, 1),
     Case("the same, without matrix units", (1, 256, 5, 4), (4, 256, 3, 3), 1, 1),
+    Case("a sum of bytes for 32 splits", (1, 512, 5, 4), (20, 512, 3, 3), 1, 1),
+    Case("short steps of bytes, for two splits", (1, 96, 5, 4), (20, 96, 3, 3), 1, 1),
     Case("depthwise", (2, 72, 8, 15), (72, 1, 3, 3), 1, 1, 72),
     Case("a wide depthwise filter", (1, 20, 8, 15), (20, 1, 9, 9), 1, 4, 20),
     Case("just past a stencil's tile", (2, 3, 34, 64), (1, 3, 5, 5), 1, 2),
 )
-FORMS = (("float32", False), ("float16", True), ("float32", True), ("float16", False))
+FORMS = (
+    *(("float32", False), ("float16", True), ("float32", True), ("float16", False)),
+    ("int8", True),
+)
 """Each type, and whether the channels come last."""
 
 
@@ -37,7 +42,8 @@ class ConfigCheck(NamedTuple):
     def name(self) -> str:
         problem = self.problem
         layout = "NHWC" if problem.x_channels_last else "NCHW"
-        return f"{self.config}, float{8 * problem.x_size} {layout}"
+        dtype = "int8" if problem.is_exact else f"float{8 * problem.x_size}"
+        return f"{self.config}, {dtype} {layout}"
 
     def run(self, device: Device) -> checks.Verdict:
         """A pipeline that does not build is a failure: no other config stands in here."""
@@ -63,7 +69,7 @@ def _candidates(target: Target) -> Iterator[ConfigCheck]:
         problem = benchmark.problem_of(layer, dtype, channels_last)
         # Configs that only precision="half" allows come last, and so keep the wider tolerance.
         forward = [problem._replace(precision=precision) for precision in PRECISIONS]
-        for each in (*forward, problem._replace(gradient=True)):
+        for each in [problem] if problem.is_exact else [*forward, problem._replace(gradient=True)]:
             for config in select.policy_space(each, target):
                 if config.algorithm != "fft":  # Its tiles are countless. Other groups check it.
                     yield ConfigCheck(each, config)

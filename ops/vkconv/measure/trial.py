@@ -19,11 +19,13 @@ from vkconv.kernels.conv.select import MIXING
 from vkconv.kernels.matmul import phases
 from vkconv.kernels.matmul.base import Config
 from vkconv.kernels.matmul.fused import Fused
+from vkconv.kernels.matmul.integers import Integers
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.policy import Target
 from vkconv.reference import bounds
 
 _MOST_UNMIXED_FLOPS = 50e6
+_QUANTIZED, _X_ZERO = Integers(x_signed=False, has_x_zero=True), 120
 
 
 class ConfigPlan:
@@ -48,13 +50,17 @@ def result_of(problem: Problem) -> tuple[str, Type]:
 
 
 def _with_bias_and_residual(problem: Problem) -> Problem:
+    """Exact sums take only the bias."""
     channels = problem.groups * problem.k
     residual = phases.whole(problem).y.view(problem.batch, channels)._replace(operand="residual")
-    bias = View.dense((channels, 1, 1, 1), np.dtype(f"f{problem.w_size}"))._replace(operand="bias")
+    bias = View.dense((channels, 1, 1, 1), np.dtype(f"f{problem.y_size}"))._replace(operand="bias")
+    bias = bias.expanded(residual.shape)
+    if problem.is_exact:
+        return problem._replace(
+            fused=Fused((), steps_of(call("add_int32", "y", "bias")), (), (bias,))
+        )
     epilogue = steps_of(call("add", call("add", "y", "bias"), "residual"))
-    return problem._replace(
-        fused=Fused((), epilogue, (), (bias.expanded(residual.shape), residual))
-    )
+    return problem._replace(fused=Fused((), epilogue, (), (bias, residual)))
 
 
 class Trial:
@@ -63,36 +69,47 @@ class Trial:
     costs K times less, and every output still counts. A weight gradient is mixed the same way.
 
     A small layer is not mixed, and each element of a direct kernel's result is held to its bounds.
+
+    Bytes are as onnxruntime's quantizer gives them: an unsigned x with a zero point, and signed
+    weights. They are mixed by whole numbers, so the result has to equal the reference.
     """
 
     def __init__(self, device: Device, problem: Problem, fused: bool = False) -> None:
         """With `fused`, a convolution has a bias and a residual, and otherwise no epilogue."""
         self.device, fused = device, fused and not problem.gradient
-        self.problem = p = _with_bias_and_residual(problem.bare) if fused else problem.bare
+        p = problem.bare._replace(integers=_QUANTIZED) if problem.is_exact else problem.bare
+        self.problem = p = _with_bias_and_residual(p) if fused else p
         for size in (p.x_count * p.x_size, p.y_count * p.y_size):
             device.runtime.allocate(size)  # Refuses what cannot fit, before the host makes it.
         generator = np.random.default_rng(0)
 
-        def normal(shape: Shape, itemsize: int) -> NDArray[Any]:
+        def drawn(shape: Shape, itemsize: int) -> NDArray[Any]:
+            if p.is_exact:
+                return generator.integers(-128, 128, shape, f"i{itemsize}")
             return generator.standard_normal(shape, np.float32).astype(f"f{itemsize}", copy=False)
 
         def image(channels: int, size: Shape, last: bool) -> Shape:
             return (p.batch, *size, channels) if last else (p.batch, channels, *size)
 
-        self.x = normal(image(p.groups * p.c, p.image, p.x_channels_last), p.x_size)
+        self.x = drawn(image(p.groups * p.c, p.image, p.x_channels_last), p.x_size)
         w_shape = (p.groups, p.c, p.k) if p.transposed else (p.groups, p.k, p.c)
-        self.w = normal(w_shape + p.filter, p.w_size)
+        self.w = drawn(w_shape + p.filter, p.w_size)
         self._mix = generator.standard_normal(p.k) if p.flops > _MOST_UNMIXED_FLOPS else None
         arrays = {"x": self.x, "plain": self.w}
+        if p.is_exact:
+            self.x = self.x.view(np.uint8)
+            arrays |= {"x": self.x, "x_zero": np.full(1, _X_ZERO, np.uint8)}
+            self._mix = None if self._mix is None else np.ceil(4 * abs(self._mix))
         if p.gradient:
-            self.dy = normal(image(p.groups * p.k, p.output, p.y_channels_last), p.y_size)
+            self.dy = drawn(image(p.groups * p.k, p.output, p.y_channels_last), p.y_size)
             arrays = {"x": self.x, "y": self.dy}
         if fused:
-            arrays["bias"] = normal((p.groups * p.k,), p.w_size)
-            arrays["residual"] = normal((p.y_count,), p.y_size)
+            arrays["bias"] = drawn((p.groups * p.k,), p.y_size)
+        if fused and not p.is_exact:
+            arrays["residual"] = drawn((p.y_count,), p.y_size)
         self._expected = self._reference(arrays)
         self._magnitudes = None
-        if self._mix is None:
+        if self._mix is None and not p.is_exact:
             self._magnitudes = self._reference({name: abs(a) for name, a in arrays.items()})
         self._buffers = {name: device.runtime.upload(a, a.dtype) for name, a in arrays.items()}
 
@@ -101,6 +118,8 @@ class Trial:
         return reference.error(self._compared(result), self._expected)
 
     def tolerance(self, plan: ConfigPlan) -> float:
+        if self.problem.is_exact:
+            return 0
         size = result_of(self.problem)[1].dtype.itemsize
         return reference.TOLERANCE[2 if self._rounds(plan) else size]
 
@@ -119,7 +138,8 @@ class Trial:
             plan.program.run(buffers)
 
         run()
-        result, p = runtime.download(written).view(dtype), self.problem
+        p = self.problem
+        result = runtime.download(written).view(np.int32 if p.is_exact else dtype)
         if self._magnitudes is None or plan.config.algorithm in MIXING:
             return self.error(result), run
         terms, rounded = p.pixels if p.gradient else p.c * p.taps, self._rounds(plan)
@@ -152,9 +172,11 @@ class Trial:
         x = np.moveaxis(arrays["x"], -1, 1) if p.x_channels_last else arrays["x"]
         if p.gradient:
             return self._gradient(x, self._rows(arrays["y"]))
-        y = self._convolution(x, arrays["plain"])
+        y = self._convolution(x.astype(np.int16) - _X_ZERO if p.is_exact else x, arrays["plain"])
         if "bias" in arrays:
-            y += self._rows(arrays["residual"]) + self._mixed(arrays["bias"].reshape(-1, p.k, 1))
+            y += self._mixed(arrays["bias"].reshape(-1, p.k, 1))
+        if "residual" in arrays:
+            y += self._rows(arrays["residual"])
         return y
 
     def _convolution(self, x: NDArray[Any], w: NDArray[Any]) -> NDArray[np.float64]:

@@ -60,7 +60,7 @@ def layout_of(view: View, *channels_last: bool) -> ImageLayout | None:
         outer = pitch * plane if n > 1 else 0, per_channel if c > 1 else 0
         if pitch >= c and (n_stride, c_stride) == outer and strides == expected[::-1]:
             return ImageLayout(
-                last, ChannelSlice(pitch if pitch > c else 0, math.gcd(view.offset, 8))
+                last, ChannelSlice(pitch if pitch > c else 0, math.gcd(view.offset, 16))
             )
     return None
 

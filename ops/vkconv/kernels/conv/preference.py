@@ -23,8 +23,12 @@ def gain(op: Conv, channels: int, dtypes: tuple[Dtype, ...], target: Target) -> 
     policy, info = target.policy, target.info
     if op.quantization or channels < VECTOR:
         return Gain.NONE
-    has_units = (policy.matrices and info.matrix_shapes) or info.packed_dot
-    if has_units and op.groups == 1 and (op.precision == "half" or set(dtypes) == {FLOAT16}):
+    if op.exact:
+        has_units = bool((policy.matrices and info.byte_matrix_shapes) or info.byte_dots)
+    else:
+        has_units = bool((policy.matrices and info.matrix_shapes) or info.packed_dot)
+        has_units &= op.precision == "half" or set(dtypes) == {FLOAT16}
+    if has_units and op.groups == 1:
         return Gain.MUCH
     in_vectors = policy.lane_tiles or channels % 4 == 0
     return Gain.SOME if policy.channels_last and in_vectors else Gain.NONE

@@ -1,4 +1,4 @@
-"""The implicit GEMM on matrix units, with float16 operands and float32 accumulators."""
+"""The implicit GEMM on matrix units: float16 with float32 sums, or bytes with int32 sums."""
 
 import itertools
 import math
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from vkconv.kernels.matmul.base import ranked
 from vkconv.kernels.matmul.block import fitting
-from vkconv.kernels.matmul.half_tiles import VECTOR_BYTES, HalfTiled
+from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factor
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import ceil_div, shader
+from vkconv.kernels.schedule import ceil_div
 from vkrt import Dispatch
 
 # Subgroups in a workgroup, then matrices in a subgroup, each as channels × pixels. Three matrices
@@ -57,7 +57,7 @@ _LINE = 32  # Neighbours in y that a subgroup stores together: 64 bytes of float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Coopmat(HalfTiled):
+class Coopmat(NarrowTiled):
     matrix: Triple
     """The sizes of a matrix product: M, N and the reduction."""
     pixels_first: bool
@@ -75,7 +75,7 @@ class Coopmat(HalfTiled):
 
     @property
     def multiply_cost(self) -> float:
-        return _PRODUCT_COST + 2 / self.subgroup_k + 2 / self.subgroup_p
+        return _PRODUCT_COST + self.operand_size * (1 / self.subgroup_k + 1 / self.subgroup_p)
 
     @property
     def has_prologue(self) -> bool:
@@ -83,7 +83,8 @@ class Coopmat(HalfTiled):
         return not self.exit_at_top or sums <= _SPREAD_PROLOGUE_SUMS
 
     def shared_bytes(self, problem: Problem) -> int:
-        return VECTOR_BYTES * max(self.tile_vectors, self._slab_vectors) + 4 * self.block_p
+        vectors = max(self.tile_vectors, self._slab_vectors)
+        return VECTOR_BYTES * vectors + 4 * self.block_p + self.term_bytes
 
     def multiplying_constants(self) -> dict[str, float]:
         own = dict(zip(("MATRIX_M", "MATRIX_N", "MATRIX_T"), self.matrix, strict=True))
@@ -106,7 +107,7 @@ class Coopmat(HalfTiled):
         return self._dispatch(
             subproblem,
             layout,
-            shader("coopmat", bytes=subproblem.fused.stores_bytes),
+            self._shader("coopmat", subproblem),
             constants,
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
@@ -138,12 +139,18 @@ class Coopmat(HalfTiled):
         return self.invocations // self.subgroup_size * self._slab * (m * n // 4 + 1)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ByteCoopmat(ByteTiled, Coopmat):
+    pass
+
+
 def refusal(problem: Problem, target: Target) -> str | None:
     if "coopmat" in target.switches.disabled:
         return "VKCONV_DISABLE turns it off"
     if not any(fitting(_candidates(problem, target), problem, target)):
-        return f"{target.info.name} has no usable cooperative matrices with float32 accumulators"
-    if not problem.takes_float16:
+        sums = "int32" if problem.is_exact else "float32"
+        return f"{target.info.name} has no usable cooperative matrices with {sums} accumulators"
+    if not (problem.takes_float16 or problem.is_exact):
         return 'it rounds float32 operands to float16, which precision="half" must allow'
     return None
 
@@ -157,20 +164,22 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
     most = target.policy.matrix_accumulators
     if not problem.x_channels_last:  # Each element of x is fetched into a register of its own.
         most = min(most, _PLANAR_ACCUMULATORS)
-    shapes = [shape for shape in info.matrix_shapes if set(shape) <= {8, 16, 32, 64}]
+    kind, factor = ByteCoopmat if problem.is_exact else Coopmat, step_factor(problem)
+    listed = info.byte_matrix_shapes if problem.is_exact else info.matrix_shapes
+    shapes = [shape for shape in listed if set(shape) <= {8, 16, 32, 64}]
     # The device's largest shape does the most work for each load.
     largest = sorted(shapes, key=lambda shape: (shape[1], shape[0], shape[2]))[-1:]
     arrangements, longest_step = _spread(problem) if spread else (_ARRANGEMENTS, 32)
     for matrix, (subgroups, own) in itertools.product(largest, arrangements):
         matrix_k, matrix_p = matrix[1::-1] if problem.y_channels_last else matrix[:2]
-        config = Coopmat(
+        config = kind(
             matrix=matrix,
             pixels_first=problem.y_channels_last,
             narrow_reads=info.driver.startswith("radv"),
             exit_at_top=spread,
             block_k=subgroups[0] * own[0] * matrix_k,
             block_p=subgroups[1] * own[1] * matrix_p,
-            block_t=max(min(longest_step, 2 * matrix[2]), matrix[2]),
+            block_t=max(factor * min(longest_step, 2 * matrix[2]), matrix[2]),
             subgroup_k=own[0] * matrix_k,
             subgroup_p=own[1] * matrix_p,
             invocations=subgroups[0] * subgroups[1] * size,
@@ -189,5 +198,6 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
 
 def _spread(problem: Problem) -> tuple[Sequence[tuple[tuple[int, int], tuple[int, int]]], int]:
     """The arrangements and the longest step, where the compiler copies accumulators."""
-    in_vectors = problem.x_channels_last and problem.x_size == 2 and problem.c % 8 == 0
+    is_raw = problem.x_size <= 2 and problem.c * problem.x_size % VECTOR_BYTES == 0
+    in_vectors = problem.x_channels_last and is_raw
     return (_SPREAD_LONG, 32) if in_vectors and problem.y_channels_last else (_SPREAD_SHORT, 16)

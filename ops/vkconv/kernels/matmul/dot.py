@@ -1,20 +1,19 @@
-"""The float16 form of `gemm`, for devices that have packed dot products."""
+"""`gemm` on float16 or on bytes, for devices that have packed dot products."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import quads
-from vkconv.kernels.matmul.half_tiles import VECTOR_BYTES, HalfTiled
+from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factor
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.policy import Target
-from vkconv.kernels.schedule import shader
 from vkrt import Dispatch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dot(quads.InQuads, HalfTiled):
+class Dot(quads.InQuads, NarrowTiled):
     skew_rows = 4
 
     def __str__(self) -> str:
@@ -22,16 +21,16 @@ class Dot(quads.InQuads, HalfTiled):
 
     @property
     def multiply_cost(self) -> float:
-        return (1 + 1.5 / self.thread_k + 1.5 / self.thread_p) / 2
+        return (1 + 1.5 / self.thread_k + 1.5 / self.thread_p) * self.operand_size / 4
 
     def shared_bytes(self, problem: Problem) -> int:
-        return VECTOR_BYTES * self.tile_vectors
+        return VECTOR_BYTES * self.tile_vectors + self.term_bytes
 
     def dispatch(self, subproblem: Subproblem, layout: WeightLayout) -> Dispatch:
         return self._dispatch(
             subproblem,
             layout,
-            shader("dot", bytes=subproblem.fused.stores_bytes),
+            self._shader("dot", subproblem),
             self._tile_constants(subproblem, layout),
             invocations=self.invocations,
             subgroup_size=self.subgroup_size,
@@ -40,8 +39,21 @@ class Dot(quads.InQuads, HalfTiled):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ByteDot(ByteTiled, Dot):
+    mixed_signs: bool
+    """Whether the device is fast only if x is unsigned."""
+
+    def multiplying_constants(self) -> dict[str, float]:
+        return super().multiplying_constants() | {"OPTIONAL_MIXED_SIGNS": self.mixed_signs}
+
+
 def candidates(problem: Problem, target: Target) -> Iterator[Dot]:
-    if target.info.packed_dot and problem.takes_float16:
-        for tile in target.policy.tiles:
-            # The same bytes hold twice the reduction.
-            yield Dot(**quads.fields(tile._replace(t=2 * tile.t), target))
+    info = target.info
+    for tile in target.policy.tiles:
+        step = 2 * tile.t * step_factor(problem)  # The same bytes hold a longer reduction.
+        if problem.is_exact and info.byte_dots:
+            fields = quads.fields(tile._replace(t=max(step, ByteDot.vector)), target)
+            yield ByteDot(**fields, mixed_signs=info.byte_dots == "mixed")
+        elif problem.takes_float16 and info.packed_dot:
+            yield Dot(**quads.fields(tile._replace(t=step), target))

@@ -18,8 +18,10 @@ class ChannelSlice(NamedTuple):
 
     pitch: int = 0
     """The channels of the wider tensor, or 0 for a whole one."""
-    alignment: int = 8
-    """The alignment of the operand's first element, in elements."""
+    alignment: int = 16
+    """The alignment of the operand's first element, in elements. It holds for loads of up to 16
+    bytes.
+    """
 
 
 class Problem(NamedTuple):

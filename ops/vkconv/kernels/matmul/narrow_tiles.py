@@ -1,21 +1,23 @@
-"""What `coopmat` and `dot` share: the host's side of half_operands.glsl."""
+"""What `coopmat` and `dot` share: the host's side of narrow_operands.glsl."""
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
+from vkconv.kernels.matmul.base import LINE_BYTES
 from vkconv.kernels.matmul.block import Blocked
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
-from vkconv.kernels.schedule import SPAN_LIMIT, round_up
+from vkconv.kernels.schedule import SPAN_LIMIT, round_up, shader
 from vkrt import Span
 
 VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class HalfTiled(Blocked):
+class NarrowTiled(Blocked):
     skew_rows: ClassVar[int]
     """The same as SKEW_ROWS in the kernel's shader."""
 
@@ -27,7 +29,8 @@ class HalfTiled(Blocked):
         # A chunk is a whole cache line of a pixel or, with channels first, a step's planes. A
         # subproblem has at least one chunk, so that of a huge image is short.
         plane_bytes = math.prod(problem.image) * problem.x_size
-        longest = 64 if problem.x_channels_last else 32 if 64 * plane_bytes < SPAN_LIMIT else 8
+        planes = 32 if 64 * plane_bytes < SPAN_LIMIT else self.vector
+        longest = LINE_BYTES // self.operand_size if problem.x_channels_last else planes
         chunk = math.gcd(round_up(problem.c, self.vector), longest)
         return WeightLayout(round_up(problem.k, 4), chunk, self.operand_size, self.vector)
 
@@ -40,6 +43,14 @@ class HalfTiled(Blocked):
         rows = self.block_k + self.block_p
         return self.stages * (rows * self.block_t // self.vector + rows // self.skew_rows)
 
+    @property
+    def term_bytes(self) -> int:
+        """The shared memory of the zero points' terms."""
+        return 0
+
+    def _shader(self, stem: str, subproblem: Subproblem) -> Path:
+        return shader(stem, bytes=subproblem.fused.stores_bytes)
+
     def x_span(self, subproblem: Subproblem) -> Span:
         span, beyond = subproblem.x_span(), -len(subproblem.c) % _x_vector_width(subproblem)
         return span._replace(size=span.size + beyond * subproblem.x.itemsize)
@@ -49,6 +60,30 @@ class HalfTiled(Blocked):
             "RAGGED_C": len(subproblem.c) % self.vector != 0,
             "MOST_C": min(len(subproblem.c), self.vector),
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByteTiled(NarrowTiled):
+    """The same tiles with bytes in them: see byte_vectors.glsl."""
+
+    vector = 16
+    operand_size = 1
+    rounds = False
+
+    @property
+    def term_bytes(self) -> int:
+        return 4 * (2 * self.block_k + self.block_p)
+
+    def _shader(self, stem: str, subproblem: Subproblem) -> Path:
+        return shader(stem, integer=True)
+
+
+def step_factor(problem: Problem) -> int:
+    """How many times as many indices a step has as in float16.
+
+    Bytes double them where x comes in whole vectors, and the longer step stays within one tap.
+    """
+    return 2 if problem.is_exact and problem.x_channels_last and problem.c % 64 == 0 else 1
 
 
 def _x_vector_width(subproblem: Subproblem) -> int:

@@ -1,0 +1,107 @@
+// A convolution's fetched words as vectors of bytes, and what the zero points take from the sums.
+//
+// The units multiply raw bytes. With the zero points a and b, and n indices,
+//
+//   Σ (x - a)(w - b) = Σ x w - a Σ w - b (Σ x - n a)
+//
+// Wherever x has no value it is filled with a, so the formula holds under padding too. Σ w and Σ x are the
+// sums of the tiles' rows. The invocations add them up as they pass the vectors on, so they cover
+// just this dispatch's part of the reduction.
+//
+// If the units do not take the sign of x, its highest bit is flipped, and its zero point moves by 128.
+
+const uint ONES = 0x01010101;
+const bool FLIPS_X = X_SIGNED == OPTIONAL_MIXED_SIGNS;
+const bool SUMS_W = HAS_X_ZERO || FLIPS_X;
+
+// A byte four times over, which no compiler can take for a constant. RADV would give a dot product half
+// of such a constant, with a modifier that LLVM does not allow on that instruction.
+uint repeated(uint bits) { return (bits + (w_stride >> 31)) * ONES; }
+
+int tile_x_zero() { return x_centre + (!FLIPS_X ? 0 : X_SIGNED ? 128 : -128); }
+
+uvec4 x_vector(uint i) {
+    const uint filling = repeated(x_centre & 255);
+    uvec4 vector = uvec4(0);
+    [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH < 4 ? X_VECTOR_WIDTH : 4) {
+        vector[c / 4] |= fetched_x[word_of(i, c)] << c % 4 * 8;
+    }
+    if (RAGGED_C) [[unroll]] for (uint c = 0; c < 16; c += 4) {
+        const int own = c < MOST_C ? clamp(int(channels_x[i] - c), 0, 4) : 0;
+        vector[c / 4] = bitfieldInsert(filling, vector[c / 4], 0, 8 * own);
+    } else if (channels_x[i] == 0) vector = uvec4(filling);
+    return FLIPS_X ? vector ^ 0x80 * ONES : vector;
+}
+
+// ---- The main loop.
+
+int w_parts[W_LOADS], x_parts[X_LOADS];  // Each is the sum of one place in a row, over all steps.
+uint fetched_index = ~0u;
+uint ones;  // 0 for the last step's second fetch, which is never multiplied.
+
+void fetch(uint first_index) {
+    fetch_w(first_index), fetch_x(first_index);
+    ones = repeated(uint(first_index != fetched_index));
+    fetched_index = first_index;
+}
+
+void share(uint stage) {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
+        const uvec4 vector = w_vector(i);
+        share_vector(w_tile(stage), i, BLOCK_K, true, vector);
+        if (SUMS_W) w_parts[i] = add_products(vector, uvec4(ones), w_parts[i]);
+    }
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
+        const uvec4 vector = x_vector(i);
+        share_vector(x_tile(stage), i, BLOCK_P, X_CHANNELS_LAST, vector);
+        if (HAS_W_ZERO) x_parts[i] = add_products(uvec4(ones), vector, x_parts[i]);
+    }
+}
+
+// ---- The corrections.
+
+shared int w_terms[SUMS_W ? BLOCK_K : 1];  // a Σ w
+shared int w_zeros[HAS_W_ZERO ? BLOCK_K : 1];  // b
+shared int x_terms[HAS_W_ZERO ? BLOCK_P : 1];  // Σ x - n a
+
+// The parts of a row meet where the tiles were: those of w in the quads' first words, and those of x in the second.
+void offer_part(uint word, uint i, uint rows, bool along_row, int part) {
+    const uvec2 own = own_vector(i, rows, along_row);
+    if (has_vector(i, rows)) tiles[own.y * rows + own.x][word] = part;
+}
+
+int row_sum(uint word, uint row, uint rows) {
+    uint sum = 0;
+    [[unroll]] for (uint i = 0; i < VECTORS; i++) sum += tiles[i * rows + row][word];
+    return int(sum);
+}
+
+#define FOR_ROWS(rows) \
+    [[unroll]] for (uint first = 0, row = gl_LocalInvocationID.x; first < rows; first += INVOCATIONS, row += INVOCATIONS) if (row < rows)
+
+// It leaves the tiles free again.
+void total_row_sums() {
+    if (SUMS_W) [[unroll]] for (uint i = 0; i < W_LOADS; i++) offer_part(0, i, BLOCK_K, true, w_parts[i]);
+    if (HAS_W_ZERO) [[unroll]] for (uint i = 0; i < X_LOADS; i++) offer_part(1, i, BLOCK_P, X_CHANNELS_LAST, x_parts[i]);
+    barrier();
+    const int count = int(fetched_index + BLOCK_T);
+    if (SUMS_W) FOR_ROWS(BLOCK_K) w_terms[row] = tile_x_zero() * row_sum(0, row, BLOCK_K);
+    if (HAS_W_ZERO) FOR_ROWS(BLOCK_K) w_zeros[row] = w_zero(gl_WorkGroupID.z * K + existing_k(first_k + row, 1));
+    if (HAS_W_ZERO) FOR_ROWS(BLOCK_P) x_terms[row] = row_sum(1, row, BLOCK_P) - count * tile_x_zero();
+    barrier();
+}
+
+void accumulate_tiles() {
+    [[unroll]] for (uint i = 0; i < W_LOADS; i++) w_parts[i] = 0;
+    [[unroll]] for (uint i = 0; i < X_LOADS; i++) x_parts[i] = 0;
+    accumulate(padded_length());
+    if (SUMS_W || HAS_W_ZERO) total_row_sums();
+}
+
+// The exact sum at channel k and pixel p of the block, from that of the raw bytes. Both are the bits of an int.
+float corrected(float raw, uint k, uint p) {
+    int sum = floatBitsToInt(raw);
+    if (SUMS_W) sum -= w_terms[k];
+    if (HAS_W_ZERO) sum -= w_zeros[k] * x_terms[p];
+    return intBitsToFloat(sum);
+}

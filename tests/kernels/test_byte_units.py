@@ -1,0 +1,119 @@
+"""Bytes on matrix units and packed dot products. lavapipe executes both, and takes neither."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vkconv
+from tests.kernels.test_exact import assert_exact, assert_sums, integers
+from tests.support.convolutions import convolutions
+from tests.support.values import seeded
+from tests.support.vendors import GPUS
+from vkconv.kernels.conv import select
+from vkconv.kernels.policy import Target
+from vkconv.measure import benchmark, exact_checks
+from vkconv.measure.suites import Case
+
+pytestmark = pytest.mark.kernels
+
+thorough = pytest.mark.thorough
+
+# The pose that makes `auto` take each unit, and what its configs' names then have.
+UNITS = {
+    "matrices": ({}, "coopmat "),
+    "signed dots": ({"byte_dots": "signed", "disable": ["coopmat"]}, " dot"),
+    "mixed dots": ({"byte_dots": "mixed", "disable": ["coopmat"]}, " dot"),
+}
+
+
+@pytest.fixture(params=["matrices", "signed dots", pytest.param("mixed dots", marks=thorough)])
+def open_unit(request, open_device, debug_log):
+    """Opens a guarded device with the unit. The test has to reach that unit."""
+    if not vkconv.device().info.byte_matrix_shapes:
+        pytest.skip("the driver has no units for bytes")
+    pose, name = UNITS[request.param]
+    yield lambda cores=1: open_device(guarded=True, architecture="rdna", cores=cores, **pose)
+    assert any(name in record.getMessage() for record in debug_log.get_records("call"))
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param(check, id=check.name, marks=[thorough] * (at > 1))
+        for at, check in enumerate(exact_checks.CHECKS)
+        if not {"depthwise", "first", "groups,"} & {*check.name.split()}
+    ],
+)
+def test_boundaries(open_unit, check):
+    open_unit()
+    assert check.error() == 0
+
+
+@thorough
+@pytest.mark.slow
+def test_random_layers(open_unit):
+    open_unit()
+
+    @seeded(8)
+    @given(convolutions(), st.sampled_from(["i1", "u1"]), st.sampled_from(["i1", "u1"]))
+    def exact(check, x_type, w_type):
+        options = {key: value for key, value in check.options.items() if key != "activation"}
+        x, w = integers(x_type, *check.x), integers(w_type, *check.w)
+        x = np.moveaxis(x, 1, -1) if options["channels_last"] else x
+        zeros = integers(x_type), integers(w_type, seed=1)
+        assert_exact(x, w, None, "auto", check.transposed, zero_points=zeros, **options)
+
+    exact()
+
+
+@thorough
+@pytest.mark.parametrize(("channels", "cores"), [(2048, 48), (33_100, 1)], ids=["split", "cut"])
+def test_each_part_of_a_sum_has_its_own_corrections(open_unit, debug_log, channels, cores):
+    open_unit(cores)
+    x, w = integers("u1", 1, 3, 4, channels) | 224, integers("u1", 12, channels, 1, 1) | 224
+    zeros = 1, integers("u1", 12) >> 4
+    assert_exact(x, w, integers("i4", 12), zero_points=zeros, channels_last=True)
+    assert (" split " in debug_log.text) == (cores > 1)
+
+
+@thorough
+@pytest.mark.parametrize("start", [8, 3])
+def test_a_slice_of_channels_that_is_out_of_line(open_unit, start):
+    open_unit()
+    x, w = integers("u1", 1, 4, 5, 80), integers("i1", 16, 64)
+    own = vkconv.asarray(x)[..., start : start + 64]
+    y = vkconv.conv2d(own, w[..., None, None], dtype="int32", channels_last=True)
+    assert_sums(y, x[..., start : start + 64].astype(int) @ w.T)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("float16", marks=thorough)])
+def test_a_requantized_sum_with_a_residual(open_unit, dtype):
+    open_unit()
+    x, w, residual = integers("u1", 37, 64), integers("i1", 40, 64), integers("i1", 37, 40)
+    bias, scale = integers("i4", 40) >> 16, np.float32(2) ** -np.resize([8, 9], 40).astype("f4")
+
+    @vkconv.compile
+    def layer(x, residual):
+        sums = vkconv.linear(x, w, bias, dtype="int32", zero_points=(100, None))
+        y = sums.astype("float32") * scale + residual.astype("float32")
+        return vkconv.clip(vkconv.round(y), 0, 255).astype(dtype)
+
+    y = ((x.astype(int) - 100) @ w.T + bias) * scale + residual
+    np.testing.assert_array_equal(layer(x, residual), y.round().clip(0, 255).astype(dtype))
+    assert "1 dispatch" in layer.explain(x, residual)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "shader"),
+    [
+        *((gpu, "coopmat-integer") for gpu in ("navi31", "gfx1201", "ampere", "bmg")),
+        *((gpu, "dot-integer") for gpu in ("navi21", "vega20", "dg2", "tgl", "adreno750")),
+        ("m1", "gemm"),
+    ],
+)
+def test_each_card_takes_its_fastest_unit(gpu, shader):
+    layer = Case("", (8, 128, 56, 56), (128, 128, 3, 3), 1, 1)
+    problem = benchmark.problem_of(layer, "int8", channels_last=True)
+    config = next(select.select(problem, Target(GPUS[gpu])))
+    assert config.schedule(problem, GPUS[gpu]).dispatches[0].shader.stem.startswith(shader)
