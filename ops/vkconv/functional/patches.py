@@ -6,16 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vkconv.compiler.apply import move
 from vkconv.core import parsing
-from vkconv.core.dtypes import INT32
-from vkconv.core.operands import check_size, constant
+from vkconv.core.operands import constant
 from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
-from vkconv.functional.index import taken
+from vkconv.functional.index import scattered
+from vkconv.functional.known import filled
 from vkconv.functional.operands import floats
-from vkconv.functional.reduce import reduced
-from vkconv.functional.resample import pad, padded
-from vkconv.functional.shape import moveaxis
+from vkconv.functional.resample import padded
+from vkconv.functional.shape import along, apart, moveaxis
+from vkconv.functional.windows import KERNEL_TYPES, resampled
+from vkconv.ir.movement import Frames
+from vkconv.ir.op import with_size
+from vkconv.ir.resample import Overlap
 
 
 def unfold(
@@ -26,22 +30,21 @@ def unfold(
     stride: PerAxis = 1,
 ) -> Tensor:
     """The patches of x (N, C, H, W) or (C, H, W), as (N, C·taps, patches) or without N."""
-    op, y = "unfold", floats(x, "unfold", "x")
-    if y.ndim not in (3, 4):
-        raise ValueError(f"{op}: x must be (N, C, H, W) or (C, H, W), got shape {y.shape}")
+    op, source = "unfold", floats(x, "unfold", "x")
+    if source.ndim not in (3, 4):
+        raise ValueError(f"{op}: x must be (N, C, H, W) or (C, H, W), got {source.shape}")
     taps = parsing.per_axis(op, "kernel_size", kernel_size, 2, 1)
     strides = parsing.per_axis(op, "stride", stride, 2, 1)
     dilations = parsing.per_axis(op, "dilation", dilation, 2, 1)
-    pads = (0,) * (y.ndim - 2) + parsing.per_axis(op, "padding", padding, 2, 0)
-    y, first = padded(y, np.stack([pads, pads], 1)), y.ndim - 2
+    pads = (0,) * (source.ndim - 2) + parsing.per_axis(op, "padding", padding, 2, 0)
+    y, first = padded(source, np.stack([pads, pads], 1)), source.ndim - 2
+    if any(np.subtract(taps, 1) * dilations >= y.shape[first:]):
+        raise ValueError(f"{op}: the window is larger than x with its padding")
     for axis, window in enumerate(zip(taps, strides, dilations, strict=True), first):
         y = sliding(y, axis, *window)
     *batch, channels, rows, columns, height, width = y.shape
-    if not rows * columns:
-        raise ValueError(f"{op}: the window is larger than x with its padding")
-    return moveaxis(y, (-2, -1), (-4, -3)).reshape(
-        *batch, channels * height * width, rows * columns
-    )
+    patches = moveaxis(y, (-2, -1), (-4, -3))
+    return apart(patches.reshape(*batch, channels * height * width, rows * columns), source)
 
 
 def fold(
@@ -60,10 +63,22 @@ def fold(
 
 
 def sliding(x: Tensor, axis: int, taps: int, stride: int, dilation: int = 1) -> Tensor:
-    """x with its windows along an axis, and their taps on a new last axis."""
-    starts = np.arange(0, x.shape[axis] - (taps - 1) * dilation, stride)
-    places = constant(starts[:, None] + np.arange(taps) * dilation, INT32)
-    return moveaxis(taken(x, places, axis), axis + 1, -1)
+    """A view of x with its windows along an axis, and their taps on a new last axis."""
+    frames = move("frames", Frames(axis, (taps - 1) * dilation + 1, stride), x)
+    return moveaxis(frames, axis + 1, -1)[..., ::dilation]
+
+
+def overlap_added(windows: Tensor, axis: int, size: int, stride: int) -> Tensor:
+    """The reverse of `sliding`: the windows are added up, each in its place among `size`.
+
+    Places are counted in the longest runs that stay together, which keeps the table small.
+    """
+    *shape, taps = windows.shape
+    before, count, after, run = shape[:axis], shape[axis], shape[axis + 1 :], math.gcd(taps, stride)
+    in_runs = moveaxis(windows, -1, axis + 1).reshape(*before, count, taps // run, run, *after)
+    runs = -(-size // run)
+    y = _overlapped(in_runs, axis, runs, (stride // run, 1))
+    return along(y.reshape(*before, runs * run, *after), axis, range(size))
 
 
 def col2im(
@@ -88,22 +103,20 @@ def col2im(
     # Each axis of the taps goes beside its axis of the blocks.
     y = y.transpose(0, *(1 + axis + side for axis in range(rank) for side in (0, rank)))
     for axis in range(rank):
-        y = _overlapped(y, 1 + axis, image[axis], strides[axis], dilations[axis], pairs[axis][0])
+        y = _overlapped(y, 1 + axis, image[axis], (dilations[axis], strides[axis]), pairs[axis][0])
     return y.reshape(*planes, *image)
 
 
-def _overlapped(x: Tensor, axis: int, size: int, stride: int, dilation: int, before: int) -> Tensor:
-    """Joins the taps along `axis` and the blocks along the next one into `size` places."""
-    (taps, blocks), rest = x.shape[axis : axis + 2], x.shape[axis + 2 :]
-    check_size([taps, blocks], 8)
-    places = np.add.outer(np.arange(taps) * dilation, np.arange(blocks) * stride).ravel() - before
-    in_order = np.argsort(places, kind="stable")
-    starts = np.searchsorted(places[in_order], np.arange(size + 1))
-    check_size([size, most := np.diff(starts).max(initial=1)], 8)
-    # A place's list of sources is filled up with a zero that follows the last one.
-    listed = starts[:-1, None] + np.arange(most)
-    sources = np.where(listed < starts[1:, None], in_order.take(listed, mode="clip"), taps * blocks)
-    flat = x.reshape(*x.shape[:axis], taps * blocks, *rest)
-    with_zero = pad(flat, [(0, int(each == axis)) for each in range(flat.ndim)])
-    terms = taken(with_zero, constant(sources), axis)
-    return reduced("sum", terms, "sum", (axis + 1,), keepdims=False)
+def _overlapped(x: Tensor, axis: int, size: int, steps: tuple[int, int], before: int = 0) -> Tensor:
+    """Joins `axis` and the next one into `size` places. Along each, the place moves by its step."""
+    rows, columns = x.shape[axis : axis + 2]
+    flat = x.reshape(*x.shape[:axis], rows * columns, *x.shape[axis + 2 :])
+    if x.dtype in KERNEL_TYPES and x.size and size:
+        return resampled(
+            "fold", flat, {axis: Overlap(rows * columns, size, columns, *steps, before)}
+        )
+    # The other types are scattered, which keeps them exact.
+    places = np.add.outer(np.arange(rows) * steps[0], np.arange(columns) * steps[1])
+    zeros = filled(with_size(flat.shape, axis, places.max(initial=before + size) + 1), 0, x.dtype)
+    listed = constant(places.reshape(with_size((1,) * flat.ndim, axis, places.size)))
+    return along(scattered(zeros, listed, flat, axis, "sum"), axis, range(before, before + size))

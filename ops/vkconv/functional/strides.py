@@ -1,6 +1,7 @@
 """Reading and writing through any strides, given the order of a tensor's axes in memory.
 
-Most views are slices, perhaps after a reshape, and so cost nothing. Any other takes a table.
+Most views are slices or windows, perhaps after a reshape, and so cost nothing.
+Any other takes a table.
 """
 
 import itertools
@@ -14,7 +15,8 @@ from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, View, inverse
 from vkconv.functional.index import scattered, taken
-from vkconv.functional.shape import expand
+from vkconv.functional.patches import sliding
+from vkconv.functional.shape import expand, moveaxis
 from vkconv.functional.subscripts import updated
 
 
@@ -28,6 +30,8 @@ class _Slices(NamedTuple):
 def as_strided(x: Tensor, order: Order, view: View) -> Tensor:
     distinct, memory = _without_repeats(view), _transposed(x, order)
     if (found := _as_slices(memory.shape, distinct)) is None:
+        if (axes := _of_windows(view)) is not None:
+            return _windows(x, order, view, *axes)
         return taken(memory.ravel(), _places(view), 0)
     part = memory.reshape(found.shape)[*found.key, ...]
     in_order = part.reshape([distinct.shape[axis] for axis in distinct.order])
@@ -93,6 +97,26 @@ def _key(shape: Shape, axes: list[tuple[int, int]], offset: int) -> tuple[slice,
             return None
         key.append(slice(start, start + (count - 1) * step + 1, step))
     return None if left else tuple(key)
+
+
+def _of_windows(view: View) -> tuple[int, int] | None:
+    """An axis of windows that overlap, and the axis of their taps."""
+    moving = [axis for axis in view.order[::-1] if view.strides[axis]] if view.size else []
+    for taps, windows in itertools.combinations(moving, 2):
+        step, rest = divmod(view.strides[windows], view.strides[taps])
+        if not rest and step < view.shape[taps]:
+            return windows, taps
+    return None
+
+
+def _windows(x: Tensor, order: Order, view: View, windows: int, taps: int) -> Tensor:
+    """They slide over a view in which the two axes are one."""
+    shape, strides = list(view.shape), list(view.strides)
+    step = strides[windows] // strides[taps]
+    shape[windows], strides[windows] = (shape[windows] - 1) * step + shape[taps], strides[taps]
+    del shape[taps], strides[taps]
+    signal = as_strided(x, order, strided_view(shape, strides, view.offset))
+    return moveaxis(sliding(signal, windows - (taps < windows), view.shape[taps], step), -1, taps)
 
 
 def _places(view: View) -> Tensor:

@@ -247,6 +247,45 @@ class Padding(Rule):
 
 
 @dataclass(frozen=True)
+class Overlap(Rule):
+    """Overlap-add. The inputs are rows of `columns`, and each is added to the output at
+    `row * row_step + column * column_step - before`.
+    """
+
+    columns: int
+    row_step: int
+    column_step: int
+    before: int = 0
+
+    @property
+    def _apart(self) -> tuple[int, int]:
+        """From one term of a sum to the next, so many rows on and so many columns back."""
+        common = math.gcd(self.row_step, self.column_step)
+        return self.column_step // common, self.row_step // common
+
+    @property
+    def step(self) -> int:
+        rows, columns = self._apart
+        return max(rows * self.columns - columns, 1)
+
+    @property
+    def most_taps(self) -> int:
+        rows, columns = self._apart
+        return min(self.size // self.columns // rows, self.columns // columns) + 1
+
+    def table(self) -> Array:
+        (rows, columns), places = self._apart, np.arange(self.outputs) + self.before
+        least = np.maximum(-(((self.columns - 1) * self.column_step - places) // self.row_step), 0)
+        most = np.minimum(places // self.row_step, self.size // self.columns - 1)
+        # A row has a term only if the rest of the way is a whole number of columns.
+        units, between = np.divmod(places, self.column_step // rows)
+        first = least + (units * pow(columns, -1, rows) - least) % rows
+        taps = np.where(between, 0, np.maximum((most - first) // rows + 1, 0))
+        column = (places - first * self.row_step) // self.column_step
+        return self._entries(first * self.columns + column, taps)
+
+
+@dataclass(frozen=True)
 class Adjoint(Rule):
     """The gradient of another rule: each of its inputs gathers the outputs that read it."""
 
