@@ -30,7 +30,9 @@ def error(found, expected):
 def assert_same(found, expected, tolerance=1e-4):
     """In type, shape and values. The tolerance is a share of each tensor's largest finite value."""
     for own, theirs in zip(tree_leaves(found), tree_leaves(expected), strict=True):
-        if isinstance(theirs, torch.Tensor) and theirs.is_floating_point() and theirs.numel():
+        if isinstance(theirs, torch.Tensor) and theirs.is_complex():
+            assert_same(*[torch.view_as_real(z.resolve_conj()) for z in (own, theirs)], tolerance)
+        elif isinstance(theirs, torch.Tensor) and theirs.is_floating_point() and theirs.numel():
             peak = float(theirs.detach().nan_to_num(0, 0, 0).abs().max())
             atol = tolerance * max(peak, 0.01)
             torch.testing.assert_close(own, theirs, rtol=0, atol=atol, equal_nan=True)
@@ -46,7 +48,12 @@ def both_passes(function, *args, **kwargs):
     sources = [each for each in (*tensors((args, kwargs)), *state) if each.requires_grad]
     outputs = [each for each in tensors(results) if each.requires_grad]
     seeded = torch.Generator().manual_seed(1)
-    dys = [torch.randn(y.shape, generator=seeded).to(y.device, y.dtype) for y in outputs]
+
+    def seeded_like(y):
+        dtype = y.dtype if y.is_complex() else None
+        return torch.randn(y.shape, generator=seeded, dtype=dtype).to(y.device, y.dtype)
+
+    dys = [*map(seeded_like, outputs)]
     gradients = outputs and torch.autograd.grad(outputs, sources, dys, materialize_grads=True)
     return results, gradients, [each for each in state if not each.requires_grad]
 

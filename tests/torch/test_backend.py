@@ -207,7 +207,7 @@ def test_strict_makes_that_an_error():
         compiled(with_rare_ops)(torch.randn(5))
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.int16])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128, torch.int16])
 def test_other_types_are_left_to_pytorch(dtype):
     with pytest.warns(RuntimeWarning, match=str(dtype)):
         assert_as_eager(lambda x: x * x + 1, torch.arange(5).to(dtype), strict=False, tolerance=0)

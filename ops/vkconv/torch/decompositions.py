@@ -16,7 +16,7 @@ aten = torch.ops.aten
 _BESIDE_THE_CORE = """
     addmv dot embedding_dense_backward hardtanh_backward isposinf isneginf lerp
     linalg_vector_norm logaddexp masked_fill mv native_dropout_backward
-    select_backward slice_backward unfold_backward
+    select_backward slice_backward
     dist narrow_copy binary_cross_entropy_with_logits
 """
 

@@ -25,6 +25,7 @@ NAMES = {
     "without_autocast": "torch._C:_DisableAutocast",
     "without_torch_function": "torch._C:DisableTorchFunction",
     # Tensors and storages.
+    "is_fake": "torch._subclasses.fake_tensor:is_fake",
     "set_conj": "torch._C:_set_conj",
     "set_neg": "torch._C:_set_neg",
     "storage_at": "torch._C:_construct_storage_from_data_pointer",
@@ -43,6 +44,7 @@ NAMES = {
     "decomposition_table": "torch._decomp:decomposition_table",
     "get_decompositions": "torch._decomp:get_decompositions",
     "resized_size": "torch._decomp.decompositions:upsample_compute_output_size",
+    "stft_by_unfolding": "torch._refs:stft",
     "suggest_memory_format": "torch._prims_common:suggest_memory_format",
     # Autograd and its batches.
     "add_batch_dim": "torch:_add_batch_dim",

@@ -8,7 +8,7 @@ from torch import fx
 from vkconv.compiler import stages
 from vkconv.core.context import Device
 from vkconv.torch import support
-from vkconv.torch.translation import is_aten, picks, updates
+from vkconv.torch.translation import is_aten, updates, viewed
 from vkconv.torch.types import hints
 
 aten = torch.ops.aten
@@ -56,7 +56,8 @@ def _recognize_linear_layers(graph: fx.Graph, device: Device) -> None:
         per_channel = all(each.meta["val"].dim() == 1 for each in bias) and all(
             hints(each.meta["val"].shape) == hints(node.meta["val"].shape[1:]) for each in bias
         )
-        if w.target is aten.t.default and per_channel and support.refusal(node, device) is None:
+        is_layer = w.target is aten.t.default and per_channel and not node.meta["val"].is_complex()
+        if is_layer and support.refusal(node, device) is None:
             node.target, node.args = aten.linear.default, (x, w.args[0], *bias)
             _erase_if_unused(graph, [w])
 
@@ -68,7 +69,7 @@ def _leave_views_to_the_host(graph: fx.Graph, device: Device, aliased: int | Non
     copies: dict[fx.Node, fx.Node] = {}
 
     def on_host(node: fx.Node) -> fx.Node:
-        if not _is_view(node) or node.meta.get(_ON_HOST):
+        if viewed(node) is None or node.meta.get(_ON_HOST):
             return node
         if node not in copies:
             base = on_host(node.args[0])
@@ -88,10 +89,6 @@ def _leave_views_to_the_host(graph: fx.Graph, device: Device, aliased: int | Non
     outputs[:aliased] = fx.map_arg(outputs[:aliased], on_host)
     graph.output_node().args = (tuple(outputs),)
     _erase_if_unused(graph, reversed(copies))
-
-
-def _is_view(node: fx.Node) -> bool:
-    return _is_view(node.args[0]) if picks(node) else getattr(node.target, "is_view", False)
 
 
 def _erase_if_unused(graph: fx.Graph, nodes: Iterable[fx.Node]) -> None:

@@ -22,6 +22,9 @@ _OTHER_LIBRARIES = ("prims.", "vkconv.", "torchvision.")
 HANDLERS: dict[str, Callable[..., object]] = {}
 """By names such as "aten.add.Tensor"."""
 
+COMPLEX_HANDLERS: dict[str, Callable[..., object]] = {}
+"""For the calls that have a complex operand or result. See `pairs.py`."""
+
 RANDOM: set[str] = set()
 """The ops that take a key from `AtenCall.keys`."""
 
@@ -39,15 +42,31 @@ def handles(names: str, random: bool = False) -> Callable[[_Handler], _Handler]:
     """Ops with spaces between. "aten." and ".default" are left out."""
 
     def register(handler: _Handler) -> _Handler:
-        for name in names.split():
-            qualified = name if name.startswith(_OTHER_LIBRARIES) else f"aten.{name}"
-            full = qualified if qualified.count(".") == 2 else f"{qualified}.default"
-            HANDLERS[full] = handler
+        for name in _full_names(names):
+            HANDLERS[name] = handler
             if random:
-                RANDOM.add(full)
+                RANDOM.add(name)
         return handler
 
     return register
+
+
+def handles_complex(names: str) -> Callable[[_Handler], _Handler]:
+    """As `handles`, for complex numbers. An op that has no other handler gets all calls here."""
+
+    def register(handler: _Handler) -> _Handler:
+        for name in _full_names(names):
+            COMPLEX_HANDLERS[name] = handler
+            HANDLERS.setdefault(name, handler)
+        return handler
+
+    return register
+
+
+def _full_names(names: str) -> Iterator[str]:
+    for name in names.split():
+        qualified = name if name.startswith(_OTHER_LIBRARIES) else f"aten.{name}"
+        yield qualified if qualified.count(".") == 2 else f"{qualified}.default"
 
 
 def result_dtype() -> Dtype:

@@ -14,7 +14,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.core.view import Order, c_order
 from vkconv.torch import internals, transfer
 from vkconv.torch.internals import tree_map_only
-from vkconv.torch.translation import picks
+from vkconv.torch.translation import picks, viewed
 
 Pass: TypeAlias = Callable[[list[object]], list[object]]
 """A compiled graph. It may empty the list of its arguments, to free them early."""
@@ -40,7 +40,8 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
     __torch_function__ = internals.no_torch_function
 
     def __new__(cls, tensor: Tensor, dtype: torch.dtype) -> "OnDevice":
-        made: OnDevice = internals.wrapper_tensor(cls, tensor.shape, dtype=dtype, device="cpu")
+        shape = tensor.shape[:-1] if dtype.is_complex else tensor.shape
+        made: OnDevice = internals.wrapper_tensor(cls, shape, dtype=dtype, device="cpu")
         made.tensor = tensor
         return made
 
@@ -59,7 +60,7 @@ class OnDevice(torch.Tensor):  # type: ignore[misc]
         return op(*args, **kwargs)
 
     def on_host(self, order: Order | None = None) -> torch.Tensor:
-        return transfer.downloaded(self.tensor, self.dtype, order or c_order(self.dim()))
+        return transfer.downloaded(self.tensor, self.dtype, order or c_order(self.tensor.ndim))
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"OnDevice({self.on_host()!r})"
@@ -142,8 +143,7 @@ def _with_aliases(node: fx.Node) -> list[fx.Node]:
 
 def _base(node: fx.Node) -> fx.Node:
     """The node whose memory this one views, or itself."""
-    maker = node.args[0] if picks(node) else node
-    return _base(maker.args[0]) if getattr(maker.target, "is_view", False) else node
+    return node if (source := viewed(node)) is None else _base(source)
 
 
 def _is_a_size(node: fx.Node) -> bool:

@@ -15,7 +15,7 @@ from vkconv.kernels.strided import MAX_AXES
 from vkconv.torch.internals import tree_leaves
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.translation import is_aten, picks, translate, updates
-from vkconv.torch.types import DTYPES, device_dtype, hint, hints
+from vkconv.torch.types import DOUBLES, DTYPES, device_dtype, device_shape, hint, hints
 from vkrt import UnsupportedError
 
 _VERDICT = "vkconv refusal"
@@ -37,7 +37,7 @@ def is_bookkeeping(node: fx.Node) -> bool:
     if any(each.dim() for each in (*results, *inputs)):
         return False
     # A constant that the device can hold is folded there.
-    kinds = (torch.float64, torch.int64) if node.all_input_nodes else (torch.float64,)
+    kinds = (*DOUBLES, torch.int64) if node.all_input_nodes else DOUBLES
     return all(each.dtype in kinds for each in results)
 
 
@@ -79,7 +79,7 @@ def _refusal(node: fx.Node, device: Device, traced_on: str) -> str | None:
 def _narrows_doubles(node: fx.Node) -> bool:
     """Whether a float64 without axes gives way to a narrower float. Beside integers it stays."""
     arrays = [x for each in node.all_input_nodes for x in _tensors(each) if x.dim()]
-    return any(x.is_floating_point() for x in (*arrays, *_tensors(node)))
+    return any(x.is_floating_point() or x.is_complex() for x in (*arrays, *_tensors(node)))
 
 
 def _foreign(value: object, traced_on: str, may_narrow: bool) -> str | None:
@@ -90,10 +90,10 @@ def _foreign(value: object, traced_on: str, may_narrow: bool) -> str | None:
         return None
     if value.device.type not in ("cpu", traced_on) or value.layout != torch.strided:
         return f"a tensor on {value.device}" if value.layout == torch.strided else str(value.layout)
-    is_number = may_narrow and value.dtype == torch.float64 and not value.dim()
+    is_number = may_narrow and value.dtype in DOUBLES and not value.dim()
     if value.dtype not in DTYPES and not is_number:
         return str(value.dtype)
-    axes = sum(n != 1 for n in hints(value.shape))
+    axes = sum(n != 1 for n in device_shape(value))
     return f"more than {MAX_AXES} axes" if axes > MAX_AXES else None
 
 
@@ -104,7 +104,7 @@ def _rehearse(node: fx.Node, device: Device) -> None:
     def stand_in(value: object) -> object:
         if not isinstance(value, torch.Tensor):
             return hint(value)
-        return trace.argument(hints(value.shape), device_dtype(value.dtype))
+        return trace.argument(device_shape(value), device_dtype(value.dtype))
 
     values = {each: stand_in(each.meta.get("val")) for each in node.all_input_nodes}
     with guards.Guards(trace).active():
@@ -116,7 +116,7 @@ def _rehearse(node: fx.Node, device: Device) -> None:
     else:
         pairs = [(result, inferred)]
     for own, wanted in pairs:
-        if isinstance(wanted, torch.Tensor) and (own is None or own.shape != hints(wanted.shape)):
+        if isinstance(wanted, torch.Tensor) and (own is None or own.shape != device_shape(wanted)):
             raise NotImplementedError(f"a result of shape {hints(wanted.shape)}")
 
 

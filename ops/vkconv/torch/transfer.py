@@ -12,9 +12,14 @@ from vkconv.core.weights import Weights, from_array
 from vkconv.torch.types import device_dtype, memory_order
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor's pairs, or any other as it is."""
+    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
+
+
 def array_of(tensor: torch.Tensor) -> Array:
     """Its own memory. Unlike `Tensor.numpy`, this leaves its storage free to be resized."""
-    return np.from_dlpack(tensor.detach().resolve_neg())
+    return np.from_dlpack(as_real(tensor).detach().resolve_neg())
 
 
 def in_c_order(tensor: torch.Tensor) -> Tensor:
@@ -28,7 +33,7 @@ def borrowed(tensor: torch.Tensor) -> Tensor:
     if tensor.is_contiguous():
         return in_c_order(tensor)
     order = memory_order(tensor)
-    return untransposed(in_c_order(tensor.permute(order)), order)
+    return untransposed(in_c_order(as_real(tensor).permute(order)), order)
 
 
 def as_weights(tensor: torch.Tensor) -> Weights:
@@ -50,7 +55,8 @@ def uploaded(tensor: torch.Tensor, device: Device) -> Tensor:
 
 def downloaded(x: Tensor, dtype: torch.dtype, order: Order) -> torch.Tensor:
     """A new tensor of this type, in this order. It owns its memory, so that it can be resized."""
-    tensor = torch.empty_permuted(x.shape, order, dtype=dtype, device="cpu")
+    rank = x.ndim - dtype.is_complex
+    tensor = torch.empty_permuted(x.shape[:rank], order[:rank], dtype=dtype, device="cpu")
     storage = x.storage.snapshot.plain if x.storage.snapshot else x.storage
     if storage.buffer is not None:
         download = storage.download()  # The view lasts only while it does.

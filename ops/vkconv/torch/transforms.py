@@ -46,9 +46,8 @@ def refusing_second_order(forward: Pass) -> Pass:
     def run(arguments: list[object]) -> list[object]:
         inputs = [each for each in arguments if getattr(each, "requires_grad", False)]
         results = forward(arguments)
-        saved = [
-            each for each in results if isinstance(each, OnDevice) and each.is_floating_point()
-        ]
+        on_device = [each for each in results if isinstance(each, OnDevice)]
+        saved = [each for each in on_device if each.is_floating_point() or each.is_complex()]
         if saved:
             with torch.enable_grad():
                 _Dependence.apply(saved, *inputs)

@@ -1,7 +1,7 @@
 """Running an FX node's handler, while a stage is traced."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,8 @@ from vkconv.core.tensor import Tensor
 from vkconv.functional.operands import converted
 from vkconv.torch import internals, registry
 from vkconv.torch.operators import HANDLERS
-from vkconv.torch.types import device_dtype
+from vkconv.torch.pairs import Complex
+from vkconv.torch.types import device_dtype, is_complex
 
 # What these ask for is in the node's inferred type, or has no meaning on the device.
 _IGNORED = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit")
@@ -36,18 +37,40 @@ def picks(node: fx.Node) -> bool:
     return node.target is operator.getitem
 
 
+def viewed(node: fx.Node) -> fx.Node | None:
+    """The node whose memory this one views. The conjugate of a Python number has none."""
+    maker = node.args[0] if picks(node) else node
+    is_view = getattr(maker.target, "is_view", False) and isinstance(maker.args[0], fx.Node)
+    return maker.args[0] if is_view else None
+
+
 def translate(node: fx.Node, values: Mapping[fx.Node, object], keys: Iterator[Tensor]) -> Any:
-    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     if not is_aten(node):
+        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         return node.target(*args, **kwargs)
+
+    def operand(source: fx.Node) -> object:
+        value = values[source]
+        is_paired = isinstance(value, Tensor) and is_complex(source.meta.get("val"))
+        return Complex(value) if is_paired else value  # type: ignore[arg-type]
+
+    args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
     own, token = trace.current(), registry.current.set(registry.AtenCall(node, keys))
     assert own is not None
     own.label = guards.current.get().subject = node.name
     try:
         positional, named = _bound(node.target, args, kwargs)
-        return _typed(HANDLERS[str(node.target)](*positional, **named), node.meta.get("val"))
+        return _typed(_handler(node)(*positional, **named), node.meta.get("val"))
     finally:
         registry.current.reset(token)
+
+
+def _handler(node: fx.Node) -> Callable[..., object]:
+    name, tensors = str(node.target), [own.meta.get("val") for own in (node, *node.all_input_nodes)]
+    if not any(map(is_complex, (*tensors, *node.args, *node.kwargs.values()))):
+        return HANDLERS[name]
+    registry.require(name in registry.COMPLEX_HANDLERS, "torch.complex64")
+    return registry.COMPLEX_HANDLERS[name]
 
 
 def _bound(

@@ -13,7 +13,9 @@ from vkconv.core.view import Order
 DTYPES: dict[torch.dtype, Dtype] = {
     **{getattr(torch, dtype.name): dtype for dtype in dtypes.DEVICE_TYPES},
     torch.bfloat16: dtypes.FLOAT32,
+    torch.complex64: dtypes.FLOAT32,  # In pairs.
 }
+DOUBLES = (torch.float64, torch.complex128)
 
 
 class OutOfRangeError(IndexError, RuntimeError):
@@ -21,12 +23,16 @@ class OutOfRangeError(IndexError, RuntimeError):
 
 
 def device_dtype(dtype: torch.dtype) -> Dtype:
-    """A float64 gets here only as a single number, which is how PyTorch passes Python's floats."""
-    return dtypes.FLOAT32 if dtype == torch.float64 else DTYPES[dtype]
+    """A double gets here only as a single number, which is how PyTorch passes Python's."""
+    return dtypes.FLOAT32 if dtype in DOUBLES else DTYPES[dtype]
 
 
 def is_a_tensor(node: fx.Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def is_complex(value: object) -> bool:
+    return value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, complex)
 
 
 def hint(number: Any) -> Any:
@@ -39,9 +45,15 @@ def hints(numbers: Sequence[object]) -> Shape:
     return tuple(map(hint, numbers))
 
 
+def device_shape(tensor: torch.Tensor) -> Shape:
+    """Complex numbers have a last axis for their two parts."""
+    return (*hints(tensor.shape), 2) if tensor.is_complex() else hints(tensor.shape)
+
+
 def memory_order(tensor: torch.Tensor) -> Order:
-    """Its axes from the outermost in memory to the innermost."""
+    """The axes of its `device_shape`, from the outermost in memory to the innermost."""
     shape, strides = hints(tensor.shape), hints(tensor.stride())
-    if None in (*shape, *strides):
-        return tuple(range(len(shape)))
-    return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1)))
+    order = list(range(len(shape)))
+    if None not in (*shape, *strides):
+        order.sort(key=lambda axis: (-strides[axis], shape[axis] == 1))
+    return (*order, len(order)) if tensor.is_complex() else tuple(order)

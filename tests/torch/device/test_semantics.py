@@ -198,14 +198,14 @@ def test_threads():
 def test_the_cpu_runs_what_the_device_lacks_with_one_warning_for_each_op():
     def program(normal):
         x = normal(4, trained=True)
-        results = [torch.fft.rfft(x).imag * 1, x.double().cumsum(0), x.double().cumsum(0)]
+        results = [x.lgamma(), x.double().cumsum(0), x.double().cumsum(0)]
         return results, torch.autograd.grad(sum(y.float().sum() for y in results), x)
 
     with pytest.warns(RuntimeWarning) as caught:
         assert_same_on_both(program)
     messages = [str(each.message) for each in caught]
     assert len(set(messages)) == len(messages)
-    for name in ("aten._fft_r2c", "aten.cumsum.default with torch.float64"):
+    for name in ("aten.lgamma", "aten.cumsum.default with torch.float64"):
         assert sum(name in each for each in messages) == 1
 
 

@@ -59,6 +59,13 @@ class Geometry(NamedTuple):
     def order(self) -> Order:
         return self.view.order
 
+    def as_real(self) -> "Geometry":
+        """Complex numbers as pairs. Cells know only those, so that real views can share them."""
+        if not self.dtype.is_complex:
+            return self
+        steps = [2 * stride for stride in self.strides]
+        return Geometry((*self.shape, 2), (*steps, 1), self.dtype.to_real(), 2 * self.offset)
+
     def moved(self, by: int) -> "Geometry":
         return Geometry(*self[:3], self.offset + by)
 
@@ -108,7 +115,7 @@ class Cell:
     )
 
     def __init__(self, storage: torch.UntypedStorage, base: Geometry) -> None:
-        self.storage, self.base = weakref.ref(storage), base
+        self.storage, self.base = weakref.ref(storage), base.as_real()
         """`base` is dense, and covers the storage. The value has its shape and type."""
         self.slot: int | None = None
         self.is_written = False
@@ -181,6 +188,11 @@ def uploaded(host: torch.Tensor, device: Device) -> Tensor | None:
         return transfer.uploaded(host, device)
     except vkrt.OutOfMemoryError:
         return None
+
+
+def is_signed(tensor: torch.Tensor) -> bool:
+    """Whether it is a view that conjugates or negates its storage's values."""
+    return bool(tensor.is_conj() or tensor.is_neg())
 
 
 def cell_of(tensor: torch.Tensor) -> Cell:

@@ -176,7 +176,7 @@ def stack(state: State, tensors: list[Tensor], dim: int = 0) -> Tensor:
     """A vector's elements in their order, such as those norms, take one copy."""
     first, start = tensors[0], tensors[0].storage_offset()
     if dim in (0, -1) and all(
-        not (x.is_cpu or x.dim() or x.is_neg() or x.is_conj())
+        not (x.is_cpu or x.dim() or cells.is_signed(x))
         and (cell_of(x), x.dtype, x.storage_offset()) == (cell_of(first), first.dtype, at)
         for at, x in enumerate(tensors, start)
     ):

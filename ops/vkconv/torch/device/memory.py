@@ -41,8 +41,8 @@ def copy(state: State, target: torch.Tensor, source: torch.Tensor) -> torch.Tens
             "unsupported operation: more than one element of the written-to tensor refers to a "
             "single memory location. Please clone() the tensor before performing the operation."
         )
-    cell, view = cell_of(target), Geometry.of(target)
-    is_foreign = any(x.dtype not in DTYPES or x.is_neg() for x in (target, source))
+    cell, view = cell_of(target), Geometry.of(target).as_real()
+    is_foreign = target.dtype not in DTYPES or source.dtype not in DTYPES or cells.is_signed(target)
     is_whole = target.nbytes == target.untyped_storage().nbytes() and view.is_dense()
     if is_foreign or view.dtype != cell.base.dtype or (source.is_cpu and is_whole):
         _copy_on_host(state, target, source if source.is_cpu else state.read(source), is_whole)
@@ -71,7 +71,7 @@ def _copy_on_host(state: State, target: torch.Tensor, source: torch.Tensor, is_w
         return
     cell.is_weight |= isinstance(target, torch.nn.Parameter)
     if is_whole:
-        is_plain = not any(x.is_conj() or x.is_neg() for x in (source, target))
+        is_plain = not any(map(cells.is_signed, (source, target)))
         if is_plain and Geometry.of(source)[:3] == view[:3]:
             state.load(cell, source.detach(), may_keep=False)
             return

@@ -19,6 +19,7 @@ from vkconv.torch.device.steps import (
     MemberNorms,
     Operand,
     Patched,
+    Signed,
     Step,
     Taken,
     Viewed,
@@ -113,8 +114,15 @@ class Record:
             return NUMBER
         if operand.is_cpu:
             return self._input(transfer.borrowed(operand.detach().clone()))
+        if cells.is_signed(operand):
+            return Signed(self._stored(operand), operand.is_conj(), operand.is_neg())
+        return self._stored(operand)
+
+    def _stored(self, operand: torch.Tensor) -> int | Viewed:
         cell: Cell = operand.untyped_storage().cell
         view = operand.shape, operand.stride(), operand.dtype, operand.storage_offset()
+        if operand.is_complex():
+            view = Geometry(*view).as_real()
         if isinstance(operand, torch.nn.Parameter):
             note_weight(operand, cell)
         if cell.member is not None:

@@ -10,13 +10,15 @@ from typing import Any
 import torch
 
 from vkconv.torch import internals, transformers
-from vkconv.torch.device import recurrent
+from vkconv.torch.device import recurrent, short_time
 from vkconv.torch.internals import OpOverload
 
 aten = torch.ops.aten
 
 _REWRITES: dict[OpOverload, Callable[..., Any]] = {
     aten.scaled_dot_product_attention.default: transformers.fused_attention,
+    aten.stft.default: short_time.stft,
+    aten.istft.default: short_time.istft,
 }
 for _packet in (getattr(aten, name) for name in recurrent.CELLS):
     _REWRITES[_packet.input] = functools.partial(recurrent.padded, _packet.input)

@@ -72,7 +72,7 @@ class State:
         for at, each in enumerate(operands):
             if type(each) is not forms.Lifted and not each.is_cpu:
                 cell = each.untyped_storage().cell
-                if cell.base.dtype != each.dtype:
+                if cell.base.dtype != each.dtype.to_real():
                     operands[at] = self.read(each)  # It is a view as another type.
                 elif cell.member and cell.is_weight and _has_settled(cell):
                     self.settle([cell])
@@ -99,13 +99,14 @@ class State:
     def assign(self, target: torch.Tensor, slot: int, result: Geometry) -> None:
         """Write a result of the target's shape to it."""
         assert self._record is not None
-        cell, view = cell_of(target), Geometry.of(target)
-        if result.dtype == view.dtype == cell.base.dtype and not target.is_neg():
+        cell, view = cell_of(target), Geometry.of(target).as_real()
+        is_plain = view.dtype == cell.base.dtype and not cells.is_signed(target)
+        if is_plain and result.dtype == target.dtype:
             if view.size:
                 self._record.write(cell, view, slot)
             return
         source, own = cells.new_tensor(result, result.size * result.dtype.itemsize)
-        self._record.write(own, result, slot)
+        self._record.write(own, own.base, slot)
         target.copy_(source)
 
     def vector(self, size: int, dtype: torch.dtype, step: Callable[[Record], int]) -> torch.Tensor:
@@ -181,6 +182,7 @@ class State:
         """Give a cell all its values, in a dense tensor that covers its storage."""
         if self._record is not None:
             self._record.release(cell)
+        host = transfer.as_real(host)
         cell.base, value = Geometry.of(host)._replace(offset=0), None
         if host.nbytes > cells.SMALL and not cell.is_weight:  # A weight may yet be packed.
             value = cells.uploaded(host, self.device)

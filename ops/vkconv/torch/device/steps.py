@@ -20,6 +20,7 @@ from vkconv.functional.shape import concat
 from vkconv.torch.device import segments
 from vkconv.torch.device.cells import Geometry
 from vkconv.torch.device.recipes import Recipe
+from vkconv.torch.pairs import conjugated
 from vkconv.torch.translation import translate
 from vkconv.torch.types import device_dtype
 
@@ -38,6 +39,14 @@ class Viewed(NamedTuple):
     view: Geometry
 
 
+class Signed(NamedTuple):
+    """An operand that PyTorch conjugates or negates as it is read."""
+
+    source: int | Viewed
+    is_conjugated: bool
+    is_negated: bool
+
+
 class Zeros(NamedTuple):
     shape: Sequence[int]
     dtype: Any
@@ -54,7 +63,7 @@ class Patched(NamedTuple):
     source: int
 
 
-Operand: TypeAlias = int | Viewed | None
+Operand: TypeAlias = int | Viewed | Signed | None
 
 
 class Bundled(NamedTuple):
@@ -89,6 +98,13 @@ def traced(
     def operand(own: Operand) -> Tensor | float:
         if own is NUMBER:
             return next(numbers)
+        if isinstance(own, Signed):
+            x = stored(own.source)
+            x = conjugated(x) if own.is_conjugated else x
+            return -x if own.is_negated else x
+        return stored(own)
+
+    def stored(own: int | Viewed) -> Tensor:
         return slots[own] if isinstance(own, int) else own.view.taken(slots[own.slot], own.base)
 
     for step in steps:
@@ -97,7 +113,7 @@ def traced(
         elif isinstance(step, Zeros):
             slots.append(filled(step.shape, 0, device_dtype(step.dtype)))
         elif isinstance(step, Taken):
-            slots.append(operand(step.source))  # type: ignore[arg-type]
+            slots.append(stored(step.source))
         elif isinstance(step, Patched):
             slot, base, view = step.target
             whole, part = (widened(slots[at], base) for at in (slot, step.source))

@@ -4,6 +4,8 @@ from vkconv.torch.operators import (  # noqa: F401
     assertions,
     attention,
     casts,
+    complex_arithmetic,
+    complex_movement,
     creation,
     elementwise,
     indexing,
@@ -17,6 +19,7 @@ from vkconv.torch.operators import (  # noqa: F401
     resizing,
     sampling,
     searching,
+    spectra,
     strided,
 )
 from vkconv.torch.registry import HANDLERS

@@ -18,7 +18,7 @@ def inferred_dtype() -> torch.dtype:
     return dtype
 
 
-def _converted(x: Tensor, at: int, dtype: torch.dtype) -> Tensor:
+def converted(x: Tensor, at: int, dtype: torch.dtype) -> Tensor:
     """The op's argument at this place, in one of PyTorch's types."""
     own = current.get().node.args[at].meta["val"].dtype
     if dtype == torch.bfloat16 and own != dtype:
@@ -28,12 +28,12 @@ def _converted(x: Tensor, at: int, dtype: torch.dtype) -> Tensor:
 
 @handles("_to_copy prims.convert_element_type")
 def cast(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return _converted(x, 0, inferred_dtype())
+    return converted(x, 0, inferred_dtype())
 
 
 @handles("copy")
 def copy(x: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
-    return broadcast_to(_converted(source, 1, inferred_dtype()), x.shape)
+    return broadcast_to(converted(source, 1, inferred_dtype()), x.shape)
 
 
 def checked_number(value: float, count: int = 2) -> Tensor:
@@ -48,7 +48,7 @@ def fill_value(value: Tensor | float, count: int) -> Tensor:
     """The value for so many elements, in the result's type."""
     if isinstance(value, int | float):
         return checked_number(value, count)
-    return _converted(value, 1, inferred_dtype())
+    return converted(value, 1, inferred_dtype())
 
 
 def promoted(a: Tensor | float, b: Tensor | float) -> list[Tensor | float]:
@@ -65,6 +65,6 @@ def promoted(a: Tensor | float, b: Tensor | float) -> list[Tensor | float]:
     return [
         torch.tensor(x, device="cpu").to(common).item()
         if isinstance(x, int | float)
-        else _converted(x, at, common)
+        else converted(x, at, common)
         for at, x in enumerate((a, b))
     ]

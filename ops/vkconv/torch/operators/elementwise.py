@@ -23,7 +23,7 @@ _SAME_NAME = {
 for _module, _names in _SAME_NAME.items():
     for _name in _names.split():
         handles(_name)(getattr(_module, _name))
-handles("neg")(arithmetic.negative)
+handles("neg _neg_view")(arithmetic.negative)
 handles("relu")(activations.typed_relu)
 handles("elu")(activations.scaled_elu)
 handles("sigmoid_backward")(activations.sigmoid_gradient)

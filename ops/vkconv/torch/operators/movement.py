@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vkconv.core.tensor import Tensor
-from vkconv.functional import rearrange, shape
-from vkconv.functional.patches import sliding
+from vkconv.functional import patches, rearrange, shape
 from vkconv.functional.subscripts import updated
 from vkconv.torch.operands import axis_of, in_result_type
 from vkconv.torch.registry import handles, require
@@ -108,4 +107,25 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
 @handles("unfold")
 def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     require(x.shape, "no axes")
-    return sliding(x, axis_of(x, dim), size, step)
+    return patches.sliding(x, axis_of(x, dim), size, step)
+
+
+@handles("unfold_backward")
+def unfold_backward(dy: Tensor, sizes: Sequence[int], dim: int, size: int, step: int) -> Tensor:
+    """`istft` names a larger batch than dy has, and expects dy's to be repeated."""
+    require(sizes and dy.size, "no axes or no elements")
+    axis = dim % len(sizes)
+    return shape.broadcast_to(patches.overlap_added(dy, axis, sizes[axis], step), sizes)
+
+
+@handles("col2im")
+def col2im(
+    x: Tensor,
+    image: Sequence[int],
+    taps: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Tensor:
+    require(x.dtype.kind == "f", "integers")
+    return patches.fold(x, image, taps, dilation, padding, stride)

@@ -50,7 +50,7 @@ for _name in RESIZES:
     handles(f"{_name}_backward")(functools.partial(_resize_backward, _name))
 
 
-def _pairs(x: Tensor, pads: Sequence[int]) -> Array:
+def pads_by_axis(x: Tensor, pads: Sequence[int]) -> Array:
     """PyTorch lists the pads from the last axis on."""
     return np.array([*pads, *[0] * (2 * x.ndim - len(pads))], int).reshape(x.ndim, 2)[::-1]
 
@@ -58,16 +58,16 @@ def _pairs(x: Tensor, pads: Sequence[int]) -> Array:
 @handles("constant_pad_nd")
 def constant_pad(x: Tensor, pads: Sequence[int], value: float) -> Tensor:
     return resample.padded(
-        in_result_type(x), _pairs(x, pads), fill=casts.checked_number(value).item()
+        in_result_type(x), pads_by_axis(x, pads), fill=casts.checked_number(value).item()
     )
 
 
 def _pad(mode: str, x: Tensor, pads: Sequence[int]) -> Tensor:
-    return resample.padded(x, _pairs(x, pads), mode, crops_last=True)
+    return resample.padded(x, pads_by_axis(x, pads), mode, crops_last=True)
 
 
 def _pad_backward(mode: str, dy: Tensor, x: Tensor, pads: Sequence[int]) -> Tensor:
-    return resample.padded_gradient(dy, x.shape, _pairs(x, pads), mode)
+    return resample.padded_gradient(dy, x.shape, pads_by_axis(x, pads), mode)
 
 
 for _name, _mode in (("reflection", "reflect"), ("replication", "edge")):

@@ -28,7 +28,7 @@ def as_strided_scatter(
 
 def _order_of_x() -> Order:
     x = current.get().node.args[0].meta["val"]
-    view, order = ops.strided_view(hints(x.shape), hints(x.stride())), memory_order(x)
+    view, order = ops.strided_view(hints(x.shape), hints(x.stride())), memory_order(x)[: x.dim()]
     is_whole = hint(x.untyped_storage().nbytes()) == view.size * x.itemsize
     require(is_whole and view.is_dense(order), "a part of a tensor")
     return order
