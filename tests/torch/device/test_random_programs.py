@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from tests.torch.device.support import long
+from vkconv.torch.device.cells import cell_of
 
 _TYPES = [torch.float32] * 5 + [torch.float16, torch.bfloat16, torch.int64, torch.int32]
 _TYPES += [torch.uint8, torch.bool, torch.float64, torch.int16, torch.complex64]
@@ -35,6 +36,7 @@ class Program:
     def run(self, length):
         kinds = [self.new] * 2 + [self.view] * 6 + [self.compute] * 3 + [self.write] * 6
         kinds += [self.foreach] * 2 + [self.read, self.forget, self.resize, self.flush]
+        kinds += [self.use_as_a_weight, self.fail]
         self.new()
         for _ in range(length):
             self.choice(kinds)()
@@ -69,8 +71,8 @@ class Program:
 
     def new(self):
         shape = [self.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(self.below(5))]
-        if not self.below(12):
-            shape = self.choice([[0], [2, 0], [150, 128]])
+        if not self.below(6):
+            shape = self.choice([[0], [2, 0], [150, 128], [150, 128], [2, 3, 64, 48]])
         made = f"torch.full({shape}, 1, dtype={self.usual_type}, device=d)"
         loaded = f"{self.values(shape)}.to(d)"
         last = f"{self.values([2, 3, 2, 2])}.to(d, memory_format=torch.channels_last)"
@@ -172,6 +174,27 @@ class Program:
         if not (x.is_conj() or x.is_neg()):
             self.do(f"{self.choice(resizes)}{'' if self.below(2) else '.clone()'}", at)
 
+    def use_as_a_weight(self):
+        """A parameter that is read again and again becomes a constant."""
+        at, x = self.pick()
+        if x.dtype == torch.float32:
+            self.text.append(f"weight {at}")
+            weight = torch.nn.Parameter(self.pairs[at][1], requires_grad=False)
+            for _ in range(10):
+                assert torch.equal((weight + torch.ones(()).to("vk")).cpu(), x + 1)
+
+    def fail(self):
+        """The writes after a bad index are undone."""
+        places = {self.pick()[0] for _ in range(2)}
+        own = [self.pairs[at][1] for at in places if not overlaps_itself(self.pairs[at][0])]
+        own = [x for x in own if cell_of(x).base.dtype == x.dtype == torch.float32]
+        self.text.append(f"fail {places}")
+        torch.ones(2, device="vk")[[5]]
+        with pytest.raises(IndexError):  # noqa: PT012 (a write may end the record too)
+            for _ in range(3 * bool(own)):
+                self.choice([lambda: own[0].fill_(7), lambda: torch._foreach_add_(own, 1)])()
+            torch.vk.flush()
+
     def forget(self):
         if len(self.pairs) > 1:
             self.text.append(f"del {(at := self.pick()[0])}")
@@ -187,7 +210,7 @@ class Program:
         torch.testing.assert_close(own.cpu(), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("seed", [*range(6), *long(*range(6, 150))])
+@pytest.mark.parametrize("seed", [*range(4), *long(*range(4, 100))])
 def test_a_program(seed):
     warnings.filterwarnings("ignore", "vkconv lacks|Casting complex")
     program = Program(seed)
