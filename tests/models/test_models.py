@@ -90,23 +90,25 @@ def test_a_piper_voice_without_its_noise():
     assert_agrees(path, feed, tolerance=1e-3)
 
 
-def _assert_within_onnxruntimes_own_spread(path, feed):
-    """A tie that falls the other way moves all that follows, in onnxruntime's optimizer too."""
+def _beside_onnxruntime(name, form):
+    """Our result and onnxruntime's.
+
+    A tie that falls the other way moves all that follows, between its own optimization levels too.
+    Where those happen to agree, the measure is what quantizing has done to the float model.
+    """
+    path, feed = zoo.quantized(name, form)
     ours = vkconv.onnx.InferenceSession(path).run(None, feed)[0]
     plain, optimized = (theirs(path, each).run(None, feed)[0] for each in (False, True))
-    size, spread = np.linalg.norm(plain), np.linalg.norm(plain - optimized)
+    in_floats = theirs(zoo.IN_FLOATS[name]()[0]).run(None, feed)[0]
     error = min(np.linalg.norm(ours - each) for each in (plain, optimized))
-    print(
-        f"{path.stem}: {error / size:.4f} from onnxruntime, whose own differ by {spread / size:.4f}"
-    )
-    assert error <= max(1.5 * spread, 0.05 * size)
+    assert error <= max(np.linalg.norm(plain - optimized), np.linalg.norm(plain - in_floats) / 3)
     return ours, plain
 
 
 @pytest.mark.download
 @pytest.mark.parametrize("form", zoo.FORMS)
 def test_a_quantized_resnet50(form):
-    ours, expected = _assert_within_onnxruntimes_own_spread(*zoo.quantized("resnet50", form))
+    ours, expected = _beside_onnxruntime("resnet50", form)
     assert ours.argmax() == expected.argmax()
     assert 281 <= ours.argmax() <= 285  # ImageNet's house cats.
     assert_same(ours, expected, 0.1)
@@ -116,4 +118,4 @@ def test_a_quantized_resnet50(form):
 @pytest.mark.parametrize("form", zoo.FORMS)
 @pytest.mark.parametrize("name", ["mobilenet_v2", "minilm"])
 def test_other_quantized_models(name, form):
-    _assert_within_onnxruntimes_own_spread(*zoo.quantized(name, form))
+    _beside_onnxruntime(name, form)

@@ -74,6 +74,19 @@ def test_a_residual_block_is_its_convolutions(dtype, zero, precision):
     assert len(steps_of(plan, "float32")) - len(steps_of(plan, "check")) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_other_sizes_and_tiles_give_the_same_levels():
+    b = QdqBuilder()
+    x = b.levels(b.MaxPool(b.levels(b.layer(b.levels("x"))), kernel_shape=[2, 2], strides=[2, 2]))
+    y = b.levels(_resized("nearest")(b, b.levels(b.Add(x, b.levels(b.layer(x))))))
+    model = b.model({"x": (1, 8, "H", "W")}, b.levels(b.layer(y, k=1)))
+    feeds = [{"x": normal(1, 8, *size)} for size in ((18, 20), (22, 26), (20, 28))]
+    assert_agrees(model, *feeds, tolerance=0)
+    feed = {"x": normal(1, 8, 384, 384)}
+    assert "tiles" in assert_agrees(model, feed, tolerance=0, memory=2**21).explain(feed)
+
+
 def _silu(b, x):
     y = b.levels(b.layer(x))
     return b.Mul(y, b.levels(b.HardSigmoid(y, alpha=0.25), _FINE))
@@ -159,6 +172,17 @@ def test_activations_of_16_bits_stay_in_one_stage(dtype, zero):
     count, plan = b.checked(y, tolerance=1e-4)
     assert count == 2
     assert "host" not in plan
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(2, "i1"), pytest.param(40, "u1", marks=pytest.mark.slow)]
+)
+def test_a_matrix_of_bytes_stays_small_beside_floats(device, rows, dtype):
+    b = QdqBuilder()
+    model = b.model({"x": (rows, 256)}, b.MatMul("x", b.weights(256, 512, axis=1, dtype=dtype)))
+    session = assert_agrees(model, feed := {"x": normal(rows, 256)})
+    assert dispatches(lambda: session.run(None, feed)) <= 2
+    assert device.stats().bytes_in_use - session.explain(feed).arena_bytes < 2 * 256 * 512
 
 
 def test_levels_of_16_bits_as_an_output():

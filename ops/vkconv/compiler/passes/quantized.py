@@ -13,14 +13,15 @@ import numpy as np
 from vkconv.compiler.passes import levels
 from vkconv.compiler.passes.levels import Affine, dequantization, quantization
 from vkconv.compiler.passes.matching import call_of, has_chains, takes_levels
-from vkconv.core.dtypes import FLOAT32, INT32, Array, Shape
-from vkconv.core.weights import Weights, from_array
+from vkconv.core import blocks
+from vkconv.core.dtypes import FLOAT32, INT32, UINT8, Array, Shape
+from vkconv.core.weights import Weights, from_array, from_blocks
 from vkconv.ir.chain import call, steps_of
 from vkconv.ir.contraction import BYTES, Contraction
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value, values_of
-from vkconv.ir.matmul import Matmul
+from vkconv.ir.matmul import MAX_COLUMNS, Matmul
 from vkconv.ir.movement import Reshape, Transpose
 from vkconv.ir.quantization import DEQUANTIZE, DYNAMIC_ZERO, saturated
 
@@ -45,7 +46,8 @@ def requantize(graph: Graph) -> None:
     """Brings each quantization to the op that makes its values, and each dequantization to those
     that read its own.
     """
-    for rewrite in (levels.quantize_sooner, _join_scales, _fold_weights, _repeat_for_readers):
+    of_weights = _weights_in_blocks, _fold_weights
+    for rewrite in (levels.quantize_sooner, _join_scales, *of_weights, _repeat_for_readers):
         for node in graph.nodes():
             if node in graph:
                 rewrite(graph, node)
@@ -160,8 +162,38 @@ def _are_sums(affine: Affine) -> bool:
     return affine.x.dtype == INT32 and zero.constant is not None and not values_of(zero).any()
 
 
+def _weights_in_blocks(graph: Graph, node: Node) -> None:
+    """A matrix of bytes that multiplies floats stays bytes, in a format of `core/blocks.py`."""
+    op, w = node.op, node.inputs.get("w")
+    if type(op) is not Matmul or not (w and len(w.shape) == 2 and (own := dequantization(w))):
+        return
+    if any(each.constant is None for each in own) or own.x.dtype not in BYTES:
+        return
+    scales, zeros = (_by_channel(op, w.shape, values_of(each)) for each in (own.scale, own.zero))
+    chunks, rest = divmod(_terms(op, w.shape), blocks.CHUNK)
+    if scales is None or zeros is None or rest or not 0 < chunks <= MAX_COLUMNS // blocks.CHUNK:
+        return
+
+    def packed() -> Weights:
+        rows, least = (
+            values_of(own.x) if op.linear else values_of(own.x).T,
+            np.iinfo(own.x.dtype).min,
+        )
+        data = (rows.astype(np.int16) - least).astype(UINT8, "C").reshape(len(rows), chunks, -1)
+        factors = scales.astype(FLOAT32), zeros.astype(FLOAT32) - least
+        headers = [np.broadcast_to(each[:, None, None], (len(rows), chunks, 1)) for each in factors]
+        return from_blocks(*blocks.packed(data, 8, *headers), rows.shape)
+
+    matrix = graph.derived(("in blocks", op.linear), own, packed)
+    assert matrix is not None
+    assert matrix.constant is not None
+    op = replace(op, linear=True, quantization=matrix.constant.snapshot.quantization)
+    graph.fuse([node], op, node.inputs | {"w": matrix})
+    graph.prune([w])
+
+
 def _fold_weights(graph: Graph, node: Node) -> None:
-    """Weights that an op needs as floats are widened once. A chain widens them as it loads them."""
+    """Other weights are widened once, unless only chains read them."""
     y, own = node.y, dequantization(node.y)
     if not own or any(each.constant is None for each in own):
         return
