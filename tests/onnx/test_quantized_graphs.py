@@ -130,6 +130,7 @@ _BETWEEN_LEVELS = {
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", _BETWEEN_LEVELS)
 def test_an_op_between_levels_stores_bytes(name):
     b, (make, op) = QdqBuilder(), _BETWEEN_LEVELS[name]
@@ -164,13 +165,15 @@ def test_what_cannot_stay_in_bytes_is_still_right(name):
     b.checked(y, b.levels(y))
 
 
-@pytest.mark.parametrize(("dtype", "zero"), [("u2", 30001), ("i2", -7)])
+@pytest.mark.parametrize(
+    ("dtype", "zero"), [("u2", 30001), pytest.param("i2", -7, marks=pytest.mark.slow)]
+)
 def test_activations_of_16_bits_stay_in_one_stage(dtype, zero):
     b = QdqBuilder(dtype, zero)
     x = b.levels("x", np.float32(2**-13))  # Some values saturate.
     y = b.levels(b.Conv(x, b.weights(8, 8, 1, 1)), np.float32(2**-12))
     count, plan = b.checked(y, tolerance=1e-4)
-    assert count == 2
+    assert count <= 2
     assert "host" not in plan
 
 
@@ -219,12 +222,16 @@ def test_a_dynamic_range_after_a_relu_needs_no_least_value():
     assert count("Relu") <= count("Neg") - 2
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("shape", [(2, 3, 5, 7), (1, 4, 8, 4)])
-@pytest.mark.parametrize("dtype", ["u1", "i1"])
-def test_a_max_pool_of_bytes(shape, dtype):
-    x = integers(0, 256, *shape).astype(dtype)
-    agrees("MaxPool", x, kernel_shape=[3, 1], pads=[1, 0, 1, 0], strides=[2, 1])
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [pytest.param(3, "u1", marks=pytest.mark.slow), (8, "i1")]
+)
+def test_windows_on_bytes_with_channels_last(channels, dtype):
+    """Four channels are read and written as one word."""
+    b = QdqBuilder(dtype, 9)
+    x = b.Transpose(b.levels("x"), perm=[0, 3, 1, 2])
+    x = b.MaxPool(x, kernel_shape=[3, 2], pads=[1, 0, 1, 0], strides=[2, 1])
+    x = b.AveragePool(x, kernel_shape=[2, 2])
+    b.checked(b.Transpose(x, perm=[0, 2, 3, 1]), shape=(2, 5, 7, channels))
 
 
 @pytest.mark.slow

@@ -42,6 +42,20 @@ def test_the_three_forms_of_onnxruntimes_quantizer(tmp_path, form, per_channel):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
+@pytest.mark.parametrize(("kind", "precision"), [("QInt8", "half"), ("QUInt16", "full")])
+def test_its_other_activations(tmp_path, kind, precision):
+    from onnxruntime.quantization import QuantType
+
+    onnx.save(small_network(), path := tmp_path / "m.onnx")
+    options = {"activation_type": QuantType[kind], "weight_type": QuantType.QInt8}
+    feed, extra = {"x": normal(1, 3, 12, 12)}, {"ActivationSymmetric": kind == "QInt8"}
+    quantize(path, path, "QDQ", [feed], per_channel=True, extra_options=extra, **options)
+    session = assert_agrees(path, feed, tolerance=0.02, precision=precision)
+    assert "host" not in session.explain(feed)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_sums_beyond_float32_are_exact(dtype):
     limits = np.iinfo(dtype)
