@@ -1,5 +1,7 @@
 """Weights that are quantized in blocks, in the kernel for few rows and in the tiled ones."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from vkconv.core.view import View
 from vkconv.core.weights import from_blocks
 from vkconv.ir.matmul import Matmul
 from vkconv.kernels.lower import lower
+from vkconv.kernels.matmul import dequantizing
 from vkconv.kernels.policy import Target
 
 pytestmark = pytest.mark.kernels
@@ -80,13 +83,34 @@ def test_weights_that_float16_cannot_hold_are_not_rounded(gpu):
     assert_close(product(x), x @ np.full((96, 37), 255e3))
 
 
-def test_packed_dots_take_a_last_step_that_is_half_empty(gpu, debug_log):
+def test_packed_dots_take_float16_weights(gpu, debug_log):
     if not vkconv.device().info.packed_dot:
         pytest.skip("the device has no packed dot products")
     gpu(matrix_shapes=())
     (w, exact), x = quantized("uint4x32 half_pair", 96, 96), normal(64, 96, dtype="f2")
     assert_close(vkconv.linear(x, w), x @ exact.T)
     assert "dot on uint4x32" in debug_log.text
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_every_tile(gpu, monkeypatch):
+    device, every, listed = gpu(matrices=True), dequantizing.configs, []
+    name, x = "uint4x16 half_pair", normal(1, 64, 5, 7, dtype="f2")
+    (w, exact), residual = quantized(name, 100, 64), normal(1, 100, 5, 7, dtype="f2")
+    expected = np.einsum("kc,nchw->nkhw", exact, x) + residual
+
+    def next_one(*given):
+        listed[:] = listed or [*every(*given)]
+        return [listed.pop()]
+
+    monkeypatch.setattr(dequantizing, "configs", next_one)
+    for count in itertools.count(1):
+        device.plans.clear()
+        assert_close(vkconv.conv2d(x, w, residual=residual), expected)
+        if not listed:
+            assert count >= 5
+            break
 
 
 def test_many_rows_on_the_device_as_it_is(guarded):
