@@ -136,6 +136,13 @@ def quantized(device: vkconv.Device) -> Iterator[Figure]:
     times = timing.interleave(timers, 2)
     yield Figure("Q4_0 linear 4096², repacked over plain", times["plain"] / times["repacked"], 1.3)
     yield Figure("its bytes over float32's", held["repacked"] / (4 * math.prod(shape)), most=0.2)
+    rows = vkconv.asarray(normal((256, 4096)), device=device)
+    calls = {
+        name: functools.partial(vkconv.linear, rows, each)
+        for name, each in (("Q4_0", w), ("float32", vkconv.pack(np.asarray(w))))
+    }
+    times = timing.interleave({n: timing.on_device(device, call) for n, call in calls.items()}, 2)
+    yield Figure("its speed on 256 rows over float32's", times["float32"] / times["Q4_0"], 0.5)
 
 
 def main(runs: Annotated[int, typer.Option(min=1)] = ratios.RUNS) -> None:
