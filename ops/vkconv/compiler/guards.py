@@ -20,7 +20,7 @@ from vkconv.core.tensor import Tensor
 from vkconv.ir.chain import call, steps_of
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.movement import Concat, Reshape, Transpose
-from vkconv.ir.reduce import Reduce, Watch
+from vkconv.ir.reduce import OverflowWatch, Reduce
 
 
 class Guards:
@@ -68,7 +68,7 @@ class Guards:
             ends = [node for node in self._trace.graph.nodes() if node.y.dtype.kind != "f"]
             values = dict.fromkeys(v for node in ends for v in node.inputs.values() if v.producer)
             inner = [*self.watched, *map(self._trace.tensor_of, values)]
-            for op, kind, tensors in ((Watch, "max", inner), (Reduce, "sum", results)):
+            for op, kind, tensors in ((OverflowWatch, "max", inner), (Reduce, "sum", results)):
                 floats = [x for x in tensors if x.dtype.kind == "f" and x.storage.is_traced]
                 peaks += [_over_all(kind, x, FLOAT32, op) for x in floats]
             for at, value in enumerate(self._trace.graph.arguments):

@@ -71,7 +71,7 @@ class Reduce(RowReduction, _OfKind):
 
 
 @dataclass(frozen=True)
-class Watch(Reduce):
+class OverflowWatch(Reduce):
     """At "half", the maximum of floats that give integers. It shows the NaN of an overflow."""
 
 

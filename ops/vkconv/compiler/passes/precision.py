@@ -22,7 +22,7 @@ from vkconv.ir.elementwise import COMPARISONS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, bounds_of, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.op import Op
-from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax, Watch
+from vkconv.ir.reduce import Norm, OverflowWatch, Reduce, RowOp, Softmax
 from vkconv.ir.resample import Resample
 
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
@@ -56,7 +56,7 @@ def drop_idle_watches(graph: Graph) -> None:
         rounds = isinstance(op, Attention) or (isinstance(op, Contraction) and not op.exact)
         if rounds or not at_risk.isdisjoint(inputs):
             at_risk.update(y for y in node.outputs.values() if y.dtype.kind == "f")
-        elif isinstance(op, Watch) or (isinstance(op, Movement) and inputs[0] in idle):
+        elif isinstance(op, OverflowWatch) or (isinstance(op, Movement) and inputs[0] in idle):
             idle.add(node.y)
         if isinstance(op, Concat) and not idle.isdisjoint(inputs):  # It joins the plan's peaks.
             kept = [part for part in inputs if part not in idle] or inputs[-1:]
