@@ -18,13 +18,13 @@ from vkconv.kernels.elementwise.lower import evaluate
 
 
 @dataclass(frozen=True)
-class Summing(Rule):
+class Unweighted(Rule):
     """The windows of another rule, with weights of 1."""
 
     rule: Rule
 
     @classmethod
-    def of(cls, rule: Rule) -> "Summing":
+    def of(cls, rule: Rule) -> "Unweighted":
         return cls(rule.size, rule.outputs, rule)
 
     @property

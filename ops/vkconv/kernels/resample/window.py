@@ -56,7 +56,7 @@ def lower(builder: ScheduleBuilder, op: Resample, views: Mapping[str, View]) -> 
         _in_passes(builder, about._replace(divides=True), rules, x, y)
     else:
         sums = builder.workspace(y.shape, FLOAT32, y.order)
-        _in_passes(builder, about, {a: means.Summing.of(r) for a, r in rules.items()}, x, sums)
+        _in_passes(builder, about, {a: means.Unweighted.of(r) for a, r in rules.items()}, x, sums)
         means.divide(builder, rules, sums, y)
     return "window"
 
