@@ -2,7 +2,7 @@
 // A chain (chain.glsl) on strided operands, as a kernel's epilogue with nothing before it. An invocation
 // has one vector. Integers and bools become float32 as they are loaded.
 //
-// variants: HALF|BYTES
+// variants: HALF|BYTES|WORDS
 
 #extension GL_GOOGLE_include_directive : require
 

@@ -1,9 +1,13 @@
 // The operands of chain.glsl at the present place of strided.glsl.
 //
 // With LANES > 1 (lanes.glsl) a subgroup has VECTOR_WIDTH times LANES neighbours on axis 0. Then all
-// results are floats, and no operand runs backward along that axis.
+// results are floats, and no operand runs backward along that axis. With the WORDS macro, all results are
+// bytes instead, and every operand has aligned vectors of four or is broadcast.
 
 #include "chain.glsl"
+#ifdef WORDS
+#include "lane_words.glsl"
+#endif
 
 vec4 load_strided(Address base, uint form) {
     const uint index = index_of(form);
@@ -15,6 +19,9 @@ vec4 load_strided(Address base, uint form) {
         vec4 values = vec4(0);
         [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
             if (element <= FLOAT16) values[e] = load_lanes(start, e * LANES * stride, stride, LAST_LANE, element == FLOAT16);
+#ifdef WORDS
+            else if (is_byte(element) && stride == 1) values[e] = from_byte(load_byte_lanes(start, e * LANES, LAST_LANE), element);
+#endif
             else if (OPTIONAL_INTEGERS) values[e] = load_values(start, (e * LANES + lane) * stride, 1, element).x;
         }
         return values;
@@ -26,7 +33,10 @@ vec4 load_strided(Address base, uint form) {
 }
 
 void store_strided(Address base, uint form, vec4 values) {
-#ifdef LANES_GLSL
+#ifdef WORDS
+    if (LANES > 1) store_words(base, index_of(form) + LANES * uvec4(0, 1, 2, 3), values, element_of(form));
+    else
+#elif defined(LANES_GLSL)
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {
         store(base, index_of(form) + (e * LANES + lane) * stride_on_0(form), values[e], element_of(form) == FLOAT16);
     } else

@@ -160,7 +160,7 @@ _CPU = Policy(measured=True, serial=True, direct="register")
 _LAVAPIPE = replace(
     _CPU,
     lane_tiles=((4, 7), (3, 14), (2, 14), (2, 16), (2, 28), (1, 16), (1, 28)),
-    exact_lane_tiles=((4, 4), (2, 7), (1, 14)),
+    exact_lane_tiles=((4, 4), (2, 7), (1, 8)),
     panel_tiles=((4, 6), (3, 8), (5, 5), (2, 12)),
     step=600,
     register_costs=RegisterCosts(0.2, 0.6, 1.5, 0.2, 10, 10),
@@ -198,7 +198,7 @@ POLICIES = {
     "lavapipe-avx2": replace(
         _LAVAPIPE,
         lane_tiles=((2, 4), (2, 7), (2, 6), (3, 4), (4, 2), (1, 8), (1, 14)),
-        exact_lane_tiles=((2, 4), (1, 7)),
+        exact_lane_tiles=((2, 4), (1, 4)),
         panel_tiles=((2, 6), (3, 4)),
         attention_tile=(6, 2),
         register_costs=_LAVAPIPE.register_costs._replace(input=0.5),

@@ -104,6 +104,11 @@ class Walk(NamedTuple):
         steps = split.count(box) // width * ceil_div(width, vector_width * lanes)
         return WalkStep(vector_width, lanes, steps * lanes)
 
+    def step_in_words(self, box: split.Box, lanes: int) -> WalkStep:
+        """On lanes that each store a word of bytes: see lane_words.glsl."""
+        width = varying.len(box[0])
+        return WalkStep(4, lanes, split.count(box) // width * ceil_div(width, 4 * lanes) * lanes)
+
     def encode(self, box: split.Box) -> Encoding:
         """The words and the forms for a box. Operands with the same strides share their
         words.
