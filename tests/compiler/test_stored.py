@@ -51,6 +51,20 @@ def test_a_loaded_plan_gives_the_same_bits(plan_store, passes_run, seed):
     assert len(passes_run) == 1
 
 
+def test_a_loaded_packing_has_its_zero_points(plan_store, passes_run, open_device):
+    x, w = np.arange(15, dtype="u1").reshape(5, 3), np.arange(200, 212, dtype="u1").reshape(4, 3)
+    zeros = np.array([0, 255, 7, 201], "u1")
+
+    def product(x):
+        return vkconv.linear(x, w, dtype="int32", zero_points=(None, zeros))
+
+    for _ in range(2):
+        forget()
+        open_device()
+        np.testing.assert_array_equal(vkconv.compile(product)(x), x @ (w.T.astype(int) - zeros))
+    assert len(passes_run) == 1
+
+
 def test_all_that_decides_a_plan_is_in_its_key(plan_store, passes_run, open_device, monkeypatch):
     other_weights = W.copy()
     other_weights[-1, -1, -1, -1] += 1

@@ -9,6 +9,7 @@ import vkconv
 from tests.support.convolutions import convolutions
 from tests.support.values import seeded
 from vkconv import reference
+from vkconv.kernels.matmul import divide
 
 pytestmark = pytest.mark.kernels
 
@@ -68,22 +69,41 @@ def test_layers_with_zero_points_and_a_bias(open_device, name, on_gpu):
     assert_exact(x, w, integers("i4", k), zero_points=zeros, **options)
 
 
-@pytest.mark.parametrize("algorithm", ["register", pytest.param("gemm", marks=thorough)])
-@pytest.mark.parametrize(
-    "types", ["u1 i1", *[pytest.param(t, marks=thorough) for t in ("i1 u1", "u1 u1", "i1 i1")]]
-)
-def test_a_long_sum_of_the_extremes_wraps_around(guarded, algorithm, types):
-    """Each product is ±255². The reduction is cut into several dispatches."""
+def assert_extremes(types, terms, algorithm):
+    """Nearly all products are ±255², and the bias leaves no room for them."""
     x_limits, w_limits = map(np.iinfo, types.split())
-    x = np.full((1, 5, 33_100), x_limits.max, x_limits.dtype)
+    x = np.full((1, 5, terms), x_limits.max, x_limits.dtype)
     x[0, 1, ::7] -= 1
-    w = np.empty((18, 33_100, 1), w_limits.dtype)
+    w = np.empty((10, terms, 1), w_limits.dtype)
     w[::2], w[1::2] = w_limits.max, w_limits.min
-    zeros = x_limits.min, np.resize([w_limits.min, w_limits.max], 18)
-    assert_exact(x, w, algorithm=algorithm, zero_points=zeros, channels_last=True)
+    zeros = x_limits.min, np.resize([w_limits.min, w_limits.max], 10)
+    bias = np.resize([2**31 - 1, -(2**31), 1], 10)
+    assert_exact(x, w, bias, algorithm, zero_points=zeros, channels_last=True)
+
+
+@pytest.mark.parametrize(
+    ("types", "algorithm"),
+    [
+        ("u1 i1", "register"),
+        pytest.param("i1 u1", "register", marks=thorough),
+        pytest.param("u1 u1", "gemm", marks=thorough),
+        pytest.param("i1 i1", "gemm", marks=thorough),
+    ],
+)
+def test_a_cut_sum_of_the_extremes(guarded, monkeypatch, types, algorithm):
+    """Each of its three parts is more than float32 could hold."""
+    monkeypatch.setattr(divide, "MAX_REDUCTION", 300)
+    assert_extremes(types, 897, algorithm)
 
 
 @thorough
+@pytest.mark.slow
+def test_a_long_sum_wraps_around(guarded):
+    assert_extremes("u1 i1", 33_100, "auto")
+
+
+@thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["auto", "register", "gemm", "depthwise"])
 @seeded(4)
 @given(data=st.data())
@@ -120,18 +140,10 @@ def test_products_with_zero_points(guarded, a, b, place):
     assert_sums(y, (x.astype(int) - 200) @ (w.astype(int) - w_zero))
 
 
-@pytest.mark.parametrize(
-    ("groups", "k"),
-    [(1, 20), *[pytest.param(*each, marks=thorough) for each in ((20, 20), (1, 18), (2, 8))]],
-)
-def test_requantizing_is_the_epilogue(guarded, groups, k):
-    """Where four channels fill a word, lavapipe loads and stores them together."""
-    x, w, bias = (
-        integers("u1", 1, 9, 20),
-        integers("i1", k, 20 // groups, 3),
-        integers("i4", k) >> 16,
-    )
-    scale, residual = np.resize([2**-8, 2**-9], k).astype("f4"), integers("i1", 1, 9, k)
+def assert_requantized(c, k, groups=1):
+    x, w = integers("u1", 1, 9, c), integers("i1", k, c // groups, 3)
+    bias, residual = integers("i4", k) >> 16, integers("i1", 1, 9, k)
+    scale = np.resize([2**-8, 2**-9], k).astype("f4")
     options = {"padding": 1, "groups": groups, "channels_last": True}
 
     @vkconv.compile
@@ -142,10 +154,19 @@ def test_requantizing_is_the_epilogue(guarded, groups, k):
 
     arguments = x, np.array(128, "u1"), residual
     y = reference.exact_conv(x, w, bias, zero_points=(128, 5), **options) * scale + residual
-    np.testing.assert_array_equal(
-        layer(*arguments), y.round().clip(0, 255).astype("u1"), strict=True
-    )
-    assert "1 dispatch" in layer.explain(*arguments)
+    expected = y.round().clip(0, 255).astype("u1")
+    np.testing.assert_array_equal(layer(*arguments), expected, strict=True)
+    return layer, arguments
+
+
+@pytest.mark.parametrize(
+    ("k", "groups"),
+    [(20, 1), *[pytest.param(*each, marks=thorough) for each in ((20, 20), (18, 1), (8, 2))]],
+)
+def test_requantizing_is_the_epilogue(guarded, k, groups):
+    """Where four channels fill a word, lavapipe loads and stores them together."""
+    layer, arguments = assert_requantized(20, k, groups)
+    assert "Total: 1 dispatch" in layer.explain(*arguments)
 
 
 def test_a_pad_of_zeros_is_not_the_zero_point(device):

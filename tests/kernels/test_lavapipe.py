@@ -126,3 +126,20 @@ def assert_in_bytes(stem):
 def test_an_epilogue_stores_its_bytes_directly(debug_log, stem):
     assert_in_bytes(stem)
     assert f"building {stem}-bytes" in debug_log.text
+
+
+def assert_chain_in_words():
+    """The last step moves back, in each row."""
+    x, levels = np.round(40 * normal(3, 140)), np.arange(420).astype("u1").reshape(3, 140)
+    by_row = np.arange(3).astype("i1")[:, None]
+
+    def levels_of(x, levels, by_row):
+        return (x + levels + by_row).astype("int8")
+
+    y = vkconv.compile(levels_of)(x, levels, by_row).numpy()
+    assert np.array_equal(y, (x + levels + by_row).astype(int).astype("i1"))
+
+
+def test_a_chain_stores_bytes_in_words(debug_log):
+    assert_chain_in_words()
+    assert "building chain-words" in debug_log.text

@@ -10,7 +10,8 @@ import vkconv
 import vkrt
 from tests.functional.test_teams import ROW_OPS
 from tests.kernels.test_attention import CASES, Heads
-from tests.kernels.test_lavapipe import IN_BYTES, assert_in_bytes
+from tests.kernels.test_exact import assert_requantized
+from tests.kernels.test_lavapipe import IN_BYTES, assert_chain_in_words, assert_in_bytes
 from tests.support.convolutions import convolutions
 from tests.support.values import assert_check, assert_close, normal, seeded
 from tools import rdna3
@@ -127,6 +128,20 @@ def test_lavapipes_stores_of_bytes(open_device, stem):
     with rdna3.counting() as found:
         assert_in_bytes(stem)
     assert f"{stem}-bytes" in {each.shader for each in found}
+
+
+def test_lavapipes_stores_of_words(open_device):
+    open_device(architecture="lavapipe", subgroup_size=32)
+    with rdna3.counting() as found:
+        assert_chain_in_words()
+        assert_requantized(c=12, k=36)
+    assert {"chain-words", "panel-bytes"} <= {each.shader for each in found}
+
+
+def test_exact_splits_are_finished_into_bytes(device):
+    with rdna3.counting() as found:
+        assert_requantized(c=1024, k=8)
+    assert {"packing-bytes", "finish-bytes"} <= {each.shader for each in found}
 
 
 ATTENTIONS = {

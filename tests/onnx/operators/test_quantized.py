@@ -71,19 +71,7 @@ def test_sums_beyond_float32_are_exact(dtype):
     assert_same(run_node("MatMulInteger", a, b), [a.astype("i4") @ b])
 
 
-@pytest.mark.parametrize(
-    "op",
-    [
-        "Gather",
-        pytest.param(
-            "MatMulInteger",
-            marks=pytest.mark.xfail(
-                reason="The kernels for floats widen what they pack.", strict=False
-            ),
-        ),
-        "DequantizeLinear",
-    ],
-)
+@pytest.mark.parametrize("op", ["Gather", "MatMulInteger", "DequantizeLinear"])
 def test_weights_take_a_byte_each_on_the_device(device, op):
     w = Stored(integers(0, 256, 512, 1024, dtype="u1"))
     inputs = {
