@@ -17,6 +17,7 @@ from vkconv.measure import timing
 _SOUND = (441_000,)
 _PICTURE = (1024, 1024)
 _TAPS = (3, 9, 17, 33, 65, 129, 257, 409, 1025, 3277, 4097, 32_769)
+_TIMED_ONCE = 10_000  # Taps. A CPU takes seconds for these by a direct kernel.
 _SIDES = (3, 5, 7, 11, 15, 21, 31)
 _TRANSFORMS = ((1000, 400), (512, 1024), (128, 4096), (1, 441_000), (4, 100_003))
 _WAYS: dict[str, dict[str, Any]] = {
@@ -58,8 +59,10 @@ def _algorithms(size: tuple[int, ...], taps: tuple[int, ...], seconds: float) ->
         way: functools.partial(_filtered, x, w, out=vkconv.zeros(x.shape), **options)
         for way, options in _WAYS.items()
     }
-    timers = {way: timing.on_device(vkconv.device(), call) for way, call in calls.items()}
-    return timing.interleave(timers, seconds, rounds=1)
+    device = vkconv.device()
+    slow = {"direct": device.runtime.time(calls.pop("direct"))} if w.size >= _TIMED_ONCE else {}
+    timers = {way: timing.on_device(device, call) for way, call in calls.items()}
+    return slow | timing.interleave(timers, seconds)
 
 
 def _transform(rows: int, length: int, seconds: float) -> list[str]:

@@ -52,11 +52,11 @@ class Transform(NamedTuple):
                 own = own._replace(x_symmetric=False, before=None, spacing=1)
             if done * length < self.length:
                 own = own._replace(y_symmetric=False, after=None, scale=1.0)
-            yield from _Pass(own, length, done, x, y).dispatches(info)
+            yield from _FourierPass(own, length, done, x, y).dispatches(info)
             done *= length
 
 
-class _Pass(NamedTuple):
+class _FourierPass(NamedTuple):
     whole: Transform
     length: int
     done: int
