@@ -37,6 +37,12 @@ def test_only_large_filters_take_it_and_only_if_allowed(info):
     assert chosen(filtering([441_000], [9]), info).algorithm != "fft"
 
 
+def test_similar_lengths_share_a_tile():
+    problems = [filtering([samples], [32_769]) for samples in (240_000, 330_000, 441_000)]
+    target, ways = Target(DEVICES["lavapipe"]), ("auto", "fft")
+    assert len({next(select.select(each, target, way)) for each in problems for way in ways}) == 1
+
+
 def test_the_workspace_is_bounded():
     for problem in (
         filtering([50_000_000], [4097]),

@@ -14,6 +14,7 @@ from vkconv.core import varying
 from vkconv.core.view import View
 from vkconv.kernels import enums, split
 from vkconv.kernels.conv import spectra
+from vkconv.kernels.conv.size_class import size_class, stood_for
 from vkconv.kernels.conv.spectra import INVOCATIONS, MOST_POINTS, FilterSpectra, Turns
 from vkconv.kernels.fourier import lengths
 from vkconv.kernels.fourier.passes import Transform
@@ -52,11 +53,11 @@ class Fft(Config):
         passes = tuple(
             [n for side in self.tile if side > 1 for n in lengths.passes(side, target.info)]
         )
-        blocks, points = problem.batch * math.prod(self._blocks(problem)), math.prod(self.tile)
+        blocks, points = self._mean_blocks(problem), math.prod(self.tile)
         filters = problem.groups * problem.c * problem.k * points
         moved = blocks * problem.groups * (problem.c + problem.k) * points
         transformed = moved + problem.repacks * filters
-        products = round_up(blocks, thread_b) * filters
+        products = max(blocks + (thread_b - 1) / 2, thread_b) * filters
         loads = products / thread_b + products / thread_k
         arithmetic = transformed * lengths.stages(passes) * costs.stage + moved * costs.end
         arithmetic += 4 * products + costs.load * loads
@@ -65,7 +66,7 @@ class Fft(Config):
         # A pass and an end each read and write a point's 8 bytes. The products do one of the two.
         traffic = 16 * (moved * 1.5 + transformed * len(passes)) + 8 * filters
         waiting = traffic * target.byte_cost + 8 * L2_BYTE_COST * loads
-        dispatches = (3 + (2 + problem.repacks) * len(passes)) * ceil_div(moved, 2 * MOST_POINTS)
+        dispatches = (3 + (2 + problem.repacks) * len(passes)) * math.ceil(moved / 2 / MOST_POINTS)
         return _CAUTION * (arithmetic + waiting) / target.cores + dispatches * DISPATCH_COST
 
     def takes(self, problem: Problem) -> bool:
@@ -100,8 +101,11 @@ class Fft(Config):
         hops[_paired(problem)] *= 2
         return hops
 
-    def _blocks(self, problem: Problem) -> list[int]:
-        return [*map(ceil_div, problem.output, self._hops(problem))]
+    def _mean_blocks(self, problem: Problem) -> float:
+        """A tile serves a whole class of sizes, so it must not just fit one of them."""
+        axes = zip(map(stood_for, problem.output), self._hops(problem), strict=True)
+        means = [sum([ceil_div(n, hop) for n in sizes]) / len(sizes) for sizes, hop in axes]
+        return problem.batch * math.prod(means)
 
     def _bands(self, problem: Problem, info: DeviceInfo) -> Iterator[tuple[Subproblem, int]]:
         """The parts that fit the workspaces, each with its number of blocks."""
@@ -122,7 +126,7 @@ class Fft(Config):
         points = math.prod(self.tile)
         by_work = info.work_budget / (spectra.product_work(problem) * problem.k * points)
         most = min(MOST_POINTS // (max(problem.c, problem.k) * points), max(1, int(by_work)))
-        sizes = [problem.groups, *self._blocks(problem)[::-1], problem.batch]
+        sizes = [problem.groups, *map(ceil_div, problem.output[::-1], hops[::-1]), problem.batch]
         for box in split.boxes(sizes, most, 1, too_wide):
             yield band(box), split.count(box[1:])
 
@@ -169,7 +173,9 @@ def may_pay(problem: Problem) -> bool:
 
 
 def configs(problem: Problem, target: Target) -> list[Fft]:
-    return ranked(_candidates(problem, target.info), problem, target)[:_MOST_CONFIGS]
+    """A class of sizes gets one tile, since each tile takes its own spectra and pipelines."""
+    typical = size_class(problem)
+    return ranked(_candidates(typical, target.info), typical, target)[:_MOST_CONFIGS]
 
 
 def _candidates(problem: Problem, info: DeviceInfo) -> Iterator[Fft]:

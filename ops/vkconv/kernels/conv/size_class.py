@@ -37,6 +37,18 @@ def _typical(size: int) -> int:
     transformer's rows. Any other gets a size from the middle of its octave, which fills no tile
     evenly, as most sizes don't.
     """
-    octave = 1 << max(0, (size // 7).bit_length() - 1)
+    octave = _octave(size)
     is_designed = size <= _EXACT or size in (7 * octave, 8 * octave) or size in _PATCH_ROWS
     return size if is_designed else 10 * octave + 1
+
+
+def stood_for(size: int) -> list[int]:
+    """Sizes from all over the class that this one represents, or else itself alone."""
+    octave = _octave(size)
+    is_typical = size > _EXACT and size == 10 * octave + 1
+    return [halves * octave // 2 for halves in range(15, 28, 2)] if is_typical else [size]
+
+
+def _octave(size: int) -> int:
+    """The class of a size reaches from 7 to 14 times this."""
+    return 1 << max(0, (size // 7).bit_length() - 1)
