@@ -175,10 +175,8 @@ def _weights_in_blocks(graph: Graph, node: Node) -> None:
         return
 
     def packed() -> Weights:
-        rows, least = (
-            values_of(own.x) if op.linear else values_of(own.x).T,
-            np.iinfo(own.x.dtype).min,
-        )
+        rows = values_of(own.x) if op.linear else values_of(own.x).T
+        least = np.iinfo(rows.dtype).min
         data = (rows.astype(np.int16) - least).astype(UINT8, "C").reshape(len(rows), chunks, -1)
         factors = scales.astype(FLOAT32), zeros.astype(FLOAT32) - least
         headers = [np.broadcast_to(each[:, None, None], (len(rows), chunks, 1)) for each in factors]
@@ -187,8 +185,8 @@ def _weights_in_blocks(graph: Graph, node: Node) -> None:
     matrix = graph.derived(("in blocks", op.linear), own, packed)
     assert matrix is not None
     assert matrix.constant is not None
-    op = replace(op, linear=True, quantization=matrix.constant.snapshot.quantization)
-    graph.fuse([node], op, node.inputs | {"w": matrix})
+    in_blocks = replace(op, linear=True, quantization=matrix.constant.snapshot.quantization)
+    graph.fuse([node], in_blocks, node.inputs | {"w": matrix})
     graph.prune([w])
 
 
