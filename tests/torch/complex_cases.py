@@ -82,6 +82,13 @@ def more_short_time(a, b, x):
     return z, torch.istft(z, **options, return_complex=True), torch.istft(z[None, :4], **options)
 
 
+def windows(a, b, x):
+    kinds = torch.bartlett_window, torch.blackman_window, torch.hamming_window, torch.kaiser_window
+    calls = [(kind, *sizes) for kind in kinds for sizes in ([6], [5, False], [1])]
+    calls += [(torch.hamming_window, 4, True, 0.6, 0.3), (torch.kaiser_window, 4, True, 3.0)]
+    return torch.cat([kind(*given, device=x.device) for kind, *given in calls])
+
+
 QUICK = [masking, short_time]
 OTHERS = [arithmetic, functions, choices, parts, moves, writes, sums]
-OTHERS += [transforms, more_transforms, more_short_time]
+OTHERS += [transforms, more_transforms, more_short_time, windows]

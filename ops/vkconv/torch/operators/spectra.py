@@ -1,4 +1,4 @@
-"""Fourier transforms. All of `torch.fft`, `stft` and `istft` come down to these three ops."""
+"""Fourier transforms and their windows. All of `torch.fft` comes down to three ops."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -58,3 +58,24 @@ def _frequencies(of: Callable[[int, float], Array], length: int, spacing: float)
 
 handles("fft_fftfreq")(functools.partial(_frequencies, np.fft.fftfreq))
 handles("fft_rfftfreq")(functools.partial(_frequencies, np.fft.rfftfreq))
+
+
+def _window(of: Callable[..., Array], length: int, periodic: bool = True, *shape: float) -> Tensor:
+    """A periodic window is a symmetric one without its last value."""
+    require(length >= 0 and result_dtype().kind == "f", "these arguments")
+    check_size([length], 8)
+    return constant(of(length + (periodic and length > 1), *shape)[:length], result_dtype())
+
+
+def _hamming(length: int, alpha: float = 0.54, beta: float = 0.46) -> Array:
+    return np.ones(1) if length == 1 else alpha + beta * (2 * np.hanning(length) - 1)
+
+
+for _name, _of, _overloads in (
+    ("bartlett", np.bartlett, "default periodic"),
+    ("blackman", np.blackman, "default periodic"),
+    ("hamming", _hamming, "default periodic periodic_alpha periodic_alpha_beta"),
+    ("kaiser", lambda length, beta=12.0: np.kaiser(length, beta), "default periodic beta"),
+):
+    for _overload in _overloads.split():
+        handles(f"{_name}_window.{_overload}")(functools.partial(_window, _of))
