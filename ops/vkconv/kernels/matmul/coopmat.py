@@ -200,4 +200,7 @@ def _spread(problem: Problem) -> tuple[Sequence[tuple[tuple[int, int], tuple[int
     """The arrangements and the longest step, where the compiler copies accumulators."""
     is_raw = problem.x_size <= 2 and problem.c * problem.x_size % VECTOR_BYTES == 0
     in_vectors = problem.x_channels_last and is_raw
-    return (_SPREAD_LONG, 32) if in_vectors and problem.y_channels_last else (_SPREAD_SHORT, 16)
+    if in_vectors and problem.y_channels_last:
+        return _SPREAD_LONG, 32
+    # A gathered vector of bytes takes twice the registers, which the largest tile has no room for.
+    return _SPREAD_SHORT[1:] if problem.is_exact else _SPREAD_SHORT, 16
