@@ -158,10 +158,10 @@ def nets() -> list[ConvCall]:
 
 
 def in_bytes() -> list[ConvCall]:
-    """The layers of the networks that are most often quantized."""
+    """A third of the layers of the networks that are most often quantized."""
     names = [name for name in CASES if name.startswith(("resnet50 n1 ", "mobilenetv2"))]
     planar = [ConvCall(case.name, "int8", "NCHW") for case in _COUNTED]
-    return planar + [ConvCall(name, "int8", "NHWC") for name in names]
+    return planar + [ConvCall(name, "int8", "NHWC") for name in names[::3]]
 
 
 def winograd() -> list[ConvCall]:

@@ -68,8 +68,9 @@ def _choices():
     return found
 
 
-def _failures(device, card):
-    verdicts = ((check.name, check.run(device)) for check in _choices()[card])
+def _failures(device, card, exact=False):
+    own = [check for check in _choices()[card] if check.problem.is_exact == exact]
+    verdicts = ((check.name, check.run(device)) for check in own)
     return ((name, verdict) for name, verdict in verdicts if not verdict.passed)
 
 
@@ -81,8 +82,11 @@ def _failures(device, card):
         if card != "navi31"
     ],
 )
-def test_every_config_that_a_card_gets(emulate, card):
-    assert dict(_failures(emulate(CARDS[card]), card)) == {}
+@pytest.mark.parametrize(
+    "exact", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["floats", "bytes"]
+)
+def test_every_config_that_a_card_gets(emulate, card, exact):
+    assert dict(_failures(emulate(CARDS[card]), card, exact)) == {}
 
 
 def run_check(check, algorithm):

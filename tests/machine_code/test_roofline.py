@@ -105,9 +105,10 @@ def test_the_ceilings_count_the_products_that_run(device, monkeypatch):
         measured = ceilings.measured(device)
     ran = {}
     for counts in found:
-        each = {"ceiling": 2, "half_products": 4}.get(counts.shader, 0) * counts.wave_size
+        per_lane = {"ceiling": 2, "half_products": 4, "byte_products": 8}
+        each = per_lane.get(counts.shader, 0) * counts.wave_size
         flops = counts.loop_fmas * (each or 2 * math.prod(device.info.matrix_shapes[0]))
         ran[counts.shader] = max(flops, ran.get(counts.shader, 0))
     assert [*measured.flops.values()] == [*ran.values()]
-    assert [*measured.flops] == ["floats", "dots", "matrices"]
+    assert [*measured.flops] == ["floats", "dots", "byte dots", "matrices"]
     assert measured.bandwidth == found[-1].touched_bytes

@@ -42,6 +42,9 @@ def _measure(runtime: Runtime, wanted: int) -> Ceilings | None:
     flops: dict[Unit, float] = {"floats": max(bench.flops(shader("ceiling"), 2, *n) for n in loops)}
     if info.packed_dot:
         flops["dots"] = bench.flops(shader("half_products"), 4, 16, 12)
+    if info.byte_dots:
+        signs = {"OPTIONAL_MIXED_SIGNS": info.byte_dots == "mixed"}
+        flops["byte dots"] = bench.flops(shader("byte_products"), 32, 4, 12, signs)
     target = Target(info)
     lanes = target.subgroup
     if info.matrix_shapes and target.policy.matrices and info.can_pin(lanes, _INVOCATIONS):

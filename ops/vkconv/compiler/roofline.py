@@ -13,10 +13,11 @@ from vkconv.kernels.policy import Target
 from vkrt import DeviceInfo, PreparedDispatch, Runnable, spirv
 from vkrt.dispatch import Hazards
 
-Unit: TypeAlias = Literal["floats", "dots", "matrices"]
-"""What multiplies: float32 arithmetic, packed dot products or matrix units."""
+Unit: TypeAlias = Literal["floats", "dots", "byte dots", "matrices"]
+"""What multiplies: float32 arithmetic, packed dot products of float16 or bytes, or matrices."""
 
-_UNITS: dict[int, Unit] = {6022: "matrices", 6912: "dots"}  # By a shader's SPIR-V capability.
+# By a shader's SPIR-V capabilities. The first that it has decides.
+_UNITS: dict[int, Unit] = {6022: "matrices", 6912: "dots", 6019: "byte dots"}
 _BARRIER_SECONDS = 3e-6
 _CORE_FLOPS, _GPU_CORE_FLOPS = 50e9, 250e9  # For chips with no published peaks.
 
@@ -59,6 +60,8 @@ class Ceilings(NamedTuple):
         if peaks := info.peaks:
             flops = 1e12 * peaks.tflops
             rates: dict[Unit, float] = {"floats": flops, "dots": 2 * flops}
+            if info.byte_dots:
+                rates["byte dots"] = 4 * flops
             rates["matrices"] = peaks.matrix_gain * flops
             return cls("published", rates, 1e9 * peaks.gigabytes)
         target = Target(info)
@@ -108,7 +111,6 @@ def moved_bytes(step: Runnable) -> int:
 
 @functools.cache
 def _unit(shader: Path) -> Unit:
-    for opcode, operands, _ in spirv.declarations(spirv.load(shader).code):
-        if opcode == spirv.CAPABILITY and operands[0] in _UNITS:
-            return _UNITS[operands[0]]
-    return "floats"
+    declared = spirv.declarations(spirv.load(shader).code)
+    own = {operands[0] for opcode, operands, _ in declared if opcode == spirv.CAPABILITY}
+    return next((unit for capability, unit in _UNITS.items() if capability in own), "floats")

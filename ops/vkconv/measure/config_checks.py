@@ -21,11 +21,13 @@ _LAYERS = (
     Case("thin", (2, 40, 9, 8), (3, 40, 3, 3), 1, 1),
     Case("a sum for 32 splits", (1, 256, 5, 4), (20, 256, 3, 3), 1, 1),
     Case("the same, without matrix units", (1, 256, 5, 4), (4, 256, 3, 3), 1, 1),
-    Case("a sum of bytes for 32 splits", (1, 512, 5, 4), (20, 512, 3, 3), 1, 1),
-    Case("short steps of bytes, for two splits", (1, 96, 5, 4), (20, 96, 3, 3), 1, 1),
     Case("depthwise", (2, 72, 8, 15), (72, 1, 3, 3), 1, 1, 72),
     Case("a wide depthwise filter", (1, 20, 8, 15), (20, 1, 9, 9), 1, 4, 20),
     Case("just past a stencil's tile", (2, 3, 34, 64), (1, 3, 5, 5), 1, 2),
+)
+_LAYERS_OF_BYTES = (
+    Case("a sum for 32 splits", (1, 512, 5, 4), (20, 512, 3, 3), 1, 1),
+    Case("short steps, for two splits", (1, 96, 5, 4), (20, 96, 3, 3), 1, 1),
 )
 FORMS = (
     *(("float32", False), ("float16", True), ("float32", True), ("float16", False)),
@@ -65,7 +67,8 @@ def listing(target: Target) -> list[ConfigCheck]:
 
 
 def _candidates(target: Target) -> Iterator[ConfigCheck]:
-    for layer, (dtype, channels_last) in itertools.product(_LAYERS, FORMS):
+    in_bytes = itertools.product(_LAYERS_OF_BYTES, FORMS[-1:])
+    for layer, (dtype, channels_last) in (*itertools.product(_LAYERS, FORMS), *in_bytes):
         problem = benchmark.problem_of(layer, dtype, channels_last)
         # Configs that only precision="half" allows come last, and so keep the wider tolerance.
         forward = [problem._replace(precision=precision) for precision in PRECISIONS]
