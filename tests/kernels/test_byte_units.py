@@ -10,6 +10,7 @@ from tests.kernels.test_exact import assert_exact, assert_sums, integers
 from tests.support.convolutions import convolutions
 from tests.support.values import seeded
 from tests.support.vendors import GPUS
+from vkconv import reference
 from vkconv.kernels.conv import select
 from vkconv.kernels.policy import Target
 from vkconv.measure import benchmark, exact_checks
@@ -102,6 +103,15 @@ def test_a_requantized_sum_with_a_residual(open_unit, dtype):
     y = ((x.astype(int) - 100) @ w.T + bias) * scale + residual
     np.testing.assert_array_equal(layer(x, residual), y.round().clip(0, 255).astype(dtype))
     assert "1 dispatch" in layer.explain(x, residual)
+
+
+def test_planes_of_bytes_are_turned_for_a_heavy_layer(open_unit):
+    open_unit()
+    x, w = integers("u1", 1, 32, 3, 4), integers("i1", 128, 32, 3, 3)
+    exact = {"padding": 1, "zero_points": (9, None)}
+    layer = vkconv.compile(lambda x: vkconv.conv2d(x, w, dtype="int32", **exact))
+    assert_sums(layer(x), reference.exact_conv(x, w, **exact))
+    assert "layout" in layer.explain(x)
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ CHECKS = (
         {"padding": 1},
         dtype="int8",
         w_dtype="uint8",
-        zero_points=(-128, np.arange(255, 0, -7, np.int64)[:33].astype(np.uint8)),
+        zero_points=(-128, np.arange(255, 0, -7)[:33].astype(np.uint8)),
     ),
     ExactCheck("bytes, signed 1x1", (2, 48, 3, 6), (20, 48, 1, 1), _LAST, dtype="int8"),
     ExactCheck(

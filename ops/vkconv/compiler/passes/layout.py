@@ -222,7 +222,8 @@ def _convert_input(graph: Graph, node: Node, converted: _Converted, target: Targ
         return
     if (wish := _of_conv(node, x, target)).weight < _VITAL:
         return
-    dtype = x.dtype if op.prologue else FLOAT16  # Only what a prologue gives may be rounded.
+    # Bytes stay bytes, and under a prologue only what that gives may be rounded.
+    dtype = x.dtype if op.prologue or op.exact else FLOAT16
     if (x, dtype) not in converted:
         copy = replace(COPY, dtype=dtype, traps_overflow=op.traps_overflow)
         own = converted[x, dtype] = graph.emit(copy, "layout", node, a=x)
