@@ -24,7 +24,7 @@ uvec4 x_vector(uint i) {
     const uint filling = repeated(x_centre & 255);
     uvec4 vector = uvec4(0);
     [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH < 4 ? X_VECTOR_WIDTH : 4) {
-        vector[c / 4] |= fetched_x[word_of(i, c)] << c % 4 * 8;
+        vector[c / 4] |= word_of(i, c) << c % 4 * 8;
     }
     if (RAGGED_C) [[unroll]] for (uint c = 0; c < 16; c += 4) {
         const int own = c < MOST_C ? clamp(int(channels_x[i] - c), 0, 4) : 0;

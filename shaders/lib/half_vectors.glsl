@@ -33,7 +33,7 @@ void share_pieces(uint stage) {
 // The raw bits of channel c of a vector. In a float16 load, its pair's.
 uint fetched_word(uint i, uint c) {
     if (c >= MOST_C) return 0;
-    const uint word = fetched_x[word_of(i, c)];
+    const uint word = word_of(i, c);
     return !RAGGED_C || c < channels_x[i] ? word : 0;
 }
 

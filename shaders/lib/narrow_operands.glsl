@@ -62,15 +62,14 @@ uvec4 w_vector(uint i) { return zeros_w ? uvec4(0) : fetched_w[i]; }
 // ---- The patch matrix.
 
 const uint X_LOADS = (BLOCK_P * VECTORS + INVOCATIONS - 1) / INVOCATIONS;
-const uint LOAD_WORDS = (X_VECTOR_WIDTH * X_BYTES + 3) / 4, VECTOR_LOADS = PER_VECTOR / X_VECTOR_WIDTH;
 
 Window windows[X_LOADS];
-uint fetched_x[X_LOADS * VECTOR_LOADS * LOAD_WORDS];
-uint channels_x[X_LOADS];  // How many of each vector's channels have values.
-uint first_c[X_LOADS];     // Each vector's first channel.
+uvec4 fetched_x[X_LOADS * PER_VECTOR];  // Each load of a vector, at the place of its first channel.
+uint channels_x[X_LOADS];               // How many of each vector's channels have values.
+uint first_c[X_LOADS];                  // Each vector's first channel.
 
-// Where in fetched_x a vector has channel c.
-uint word_of(uint i, uint c) { return (i * VECTOR_LOADS + c / X_VECTOR_WIDTH) * LOAD_WORDS + c % X_VECTOR_WIDTH * X_BYTES / 4; }
+// The fetched word that has channel c of a vector.
+uint word_of(uint i, uint c) { return fetched_x[PER_VECTOR * i + c - c % X_VECTOR_WIDTH][c % X_VECTOR_WIDTH * X_BYTES / 4]; }
 
 void locate_windows() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
@@ -87,9 +86,8 @@ void fetch_x(uint first) {
         [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH) {
             // The channel goes into the base where it can, which is the same for all lanes.
             const uint channel = x_channel(c) * X_BYTES, bytes = X_VECTOR_WIDTH * X_BYTES;
-            const uvec4 bits = RAGGED_C ? load_at(x, c < channels_x[i] ? at.offset + channel : 0, bytes)
-                                        : load_at(advance(x, channel), at.is_zero ? 0 : at.offset, bytes);
-            [[unroll]] for (uint j = 0; j < LOAD_WORDS; j++) fetched_x[word_of(i, c) + j] = bits[j];
+            if (RAGGED_C) fetched_x[PER_VECTOR * i + c] = load_at(x, c < channels_x[i] ? at.offset + channel : 0, bytes);
+            else fetched_x[PER_VECTOR * i + c] = load_at(advance(x, channel), at.is_zero ? 0 : at.offset, bytes);
         }
     }
 }
