@@ -242,3 +242,11 @@ def test_zero_points_by_row_and_by_matrix():
     model, feed = one_node("MatMulInteger", a, b, a_zero, b_zero)
     (sums,) = vkconv.onnx.InferenceSession(model).run(None, feed)
     np.testing.assert_array_equal(sums, (a.astype("i4") - a_zero) @ (b.astype("i4") - b_zero))
+
+
+@pytest.mark.slow
+def test_zeros_of_two_types_stay_apart_where_numpy_prints_them_alike():
+    b = QdqBuilder()
+    y = b.Relu(b.layer(b.levels("x")))
+    with np.printoptions(legacy="1.25"):
+        b.checked(b.DynamicQuantizeLinear(y, outputs=3)[2])

@@ -241,4 +241,5 @@ def _constant(graph: Graph, source: Value, shape: Shape, values: Array) -> Value
 
 
 def _number(graph: Graph, number: np.generic) -> Value:
-    return graph.constant(graph.memo.get(repr(number), lambda: from_array(np.asarray(number))))
+    key = "number", number.dtype, number.item()
+    return graph.constant(graph.memo.get(key, lambda: from_array(np.asarray(number))))
