@@ -58,6 +58,31 @@ void share(uint stage) {
     }
 }
 
+// With more than 16 sums in a lane, the products outweigh a step's addresses, and registers are scarce.
+const bool FEW_SUMS = BLOCK_K * BLOCK_P <= 16 * INVOCATIONS;
+
+// accumulate() for two stages. A turn has a step for each, so no address in shared memory changes between turns.
+// An odd step follows the loop: with an exit between the two, RADV would copy the accumulators.
+void accumulate_in_pairs(uint count) {
+    const uint last = (count - 1) / BLOCK_T * BLOCK_T;
+    fetch(0);
+    share(0);
+    barrier();
+    uint first = 0;
+    // RADV moves no work out of a loop that tests at its top.
+    if (last > 0) do {
+        [[unroll]] for (uint stage = 0; stage < 2; stage++) {
+            first += BLOCK_T;
+            fetch(min(first, last));
+            multiply(stage);
+            share(1 - stage);
+            barrier();
+        }
+    } while (first < last);
+    if (first == last) multiply(0);
+    barrier();
+}
+
 // ---- The corrections.
 
 shared int w_terms[SUMS_W ? BLOCK_K : 1];  // a Σ w
@@ -94,7 +119,8 @@ void total_row_sums() {
 void accumulate_tiles() {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) w_parts[i] = 0;
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) x_parts[i] = 0;
-    accumulate(padded_length());
+    if (FEW_SUMS && STAGES == 2 && !OPTIONAL_EXIT_AT_TOP) accumulate_in_pairs(padded_length());
+    else accumulate(padded_length());
     if (SUMS_W || HAS_W_ZERO) total_row_sums();
 }
 

@@ -12,6 +12,7 @@ from tests.support.values import seeded
 from tests.support.vendors import GPUS
 from vkconv import reference
 from vkconv.kernels.conv import select
+from vkconv.kernels.matmul import split_k
 from vkconv.kernels.policy import Target
 from vkconv.measure import benchmark, exact_checks
 from vkconv.measure.suites import Case
@@ -79,6 +80,15 @@ def test_each_part_of_a_sum_has_its_own_corrections(open_unit, debug_log, channe
 
 
 @thorough
+def test_odd_and_even_numbers_of_steps(open_unit):
+    """With two stages, a turn of the main loop takes two steps."""
+    open_unit()
+    for channels in (16, 64, 128, 192, 256):
+        x, w = integers("u1", 1, 4, 5, channels), integers("u1", 24, channels, 1, 1)
+        assert_exact(x, w, zero_points=(7, integers("u1", 24)), channels_last=True)
+
+
+@thorough
 @pytest.mark.parametrize("start", [8, 3])
 def test_a_slice_of_channels_that_is_out_of_line(open_unit, start):
     open_unit()
@@ -127,3 +137,14 @@ def test_each_card_takes_its_fastest_unit(gpu, shader):
     problem = benchmark.problem_of(layer, "int8", channels_last=True)
     config = next(select.select(problem, Target(GPUS[gpu])))
     assert config.schedule(problem, GPUS[gpu]).dispatches[0].shader.stem.startswith(shader)
+
+
+@pytest.mark.parametrize("gpu", ["navi31", "navi21"])
+def test_a_step_of_a_split_stays_within_one_tap(gpu):
+    layer = Case("", (1, 128, 28, 28), (128, 128, 3, 3), 1, 1)
+    problem = benchmark.problem_of(layer, "int8", channels_last=True)
+    splits = split_k.configs(problem, Target(GPUS[gpu]))
+    assert {each.splits for each in splits} >= {2, 4}
+    assert all(
+        128 // each.splits % each.multiply.block_t == 0 for each in splits if each.splits < 8
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vkconv.kernels.matmul.base import ranked
 from vkconv.kernels.matmul.block import fitting
-from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factor
+from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factors
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -164,13 +164,13 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Coopmat]:
     most = target.policy.matrix_accumulators
     if not problem.x_channels_last:  # Each element of x is fetched into a register of its own.
         most = min(most, _PLANAR_ACCUMULATORS)
-    kind, factor = ByteCoopmat if problem.is_exact else Coopmat, step_factor(problem)
+    kind, factors = ByteCoopmat if problem.is_exact else Coopmat, step_factors(problem)
     listed = info.byte_matrix_shapes if problem.is_exact else info.matrix_shapes
     shapes = [shape for shape in listed if set(shape) <= {8, 16, 32, 64}]
     # The device's largest shape does the most work for each load.
     largest = sorted(shapes, key=lambda shape: (shape[1], shape[0], shape[2]))[-1:]
     arrangements, longest_step = _spread(problem) if spread else (_ARRANGEMENTS, 32)
-    for matrix, (subgroups, own) in itertools.product(largest, arrangements):
+    for matrix, factor, (subgroups, own) in itertools.product(largest, factors, arrangements):
         matrix_k, matrix_p = matrix[1::-1] if problem.y_channels_last else matrix[:2]
         config = kind(
             matrix=matrix,

@@ -1,10 +1,11 @@
 """`gemm` on float16 or on bytes, for devices that have packed dot products."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vkconv.kernels.matmul import quads
-from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factor
+from vkconv.kernels.matmul.narrow_tiles import VECTOR_BYTES, ByteTiled, NarrowTiled, step_factors
 from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
@@ -50,8 +51,8 @@ class ByteDot(ByteTiled, Dot):
 
 def candidates(problem: Problem, target: Target) -> Iterator[Dot]:
     info = target.info
-    for tile in target.policy.tiles:
-        step = 2 * tile.t * step_factor(problem)  # The same bytes hold a longer reduction.
+    for factor, tile in itertools.product(step_factors(problem), target.policy.tiles):
+        step = 2 * tile.t * factor  # The same bytes hold a longer reduction.
         if problem.is_exact and info.byte_dots:
             fields = quads.fields(tile._replace(t=max(step, ByteDot.vector)), target)
             yield ByteDot(**fields, mixed_signs=info.byte_dots == "mixed")

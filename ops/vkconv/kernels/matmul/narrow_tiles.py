@@ -14,6 +14,7 @@ from vkconv.kernels.schedule import SPAN_LIMIT, round_up, shader
 from vkrt import Span
 
 VECTOR_BYTES = 16
+_SHORT_STEP = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,10 @@ class ByteTiled(NarrowTiled):
     operand_size = 1
     rounds = False
 
+    def takes(self, problem: Problem) -> bool:
+        """A long step has to stay within one tap, or else each lane decodes its own index."""
+        return self.block_t <= _SHORT_STEP or problem.c % self.block_t == 0
+
     @property
     def term_bytes(self) -> int:
         return 4 * (2 * self.block_k + self.block_p)
@@ -78,12 +83,13 @@ class ByteTiled(NarrowTiled):
         return shader(stem, integer=True)
 
 
-def step_factor(problem: Problem) -> int:
-    """How many times as many indices a step has as in float16.
+def step_factors(problem: Problem) -> tuple[int, ...]:
+    """How many times as many indices a step may have as in float16.
 
-    Bytes double them where x comes in whole vectors, and the longer step stays within one tap.
+    Bytes double them where x comes in whole vectors, and the longer step stays within one tap. A
+    split may have too few channels for that.
     """
-    return 2 if problem.is_exact and problem.x_channels_last and problem.c % 64 == 0 else 1
+    return (2, 1) if problem.is_exact and problem.x_channels_last and problem.c % 64 == 0 else (1,)
 
 
 def _x_vector_width(subproblem: Subproblem) -> int:
