@@ -27,6 +27,7 @@ _LAYERS = (
 )
 _LAYERS_OF_BYTES = (
     Case("a sum for 32 splits", (1, 512, 5, 4), (20, 512, 3, 3), 1, 1),
+    Case("long steps, for 32 splits", (1, 2048, 5, 4), (20, 2048, 1, 1)),
     Case("short steps, for two splits", (1, 96, 5, 4), (20, 96, 3, 3), 1, 1),
 )
 FORMS = (
