@@ -29,8 +29,8 @@ layout(constant_id = 45) const uint ACROSS = 1;
 
 void main() {
     const uvec3 tile = uvec3(TILE_W, TILE_H, TILE_D), stride = uvec3(STRIDE_W, STRIDE_H, STRIDE_D);
-    const uvec3 last_tap = uvec3(shift_of(uvec3(S, R, T) - 1));
-    const uvec3 outputs = (tile - 1 - last_tap) / stride + 1;  // A tile's.
+    const uvec3 last_tap = uvec3(shift_of(uvec3(S - 1, R - 1, T - 1)));
+    const uvec3 outputs = (tile - (last_tap + 1)) / stride + 1;  // A tile's.
     const uvec3 second = outputs * uvec3(PAIRED == 0, PAIRED == 1, PAIRED == 2), hop = outputs + second;
     const uvec3 size = STAGE == OF_INPUT ? tile : outputs, blocks = (extent + hop - 1) / hop;
     const uint channels = STAGE == OF_INPUT ? C : K, runs = (channels + ACROSS - 1) / ACROSS;

@@ -38,7 +38,6 @@ vec4 centred(uint word, uint quad, uvec2 header) {
     if (IS_GGUF && WEIGHT_BITS == 8) return vec4(ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24);
     word >>= IN_PLANES ? quad / 4 * 4 : 4 * quad * WEIGHT_BITS % 32;
     const uint apart = IN_PLANES ? 8 : WEIGHT_BITS;
-    // In scalars, since the validation layer breaks a module when it folds a vector times a constant.
     const uvec4 fields = uvec4(word, word >> apart, word >> 2 * apart, word >> 3 * apart);
     return vec4(ivec4(fields & ~0u >> 32 - WEIGHT_BITS)) - zero_of(header);
 }

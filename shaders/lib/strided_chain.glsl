@@ -34,7 +34,7 @@ vec4 load_strided(Address base, uint form) {
 
 void store_strided(Address base, uint form, vec4 values) {
 #ifdef WORDS
-    if (LANES > 1) store_words(base, index_of(form) + LANES * uvec4(0, 1, 2, 3), values, element_of(form));
+    if (LANES > 1) store_words(base, index_of(form) + uvec4(0, LANES, 2 * LANES, 3 * LANES), values, element_of(form));
     else
 #elif defined(LANES_GLSL)
     if (LANES > 1) [[unroll]] for (uint e = 0; e < VECTOR_WIDTH; e++) {

@@ -121,3 +121,18 @@ def test_no_two_classes_share_a_name():
     source = "\n".join(path.read_text("utf-8") for path in paths)
     names = re.findall(r"^ *class _?(\w+)", source, re.M)
     assert [name for name in set(names) if names.count(name) > 1] == []
+
+
+def test_no_shader_has_arithmetic_on_vectors_of_specialization_constants():
+    """The validation layer folds it into a module that is not valid, for some of the values."""
+    type_vector, spec_constant_op = 23, 52
+    paths = [*(ROOT / "shaders/spv").glob("*.spv")]
+    assert paths
+    for path in paths:
+        words, at, vectors = memoryview(path.read_bytes()).cast("I"), 5, set()
+        while at < len(words):
+            length, opcode = divmod(words[at], 1 << 16)
+            if opcode == type_vector:
+                vectors.add(words[at + 1])
+            assert opcode != spec_constant_op or words[at + 1] not in vectors, path.name
+            at += length
