@@ -16,6 +16,7 @@ from vkconv.ir.attention import Scored
 from vkconv.ir.chain import operands_of
 from vkconv.ir.conv import Conv
 from vkconv.ir.elementwise import COPY, Elementwise
+from vkconv.ir.fourier import Fourier
 from vkconv.ir.gradient import WeightGradient
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.matmul import Matmul
@@ -155,6 +156,8 @@ def _order(node: Node, wish: Wish | None, target: Target) -> Order:
         return c_order(rank)
     if isinstance(op, Scored):
         return wish.order if wish else c_order(rank)
+    if isinstance(op, Fourier) and wish:  # Its points pass through shared memory in any case.
+        return wish.order
     if isinstance(op, Matmul):
         thin = op.is_thin(node.inputs["x"].shape, node.inputs["w"].shape)
         return wish.order if wish and wish.weight >= _LIKED and not thin else c_order(rank)
