@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 PLAIN_AND_THEN_ENABLED = """
@@ -47,6 +48,22 @@ def test_pytorch_is_plain_until_the_device_is_enabled_and_the_exit_is_clean(tmp_
     command = [sys.executable, "-c", PLAIN_AND_THEN_ENABLED, path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+ENABLED_TOO_LATE = """
+import torch, vkconv.torch
+
+torch.ones((), requires_grad=True).exp().backward()
+vkconv.torch.enable()
+torch.ones((), device="vk", requires_grad=True).exp().backward()
+"""
+
+
+@pytest.mark.slow
+def test_enabling_after_a_backward_pass_is_explained():
+    command = [sys.executable, "-c", ENABLED_TOO_LATE]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "RuntimeError: call vkconv.torch.enable() before any backward pass" in done.stderr
 
 
 def test_two_processes_train_to_the_weights_of_one(tmp_path):

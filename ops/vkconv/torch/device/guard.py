@@ -34,6 +34,10 @@ def register() -> RescuingGuard:
 def _run_backward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(*args, **kwargs)
+    except RuntimeError as error:
+        if "device_ready_queues_" in str(error):  # Autograd counts the devices only once.
+            raise RuntimeError("call vkconv.torch.enable() before any backward pass") from error
+        raise
     except SystemError:  # The engine has failed, and has found no exception.
         if not _taken:
             raise
