@@ -8,7 +8,9 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 2e-2, torch.int64: 2e-4, torch.bool: 2e-4}
+TOLERANCES[torch.complex64] = 2e-4
 _UNDEFINED = ("empty", "resize", "_batch_norm_with_update", "jiterator")
+_OF_ANY_PHASE = ("svd", "svd_lowrank", "pca_lowrank", "linalg.svd")  # So they have no gradient.
 _DIFFERENT = {
     "topk-int64": "the order of ties is not defined",
     "msort-float16": "the order of ties is not defined",
@@ -32,6 +34,8 @@ def cases(must_run, always_differ=True):
         is_defined = not op.has_nondeterministic_output and not any(
             w in op.name for w in _UNDEFINED
         )
+        if dtype.is_complex and op.name in _OF_ANY_PHASE:
+            continue
         if is_defined and dtype in op.supported_dtypes("cpu"):
             name = f"{op.full_name}-{dtype}".replace("torch.", "")
             reason = _DIFFERENT.get(name, "")

@@ -3,6 +3,8 @@
 Each takes complex a and b (3, 4) and a real x (3, 4).
 """
 
+import itertools
+
 import torch
 from torch import fft
 from torch.nn import functional as f
@@ -24,6 +26,15 @@ def arithmetic(a, b, x):
 
 def functions(a, b, x):
     return a.exp(), a.log(), a.sqrt(), a**2, a**-1.5, a.sgn(), x.angle(), torch.linalg.norm(a)
+
+
+def powers(a, b, x):
+    return a**b, 2**a, a**x, x.abs() ** a, a ** (1 + 2j), a**3, a**-2, a**0, a.rsqrt()
+
+
+def others(a, b, x):
+    reals = torch.zeros_like(a, dtype=x.dtype), a.new_ones(2, dtype=torch.bool)
+    return *reals, a.var(), a.std(0), a.clone().conj_physical_(), b.clone().conj().conj_physical_()
 
 
 def choices(a, b, x):
@@ -89,6 +100,37 @@ def windows(a, b, x):
     return torch.cat([kind(*given, device=x.device) for kind, *given in calls])
 
 
-QUICK = [masking, short_time]
-OTHERS = [arithmetic, functions, choices, parts, moves, writes, sums]
+def istft_call(n_fft, hop, taps, center, extra, normalized, kind, batch):
+    """A function, and its spectra and window. `length` exceeds the signal by `extra`."""
+    frames, total = 6, n_fft + 5 * hop
+    length = None if extra is None else total - n_fft // 2 * center + extra
+    options = n_fft, hop, taps
+    flags = center, normalized, kind == "half", length, kind == "complex"
+    bins = n_fft // 2 + 1 if kind == "half" else n_fft
+    z = torch.randn(*batch, bins, frames, dtype=torch.complex64)
+    return lambda z, window: torch.istft(z, *options, window, *flags), z, torch.rand(taps) + 0.5
+
+
+ISTFTS = [
+    (16, 5, 15, False, -2, True, "full", (2,)),
+    (16, 5, 16, True, 9, False, "half", (2,)),
+    (16, 4, 11, True, None, True, "complex", ()),
+    (8198, 2000, 8198, False, 9, False, "half", ()),  # Its transform alone takes four dispatches.
+]
+ALL_ISTFTS = [
+    (16, hop, taps, center, extra, *rest)
+    for hop, taps, center, extra, *rest in itertools.product(
+        [4, 5],
+        [16, 11],
+        [True, False],
+        [None, -4, 9],
+        [True, False],
+        ["half", "full", "complex"],
+        [(), (2,)],
+    )
+    if taps == 16 or (center and extra != 9)  # The others leave gaps.
+]
+
+QUICK = [masking, short_time, others]
+OTHERS = [arithmetic, functions, powers, choices, parts, moves, writes, sums]
 OTHERS += [transforms, more_transforms, more_short_time, windows]

@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import vkconv
+
 
 def compiled(model, dynamic=None, **options):
     """All of it runs on the device, unless `strict` is turned off."""
@@ -61,6 +63,14 @@ def both_passes(function, *args, **kwargs):
 def assert_as_eager(function, *args, tolerance=1e-4, **options):
     expected = both_passes(copy.deepcopy(function), *args)
     assert_same(both_passes(compiled(function, **options), *args), expected, tolerance)
+
+
+def dispatches(function):
+    """Of a second call, until its result has been read."""
+    function().cpu()
+    before = vkconv.device().stats().dispatches
+    function().cpu()
+    return vkconv.device().stats().dispatches - before
 
 
 def small_net():

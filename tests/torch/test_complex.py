@@ -5,12 +5,21 @@ import torch
 
 from tests.torch import complex_cases as cases
 from tests.torch.device.support import long
-from tests.torch.support import assert_as_eager, assert_same, compiled
+from tests.torch.support import assert_as_eager, assert_same, compiled, dispatches
 
 
-@pytest.mark.parametrize("function", [cases.masking, *long(cases.short_time, *cases.OTHERS)])
+@pytest.mark.parametrize("function", [cases.masking, *long(*cases.QUICK[1:], *cases.OTHERS)])
 def test_both_passes_are_eagers(function):
     assert_as_eager(function, *cases.operands())
+
+
+@pytest.mark.filterwarnings("ignore:.*signal is shorter")
+@pytest.mark.parametrize("options", [*cases.ISTFTS, *long(*cases.ALL_ISTFTS[::5])], ids=str)
+def test_any_istft_takes_few_dispatches(options):
+    istft, *operands = cases.istft_call(*options)
+    ours = compiled(istft)
+    assert dispatches(lambda: ours(*operands)) <= 10
+    assert_same(ours(*operands), istft(*operands), 1e-5)
 
 
 def test_operands_may_be_conjugated_and_transposed():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from vkconv.torch import checks, internals, recurrent_cells, transformers, weight_norm
+from vkconv.torch import checks, internals, recurrent_cells, short_time, transformers, weight_norm
 from vkconv.torch.internals import OpOverload
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.operators.resizing import RESIZES
@@ -19,6 +19,13 @@ _BESIDE_THE_CORE = """
     select_backward slice_backward
     dist narrow_copy binary_cross_entropy_with_logits
 """
+
+REWRITES: dict[OpOverload, Callable[..., torch.Tensor]] = {
+    aten.scaled_dot_product_attention.default: transformers.fused_attention,
+    aten.stft.default: short_time.stft,
+    aten.istft.default: short_time.istft,
+}
+"""These take the place of PyTorch's own forms, before autograd sees them."""
 
 
 @functools.cache
@@ -37,7 +44,7 @@ def table() -> dict[OpOverload, Callable[..., object]]:
 
 @contextlib.contextmanager
 def whole_ops() -> Iterator[None]:
-    """Keep resizes, attention and their gradients as single ops while a graph is traced.
+    """While a graph is traced, keep resizes and their gradients whole, and apply `REWRITES`.
 
     Whatever the table says, PyTorch would trace resizes as gathers and scatters, which are slow and
     cannot be tiled. The change is global, which is safe since Dynamo compiles one graph at a time.
@@ -46,7 +53,7 @@ def whole_ops() -> Iterator[None]:
     packets = [getattr(aten, name) for name in RESIZES]
     gradients = [getattr(aten, f"{name}_backward").default for name in RESIZES]
     changed = [*(op for each in packets for op in (each.default, each.vec)), *gradients]
-    changed.append(attention := aten.scaled_dot_product_attention.default)
+    changed += REWRITES
     before = {op: dict(op.py_kernels) for op in changed}
 
     def install(op: OpOverload, kernels: dict[object, object]) -> None:
@@ -61,7 +68,8 @@ def whole_ops() -> Iterator[None]:
             install(each.vec, before[each.vec] | by_size)
         for op in gradients:
             install(op, {torch.DispatchKey.Meta: _gradient_type} | before[op])
-        install(attention, before[attention] | dict.fromkeys(keys, transformers.fused_attention))
+        for op, rewrite in REWRITES.items():
+            install(op, before[op] | dict.fromkeys(keys, rewrite))
         yield
     finally:
         for op, kernels in before.items():

@@ -1,4 +1,4 @@
-"""`torch.autocast("vk")`, which casts the same ops as it does on CUDA."""
+"""`torch.autocast("vk")`, which casts the ops that it does on CUDA."""
 
 import functools
 import threading
@@ -33,6 +33,7 @@ _WIDENED = """
     _upsample_bilinear2d_aa _upsample_bicubic2d_aa linalg_matrix_sqrth
     _transformer_encoder_layer_fwd
 """
+_WIDENED += "complex polar view_as_complex"  # CUDA would give complex32, which the device lacks.
 _WIDENED_BY_DEFAULT = """
     cumprod cumsum linalg_matrix_norm linalg_matrix_norm.str_ord linalg_vector_norm log_softmax.int
     prod prod.dim_int softmax.int sum sum.dim_IntList

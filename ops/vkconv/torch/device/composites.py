@@ -86,6 +86,11 @@ def copy_(state: State, target: Tensor, source: Tensor, non_blocking: bool = Fal
     return target if target.is_meta else memory.copy(state, target, source)
 
 
+@kernel(aten.conj_physical_.default)
+def conjugate_(state: State, x: Tensor) -> Tensor:
+    return memory.copy(state, x, x.conj().resolve_conj()) if x.is_complex() else x
+
+
 @kernel(aten._local_scalar_dense.default)
 def item(state: State, x: Tensor) -> Any:
     return state.read(x).item()

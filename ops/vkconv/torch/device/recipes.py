@@ -17,13 +17,16 @@ from vkconv.torch.device.forms import FORMS, Lifted
 from vkconv.torch.internals import OpOverload, TorchDispatchMode, tree_leaves, tree_map
 from vkconv.torch.operators import HANDLERS
 from vkconv.torch.registry import RANDOM
+from vkconv.torch.types import is_complex
 
 _MOST_RECIPES = 1 << 14
 _AS_THEY_ARE = {type(None), int, str, torch.dtype, torch.layout, torch.memory_format}
+_FOR_FRACTIONS = frozenset(["var", "var_mean", "std", "std_mean", "im2col"])
+"""These take complex numbers too."""
 _FOR_FLOATS = frozenset(
     """
-    _softmax _log_softmax var var_mean std std_mean glu hardswish log_sigmoid_forward normal
-    grid_sampler_2d grid_sampler_3d im2col huber_loss mse_loss nll_loss_forward nll_loss2d_forward
+    _softmax _log_softmax glu hardswish log_sigmoid_forward normal
+    grid_sampler_2d grid_sampler_3d huber_loss mse_loss nll_loss_forward nll_loss2d_forward
     smooth_l1_loss soft_margin_loss _scaled_dot_product_flash_attention_for_cpu
     """.split()  # noqa: SIM905
 )
@@ -131,10 +134,10 @@ def _check_types(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any])
 
     So the CPU tries a pointwise op on one element.
     """
-    if op.overloadpacket.__name__ in _FOR_FLOATS:
-        tensors = [each for each in args if isinstance(each, torch.Tensor)]
-        if tensors and not tensors[0].is_floating_point():
-            raise TypeError
+    name, x = op.overloadpacket.__name__, next(filter(torch.is_tensor, args), None)
+    is_refused = name in _FOR_FLOATS or (name in _FOR_FRACTIONS and not is_complex(x))
+    if is_refused and x is not None and not x.is_floating_point():
+        raise TypeError
     if torch.Tag.pointwise not in op.tags:
         return
 

@@ -4,22 +4,30 @@ A rewrite is plain PyTorch code, which autograd differentiates.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from vkconv.torch import internals, transformers
-from vkconv.torch.device import recurrent, short_time
+from vkconv.torch import decompositions, internals
+from vkconv.torch.device import recurrent
 from vkconv.torch.internals import OpOverload
 
 aten = torch.ops.aten
 
-_REWRITES: dict[OpOverload, Callable[..., Any]] = {
-    aten.scaled_dot_product_attention.default: transformers.fused_attention,
-    aten.stft.default: short_time.stft,
-    aten.istft.default: short_time.istft,
-}
+
+def _transform(op: OpOverload, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch takes 16-bit floats only on CUDA. Here they are transformed in float32."""
+    if x.is_floating_point() or x.is_complex():
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+    return internals.kernel_of(op, torch.DispatchKey.CompositeImplicitAutograd, x, *args, **kwargs)
+
+
+_REWRITES: dict[OpOverload, Callable[..., Any]] = {**decompositions.REWRITES}
+for _parts in itertools.product(["fft_", "fft_i"], ["fft", "rfft", "hfft"], ["", "2", "n"]):
+    _op = getattr(aten, "".join(_parts)).default
+    _REWRITES[_op] = functools.partial(_transform, _op)
 for _packet in (getattr(aten, name) for name in recurrent.CELLS):
     _REWRITES[_packet.input] = functools.partial(recurrent.padded, _packet.input)
     _REWRITES[_packet.data] = functools.partial(recurrent.packed, _packet.data)

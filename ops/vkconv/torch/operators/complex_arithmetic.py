@@ -8,7 +8,7 @@ import torch
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
-from vkconv.functional import arithmetic, logic, matmul, shape, transcendental
+from vkconv.functional import logic, matmul, shape, transcendental
 from vkconv.functional.elementwise import function, where
 from vkconv.torch.operators import casts
 from vkconv.torch.pairs import Complex, Number, as_pairs, conjugated, for_both_parts, from_parts
@@ -122,7 +122,10 @@ def subtract(a: Number, b: Number, alpha: complex) -> Tensor:
 
 @handles_complex("exp")
 def exp(z: Complex) -> Tensor:
-    return polar(transcendental.exp(z.real), z.imag)
+    """A factor of 0 decides a product, though the other be infinite."""
+    radius = transcendental.exp(z.real)
+    real, imag = radius * transcendental.cos(z.imag), radius * transcendental.sin(z.imag)
+    return where((radius == 0)[..., None], 0.0, from_parts(real, where(z.imag == 0, z.imag, imag)))
 
 
 @handles_complex("log")
@@ -130,17 +133,34 @@ def log(z: Complex) -> Tensor:
     return from_parts(transcendental.log(magnitude(z)), angle(z))
 
 
+@handles_complex("sqrt")
+def sqrt(z: Complex) -> Tensor:
+    """The smaller part follows from the larger, so nothing cancels."""
+    larger = transcendental.sqrt(magnitude(z) / 2 + abs(z.real) / 2)
+    smaller = where((z.imag == 0) | logic.isinf(z.imag), abs(z.imag), abs(z.imag) / (2 * larger))
+    real, imag = where(z.real < 0, smaller, larger), where(z.real < 0, larger, smaller)
+    return from_parts(real, function("copysign", imag, z.imag))
+
+
+@handles_complex("pow.Tensor_Tensor pow.Scalar")
+def power(base: Number, exponent: Number) -> Tensor:
+    return exp(Complex(multiply(Complex(log(Complex(as_pairs(base)))), exponent)))
+
+
 @handles_complex("pow.Tensor_Scalar")
-def power(z: Complex | Tensor, exponent: complex) -> Tensor:
-    if not isinstance(z, Complex) or isinstance(exponent, complex):
-        raise NotImplementedError("a complex exponent")
-    if exponent in (1, 2):
-        return z.pairs if exponent == 1 else multiply(z, z)
-    return polar(arithmetic.pow(magnitude(z), float(exponent)), angle(z) * exponent)
+def fixed_power(base: Complex | Tensor, exponent: complex) -> Tensor:
+    """As in PyTorch, the usual exponents take no logarithm."""
+    z = Complex(as_pairs(base))
+    if exponent in (-0.5, -1, -2):
+        return divide(1, Complex(fixed_power(z, -exponent)))
+    if exponent in (2, 3):
+        return multiply(Complex(fixed_power(z, exponent - 1)), z)
+    if exponent in (0, 1):
+        return z.pairs if exponent else shape.broadcast_to(as_pairs(1), z.pairs.shape)
+    return sqrt(z) if exponent == 0.5 else power(z, exponent)
 
 
-handles_complex("sqrt")(lambda z: power(z, 0.5))
-handles_complex("rsqrt")(lambda z: power(z, -0.5))
+handles_complex("rsqrt")(lambda z: fixed_power(z, -0.5))
 
 
 def _in_either_part(flags: Tensor) -> Tensor:

@@ -1,16 +1,15 @@
 """Making, moving and summing complex numbers, with the handlers for real ones."""
 
 import functools
+import math
 from collections.abc import Sequence
 
-from vkconv.core.dtypes import FLOAT32
 from vkconv.core.tensor import Tensor
 from vkconv.functional import shape
-from vkconv.functional.known import filled
 from vkconv.functional.reduce import reduced
 from vkconv.functional.resample import padded
 from vkconv.torch.operands import axes_of
-from vkconv.torch.operators import indexing, movement, resizing
+from vkconv.torch.operators import casts, creation, indexing, movement, random, reductions, resizing
 from vkconv.torch.pairs import Complex, Number, as_pairs, paired_axis
 from vkconv.torch.registry import HANDLERS, current, handles_complex, require
 
@@ -26,14 +25,26 @@ handles_complex("index.Tensor _unsafe_index.Tensor")(
 )
 
 
+def _as_for_reals(*args: object, **named: object) -> Tensor:
+    """The present op's handler for real numbers."""
+    result = HANDLERS[str(current.get().node.target)](*args, **named)
+    assert isinstance(result, Tensor)
+    return result
+
+
 @handles_complex("full")
 def full(size: Sequence[int], value: Number) -> Tensor:
-    return shape.broadcast_to(as_pairs(value), [*size, 2])
+    """The result may be real, as that of `zeros_like(z, dtype=torch.float32)` is."""
+    if casts.inferred_dtype().is_complex:
+        return shape.broadcast_to(as_pairs(value), [*size, 2])
+    if isinstance(value, Complex | complex):
+        raise NotImplementedError("a complex value")
+    return creation.full(size, value)
 
 
 @handles_complex("full_like fill.Scalar fill.Tensor")
 def full_like(x: Complex | Tensor, value: Number) -> Tensor:
-    return full(x.pairs.shape[:-1] if isinstance(x, Complex) else x.shape, value)
+    return full(as_pairs(x).shape[:-1], value)
 
 
 @handles_complex("new_full")
@@ -43,11 +54,28 @@ def new_full(x: Complex | Tensor, size: Sequence[int], value: Number) -> Tensor:
 
 @handles_complex("empty.memory_format empty_strided empty_permuted")
 def empty(size: Sequence[int], *layout: object) -> Tensor:
-    return filled([*size, 2], 0, FLOAT32)
+    return full(size, 0)
 
 
 handles_complex("new_empty new_empty_strided")(lambda x, size, *layout: empty(size))
 handles_complex("scalar_tensor")(as_pairs)
+handles_complex("rand")(lambda size: random.rand([*size, 2]))
+handles_complex("randn")(lambda size: random.randn([*size, 2]) * math.sqrt(0.5))
+
+
+def _like(x: Complex | Tensor) -> Tensor:
+    """A tensor that has the result's shape on the device."""
+    return as_pairs(x) if casts.inferred_dtype().is_complex else as_pairs(x)[..., 0]
+
+
+handles_complex("rand_like uniform")(lambda x, *ends: random.uniform(_like(x), *ends))
+
+
+@handles_complex("randn_like normal_functional")
+def normal(x: Complex | Tensor, mean: float = 0, deviation: float = 1) -> Tensor:
+    """Each part has the mean, and its share of the variance."""
+    parts = 2 if casts.inferred_dtype().is_complex else 1
+    return random.normal(_like(x), mean, deviation / math.sqrt(parts))
 
 
 @handles_complex("squeeze squeeze.dim squeeze.dims")
@@ -103,11 +131,10 @@ handles_complex("sum sum.dim_IntList")(functools.partial(_reduce, "sum"))
 handles_complex("mean mean.dim")(functools.partial(_reduce, "mean"))
 
 
-def _as_for_reals(*args: object, **named: object) -> Tensor:
-    """The present op's handler for real numbers."""
-    result = HANDLERS[str(current.get().node.target)](*args, **named)
-    assert isinstance(result, Tensor)
-    return result
+@handles_complex("var.correction")
+def var(z: Complex, dims: reductions.Dims, correction: float | None, keepdim: bool) -> Tensor:
+    real, imag = (reductions.var(part, dims, correction, keepdim) for part in (z.real, z.imag))
+    return real + imag
 
 
 @handles_complex("slice.Tensor select.int index_select cumsum")

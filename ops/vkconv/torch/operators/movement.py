@@ -112,10 +112,9 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 @handles("unfold_backward")
 def unfold_backward(dy: Tensor, sizes: Sequence[int], dim: int, size: int, step: int) -> Tensor:
-    """`istft` names a larger batch than dy has, and expects dy's to be repeated."""
     require(sizes and dy.size, "no axes or no elements")
     axis = dim % len(sizes)
-    return shape.broadcast_to(patches.overlap_added(dy, axis, sizes[axis], step), sizes)
+    return patches.overlap_added(dy, axis, sizes[axis], step)
 
 
 @handles("col2im")
