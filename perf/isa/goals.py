@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from perf.isa.layers import LAYOUTS, AttentionCall, ConvCall, Layer
+from perf.isa.layers import LAYOUTS, ONE_IMAGE, AttentionCall, ConvCall, Layer
 from perf.isa.listing import MULTIPLIES
 
 
@@ -46,6 +46,9 @@ def _goals() -> Iterator[tuple[tuple[str, Layer], Goal]]:
         yield ("navi21", in_bytes), Goal("dot", least={"share": 0.9})
         yield ("ampere", in_bytes), Goal("matrix", {"movm": 0, "strong loads": 0})
         yield ("bmg", in_bytes), Goal("matrix")
+    one_image = ConvCall(ONE_IMAGE, "int8", "NHWC")
+    yield ("navi31", one_image), Goal("matrix", {"other per 16": 40})
+    yield ("navi21", one_image), Goal("dot", least={"share": 0.9})
 
     fmas = Goal("fma", {"registers": 128}, {"share": 0.88})
     yield ("navi21", ConvCall("3x3", "float32", "NHWC", "gemm")), fmas

@@ -18,6 +18,8 @@ _COUNTED = (
     Case("3x3/2", _X, (128, 128, 3, 3), 2, 1),
 )
 CASES = {case.name: case for case in itertools.chain(_COUNTED, *SUITES.values())}
+ONE_IMAGE = "resnet50 n1 128>128 3x3 @28"
+"""A layer with the small tiles of batch 1, whose loop has the fewest products for what it loads."""
 DTYPES, LAYOUTS = ("float32", "float16"), ("NHWC", "NCHW")
 _TRAINED = (
     *("resnet50 n32 3>64 7x7/2 @224", "resnet50 n32 64>64 1x1 @56"),
@@ -145,7 +147,7 @@ def counted(info: vkconv.DeviceInfo) -> list[Layer]:
             for name, layout in half
             for case in _COUNTED
         ),
-        *(ConvCall(case.name, "int8", "NHWC") for case in _COUNTED),
+        *(ConvCall(case.name, "int8", "NHWC") for case in (*_COUNTED, CASES[ONE_IMAGE])),
         *(ConvCall("3x3", *form, gradient=True) for form in itertools.product(DTYPES, LAYOUTS)),
         *([AttentionCall(64, "float16")] if info.matrix_shapes else []),
     ]

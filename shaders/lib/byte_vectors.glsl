@@ -5,18 +5,24 @@
 //   Σ (x - a)(w - b) = Σ x w - a Σ w - b (Σ x - n a)
 //
 // Wherever x has no value it is filled with a, so the formula holds under padding too. Σ w and Σ x are the
-// sums of the tiles' rows. The invocations add them up as they pass the vectors on, so they cover
-// just this dispatch's part of the reduction.
+// sums of the tiles' rows, which the invocations add up as they pass the vectors on. Weights that last
+// bring their Σ w. That covers the whole reduction, so only its first part takes it.
 //
 // If the units do not take the sign of x, its highest bit is flipped, and its zero point moves by 128.
 
 const uint ONES = 0x01010101;
 const bool FLIPS_X = X_SIGNED == OPTIONAL_MIXED_SIGNS;
-const bool SUMS_W = HAS_X_ZERO || FLIPS_X;
+const bool NEEDS_W_SUMS = HAS_X_ZERO || FLIPS_X, SUMS_W = NEEDS_W_SUMS && !OPTIONAL_HAS_W_SUMS;
+
+// With more than 16 sums in a lane, the products outweigh a step's addresses, and registers are scarce.
+const bool FEW_SUMS = BLOCK_K * BLOCK_P <= 16 * INVOCATIONS;
 
 // A byte four times over, which no compiler can take for a constant. RADV would give a dot product half
 // of such a constant, with a modifier that LLVM does not allow on that instruction.
 uint repeated(uint bits) { return (bits + (w_stride >> 31)) * ONES; }
+
+// A constant that is worth a vector register. RADV would make it anew in each turn of the main loop.
+uint held(uint value) { return FEW_SUMS ? value ^ (w_stride | gl_LocalInvocationID.x) >> 31 : value; }
 
 int tile_x_zero() { return x_centre + (!FLIPS_X ? 0 : X_SIGNED ? 128 : -128); }
 
@@ -29,8 +35,13 @@ uvec4 x_vector(uint i) {
     if (RAGGED_C) [[unroll]] for (uint c = 0; c < 16; c += 4) {
         const int own = c < MOST_C ? clamp(int(channels_x[i] - c), 0, 4) : 0;
         vector[c / 4] = bitfieldInsert(filling, vector[c / 4], 0, 8 * own);
-    } else if (channels_x[i] == 0) vector = uvec4(filling);
-    return FLIPS_X ? vector ^ 0x80 * ONES : vector;
+    }
+    const bool is_padding = !RAGGED_C && channels_x[i] == 0;
+    if (!FLIPS_X) return is_padding ? uvec4(filling) : vector;
+    // One selection of bits both flips and fills: each bit of x picks one of two words.
+    const uint flipped_filling = held(filling ^ 0x80 * ONES);
+    const uint if_set = is_padding ? flipped_filling : 0x7F * ONES, if_clear = is_padding ? flipped_filling : 0x80 * ONES;
+    return vector & if_set | ~vector & if_clear;
 }
 
 // ---- The main loop.
@@ -48,18 +59,15 @@ void fetch(uint first_index) {
 void share(uint stage) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
         const uvec4 vector = w_vector(i);
-        share_vector(w_tile(stage), i, BLOCK_K, true, vector);
+        share_vector(held(w_tile(stage)), i, BLOCK_K, true, vector);
         if (SUMS_W) w_parts[i] = add_products(vector, uvec4(ones), w_parts[i]);
     }
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         const uvec4 vector = x_vector(i);
-        share_vector(x_tile(stage), i, BLOCK_P, X_CHANNELS_LAST, vector);
+        share_vector(held(x_tile(stage)), i, BLOCK_P, X_CHANNELS_LAST, vector);
         if (HAS_W_ZERO) x_parts[i] = add_products(uvec4(ones), vector, x_parts[i]);
     }
 }
-
-// With more than 16 sums in a lane, the products outweigh a step's addresses, and registers are scarce.
-const bool FEW_SUMS = BLOCK_K * BLOCK_P <= 16 * INVOCATIONS;
 
 // accumulate() for two stages. A turn has a step for each, so no address in shared memory changes between turns.
 // An odd step follows the loop: with an exit between the two, RADV would copy the accumulators.
@@ -85,8 +93,7 @@ void accumulate_in_pairs(uint count) {
 
 // ---- The corrections.
 
-shared int w_terms[SUMS_W ? BLOCK_K : 1];  // a Σ w
-shared int w_zeros[HAS_W_ZERO ? BLOCK_K : 1];  // b
+shared int w_sums[SUMS_W ? BLOCK_K : 1];
 shared int x_terms[HAS_W_ZERO ? BLOCK_P : 1];  // Σ x - n a
 
 // The parts of a row meet where the tiles were: those of w in the quads' first words, and those of x in the second.
@@ -110,8 +117,7 @@ void total_row_sums() {
     if (HAS_W_ZERO) [[unroll]] for (uint i = 0; i < X_LOADS; i++) offer_part(1, i, BLOCK_P, X_CHANNELS_LAST, x_parts[i]);
     barrier();
     const int count = int(fetched_index + BLOCK_T);
-    if (SUMS_W) FOR_ROWS(BLOCK_K) w_terms[row] = tile_x_zero() * row_sum(0, row, BLOCK_K);
-    if (HAS_W_ZERO) FOR_ROWS(BLOCK_K) w_zeros[row] = w_zero(gl_WorkGroupID.z * K + existing_k(first_k + row, 1));
+    if (SUMS_W) FOR_ROWS(BLOCK_K) w_sums[row] = row_sum(0, row, BLOCK_K);
     if (HAS_W_ZERO) FOR_ROWS(BLOCK_P) x_terms[row] = row_sum(1, row, BLOCK_P) - count * tile_x_zero();
     barrier();
 }
@@ -126,8 +132,10 @@ void accumulate_tiles() {
 
 // The exact sum at channel k and pixel p of the block, from that of the raw bytes. Both are the bits of an int.
 float corrected(float raw, uint k, uint p) {
+    const uint channel = existing_k(first_k + k, 1);
     int sum = floatBitsToInt(raw);
-    if (SUMS_W) sum -= w_terms[k];
-    if (HAS_W_ZERO) sum -= w_zeros[k] * x_terms[p];
+    if (SUMS_W) sum -= tile_x_zero() * w_sums[k];
+    else if (NEEDS_W_SUMS && !ACCUMULATES) sum -= tile_x_zero() * packed_w_sum(channel);
+    if (HAS_W_ZERO) sum -= w_zero(gl_WorkGroupID.z * K + channel) * x_terms[p];
     return intBitsToFloat(sum);
 }

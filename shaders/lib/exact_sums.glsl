@@ -1,7 +1,7 @@
 // A convolution of bytes, whose sums are exact in int32 (see `Integers` in matmul/problem.py).
 //
 // Such a sum travels as the bits of a float, so that one epilogue serves both kinds.
-// The first words are addresses: of the zero point of x, and then of a table, where there are such.
+// The first words are addresses: of the zero point of x, of the weights' sums and of a table, where there are such.
 
 #include "integers.glsl"
 #include "words.glsl"
@@ -10,13 +10,14 @@ layout(constant_id = 92) const bool OPTIONAL_X_SIGNED = false;
 layout(constant_id = 93) const bool OPTIONAL_HAS_X_ZERO = false;
 layout(constant_id = 94) const bool OPTIONAL_HAS_W_ZERO = false;  // Only weights that are packed as bytes have one.
 layout(constant_id = 95) const bool OPTIONAL_LOOKS_UP = false;  // Whether the table has the floats from -255 to 255.
+layout(constant_id = 90) const bool OPTIONAL_HAS_W_SUMS = false;  // Whether they were packed with the weights.
 
 #define X_SIGNED OPTIONAL_X_SIGNED
 #define HAS_X_ZERO OPTIONAL_HAS_X_ZERO
 #define HAS_W_ZERO OPTIONAL_HAS_W_ZERO
 
 const uint X_BYTE = X_SIGNED ? INT8 : UINT8;
-const uint ZERO_WORDS = (HAS_X_ZERO ? 2 : 0) + (HAS_W_ZERO || OPTIONAL_LOOKS_UP ? 2 : 0);
+const uint ZERO_WORDS = (HAS_X_ZERO ? 2 : 0) + (OPTIONAL_HAS_W_SUMS ? 2 : 0) + (HAS_W_ZERO || OPTIONAL_LOOKS_UP ? 2 : 0);
 
 int x_zero() {
     if (HAS_X_ZERO) return from_byte(load_bytes(address_at(0), 0), X_BYTE);
@@ -28,6 +29,9 @@ int w_zero(uint channel) {
     if (HAS_W_ZERO) return int(Words(address_at(ZERO_WORDS - 2)).v[channel]);
     return 0;
 }
+
+// `k` counts within the workgroup's group.
+int packed_w_sum(uint k) { return int(Words(address_at(HAS_X_ZERO ? 2 : 0)).v[gl_WorkGroupID.z * w_stride + k]); }
 
 // ---- For kernels that multiply in float32. Both factors are taken less their zero points.
 

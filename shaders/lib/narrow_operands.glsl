@@ -71,17 +71,23 @@ uint first_c[X_LOADS];                  // Each vector's first channel.
 // The fetched word that has channel c of a vector.
 uint word_of(uint i, uint c) { return fetched_x[PER_VECTOR * i + c - c % X_VECTOR_WIDTH][c % X_VECTOR_WIDTH * X_BYTES / 4]; }
 
+// A vector's first index, counted within the step.
+uint x_ahead(uint i) { return PER_VECTOR * (own_vector(i, BLOCK_P, X_CHANNELS_LAST).y % VECTORS); }
+
+// The part of that which its window holds, so that no step adds it. With float16, NVK would then copy its accumulators.
+uint held_ahead(uint i) { return EXACT && one_tap() && !RAGGED_STEP ? x_ahead(i) : 0; }
+
 void locate_windows() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         windows[i] = locate_window(existing_pixel(first_pixel + own_row(i, BLOCK_P, X_CHANNELS_LAST), 1));
+        windows[i].offset += x_channel(held_ahead(i)) * X_BYTES;
     }
 }
 
 void fetch_x(uint first) {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
-        const uint ahead = PER_VECTOR * (own_vector(i, BLOCK_P, X_CHANNELS_LAST).y % VECTORS);
-        const Element at = locate_element(windows[i], decode(first, ahead, padded_length()));
-        first_c[i] = channel_of_index(first + ahead);
+        const Element at = locate_element(windows[i], decode(first, x_ahead(i) - held_ahead(i), padded_length()));
+        first_c[i] = channel_of_index(first + x_ahead(i));
         channels_x[i] = at.is_zero ? 0 : RAGGED_C ? C - first_c[i] : PER_VECTOR;
         [[unroll]] for (uint c = 0; c < MOST_C; c += X_VECTOR_WIDTH) {
             // The channel goes into the base where it can, which is the same for all lanes.

@@ -59,13 +59,14 @@ Window locate_window(uint index) {
 
 uint channel_of_index(uint index) { return TAPS == 1 ? index : index / (TAPS * CHUNK) * CHUNK + index % CHUNK; }
 
+bool one_tap() { return TAPS == 1 || CHUNK % BLOCK_T == 0; }
+
 // Reduction index `ahead` of the step that starts at `first`, of `count` in all. Where a step stays
 // within one tap, all lanes decode its first index, which costs them no vector instruction.
 Index decode(uint first, uint ahead, uint count) {
-    const bool one_tap = TAPS == 1 || CHUNK % BLOCK_T == 0;
-    const uint leader = one_tap ? first : first + ahead, tap = leader / CHUNK % TAPS;
+    const uint leader = one_tap() ? first : first + ahead, tap = leader / CHUNK % TAPS;
     const uint shared_part = x_channel(channel_of_index(leader)) + (by_bits() ? x_place(tap_shift(tap)) : 0);
-    const uint offset = shared_part * X_BYTES + (one_tap ? x_channel(ahead) * X_BYTES : 0);
+    const uint offset = shared_part * X_BYTES + (one_tap() ? x_channel(ahead) * X_BYTES : 0);
     const uvec3 bits = uvec3(PADDED_W, PADDED_H, PADDED_D) << (by_bits() ? tap_place(tap) + uvec3(0, S, S + R) : uvec3(0));
     const uint beyond = RAGGED_STEP && first + ahead >= count ? PAST_THE_END : 0;
     return Index(offset, (by_bits() ? bits.x | bits.y | bits.z : tap) | beyond);

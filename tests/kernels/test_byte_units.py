@@ -80,6 +80,17 @@ def test_each_part_of_a_sum_has_its_own_corrections(open_unit, debug_log, channe
 
 
 @thorough
+@pytest.mark.parametrize("packed", [True, False], ids=["packed", "changing"])
+def test_the_sums_of_the_weights_in_groups_and_phases(open_unit, packed):
+    """Weights that last bring their sums, and others are summed in the main loop."""
+    open_unit()
+    x, w = integers("u1", 1, 3, 4, 40), integers("i1", 40, 9, 3, 5)
+    options = {"stride": (2, 3), "groups": 2, "channels_last": True, "zero_points": (77, None)}
+    y = vkconv.conv_transpose2d(x, vkconv.pack(w) if packed else w, dtype="int32", **options)
+    assert_sums(y, reference.exact_conv(x, w, transposed=True, **options))
+
+
+@thorough
 def test_odd_and_even_numbers_of_steps(open_unit):
     """With two stages, a turn of the main loop takes two steps."""
     open_unit()

@@ -139,7 +139,7 @@ class Direct(Config):
         w_stride: int,
         y_vector_width: int,
     ) -> Dispatch:
-        forms = forms_of(subproblem, y_vector_width, layout.itemsize == 1, self.on_lanes)
+        forms = forms_of(subproblem, y_vector_width, layout, self.on_lanes)
         x, y, z = self.grid(subproblem)
         return Dispatch(
             shader=shader,

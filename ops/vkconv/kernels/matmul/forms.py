@@ -9,12 +9,14 @@ from vkconv.core import varying
 from vkconv.core.dtypes import Shape
 from vkconv.core.view import View
 from vkconv.kernels import chains, enums, split
-from vkconv.kernels.matmul.integers import BYTE_VALUES, VALUES_TABLE, W_ZERO
+from vkconv.kernels.matmul.integers import BYTE_VALUES, VALUES_TABLE, W_SUMS, W_ZERO
+from vkconv.kernels.matmul.packing import WeightLayout
 from vkconv.kernels.matmul.subproblem import Subproblem
 from vkconv.kernels.strided import ELEMENTS
 from vkrt import Span, Words
 
 _PIXELS_OF_Y, _IN_VECTORS = 1 << 4, 1 << 8
+_IN_FLOATS = WeightLayout(1)
 _STEPS = {name: number << 5 for name, number in enums.STEP.items()}
 
 
@@ -32,13 +34,16 @@ class _Strides(NamedTuple):
 
 
 def forms_of(
-    subproblem: Subproblem, vector_width: int, packed_bytes: bool = False, on_lanes: bool = False
+    subproblem: Subproblem,
+    vector_width: int,
+    layout: WeightLayout = _IN_FLOATS,
+    on_lanes: bool = False,
 ) -> Forms:
-    """The kernel's stores have this width, and its weights may be bytes. See also lanes.glsl."""
+    """The kernel's stores have this width, and its weights this layout. See also lanes.glsl."""
     fused, image = subproblem.fused, subproblem.y
     epilogue = fused.epilogue if subproblem.closes else ()
     sizes = fused.channel_axes[::-1]
-    of_integers, reads = _zero_points(subproblem, packed_bytes, on_lanes)
+    of_integers, reads = _zero_points(subproblem, layout, on_lanes)
     words: list[int | str] = [*reads]
     words += [subproblem.y_channels.start, *sizes] if len(sizes) > 1 else []
     addresses = len(reads)  # Each takes two words.
@@ -84,12 +89,15 @@ def forms_of(
 
 
 def _zero_points(
-    subproblem: Subproblem, packed_bytes: bool, on_lanes: bool
+    subproblem: Subproblem, layout: WeightLayout, on_lanes: bool
 ) -> tuple[dict[str, float], dict[str, Span]]:
     """The constants of exact_sums.glsl, and the spans that it reads."""
     if (integers := subproblem.integers) is None:
         return {}, {}
+    packed_bytes = layout.itemsize == 1
     reads = {"x_zero": Span("x_zero", 0, 1)} if integers.has_x_zero else {}
+    if layout.summed:
+        reads[W_SUMS] = layout.sums_span(subproblem)
     if packed_bytes and integers.packed_zero:
         channels = subproblem.y_channels
         reads[W_ZERO] = Span(W_ZERO, 4 * channels.start, 4 * len(channels))
@@ -101,6 +109,7 @@ def _zero_points(
         "OPTIONAL_EXACT": True,
         "OPTIONAL_X_SIGNED": integers.x_signed,
         "OPTIONAL_HAS_X_ZERO": integers.has_x_zero,
+        "OPTIONAL_HAS_W_SUMS": W_SUMS in reads,
         "OPTIONAL_HAS_W_ZERO": W_ZERO in reads,
     }
     return constants, reads

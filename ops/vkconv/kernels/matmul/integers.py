@@ -11,6 +11,9 @@ STEP_TERMS = 64
 W_ZERO = "w_zero"
 """The table of the weights' zero points."""
 
+W_SUMS = "w_sums"
+"""The sums of packed weights: see `WeightLayout.summed`."""
+
 BYTE_VALUES = "byte_values"
 VALUES_TABLE = np.arange(-255, 256, dtype=np.float32).view(np.uint8)
 """Every difference of two bytes, for the kernels on lanes to look up."""

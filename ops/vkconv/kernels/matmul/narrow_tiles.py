@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from vkconv.core.dtypes import INT8
+from vkconv.core.view import View
 from vkconv.kernels.matmul.base import LINE_BYTES
 from vkconv.kernels.matmul.block import Blocked
-from vkconv.kernels.matmul.packing import WeightLayout
+from vkconv.kernels.matmul.integers import W_SUMS
+from vkconv.kernels.matmul.packing import Rearrangement, WeightLayout
 from vkconv.kernels.matmul.problem import Problem
 from vkconv.kernels.matmul.subproblem import Subproblem
-from vkconv.kernels.schedule import SPAN_LIMIT, round_up, shader
-from vkrt import Span
+from vkconv.kernels.schedule import SPAN_LIMIT, Schedule, round_up, shader
+from vkrt import DeviceInfo, Span
 
 VECTOR_BYTES = 16
 _SHORT_STEP = 32
@@ -71,13 +74,22 @@ class ByteTiled(NarrowTiled):
     operand_size = 1
     rounds = False
 
+    def layout(self, problem: Problem) -> WeightLayout:
+        """Weights that last bring their sums. For others, those would cost more dispatches."""
+        summed = 0 if problem.repacks else round_up(problem.c, self.vector)
+        return super().layout(problem)._replace(summed=summed)
+
+    def schedule(self, problem: Problem, info: DeviceInfo) -> Schedule:
+        start = Rearrangement.of(problem, self.layout(problem)).weight_bytes
+        return super().schedule(problem, info).on(**{W_SUMS: View((), (), INT8, start, "w")})
+
     def takes(self, problem: Problem) -> bool:
         """A long step has to stay within one tap, or else each lane decodes its own index."""
         return self.block_t <= _SHORT_STEP or problem.c % self.block_t == 0
 
     @property
     def term_bytes(self) -> int:
-        return 4 * (2 * self.block_k + self.block_p)
+        return 4 * (self.block_k + self.block_p)
 
     def _shader(self, stem: str, subproblem: Subproblem) -> Path:
         return shader(stem, integer=True)

@@ -3,11 +3,17 @@
 import math
 from typing import NamedTuple
 
+from vkconv.core.dtypes import INT8, INT32
+from vkconv.core.view import View
+from vkconv.ir.reduce import Reduce
 from vkconv.kernels import enums, split
+from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.matmul import phases
-from vkconv.kernels.matmul.integers import W_ZERO, zero_tables
+from vkconv.kernels.matmul.integers import W_SUMS, W_ZERO, zero_tables
 from vkconv.kernels.matmul.problem import Problem, Triple
 from vkconv.kernels.matmul.subproblem import Subproblem
+from vkconv.kernels.policy import Target
+from vkconv.kernels.reduce import search
 from vkconv.kernels.schedule import BYTE_COST, SPAN_LIMIT, Schedule, ceil_div, round_up, shader
 from vkrt import DeviceInfo, Dispatch, Span, UnsupportedError, Words
 
@@ -28,6 +34,10 @@ class WeightLayout(NamedTuple):
     chunk: int = 1
     itemsize: int = 4
     vector: int = 1
+    summed: int = 0
+    """Unless it is 0, int32 sums of the bytes follow, as [phase][run][k]. A *run* is so many filled
+    input channels, which are a group or a split.
+    """
 
     def reduction_length(self, subproblem: Subproblem) -> int:
         """The length of a subproblem's reduction, counting the channels of zeros."""
@@ -56,6 +66,11 @@ class WeightLayout(NamedTuple):
         span = Span("w", start * self.itemsize, (end - start) * self.itemsize)
         channels = len(subproblem.groups) * (last_k + 1 - subproblem.k.start)
         return span.touching(channels * self.reduction_length(subproblem) * self.itemsize)
+
+    def sums_span(self, subproblem: Subproblem) -> Span:
+        first = subproblem.phase * subproblem.shape[0] + subproblem.groups.start
+        count = (len(subproblem.groups) - 1) * self.block + len(subproblem.k)
+        return Span(W_SUMS, 4 * (first * self.block + subproblem.k.start), 4 * count)
 
 
 class Rearrangement(NamedTuple):
@@ -99,6 +114,10 @@ class Rearrangement(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        return self.weight_bytes + 4 * self._sums.size
+
+    @property
+    def weight_bytes(self) -> int:
         return self._packed_per_tap * math.prod(self.filter) * self.layout.itemsize
 
     def schedule(self, info: DeviceInfo) -> Schedule:
@@ -115,7 +134,28 @@ class Rearrangement(NamedTuple):
             )
         read = groups * c * k * math.prod(self.filter) * self.plain_size
         dispatches = self._dispatches(Span(self.plain, 0, plain_bytes).touching(read), info)
-        return Schedule(dispatches, tables=zero_tables(self.zeros, groups * k))
+        moving = Schedule(dispatches, tables=zero_tables(self.zeros, groups * k))
+        return moving + self._summing(info) if self.layout.summed else moving
+
+    @property
+    def _sums(self) -> View:
+        (groups, c, _), layout = self.shape, self.layout
+        runs = groups * ceil_div(c, layout.summed) if layout.summed else 0
+        sums = View.dense((math.prod(self.phases), runs, 1, layout.block, 1), INT32)
+        return sums._replace(offset=self.weight_bytes // 4, operand="w")
+
+    def _summing(self, info: DeviceInfo) -> Schedule:
+        builder, layout = ScheduleBuilder(Target(info), workspaces=W_SUMS), self.layout
+        start, (_, *shape) = 0, self._sums.shape
+        for phase, taps in enumerate(phases.tap_counts(self.filter, self.phases)):
+            rows = taps * layout.summed // layout.vector
+            x = View.dense((shape[0], rows, layout.block, layout.vector), INT8)
+            y = self._sums.along(0, range(phase, phase + 1)).reshaped(tuple(shape))
+            assert y is not None
+            views = {"x": x._replace(offset=start, operand="w"), "y": y}
+            search.lower(builder, Reduce("sum", (1, 3)), views)
+            start += x.size
+        return builder.schedule
 
     @property
     def _packed_per_tap(self) -> int:
@@ -146,7 +186,7 @@ class Rearrangement(NamedTuple):
             padded_c * ceil_div(count, batch) if count > 1 else ceil_div(padded_c, batch)
         )
         each = _INVOCATIONS * min(count if count > 1 else batch, batch)  # What a workgroup moves.
-        grid, packed = (ceil_div(channels, _INVOCATIONS), jobs), Span("w", 0, self.nbytes)
+        grid, packed = (ceil_div(channels, _INVOCATIONS), jobs), Span("w", 0, self.weight_bytes)
         return [
             Dispatch(
                 shader=shader("packing", half=size == 2, bytes=size == 1 and info.byte_stores),

@@ -34,6 +34,13 @@ def filters(problem: Problem) -> list[tuple[range, ...]]:
     return list(itertools.product(*per_axis))
 
 
+def tap_counts(filter: Triple, phases: Triple) -> list[int]:
+    """How many taps each phase has."""
+    axes = zip(filter, phases, strict=True)
+    per_axis = [[len(range(first, taps, count)) for first in range(count)] for taps, count in axes]
+    return [*map(math.prod, itertools.product(*per_axis))]
+
+
 def whole(problem: Problem) -> Subproblem:
     """A subproblem with all the outputs, and all the channels of a pointwise sum."""
     groups, c, k = problem.groups, problem.c, problem.k
@@ -59,11 +66,13 @@ def whole(problem: Problem) -> Subproblem:
 def subproblems(problem: Problem, vector: int = 1) -> list[Subproblem]:
     """The phases that have both taps and outputs, for weights whose layout has this `vector`."""
     found, length_before, base = [], 0, whole(problem)
-    for taps in filters(problem):
+    for phase, taps in enumerate(filters(problem)):
         length = round_up(problem.c, vector) * math.prod(map(len, taps))
         make = _transposed_axis if problem.transposed else _forward_axis
         axes = tuple(make(problem, index, used) for index, used in enumerate(taps))
-        subproblem = base._replace(axes=axes, length_before=length_before, filter_length=length)
+        subproblem = base._replace(
+            axes=axes, phase=phase, length_before=length_before, filter_length=length
+        )
         if length and subproblem.pixels:
             found.append(subproblem.flattened())
         length_before += length

@@ -139,6 +139,7 @@ class Subproblem(NamedTuple):
     fused: Fused = Fused()
     integers: Integers | None = None
     """None unless it is exact."""
+    phase: int = 0
     length_before: int = 0
     """Reduction indices of the filters that are packed ahead of this subproblem's filter."""
     first_index: int = 0
