@@ -163,6 +163,13 @@ def test_a_cast_to_float16_rounds_within_a_chain(device):
         assert_same(difference(x, rounded), (rounded - rounded) * np.float16(1024))
 
 
+def test_gelu_is_as_exact_as_float32_allows(device):
+    """Each further error makes more of a quantized transformer's values round the other way."""
+    x = np.linspace(-7, 1, 4001, dtype="f4")
+    exact = [each * math.erfc(-each / 2**0.5) / 2 for each in x.tolist()]
+    np.testing.assert_allclose(vkconv.gelu(x), exact, rtol=0, atol=1.2e-7)
+
+
 def test_activations(device):
     x = np.linspace(-30, 30, 41, dtype="f4")
     wide = x.astype("f8")

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scipy.stats
 
 import vkconv.onnx
 from tests.models import zoo
@@ -116,6 +117,49 @@ def test_a_quantized_resnet50(form):
 
 @pytest.mark.models
 @pytest.mark.parametrize("form", zoo.FORMS)
+def test_a_quantized_mobilenet(form):
+    _beside_onnxruntime("mobilenet_v2", form)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("form", zoo.FORMS)
+def test_a_quantized_transformer(form):
+    """One tie among an input's ten million roundings moves all that follows, for onnxruntime's own
+    levels too. So on many inputs, we must be no further off than they are, beyond chance.
+    """
+    path, feed = zoo.quantized("minilm", form)
+    sessions = vkconv.onnx.InferenceSession(path), theirs(path), theirs(path, optimized=True)
+    excess = []
+    for ids in np.random.default_rng(0).integers(1000, 30000, (32, *feed["input_ids"].shape)):
+        own = feed | {"input_ids": ids * feed["attention_mask"]}
+        ours, plain, optimized = (session.run(None, own)[0] for session in sessions)
+        error = min(np.linalg.norm(ours - each) for each in (plain, optimized))
+        excess.append(error - np.linalg.norm(plain - optimized))
+    assert np.mean(excess) <= 2 * scipy.stats.sem(excess)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize("name", ["mobilenet_v2", "minilm"])
-def test_other_quantized_models(name, form):
-    _beside_onnxruntime(name, form)
+def test_each_quantized_value_from_onnxruntimes_earlier_ones(tmp_path, name, form):
+    """So no tie can spread, and only ties may differ."""
+    path, feed = zoo.quantized(name, form)
+    model, cut = onnx.load(path), tmp_path / "cut.onnx"
+    graph, levels = model.graph, onnx.TensorProto.UINT8
+    quantizing = (node for node in graph.node if node.op_type.startswith(("Quantize", "QLinear")))
+    names = [node.output[0] for node in quantizing]
+    del graph.output[:]
+    graph.output.extend(onnx.helper.make_tensor_value_info(name, levels, None) for name in names)
+    onnx.save(model, cut)
+    expected = theirs(cut).run(None, feed)
+
+    given = {f"given {name}": each for name, each in zip(names, expected, strict=True)}
+    for node in graph.node:
+        node.input[:] = [f"given {name}" if name in names else name for name in node.input]
+    graph.input.extend(onnx.helper.make_tensor_value_info(name, levels, None) for name in given)
+    ours = vkconv.onnx.InferenceSession(model.SerializeToString()).run(None, feed | given)
+    steps = np.concatenate(
+        [abs(a.astype(int) - b).ravel() for a, b in zip(ours, expected, strict=True)]
+    )
+    assert steps.max() <= 1
+    assert steps.mean() < 1e-5
