@@ -26,13 +26,14 @@ def _timers(name: str) -> dict[str, timing.Timer]:
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Only these models.")] = None,
     runs: Annotated[int, typer.Option(min=1, help="Turns of each form.")] = ratios.RUNS,
+    seconds: Annotated[float, typer.Option(help="For timing a model in each run.")] = 3,
 ) -> None:
     """Time each form from host array to host array. `make test-downloads` checks their results."""
     if unknown := set(names or ()) - zoo.IN_FLOATS.keys():
         raise typer.BadParameter(f"{', '.join(unknown)} is none of {', '.join(zoo.IN_FLOATS)}")
     rows = []
     for name in names or zoo.IN_FLOATS:
-        times = models.race({name: _timers(name)}, runs, seconds=0)[name]
+        times = models.race({name: _timers(name)}, runs, seconds)[name]
         over = [ratios.spread(ratios.speedups(times, "float", form)) for form in zoo.FORMS]
         rows.append([name, ratios.milliseconds(times["float"]), *over])
     print(f"{processor.heading(vkconv.device().info)}. Medians and ranges of {runs} runs.")

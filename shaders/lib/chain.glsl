@@ -161,8 +161,15 @@ vec4 load_values(Address base, uint index, uint width, uint element) {
     return load_vector(base, index, width, element == FLOAT16);
 }
 
+// Whether all that the kernel stores is quantized, and so whole and small, or a NaN.
+bool stores_levels() {
+    const bool keeps = slot_count(PROLOGUE) + slot_count(EPILOGUE) > operand_count(PROLOGUE) + operand_count(EPILOGUE);
+    return !keeps && (step_of(EPILOGUE, max(step_count(EPILOGUE), 1) - 1) & 255) == SATURATE;
+}
+
 // The low byte of to_long(), or a bool. It needs no conversion, which lavapipe does lane by lane.
 uint to_byte(float value, uint element) {
+    if (stores_levels() && element != BOOL) return isnan(value) ? 0 : floatBitsToUint(value + 12582912.0) & 255;
     precise const float whole = trunc(value), high = 256 * floor(whole * (1. / 256));
     precise const float shifted = whole - high + 8388608.0;
     return element == BOOL ? uint(!(value == 0)) : abs(value) < 2147483648.0 ? floatBitsToUint(shifted) & 255 : 0;

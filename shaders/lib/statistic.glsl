@@ -118,7 +118,8 @@ void add_batch(inout Statistic own) {
         precise const vec4 product = v * (KIND == TWO_SUMS ? factors[nth] : v);
         const bvec4 is_top = KIND == LOG_SOFTMAX ? equal(v, vec4(0)) : bvec4(false);
         const vec4 term = IS_SOFTMAX ? mix(weights_of(v), vec4(0), is_top) : KIND == SQUARES ? product : v;
-        const vec4 one = mix(vec4(neutral(OF_TERMS)), term, is_fresh[nth]);
+        const bool may_repeat = KIND == MAXIMUM || KIND == MINIMUM;
+        const vec4 one = may_repeat ? term : mix(vec4(neutral(OF_TERMS)), term, is_fresh[nth]);
         const vec4 other = mix(vec4(0), IS_SOFTMAX ? vec4(is_top) : product, is_fresh[nth]);
         first = nth == 0 ? one : combine(first, one, OF_TERMS);
         second = nth == 0 ? other : combine(second, other, SUM);

@@ -107,7 +107,9 @@ def join_operand(graph: Graph, node: Node) -> Node | None:
         before = value.producer
         if before is None or not isinstance(before.op, Elementwise) or before.y is not value:
             continue
-        if value.sole_reader is not node or value.shape != node.y.shape or value in fixed.values():
+        if value.sole_reader is not node or value in fixed.values():
+            continue
+        if value.shape != node.y.shape and not _is_a_scale(before, node):
             continue
         if on_integers(before) or _has_rare(before.op.steps):
             continue
@@ -118,6 +120,14 @@ def join_operand(graph: Graph, node: Node) -> Node | None:
             if fused := _fused(graph, [node, before], taking, fixed | joined.inputs, outputs):
                 return fused
     return None
+
+
+def _is_a_scale(chain: Node, reader: Node) -> bool:
+    """Whether it is one product for each channel at most. That costs less than a dispatch."""
+    if not isinstance(op := reader.op, Contraction) or (own := call_of(chain.y)) is None:
+        return False
+    shape = op.bias_shape(reader.y.shape)
+    return own[0] == "mul" and chain.y.shape in ((), shape)
 
 
 def join_prologue(graph: Graph, node: Node) -> Node | None:
