@@ -92,6 +92,7 @@ const uint TWO_SUMS = 6;
 const uint MOMENTS = 7;
 const uint SOFTMAX = 8;
 const uint LOG_SOFTMAX = 9;
+const uint EXTREMES = 10;
 // PADDING
 const uint ZEROS = 0;
 const uint REFLECT = 1;

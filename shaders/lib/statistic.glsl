@@ -2,6 +2,7 @@
 //
 //   KIND                        origin             first                    second
 //   SUM, PRODUCT, MAXIMUM, …                       that of the values v
+//   EXTREMES                                       the maximum              the minimum
 //   SQUARES                                        Σ v²
 //   TWO_SUMS                                       Σ v                      Σ v · (other − centre)
 //   MOMENTS                     close to the mean  Σ (v − origin)           Σ (v − origin)²
@@ -25,8 +26,9 @@ layout(constant_id = 7) const uint CENTRE_SLOT = 0;
 const bool HAS_PROLOGUE = OPTIONAL_PROLOGUE != 0, HAS_EPILOGUE = OPTIONAL_EPILOGUE != 0;
 const bool IS_SOFTMAX = KIND == SOFTMAX || KIND == LOG_SOFTMAX;
 const bool HAS_ORIGIN = IS_SOFTMAX || KIND == MOMENTS;
-const bool HAS_SECOND = KIND == TWO_SUMS || KIND == MOMENTS || KIND == LOG_SOFTMAX;
-const uint OF_TERMS = KIND == PRODUCT || KIND == MAXIMUM || KIND == MINIMUM ? KIND : SUM;
+const bool HAS_SECOND = KIND == TWO_SUMS || KIND == MOMENTS || KIND == LOG_SOFTMAX || KIND == EXTREMES;
+const uint OF_TERMS = KIND == PRODUCT || KIND == MAXIMUM || KIND == MINIMUM ? KIND : KIND == EXTREMES ? MAXIMUM : SUM;
+const uint OF_SECONDS = KIND == EXTREMES ? MINIMUM : SUM;
 const uint OF_ORIGINS = IS_SOFTMAX ? MAXIMUM : SUM;
 
 // Each field has an element for each of a vector's.
@@ -37,7 +39,7 @@ struct Statistic {
 // The origin of a softmax stays finite, so that a segment of −∞ alone adds nothing to its row.
 Statistic no_values() {
     const float origin = IS_SOFTMAX ? uintBitsToFloat(0xFF7FFFFFu) : 0;
-    return Statistic(vec4(origin), vec4(neutral(OF_TERMS)), vec4(0), vec4(0));
+    return Statistic(vec4(origin), vec4(neutral(OF_TERMS)), vec4(neutral(OF_SECONDS)), vec4(0));
 }
 
 vec4 partial_of(Statistic s, uint e) { return vec4(s.origin[e], s.first[e], s.second[e], s.count[e]); }
@@ -118,14 +120,14 @@ void add_batch(inout Statistic own) {
         precise const vec4 product = v * (KIND == TWO_SUMS ? factors[nth] : v);
         const bvec4 is_top = KIND == LOG_SOFTMAX ? equal(v, vec4(0)) : bvec4(false);
         const vec4 term = IS_SOFTMAX ? mix(weights_of(v), vec4(0), is_top) : KIND == SQUARES ? product : v;
-        const bool may_repeat = KIND == MAXIMUM || KIND == MINIMUM;
+        const bool may_repeat = OF_TERMS == MAXIMUM || OF_TERMS == MINIMUM;
         const vec4 one = may_repeat ? term : mix(vec4(neutral(OF_TERMS)), term, is_fresh[nth]);
-        const vec4 other = mix(vec4(0), IS_SOFTMAX ? vec4(is_top) : product, is_fresh[nth]);
+        const vec4 other = may_repeat ? term : mix(vec4(0), IS_SOFTMAX ? vec4(is_top) : product, is_fresh[nth]);
         first = nth == 0 ? one : combine(first, one, OF_TERMS);
-        second = nth == 0 ? other : combine(second, other, SUM);
+        second = nth == 0 ? other : combine(second, other, OF_SECONDS);
     }
     own.first = combine(own.first, first, OF_TERMS);
-    if (HAS_SECOND) own.second = combine(own.second, second, SUM);
+    if (HAS_SECOND) own.second = combine(own.second, second, OF_SECONDS);
 }
 
 // The statistic of the team's segment. With ONE_BATCH, `values` still has the elements afterwards.
@@ -144,7 +146,7 @@ Statistic gather() {
         own.count = count;
     }
     own.first = combine_row(own.first, OF_TERMS);
-    if (HAS_SECOND) own.second = combine_row(own.second, SUM);
+    if (HAS_SECOND) own.second = combine_row(own.second, OF_SECONDS);
     return own;
 }
 
@@ -179,10 +181,11 @@ Statistic merge(Address partials, uint first, uint count, uint seats) {
         if (HAS_ORIGIN) move(part, all.origin);
         if (OF_TERMS == SUM) add(firsts, part.first);
         else all.first = combine(all.first, part.first, OF_TERMS);
-        add(seconds, part.second);
+        if (OF_SECONDS == SUM) add(seconds, part.second);
+        else all.second = combine(all.second, part.second, OF_SECONDS);
     }
     all.first = combine_seats(OF_TERMS == SUM ? sum_of(firsts) : all.first, OF_TERMS, 1, seats, 1).xxxx;
-    if (HAS_SECOND) all.second = combine_seats(sum_of(seconds), SUM, 1, seats, 1).xxxx;
+    if (HAS_SECOND) all.second = combine_seats(OF_SECONDS == SUM ? sum_of(seconds) : all.second, OF_SECONDS, 1, seats, 1).xxxx;
     return all;
 }
 

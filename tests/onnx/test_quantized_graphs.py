@@ -211,15 +211,16 @@ def test_an_overflow_of_float16_is_not_lost_in_a_quantization():
 
 
 @pytest.mark.slow
-def test_a_dynamic_range_after_a_relu_needs_no_least_value():
-    def count(activation):
+def test_a_dynamic_range_after_a_relu_needs_no_zero_point():
+    def plan(activation):
         b = QdqBuilder()
         x = b.MaxPool(getattr(b, activation)("x"), kernel_shape=[2, 2])
         x, scale, zero = b.DynamicQuantizeLinear(x, outputs=3)
         sums = b.ConvInteger(x, integers(0, 256, 8, 8, 3, 3, dtype="u1"), zero, np.uint8(130))
-        return b.checked(b.Mul(b.Cast(sums, to=1), scale), tolerance=1e-6)[0]
+        return b.checked(b.Mul(b.Cast(sums, to=1), scale), tolerance=1e-6)[1]
 
-    assert count("Relu") <= count("Neg") - 2
+    assert not steps_of(plan("Relu"), "zero_point")
+    assert steps_of(plan("Neg"), "min + max + scale + zero_point")
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,11 @@ class Sums(RowReduction):
 
 
 @dataclass(frozen=True)
+class Extremes(RowReduction):
+    """The maximum, and as "z" the minimum. Only a fusion makes it."""
+
+
+@dataclass(frozen=True)
 class Cumulative(Op):
     """The running "sum" or "prod" along an axis."""
 

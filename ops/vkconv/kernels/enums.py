@@ -17,7 +17,7 @@ FUNCTION = _numbered(
     "softsign thresholded_relu scaled_tanh"  # Only recurrent cells have these.
 )
 REDUCTION = _numbered(
-    "sum product maximum minimum argmax squares two_sums moments softmax log_softmax"
+    "sum product maximum minimum argmax squares two_sums moments softmax log_softmax extremes"
 )
 PADDING = _numbered("zeros reflect replicate circular symmetric")
 STEP = _numbered("no_step unit_step step_of_y own_step split_step")

@@ -161,6 +161,11 @@ PATTERNS = [
         (_FILTERS,),
     ),
     Example(
+        "max and min",
+        lambda ops, x: (x.max(1, keepdims=True), x.min(1, keepdims=True)),
+        (_ROWS,),
+    ),
+    Example(
         "conv, packing its weights with a cast",
         lambda ops, x, w, b: ops.conv2d(x, w.astype("float16"), b.astype("float16")),
         (_IMAGE, _FILTERS, _CHANNELS),

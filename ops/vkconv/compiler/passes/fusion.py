@@ -10,6 +10,7 @@ from vkconv.compiler.passes import fuse_chain, fuse_product, fuse_prologue, reco
 from vkconv.compiler.passes.fold_resamples import fold_resamples
 from vkconv.compiler.passes.fuse_casts import fuse_casts
 from vkconv.compiler.passes.heads import part_heads
+from vkconv.compiler.passes.join_extremes import join_extremes
 from vkconv.compiler.passes.join_products import join_products, split_gate
 from vkconv.compiler.passes.join_results import join_results
 from vkconv.compiler.passes.merge_moves import merge_moves
@@ -108,7 +109,7 @@ FUSIONS = (
     Fusion(
         "before tiling",
         _on_any_device(fuse_chain.join_operand),
-        "A chain that makes an operand of an epilogue",
+        "A chain that makes an operand of an epilogue, or a product of scales for its channels",
         "Steps of that epilogue",
     ),
     Fusion(
@@ -143,6 +144,13 @@ FUSIONS = (
         "gate, or a batch norm and an activation. A large group norm or instance norm gives "
         "such a chain after its moments",
         "The product's prologue, where that costs less than a pass. Its padding stays zero",
+    ),
+    Fusion(
+        "after tiling",
+        _on_any_device(join_extremes),
+        "The maximum and the minimum of one value, and arithmetic on the two, as in dynamic "
+        "quantization",
+        "One reduction",
     ),
     Fusion(
         "after tiling",

@@ -131,13 +131,15 @@ def _without_zero_point(graph: Graph, node: Node) -> None:
     """After a ReLU a dynamic range starts at 0, so nothing has to look for the least value."""
     if not levels.is_rectified(low := node.inputs["a"]):
         return
-    for reader in [*node.y.readers]:
-        if isinstance(reader.op, Contraction) and reader.inputs.get("x_zero") is node.y:
+    shaping = node.y.sole_reader
+    zero = shaping.y if shaping and isinstance(shaping.op, Reshape) else node.y
+    for reader in [*zero.readers]:
+        if isinstance(reader.op, Contraction) and reader.inputs.get("x_zero") is zero:
             inputs = {role: value for role, value in reader.inputs.items() if role != "x_zero"}
             graph.fuse([reader], reader.op, inputs)
-    for value in (low, node.y):
+    for value in (low, zero):
         graph.replace(value, _number(graph, value.dtype.type(0)))
-    graph.prune([low, node.y])
+    graph.prune([low, zero])
 
 
 def _join_scales(graph: Graph, node: Node) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View
 from vkconv.ir.chain import Chain, ChainInstruction, kept_types, operands_of
-from vkconv.ir.reduce import Moments, Reduce, RowReduction, Sums
+from vkconv.ir.reduce import Extremes, Moments, Reduce, RowReduction, Sums
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.reduce import search
 from vkconv.kernels.reduce.rows import RowAxes
 from vkconv.kernels.reduce.statistics import RowStatistic, in_groups
 
-_KINDS = {Moments: "moments", Sums: "two_sums"}
+_KINDS = {Moments: "moments", Sums: "two_sums", Extremes: "extremes"}
 _OF_NOTHING = {"prod": 1, "max": -math.inf, "min": math.inf}
 
 

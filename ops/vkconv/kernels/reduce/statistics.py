@@ -14,7 +14,7 @@ from vkconv.kernels.reduce.rows import PARTIAL_BYTES, RowAxes, RowPass
 from vkconv.kernels.strided import Walk
 from vkrt import Span
 
-_FIELDS = {"moments": 4, "two_sums": 2, "softmax": 2, "log_softmax": 3}
+_FIELDS = {"moments": 4, "two_sums": 2, "extremes": 2, "softmax": 2, "log_softmax": 3}
 """How many of a partial's four floats a merge reads, if not one."""
 
 
