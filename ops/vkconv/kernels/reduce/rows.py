@@ -30,6 +30,7 @@ _MOST_PIECE, _MOST_QUOTIENT = 1 << 30, 1 << 20  # See `quotient` in memory.glsl.
 
 # A second dispatch pays from so many bytes for a workgroup, or for each core.
 _LONG_WORKGROUP, _LARGE_FOR_A_CORE = 128 << 10, 8 << 10
+_LONG_FOR_A_CPU = 1 << 20  # One core reads so many bytes in the time that waking the others takes.
 _SEGMENT_BYTES, _WORKGROUPS_FOR_A_CORE = 64 << 10, 8
 _TINY = 32 << 10  # No order of reading so few bytes is worth a dispatch.
 
@@ -99,9 +100,11 @@ class RowPass:
         axes: RowAxes,
         holds: bool = False,
         in_segments: bool = False,
+        in_any_order: bool = False,
     ) -> "RowPass":
         """The views all have the shape of x. With `holds`, a team keeps its row in registers if it
-        can. `in_segments` says that segments would take no further dispatch.
+        can. `in_segments` says that segments would take no further dispatch, and `in_any_order` that
+        nothing is rounded, as in a maximum.
         """
         x, across = views["x"], axes.across
         groups = (axes.among, axes.within) if across else (axes.within, axes.among)
@@ -109,6 +112,8 @@ class RowPass:
         inner_axes = split.strides([*walk.sizes, 1]).index(_count(x.shape, groups[0]))
         lanes = target.lanes if _suits_lanes(target, walk) else 1
         width = walk.vector_width if lanes == 1 else _COLUMNS // lanes
+        is_free = in_any_order and lanes > 1 and not across and walk.sizes[0] >= 4 * lanes
+        width = 4 if is_free else width
         sizes = [ceil_div(walk.sizes[0], width * lanes), *walk.sizes[1:]]
         inner, outer = math.prod(sizes[:inner_axes]), math.prod(sizes[inner_axes:])
         rows, steps = (inner, outer) if across else (outer, inner)
@@ -126,7 +131,8 @@ class RowPass:
         if holds and batch < ceil_div(steps, teams.members) <= held:
             teams = teams._replace(batch=held)
         segment, workgroups = steps, ceil_div(rows * lanes, teams.teams)
-        if not holds or steps > teams.members * teams.batch:
+        is_short = is_free and not in_segments and _bytes(x) <= _LONG_FOR_A_CPU
+        if not is_short and (not holds or steps > teams.members * teams.batch):
             segments = _segments(target, workgroups, _bytes(x), in_segments)
             teams, segment = _in_segments(target, teams, steps, segments)
         work = 2 * BYTE_COST * width * lanes * sum([view.itemsize for view in views.values()])

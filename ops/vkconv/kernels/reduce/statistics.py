@@ -66,7 +66,7 @@ class RowStatistic(NamedTuple):
     def reduce(self, builder: ScheduleBuilder, views: Mapping[str, View], axes: RowAxes) -> None:
         """The views all have the shape of x, so the results are broadcast along a row."""
         if not axes.shared:
-            rows = RowPass.over_elements(builder.target, views, axes)
+            rows = RowPass.over_elements(builder.target, views, axes, in_any_order=self._is_exact)
             if rows.segments == 1:
                 self._launch(builder, rows)
                 return
@@ -81,7 +81,9 @@ class RowStatistic(NamedTuple):
     ) -> Partials:
         """One pass over x, which gives each group's partials."""
         shape = views["x"].shape
-        rows = RowPass.over_elements(builder.target, self.loaded(views), axes, in_segments=True)
+        rows = RowPass.over_elements(
+            builder.target, self.loaded(views), axes, in_segments=True, in_any_order=self._is_exact
+        )
         count = math.prod([shape[axis] for axis in axes.among])
         partials = Partials.reserved(builder, count, rows.segments)
         self._launch(builder, rows, target=partials)
@@ -94,6 +96,10 @@ class RowStatistic(NamedTuple):
         rows = RowPass.over_partials(builder.target, Walk({}, [partials.rows], {}), partials.each)
         self._launch(builder, rows, partials, whole)
         return whole
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.kind in ("max", "min", "extremes")
 
     def _launch(
         self,
