@@ -8,7 +8,7 @@ from tests.support.values import assert_close, normal
 from vkconv.compiler.apply import apply, apply_all
 from vkconv.functional.windows import resampled
 from vkconv.ir.peaks import FindPeaks, ToPeaks
-from vkconv.ir.resample import Adaptive, Adjoint, Filtering, Padding, Pooling, Resizing
+from vkconv.ir.rules import Adaptive, Adjoint, Filtering, Padding, Pooling, Resizing
 
 pytestmark = pytest.mark.kernels
 

@@ -25,7 +25,8 @@ from vkconv.ir.matmul import Matmul
 from vkconv.ir.movement import Concat, Reshape
 from vkconv.ir.op import Op
 from vkconv.ir.reduce import Cumulative, Norm, Reduce, Softmax
-from vkconv.ir.resample import Padding, Resample
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Padding
 
 Arrays: TypeAlias = Mapping[str, Array]
 

@@ -17,7 +17,8 @@ from vkconv.functional.operands import float_operands, floats
 from vkconv.ir import activations
 from vkconv.ir.chain import Chain, Expression, call, steps_of
 from vkconv.ir.conv import PADDING_MODES, Conv, Pads
-from vkconv.ir.resample import Padding, Resample
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Padding
 from vkconv.kernels.conv.select import ALGORITHMS
 
 

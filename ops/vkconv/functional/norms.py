@@ -15,7 +15,7 @@ from vkconv.functional.reduce import moments, reduced, working_type
 from vkconv.functional.windows import resampled
 from vkconv.ir.chain import Expression, call, steps_of
 from vkconv.ir.reduce import Norm, Softmax
-from vkconv.ir.resample import Pooling
+from vkconv.ir.rules import Pooling
 
 
 @parsing.axis_or_dim

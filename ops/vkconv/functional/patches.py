@@ -19,7 +19,7 @@ from vkconv.functional.shape import along, apart, moveaxis
 from vkconv.functional.windows import KERNEL_TYPES, resampled
 from vkconv.ir.movement import Frames
 from vkconv.ir.op import with_size
-from vkconv.ir.resample import Overlap
+from vkconv.ir.rules import Overlap
 
 
 def unfold(

@@ -28,7 +28,7 @@ from vkconv.functional.windows import (
 )
 from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
-from vkconv.ir.resample import Filtering, Padding, Resizing
+from vkconv.ir.rules import Filtering, Padding, Resizing
 
 ResizedAxes: TypeAlias = dict[int, tuple[int, float]]
 """The outputs and the scale of each axis."""

@@ -13,7 +13,7 @@ from vkconv.core.parsing import PerAxis
 from vkconv.core.tensor import Tensor
 from vkconv.functional import conv as ops
 from vkconv.functional.exact_sums import Summing
-from vkconv.ir.resample import Pooling
+from vkconv.ir.rules import Pooling
 from vkrt import UnsupportedError
 
 Sizes: TypeAlias = Sequence[int]

@@ -21,7 +21,8 @@ from vkconv.functional.operands import as_type, floats
 from vkconv.functional.reduce import reduced
 from vkconv.ir.chain import call
 from vkconv.ir.peaks import FindPeaks, ToPeaks
-from vkconv.ir.resample import Adaptive, Adjoint, Pooling, Resample, Rule, Rules
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Adaptive, Adjoint, Pooling, Rule, Rules
 from vkrt import UnsupportedError
 
 PoolWindow: TypeAlias = tuple[PerAxis, PerAxis | None, PerAxis, PerAxis]

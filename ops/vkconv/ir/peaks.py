@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from vkconv.core.dtypes import INT32, Type
 from vkconv.ir.op import Op, Types
-from vkconv.ir.resample import Resample, Rule
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Rule
 
 MOST_PLACES = 1 << 30
 

@@ -18,7 +18,7 @@ from vkconv.core.dtypes import Dtype
 from vkconv.core.tensor import Tensor
 from vkconv.functional.resample import resized
 from vkconv.functional.windows import resampled
-from vkconv.ir.resample import Pooling, Resizing
+from vkconv.ir.rules import Pooling, Resizing
 
 # The matrices have the codes of ITU-T H.273.
 RGB, BT709, UNSPECIFIED, BT601 = 0, 1, 2, 6

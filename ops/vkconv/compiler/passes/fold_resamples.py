@@ -14,7 +14,8 @@ from vkconv.core.weights import Weights, pack
 from vkconv.ir.conv import PADDING_MODES, Conv
 from vkconv.ir.graph import Graph, Node, Value, values_of
 from vkconv.ir.op import Op
-from vkconv.ir.resample import Padding, Pooling, Resample, Resizing, Rule
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Padding, Pooling, Resizing, Rule
 
 _CONV_MODES = {numpy_name: mode for mode, numpy_name in PADDING_MODES.items()}
 

@@ -21,7 +21,8 @@ from vkconv.ir.movement import Concat, Reshape, Slice, Transpose
 from vkconv.ir.op import Op
 from vkconv.ir.quantization import DEQUANTIZE, quantizing
 from vkconv.ir.reduce import Reduce
-from vkconv.ir.resample import Adaptive, Padding, Pooling, Resample, Resizing, Rule
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Adaptive, Padding, Pooling, Resizing, Rule
 
 _SCALES = 1e-30, 1e30  # Between these, a level times the scale is a normal float32.
 

@@ -13,7 +13,8 @@ from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.movement import Concat, Expand, Reshape, Slice
 from vkconv.ir.op import Op, with_size
 from vkconv.ir.reduce import Moments, Norm, Reduce, RowOp, RowReduction, Sums
-from vkconv.ir.resample import Padding, Resample
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Padding
 
 _LONG_ROW = 4096  # A norm over one axis that is no longer is taken to be over channels.
 

@@ -12,7 +12,7 @@ from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import View
 from vkconv.ir.chain import call
 from vkconv.ir.op import with_size
-from vkconv.ir.resample import Rule
+from vkconv.ir.rules import Rule
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.elementwise.lower import evaluate
 

@@ -12,7 +12,8 @@ from vkconv.core import varying
 from vkconv.core.dtypes import FLOAT32
 from vkconv.core.view import Order, View, c_order
 from vkconv.ir.peaks import FindPeaks, ToPeaks
-from vkconv.ir.resample import Adjoint, Resample, Rule
+from vkconv.ir.resample import Resample
+from vkconv.ir.rules import Adjoint, Rule
 from vkconv.kernels import enums, serial, split
 from vkconv.kernels.builder import ScheduleBuilder
 from vkconv.kernels.resample import means

@@ -6,7 +6,7 @@ from vkconv.core import parsing
 from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional.resample import changing, outputs_by_scales, outputs_by_sizes, resized
-from vkconv.ir.resample import COORDINATES, ROUNDINGS, Resizing
+from vkconv.ir.rules import COORDINATES, ROUNDINGS, Resizing
 from vkconv.onnx.operands import ints
 from vkconv.onnx.registry import operator
 

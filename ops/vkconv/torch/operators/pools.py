@@ -5,7 +5,7 @@ from typing import Any
 
 from vkconv.core.tensor import Tensor
 from vkconv.functional import windows
-from vkconv.ir.resample import Rules
+from vkconv.ir.rules import Rules
 from vkconv.torch.registry import handles, require
 
 

@@ -10,7 +10,7 @@ from vkconv.core.dtypes import Array
 from vkconv.core.tensor import Tensor
 from vkconv.functional import resample
 from vkconv.functional.windows import resampled_gradient
-from vkconv.ir.resample import Resizing
+from vkconv.ir.rules import Resizing
 from vkconv.torch.operands import in_result_type
 from vkconv.torch.operators import casts
 from vkconv.torch.registry import handles, require
