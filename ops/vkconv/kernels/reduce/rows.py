@@ -103,8 +103,8 @@ class RowPass:
         in_any_order: bool = False,
     ) -> "RowPass":
         """The views all have the shape of x. With `holds`, a team keeps its row in registers if it
-        can. `in_segments` says that segments would take no further dispatch, and `in_any_order` that
-        nothing is rounded, as in a maximum.
+        can. `in_segments` says that segments would take no further dispatch. `in_any_order` says
+        that nothing is rounded, as in a maximum.
         """
         x, across = views["x"], axes.across
         groups = (axes.among, axes.within) if across else (axes.within, axes.among)
