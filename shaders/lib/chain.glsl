@@ -169,7 +169,8 @@ bool stores_levels() {
 
 // The low byte of to_long(), or a bool. It needs no conversion, which lavapipe does lane by lane.
 uint to_byte(float value, uint element) {
-    if (stores_levels() && element != BOOL) return isnan(value) ? 0 : floatBitsToUint(value + 12582912.0) & 255;
+    precise const float level = value + 12582912.0;
+    if (stores_levels() && element != BOOL) return isnan(value) ? 0 : floatBitsToUint(level) & 255;
     precise const float whole = trunc(value), high = 256 * floor(whole * (1. / 256));
     precise const float shifted = whole - high + 8388608.0;
     return element == BOOL ? uint(!(value == 0)) : abs(value) < 2147483648.0 ? floatBitsToUint(shifted) & 255 : 0;
