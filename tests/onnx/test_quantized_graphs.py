@@ -47,7 +47,7 @@ class QdqBuilder(Builder):
 
     def checked(self, *outputs, shape=_IMAGE, tolerance=0, **options):
         """The dispatches of a run, and its plan as text."""
-        feed = {"x": 2 * normal(*shape)}
+        feed = {"x": np.asarray(2 * normal(*shape))}
         model = self.model({"x": shape}, *outputs)
         for each in model.graph.output:
             each.ClearField("type")
@@ -221,6 +221,13 @@ def test_a_dynamic_range_after_a_relu_needs_no_zero_point():
 
     assert not steps_of(plan("Relu"), "zero_point")
     assert steps_of(plan("Neg"), "min + max + scale + zero_point")
+
+
+@pytest.mark.parametrize("shape", [(), _IMAGE])
+def test_a_zero_point_that_is_known_keeps_its_shape(shape):
+    b = QdqBuilder()
+    *_, zero = b.DynamicQuantizeLinear(b.Relu("x"), outputs=3)
+    b.checked(b.Reshape(zero, np.array([1, 1, 1, 1])), shape=shape)
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def _without_zero_point(graph: Graph, node: Node) -> None:
             inputs = {role: value for role, value in reader.inputs.items() if role != "x_zero"}
             graph.fuse([reader], reader.op, inputs)
     for value in (low, zero):
-        graph.replace(value, _number(graph, value.dtype.type(0)))
+        graph.replace(value, _number(graph, value.dtype.type(0), value.shape))
     graph.prune([low, zero])
 
 
@@ -242,6 +242,6 @@ def _constant(graph: Graph, source: Value, shape: Shape, values: Array) -> Value
     return scale
 
 
-def _number(graph: Graph, number: np.generic) -> Value:
-    key = "number", number.dtype, number.item()
-    return graph.constant(graph.memo.get(key, lambda: from_array(np.asarray(number))))
+def _number(graph: Graph, number: np.generic, shape: Shape = ()) -> Value:
+    key = "number", number.dtype, number.item(), shape
+    return graph.constant(graph.memo.get(key, lambda: from_array(np.full(shape, number))))
