@@ -77,6 +77,19 @@ def test_half_sees_an_overflow_that_reaches_no_result(device, ending):
     assert np.array_equal(y.numpy(), function(x).numpy())
 
 
+@pytest.mark.parametrize("part", [lambda y: y[:1], lambda y: vkconv.where([[1], [0]], y, 0)])
+def test_a_watch_of_a_part_does_not_stand_for_the_whole(device, part):
+    first, second = np.full((16, 16), 100, "f4"), np.eye(16, dtype="f4")[:2]
+
+    def function(x):
+        y = vkconv.linear(vkconv.linear(x, first), second)
+        return y > 0, part(y).max() > 0
+
+    x = np.repeat(np.float32([[1], [300]]), 16, 1)
+    with pytest.warns(RuntimeWarning, match="overflows float16"):
+        assert vkconv.compile(function, precision="half")(x)[0].numpy().all()
+
+
 def test_a_compiled_function_keeps_its_precision_unless_given_another():
     fast = vkconv.compile(layers, precision="fast")
     assert vkconv.compile(fast, memory=1 << 30).settings.precision == "fast"

@@ -211,6 +211,17 @@ def test_an_overflow_of_float16_is_not_lost_in_a_quantization():
 
 
 @pytest.mark.slow
+def test_a_dynamic_scale_shows_an_overflow_for_all_of_its_values():
+    b = QdqBuilder()
+    w = np.full((8, 8, 1, 1), 2**10, "f4")
+    y = b.Conv(b.Conv(b.Conv(b.levels("x"), w), w), w / 2**20)
+    levels, _, _ = b.DynamicQuantizeLinear(y, outputs=3)
+    with pytest.warns(RuntimeWarning, match="overflows float16"):
+        _, plan = b.checked(levels, precision="half")
+    assert len(steps_of(plan, "check")) == 2  # The scale, and the range of the input.
+
+
+@pytest.mark.slow
 def test_a_dynamic_range_after_a_relu_needs_no_zero_point():
     def plan(activation):
         b = QdqBuilder()

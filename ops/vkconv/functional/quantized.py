@@ -59,7 +59,8 @@ def dynamically_quantized(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """x in uint8, with the scale and the zero point that span its values and 0."""
     low, high = (reduced(kind, x, kind, tuple(range(x.ndim)), True) for kind in ("min", "max"))
     span = call("sub", call("max", "a", 0.0), call("min", "b", 0.0))
-    scale = evaluate("scale", call("where", span, call("div", span, 255.0), 1.0), high, low)
+    step = call("add", call("div", span, 255.0), call("equal", span, 0.0))  # 1 if all are 0.
+    scale = evaluate("scale", step, high, low)
     zero = apply("zero_point", Elementwise(DYNAMIC_ZERO, dtype=UINT8), {"a": low, "b": scale})
     scale, zero = scale.reshape(()), zero.reshape(())
     return quantized(x, scale, zero), scale, zero

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from vkconv.compiler.checks import Rounding
-from vkconv.compiler.passes import fusion, layout, precision, quantized, simplify, views
+from vkconv.compiler.passes import fusion, layout, precision, quantized, simplify, views, watches
 from vkconv.ir.graph import Graph
 from vkconv.kernels.policy import Target
 
@@ -22,7 +22,7 @@ def rewriting(target: Target, fast: bool = False, half: Rounding | None = None) 
     return [
         simplify.drop_dead_code,
         quantized.make_exact_products,
-        *([precision.drop_idle_watches] if half else []),
+        *([watches.drop_idle_watches] if half else []),
         quantized.requantize,
         simplify.simplify,
         functools.partial(simplify.merge_common_subexpressions, with_numbers=False),

@@ -22,7 +22,7 @@ from vkconv.ir.elementwise import COMPARISONS, Elementwise
 from vkconv.ir.graph import Graph, Node, Value, bounds_of, values_of
 from vkconv.ir.movement import Concat, Movement
 from vkconv.ir.op import Op
-from vkconv.ir.reduce import Norm, OverflowWatch, Reduce, RowOp, Softmax
+from vkconv.ir.reduce import Norm, Reduce, RowOp, Softmax
 from vkconv.ir.resample import Resample
 
 _ROOMY = (2.0**-8, 2.0**12)  # An estimate in here is back in range.
@@ -44,27 +44,6 @@ def allow_mixing(graph: Graph) -> None:
     for node in graph.nodes():
         if isinstance(node.op, Conv) and node.op.precision == "full" and not node.op.exact:
             node.op = replace(node.op, precision="fast")
-
-
-def drop_idle_watches(graph: Graph) -> None:
-    """Only what follows a product of floats can overflow. A watch of any other value would keep it
-    in memory, such as the floats between a quantized model's layers.
-    """
-    at_risk, idle = set[Value](), set[Value]()
-    for node in graph.nodes():
-        op, inputs = node.op, [*node.inputs.values()]
-        rounds = isinstance(op, Attention) or (isinstance(op, Contraction) and not op.exact)
-        if rounds or not at_risk.isdisjoint(inputs):
-            at_risk.update(y for y in node.outputs.values() if y.dtype.kind == "f")
-        elif isinstance(op, OverflowWatch) or (isinstance(op, Movement) and inputs[0] in idle):
-            idle.add(node.y)
-        if isinstance(op, Concat) and not idle.isdisjoint(inputs):  # It joins the plan's peaks.
-            kept = [part for part in inputs if part not in idle] or inputs[-1:]
-            peaks = graph.emit(
-                op, node.names[0], node, **dict(zip(node.inputs, kept, strict=False))
-            )
-            graph.replace(node.y, peaks)
-            graph.prune([node.y])
 
 
 def lower_precision(graph: Graph, rounding: Rounding) -> None:
