@@ -131,11 +131,12 @@ class RowPass:
         if holds and batch < ceil_div(steps, teams.members) <= held:
             teams = teams._replace(batch=held)
         segment, workgroups = steps, ceil_div(rows * lanes, teams.teams)
+        work = 2 * BYTE_COST * width * lanes * sum([view.itemsize for view in views.values()])
         is_short = is_free and not in_segments and _bytes(x) <= _LONG_FOR_A_CPU
+        is_short = is_short and work * steps <= target.info.work_budget
         if not is_short and (not holds or steps > teams.members * teams.batch):
             segments = _segments(target, workgroups, _bytes(x), in_segments)
             teams, segment = _in_segments(target, teams, steps, segments)
-        work = 2 * BYTE_COST * width * lanes * sum([view.itemsize for view in views.values()])
         return cls(target, walk, inner_axes, across, width, lanes, teams, segment, work)
 
     @classmethod
