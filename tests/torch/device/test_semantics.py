@@ -220,3 +220,10 @@ def test_a_step_count_needs_no_new_plan(passes_run, dtype):
     for step in range(2, 7):
         assert_same(moved(program(x.to("vk"), step), "cpu"), program(x, step))
     assert len(passes_run) <= 2
+
+
+@pytest.mark.parametrize("numbers", [(5,), (2, 6), (1, 2, 0.25)])
+def test_a_range_is_written_to_out(numbers):
+    out = torch.empty(0, device="vk")
+    assert torch.arange(*numbers, out=out) is out
+    assert out.tolist() == torch.arange(*numbers).tolist()

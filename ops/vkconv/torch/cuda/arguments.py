@@ -32,6 +32,7 @@ def install() -> None:
         wrap(owner, name)(translating)
     wrap(Tensor, "cuda")(_cuda)
     wrap(torch, "load")(_load)
+    wrap(torch.random, "fork_rng")(_fork_rng)
     _show_as_cuda(Tensor, "device", for_the_program)
     _show_as_cuda(Tensor, "is_cuda", lambda: True)
     _show_as_cuda(DeviceGenerator, "device", for_the_program)
@@ -54,7 +55,7 @@ def _taking_a_device() -> Iterator[tuple[object, str]]:
                 yield owner, name
     yield from ((Tensor, name) for name in dir(Tensor) if name.startswith("new"))
     yield from ((Tensor, "to"), (torch.UntypedStorage, "__new__"), (torch.jit, "load"))
-    yield from ((torch.amp, "custom_fwd"), (torch.amp, "custom_bwd"), (torch.random, "fork_rng"))
+    yield from ((torch.amp, "custom_fwd"), (torch.amp, "custom_bwd"))
     yield from ((torch.autocast, "__init__"), (torch.amp.GradScaler, "__init__"))
     yield from ((type(each), "__call__") for each in (torch.Generator, torch.Event, torch.Stream))
     yield from map(internals.patched, ("default_device", "move_storage"))
@@ -102,6 +103,12 @@ def _of_autocast(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """Without a device's name, these mean CUDA."""
     is_named = any(isinstance(each, str) for each in (*args, *kwargs.values()))
     return translating(original if is_named else functools.partial(original, NAME), *args, **kwargs)
+
+
+def _fork_rng(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In PyTorch 2.11 its default is "cuda", where it would find no device."""
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    return translating(original, **{"device_type": NAME} | given)
 
 
 def _load(

@@ -86,6 +86,13 @@ def copy_(state: State, target: Tensor, source: Tensor, non_blocking: bool = Fal
     return target if target.is_meta else memory.copy(state, target, source)
 
 
+@kernel(aten.arange.start_out)
+def arange_into(state: State, *numbers: float, out: Tensor) -> Tensor:
+    """PyTorch 2.11 makes its windows with this."""
+    values = torch.arange(*numbers, dtype=out.dtype, device=out.device)
+    return memory.copy(state, memory.resize(state, out, values.shape), values)
+
+
 @kernel(aten.conj_physical_.default)
 def conjugate_(state: State, x: Tensor) -> Tensor:
     return memory.copy(state, x, x.conj().resolve_conj()) if x.is_complex() else x
