@@ -103,7 +103,7 @@ def _hash(source: Any) -> str | None:
 
 def _decoded(source: "Source", given: SessionOptions, data: ExternalData) -> Model:
     """The key is that of the very bytes which are decoded, in case the file has just changed."""
-    from vkconv.onnx import files, lowering, reading, support, wide_levels
+    from vkconv.onnx import angles, files, lowering, reading, support, wide_levels
 
     content = files.content(source)
     model = reading.read(content, files.InitializerSource(data, given.initializers), source)
@@ -118,6 +118,7 @@ def _decoded(source: "Source", given: SessionOptions, data: ExternalData) -> Mod
 
     model = replace(model, inputs=fixed(model.inputs), outputs=fixed(model.outputs))
     model = wide_levels.in_floats(model if model.overridable else lowering.folded(model))
+    model = angles.defined_at_the_origin(model)
     origin = key and store.key_of(key, data.ranges)
     model = replace(model, loosest=support.loosest_precision(model), origin=origin)
     _store().put(key, (model, data.ranges))

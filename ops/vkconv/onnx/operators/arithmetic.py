@@ -9,6 +9,7 @@ from vkconv.core.operands import constant
 from vkconv.core.tensor import Tensor
 from vkconv.functional import activations, arithmetic, elementwise, transcendental
 from vkconv.functional.operands import as_type
+from vkconv.ir.chain import call
 from vkconv.onnx.registry import operator
 
 pointwise = functools.partial(operator, never_shrinks=True)
@@ -46,6 +47,13 @@ operator("Relu")(activations.typed_relu)
 def div(A: Tensor, B: Tensor) -> Tensor:
     arithmetic.check_divisor(A, B, ZeroDivisionError, "Integer division by zero")
     return A / B if A.dtype.kind == "f" else elementwise.function("quotient", A, B)
+
+
+@pointwise("vkconv.Slope")
+def slope(y: Tensor, x: Tensor) -> Tensor:
+    """y / x, or 0 at the origin: see `angles.py`."""
+    at_origin = call("mul", call("equal", "a", 0.0), call("equal", "b", 0.0))
+    return elementwise.evaluate("div", call("where", at_origin, 0.0, call("div", "a", "b")), y, x)
 
 
 @pointwise("Mod")
