@@ -85,7 +85,7 @@ def _join_epilogue(graph: Graph, before: Node, node: Node) -> Node | None:
         return None
     assert isinstance(node.op, Elementwise)
     first = unstored(opened(op.epilogue, before, before.y), before.y, node)
-    if first is None or _has_rare(node.op.steps):
+    if first is None or has_rare(node.op.steps):
         return None
     steps = first + opened(node.op.steps, node)
     if not (joined := closed(steps, OF_EPILOGUE, {} if first else {before.y: "y"})):
@@ -111,7 +111,7 @@ def join_operand(graph: Graph, node: Node) -> Node | None:
             continue
         if value.shape != node.y.shape and not _is_a_scale(before, node):
             continue
-        if on_integers(before) or _has_rare(before.op.steps):
+        if on_integers(before) or has_rare(before.op.steps):
             continue
         first = unstored(opened(before.op.steps, before, value), value, node)
         if first and (joined := closed(first + opened(op.epilogue, node), OF_EPILOGUE)):
@@ -147,7 +147,7 @@ def absorb_before(graph: Graph, node: Node) -> Node | None:
         before = value.producer
         if before is None or not isinstance(before.op, Elementwise) or before.y is not value:
             continue
-        if on_integers(before) or _has_rare(before.op.steps):
+        if on_integers(before) or has_rare(before.op.steps):
             continue
         if not (first := unstored(opened(before.op.steps, before, value), value, node)):
             continue
@@ -211,5 +211,5 @@ def _without(values: dict[str, Value], chain: Chain) -> dict[str, Value]:
     return {role: value for role, value in values.items() if role not in roles}
 
 
-def _has_rare(chain: Chain) -> bool:
+def has_rare(chain: Chain) -> bool:
     return any(step.function in RARE for step in chain)

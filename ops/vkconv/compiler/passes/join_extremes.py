@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from vkconv.compiler.passes.fuse_chain import OF_EPILOGUE
+from vkconv.compiler.passes.fuse_chain import OF_EPILOGUE, has_rare
 from vkconv.compiler.passes.matching import has_chains, on_integers
 from vkconv.compiler.passes.splicing import OpenStep, closed, opened, position_for
 from vkconv.core.dtypes import FLOAT32
-from vkconv.ir.chain import RARE, operands_of
+from vkconv.ir.chain import operands_of
 from vkconv.ir.elementwise import Elementwise
 from vkconv.ir.graph import Graph, Node, Value
 from vkconv.ir.reduce import Extremes, Reduce
@@ -49,8 +49,7 @@ def _followers(pair: list[Node]) -> list[Node]:
         reader
         for reader in readers
         if isinstance(reader.op, Elementwise) and not on_integers(reader)
-        if results.issuperset(reader.inputs.values())
-        if RARE.isdisjoint(step.function for step in reader.op.steps)
+        if results.issuperset(reader.inputs.values()) and not has_rare(reader.op.steps)
     ]
 
 

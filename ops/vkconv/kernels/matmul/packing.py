@@ -147,8 +147,8 @@ class Rearrangement(NamedTuple):
     def _summing(self, info: DeviceInfo) -> Schedule:
         builder, layout = ScheduleBuilder(Target(info), workspaces=W_SUMS), self.layout
         start, (_, *shape) = 0, self._sums.shape
-        for phase, taps in enumerate(phases.tap_counts(self.filter, self.phases)):
-            rows = taps * layout.summed // layout.vector
+        for phase, taps in enumerate(phases.filters(self.filter, self.phases)):
+            rows = math.prod(map(len, taps)) * layout.summed // layout.vector
             x = View.dense((shape[0], rows, layout.block, layout.vector), INT8)
             y = self._sums.along(0, range(phase, phase + 1)).reshaped(tuple(shape))
             assert y is not None

@@ -23,22 +23,13 @@ def counts(problem: Problem) -> Triple:
     return depth, height, width
 
 
-def filters(problem: Problem) -> list[tuple[range, ...]]:
-    """For each phase, the taps that it uses on each axis. They do not depend on the image."""
-    if not problem.transposed:
-        return [tuple(map(range, problem.filter))]
+def filters(filter: Triple, phases: Triple) -> list[tuple[range, ...]]:
+    """For each phase, the taps that it uses on each axis, flipped. `phases` comes from `counts`."""
     per_axis = [
         [range(first, taps, count)[::-1] for first in range(count)]
-        for taps, count in zip(problem.filter, counts(problem), strict=True)
+        for taps, count in zip(filter, phases, strict=True)
     ]
     return list(itertools.product(*per_axis))
-
-
-def tap_counts(filter: Triple, phases: Triple) -> list[int]:
-    """How many taps each phase has."""
-    axes = zip(filter, phases, strict=True)
-    per_axis = [[len(range(first, taps, count)) for first in range(count)] for taps, count in axes]
-    return [*map(math.prod, itertools.product(*per_axis))]
 
 
 def whole(problem: Problem) -> Subproblem:
@@ -66,7 +57,7 @@ def whole(problem: Problem) -> Subproblem:
 def subproblems(problem: Problem, vector: int = 1) -> list[Subproblem]:
     """The phases that have both taps and outputs, for weights whose layout has this `vector`."""
     found, length_before, base = [], 0, whole(problem)
-    for phase, taps in enumerate(filters(problem)):
+    for phase, taps in enumerate(filters(problem.filter, counts(problem))):
         length = round_up(problem.c, vector) * math.prod(map(len, taps))
         make = _transposed_axis if problem.transposed else _forward_axis
         axes = tuple(make(problem, index, used) for index, used in enumerate(taps))
